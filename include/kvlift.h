@@ -1,0 +1,1082 @@
+/* kvlift moves an LLM's KV-cache blocks between GPU and host memory.
+ * SPDX-License-Identifier: Apache-2.0
+ * Generated from src/ffi by cbindgen: do not edit.
+ *
+ * What holds for every function:
+ *
+ * Pointers. Each is NULL or valid for its type until the call returns, as is each pointer inside a
+ * struct. A handle is unreleased and a stream undestroyed for that long.
+ *
+ * Errors. A status other than KVLIFT_OK leaves a message for kvlift_last_error, and no output is
+ * written. The common ones, not repeated below, are KVLIFT_ERR_INVALID_ARGUMENT for a NULL that is
+ * not allowed, an unknown constant or a bad struct_size; KVLIFT_ERR_UNSUPPORTED for a flag or field
+ * of a later release; KVLIFT_ERR_SYSTEM if a thread cannot start; and KVLIFT_ERR_INTERNAL.
+ *
+ * Threads. Any function may be called from any thread, on the same handles at once. The calling
+ * thread's current CUDA context is left as it was.
+ *
+ * Ownership. Release each handle once, in any order: objects live as long as others need them.
+ *
+ * Structs. One that starts with struct_size may grow in later releases. Initialise it with its
+ * _INIT macro, also when it is an output. Zero means the default. */
+
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * The most ids in one `kvlift_blocks`.
+ */
+#define KVLIFT_MAX_BLOCK_COUNT 16777216
+
+/**
+ * The size of a digest in hexadecimal: 64 characters and a NUL.
+ */
+#define KVLIFT_DIGEST_HEX_SIZE 65
+
+/**
+ * A request failed after its call had returned.
+ */
+#define KVLIFT_LOG_ERROR 1
+
+/**
+ * The right bytes move, but by a worse route than intended.
+ */
+#define KVLIFT_LOG_WARNING 2
+
+/**
+ * One allocation, as [block][layer][role]; each block is padded to `alignment`.
+ */
+#define KVLIFT_LAYOUT_FULLY_CONTIGUOUS 0
+
+/**
+ * One allocation a layer, each as [block][role].
+ */
+#define KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST 1
+
+/**
+ * One allocation a layer, each as [role][block].
+ */
+#define KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST 2
+
+/**
+ * A region is [token][head].
+ */
+#define KVLIFT_HEAD_ORDER_NHD 0
+
+/**
+ * A region is [head][token].
+ */
+#define KVLIFT_HEAD_ORDER_HND 1
+
+/**
+ * Any memory that the CPU can read. It needs no CUDA.
+ */
+#define KVLIFT_STORAGE_SYSTEM 1
+
+/**
+ * Page-locked host memory, as from `cudaHostAlloc` or `cudaHostRegister`.
+ */
+#define KVLIFT_STORAGE_PINNED 2
+
+/**
+ * Memory of the context's GPU, including managed memory and virtual-memory mappings.
+ */
+#define KVLIFT_STORAGE_DEVICE 3
+
+/**
+ * Native paths between memories, and NIXL for the rest.
+ */
+#define KVLIFT_POLICY_AUTOMATIC 0
+
+/**
+ * Native paths wherever one exists.
+ */
+#define KVLIFT_POLICY_PREFER_NATIVE 1
+
+/**
+ * NIXL wherever the context has it.
+ */
+#define KVLIFT_POLICY_PREFER_NIXL 2
+
+/**
+ * A timeout that never comes.
+ */
+#define KVLIFT_FOREVER UINT64_MAX
+
+/**
+ * Between system or pinned memories.
+ */
+#define KVLIFT_STRATEGY_MEMCPY 1
+
+#define KVLIFT_STRATEGY_CUDA_ASYNC_H2D 2
+
+#define KVLIFT_STRATEGY_CUDA_ASYNC_D2H 3
+
+#define KVLIFT_STRATEGY_CUDA_ASYNC_D2D 4
+
+#define KVLIFT_STRATEGY_CUDA_BLOCKING_H2D 5
+
+#define KVLIFT_STRATEGY_CUDA_BLOCKING_D2H 6
+
+#define KVLIFT_STRATEGY_CUDA_BLOCKING_D2D 7
+
+/**
+ * As a preference: choose by the size of the job and of its runs. No route reports it.
+ */
+#define KVLIFT_METHOD_AUTOMATIC 0
+
+/**
+ * Merged runs go to the GPU's copy engine, which takes no SMs.
+ */
+#define KVLIFT_METHOD_COPY_ENGINE 1
+
+/**
+ * One kernel reads the source and writes the destination; across the link it takes four SMs.
+ */
+#define KVLIFT_METHOD_KERNEL 2
+
+/**
+ * A kernel gathers into or scatters from staging on the GPU, and the copy engine crosses the link.
+ */
+#define KVLIFT_METHOD_STAGED 3
+
+/**
+ * The CPU copies, on several threads if the job is large.
+ */
+#define KVLIFT_METHOD_CPU 4
+
+/**
+ * Two hops: the CPU between system memory and pinned staging, and the GPU from there.
+ */
+#define KVLIFT_METHOD_BOUNCE 5
+
+/**
+ * The options' `stream` is given. The work starts after what is queued there, and what is queued
+ * later sees its result.
+ */
+#define KVLIFT_FLAG_STREAM 1
+
+/**
+ * Every byte is `value`.
+ */
+#define KVLIFT_FILL_CONSTANT 0
+
+/**
+ * Byte i of a region is (block + layer + i) mod 256.
+ */
+#define KVLIFT_FILL_SEQUENCE 1
+
+/**
+ * Worker threads, staging buffers and preferences, for one GPU or none.
+ */
+typedef struct kvlift_context kvlift_context;
+
+/**
+ * Pure geometry: where each byte of a block lies. It has no memory and no context.
+ */
+typedef struct kvlift_layout kvlift_layout;
+
+/**
+ * A registered range of memory: borrowed from the caller, or allocated by kvlift.
+ */
+typedef struct kvlift_memory kvlift_memory;
+
+/**
+ * A layout bound to memory.
+ */
+typedef struct kvlift_pool kvlift_pool;
+
+/**
+ * A transfer or fill in progress, and then its result.
+ */
+typedef struct kvlift_request kvlift_request;
+
+/**
+ * `KVLIFT_OK`, or one of `KVLIFT_ERR_*`. Later releases may add errors.
+ */
+typedef int32_t kvlift_status;
+
+/**
+ * From `start` up to but not including `end`.
+ */
+typedef struct kvlift_range {
+    uint32_t start;
+    uint32_t end;
+} kvlift_range;
+
+/**
+ * Says which bytes a transfer, fill or checksum is about. Nothing in it is used after the call.
+ * A NULL range selects all; a selection with no ids or an empty range selects nothing.
+ */
+typedef struct kvlift_blocks {
+    const struct kvlift_pool *pool;
+    const uint32_t *ids;
+    size_t count;
+    const struct kvlift_range *layers;
+    const struct kvlift_range *roles;
+    /**
+     * Counts through the listed blocks taken end to end.
+     */
+    const struct kvlift_range *tokens;
+    const struct kvlift_range *heads;
+} kvlift_blocks;
+
+/**
+ * A `cudaStream_t` or `CUstream` of the context's GPU. 0 and `cudaStreamLegacy` are the legacy
+ * default stream, even in code compiled for per-thread streams; `cudaStreamPerThread` is the
+ * calling thread's.
+ */
+typedef void *kvlift_stream;
+
+typedef struct kvlift_checksum_options {
+    uint32_t struct_size;
+    /**
+     * `KVLIFT_FLAG_*`, or 0.
+     */
+    uint32_t flags;
+    /**
+     * With `KVLIFT_FLAG_STREAM`: the call first waits for the work queued on it.
+     */
+    kvlift_stream stream;
+} kvlift_checksum_options;
+
+/**
+ * The BLAKE3 hash of a block's selected bytes in logical order: by layer, role, token and head.
+ * Equal contents give an equal digest in every layout and storage.
+ */
+typedef struct kvlift_digest {
+    uint8_t bytes[32];
+} kvlift_digest;
+
+/**
+ * How transfers should run. No preference changes which bytes arrive.
+ */
+typedef struct kvlift_preferences {
+    uint32_t struct_size;
+    /**
+     * One of `KVLIFT_POLICY_*`. This release has no NIXL, so all three give the native routes.
+     */
+    int32_t policy;
+    /**
+     * `KVLIFT_METHOD_AUTOMATIC`, or `COPY_ENGINE`, `KERNEL` or `STAGED` to use that method
+     * wherever it applies.
+     */
+    int32_t gpu_method;
+    /**
+     * 1 if a transfer must have ended when its call returns; otherwise 0.
+     */
+    uint32_t force_blocking;
+} kvlift_preferences;
+
+typedef struct kvlift_context_options {
+    uint32_t struct_size;
+    /**
+     * The CUDA ordinal of the GPU. It is not looked at until something needs CUDA.
+     */
+    uint32_t device;
+    /**
+     * The caller's name for this process or rank, reported in block descriptors.
+     */
+    uint64_t worker_id;
+    /**
+     * Threads for host copies and checksums, up to 256. Default: one a core, at most 8.
+     */
+    uint32_t host_threads;
+    /**
+     * How many streams can have staged transfers in flight at once, up to 64. Default: 4.
+     */
+    uint32_t staging_lanes;
+    /**
+     * The size of each of a lane's two slots: a multiple of 4096, up to 1 GiB. Default: 16 MiB.
+     */
+    uint64_t staging_bytes;
+    /**
+     * For transfers that bring none of their own. Copied; NULL gives the defaults.
+     */
+    const struct kvlift_preferences *preferences;
+} kvlift_context_options;
+
+/**
+ * A context's options, with the defaults filled in.
+ */
+typedef struct kvlift_context_info {
+    uint32_t struct_size;
+    uint32_t device;
+    uint64_t worker_id;
+    uint32_t host_threads;
+    uint32_t staging_lanes;
+    uint64_t staging_bytes;
+} kvlift_context_info;
+
+typedef struct kvlift_gpu_info {
+    uint32_t struct_size;
+    /**
+     * The newest CUDA that the driver supports, as 12080 for 12.8.
+     */
+    uint32_t driver_version;
+    /**
+     * Valid until the context handle is released.
+     */
+    const char *name;
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+    uint32_t multiprocessors;
+    /**
+     * Where pinned memory is placed, or -1 if the system names no node for this GPU.
+     */
+    int32_t numa_node;
+    /**
+     * 1 if the driver has `cuMemcpyBatchAsync`.
+     */
+    uint32_t has_batch_copy;
+    uint32_t reserved;
+} kvlift_gpu_info;
+
+/**
+ * Gets one of `KVLIFT_LOG_*` and a message that is valid during the call. Calls come from any
+ * thread, one at a time. Streams may be waiting for that thread, so the callback must return
+ * quickly, and neither call CUDA nor submit or wait for work.
+ */
+typedef void (*kvlift_log_callback)(void *user_data, int32_t level, const char *message);
+
+/**
+ * A layout of a named kind. A region, one block's share of one layer and role, has
+ * `page_size * inner_dim * dtype_width_bytes` bytes.
+ */
+typedef struct kvlift_layout_config {
+    uint32_t struct_size;
+    /**
+     * One of `KVLIFT_LAYOUT_*`.
+     */
+    int32_t kind;
+    uint32_t num_blocks;
+    /**
+     * At most 16384.
+     */
+    uint32_t num_layers;
+    /**
+     * Roles: 2 for keys and values, 1 for an MLA latent.
+     */
+    uint32_t outer_dim;
+    /**
+     * Tokens in a block.
+     */
+    uint32_t page_size;
+    /**
+     * Elements in a token: heads times head size.
+     */
+    uint32_t inner_dim;
+    /**
+     * 1, 2, 4 or 8.
+     */
+    uint32_t dtype_width_bytes;
+    /**
+     * Divides `inner_dim`; 0 means 1.
+     */
+    uint32_t num_heads;
+    /**
+     * One of `KVLIFT_HEAD_ORDER_*`.
+     */
+    int32_t head_order;
+    /**
+     * A power of two; 0 means 1. Memory that kvlift allocates for the layout starts on it too.
+     */
+    uint32_t alignment;
+    uint32_t reserved;
+} kvlift_layout_config;
+
+/**
+ * The logical dimensions that ids and ranges count in.
+ */
+typedef struct kvlift_layout_info {
+    uint32_t struct_size;
+    uint32_t num_blocks;
+    uint32_t num_layers;
+    uint32_t num_roles;
+    uint32_t page_size;
+    uint32_t num_heads;
+    /**
+     * How many memories a pool of this layout takes.
+     */
+    uint32_t num_allocations;
+    uint32_t reserved;
+    /**
+     * The bytes in a block, padding left out.
+     */
+    uint64_t block_bytes;
+} kvlift_layout_info;
+
+/**
+ * A range of one of a layout's allocations.
+ */
+typedef struct kvlift_location {
+    size_t allocation;
+    size_t offset;
+    size_t size;
+} kvlift_location;
+
+typedef struct kvlift_memory_info {
+    uint32_t struct_size;
+    /**
+     * One of `KVLIFT_STORAGE_*`.
+     */
+    int32_t storage;
+    void *address;
+    size_t size;
+} kvlift_memory_info;
+
+/**
+ * Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
+ */
+typedef struct kvlift_view {
+    void *address;
+    size_t size;
+} kvlift_view;
+
+/**
+ * Names a block among all the pools of all workers.
+ */
+typedef struct kvlift_block_descriptor {
+    uint32_t struct_size;
+    uint32_t block_id;
+    uint64_t block_set_id;
+    uint64_t worker_id;
+    /**
+     * One of `KVLIFT_STORAGE_*`.
+     */
+    int32_t storage;
+    uint32_t reserved;
+} kvlift_block_descriptor;
+
+typedef struct kvlift_transfer_options {
+    uint32_t struct_size;
+    /**
+     * `KVLIFT_FLAG_*`, or 0.
+     */
+    uint32_t flags;
+    /**
+     * With `KVLIFT_FLAG_STREAM`. Without a stream, the transfer is ordered with no other work.
+     */
+    kvlift_stream stream;
+    /**
+     * For this transfer alone; NULL gives the context's.
+     */
+    const struct kvlift_preferences *preferences;
+} kvlift_transfer_options;
+
+/**
+ * What a transfer would do.
+ */
+typedef struct kvlift_route_info {
+    uint32_t struct_size;
+    /**
+     * One of `KVLIFT_STRATEGY_*`.
+     */
+    int32_t strategy;
+    /**
+     * One of `KVLIFT_METHOD_*`. `STAGED` falls back to `KERNEL` at submit if no lane is free.
+     */
+    int32_t method;
+    /**
+     * 2 if the bytes pass through pinned staging on their way; otherwise 1.
+     */
+    uint32_t hops;
+    /**
+     * 1 if the transfer has ended when its call returns.
+     */
+    uint32_t blocking;
+    uint32_t reserved;
+    uint64_t bytes;
+    /**
+     * How many contiguous copies the bytes make, with neighbours merged.
+     */
+    uint64_t runs;
+} kvlift_route_info;
+
+typedef struct kvlift_fill_options {
+    uint32_t struct_size;
+    /**
+     * `KVLIFT_FLAG_*`, or 0.
+     */
+    uint32_t flags;
+    /**
+     * As for a transfer.
+     */
+    kvlift_stream stream;
+    /**
+     * One of `KVLIFT_FILL_*`.
+     */
+    int32_t pattern;
+    /**
+     * 0 to 255 for `KVLIFT_FILL_CONSTANT`; otherwise 0.
+     */
+    uint32_t value;
+} kvlift_fill_options;
+
+#define KVLIFT_OK 0
+
+/**
+ * An argument is NULL, is not one of its allowed values, or is not what it was said to be.
+ */
+#define KVLIFT_ERR_INVALID_ARGUMENT 1
+
+/**
+ * An id, an index or a range reaches past the end.
+ */
+#define KVLIFT_ERR_OUT_OF_RANGE 2
+
+/**
+ * The two sides of a transfer select different shapes.
+ */
+#define KVLIFT_ERR_SHAPE_MISMATCH 3
+
+/**
+ * A byte would be written twice, or both read and written.
+ */
+#define KVLIFT_ERR_OVERLAP 4
+
+/**
+ * JSON is malformed, incomplete, or of an unknown version.
+ */
+#define KVLIFT_ERR_BAD_FORMAT 5
+
+/**
+ * The call is well formed, but this release or this object cannot do it.
+ */
+#define KVLIFT_ERR_UNSUPPORTED 6
+
+/**
+ * The call needs CUDA, and there is no usable driver or no such GPU.
+ */
+#define KVLIFT_ERR_CUDA_UNAVAILABLE 7
+
+/**
+ * A CUDA call failed, or the GPU has faulted.
+ */
+#define KVLIFT_ERR_CUDA 8
+
+/**
+ * Host or device memory could not be allocated or pinned.
+ */
+#define KVLIFT_ERR_OUT_OF_MEMORY 9
+
+/**
+ * A wait ended before the work did. The work goes on.
+ */
+#define KVLIFT_ERR_TIMEOUT 10
+
+/**
+ * The operating system refused something.
+ */
+#define KVLIFT_ERR_SYSTEM 11
+
+/**
+ * A bug in kvlift.
+ */
+#define KVLIFT_ERR_INTERNAL 12
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Computes one digest for each of `blocks->count` blocks, and returns when all are done. A block
+ * with no byte selected has the digest of no bytes. Nothing may write the blocks meanwhile.
+ *
+ * Ownership: borrows everything; NULL `options` gives the defaults.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_CUDA`; for a stream, as `kvlift_transfer`.
+ */
+kvlift_status kvlift_checksum(const struct kvlift_blocks *blocks,
+                              const struct kvlift_checksum_options *options,
+                              struct kvlift_digest *digests);
+
+/**
+ * Prints a digest in lower-case hexadecimal, as `b3sum` does.
+ *
+ * Ownership: `hex` is the caller's, with room for `KVLIFT_DIGEST_HEX_SIZE` characters.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_digest_to_hex(const struct kvlift_digest *digest, char *hex);
+
+/**
+ * Makes a context. Threads and CUDA start on first need, so this works on any machine.
+ *
+ * Ownership: the caller releases `*context`. `options` is copied; NULL gives the defaults.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an option outside its limits.
+ */
+kvlift_status kvlift_context_new(const struct kvlift_context_options *options,
+                                 struct kvlift_context **context);
+
+/**
+ * Releases a context handle. The context lives on for its memories, pools and requests.
+ *
+ * Ownership: takes `context`. NULL is ignored.
+ * Threads: any. The last release frees staging, which waits for the GPU as `cudaFree` does.
+ * Errors: none.
+ */
+void kvlift_context_release(struct kvlift_context *context);
+
+/**
+ * Reports the options in force.
+ *
+ * Ownership: borrows `context`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_context_get_info(const struct kvlift_context *context,
+                                      struct kvlift_context_info *info);
+
+/**
+ * Reports the preferences of transfers that bring none of their own.
+ *
+ * Ownership: borrows `context`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_context_get_preferences(const struct kvlift_context *context,
+                                             struct kvlift_preferences *preferences);
+
+/**
+ * Starts CUDA and loads the kernels, if that has not happened yet, and describes the GPU.
+ *
+ * Ownership: borrows `context`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_CUDA_UNAVAILABLE`, whose message says why; `KVLIFT_ERR_CUDA`.
+ */
+kvlift_status kvlift_context_get_gpu_info(const struct kvlift_context *context,
+                                          struct kvlift_gpu_info *info);
+
+/**
+ * Sets where the context reports what no call can return. NULL, the default, discards it.
+ *
+ * Ownership: `user_data` is used until the callback is replaced, or the context and all its
+ * memories, pools and requests have been released.
+ * Threads: any. When this returns, the old callback is running on no other thread.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_context_set_log_callback(const struct kvlift_context *context,
+                                              kvlift_log_callback callback,
+                                              void *user_data);
+
+/**
+ * Makes a layout of a named kind.
+ *
+ * Ownership: the caller releases `*layout`. `config` is copied.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or a pool of 2^63 bytes
+ * or more.
+ */
+kvlift_status kvlift_layout_new(const struct kvlift_layout_config *config,
+                                struct kvlift_layout **layout);
+
+/**
+ * Releases a layout handle. Pools keep their layouts alive.
+ *
+ * Ownership: takes `layout`. NULL is ignored.
+ * Threads: any.
+ * Errors: none.
+ */
+void kvlift_layout_release(struct kvlift_layout *layout);
+
+/**
+ * Reports the configuration that makes this layout, with the defaults filled in.
+ *
+ * Ownership: borrows `layout`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_layout_get_config(const struct kvlift_layout *layout,
+                                       struct kvlift_layout_config *config);
+
+/**
+ * Reports a layout's dimensions.
+ *
+ * Ownership: borrows `layout`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_layout_get_info(const struct kvlift_layout *layout,
+                                     struct kvlift_layout_info *info);
+
+/**
+ * Reports the least size of one allocation. The padding after the last block is not needed.
+ *
+ * Ownership: borrows `layout`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `allocation` is below `num_allocations`.
+ */
+kvlift_status kvlift_layout_get_allocation_size(const struct kvlift_layout *layout,
+                                                uint32_t allocation,
+                                                size_t *size);
+
+/**
+ * Reports where a region lies. For its address, see `kvlift_pool_get_region`.
+ *
+ * Ownership: borrows `layout`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks.
+ */
+kvlift_status kvlift_layout_get_region(const struct kvlift_layout *layout,
+                                       uint32_t block,
+                                       uint32_t layer,
+                                       uint32_t role,
+                                       struct kvlift_location *region);
+
+/**
+ * Prints a layout as versioned JSON, which every later release reads.
+ *
+ * Ownership: the caller frees `*json` with `kvlift_string_release`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_layout_to_json(const struct kvlift_layout *layout, char **json);
+
+/**
+ * Makes a layout from what `kvlift_layout_to_json` printed.
+ *
+ * Ownership: the caller releases `*layout`. Borrows `json`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_BAD_FORMAT` for malformed JSON, a missing or invalid field, or a newer
+ * version.
+ */
+kvlift_status kvlift_layout_from_json(const char *json, struct kvlift_layout **layout);
+
+/**
+ * Registers the caller's memory, after checking that all of it is of that `KVLIFT_STORAGE_*`.
+ * It may span several allocations or pins. Read-only host memory can only be a source.
+ *
+ * Ownership: the caller releases `*memory`, and keeps the range allocated (and pinned, if it is
+ * so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
+ * Threads: any. The first device memory loads the kernels, which may wait for the GPU.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
+ * of that storage; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
+ */
+kvlift_status kvlift_memory_register(const struct kvlift_context *context,
+                                     int32_t storage,
+                                     void *address,
+                                     size_t size,
+                                     struct kvlift_memory **memory);
+
+/**
+ * Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, with unspecified contents.
+ * Host memory is on huge pages where the system has them, and pinned memory on the GPU's NUMA node.
+ *
+ * Ownership: the caller releases `*memory`. It is freed once no handle, pool or work uses it.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`;
+ * `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
+ */
+kvlift_status kvlift_memory_allocate(const struct kvlift_context *context,
+                                     int32_t storage,
+                                     size_t size,
+                                     struct kvlift_memory **memory);
+
+/**
+ * Reports a memory's storage, address and size.
+ *
+ * Ownership: borrows `memory`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_memory_get_info(const struct kvlift_memory *memory,
+                                     struct kvlift_memory_info *info);
+
+/**
+ * Closes every pool over this memory to new work, and waits for the work in flight. After
+ * `KVLIFT_OK`, kvlift never touches the range through it again, and the caller may free it.
+ *
+ * Ownership: borrows `memory`; the caller still releases it, and its pools.
+ * Threads: any, also while others submit.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again.
+ */
+kvlift_status kvlift_memory_unregister(const struct kvlift_memory *memory, uint64_t timeout_ns);
+
+/**
+ * Releases a memory handle. Pools keep their memories alive. This waits for no transfer.
+ *
+ * Ownership: takes `memory`. NULL is ignored.
+ * Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+ * Errors: none.
+ */
+void kvlift_memory_release(struct kvlift_memory *memory);
+
+/**
+ * Binds a layout to memories: one for each of its allocations, all of one context and storage.
+ *
+ * Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
+ * unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes.
+ */
+kvlift_status kvlift_pool_new(const struct kvlift_layout *layout,
+                              struct kvlift_memory *const *memories,
+                              size_t count,
+                              struct kvlift_pool **pool);
+
+/**
+ * Allocates what a layout needs, as `kvlift_memory_allocate` does, and binds the layout to it.
+ *
+ * Ownership: the caller releases `*pool`. Its memory is freed once no handle or work uses it.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`.
+ */
+kvlift_status kvlift_pool_allocate(const struct kvlift_context *context,
+                                   const struct kvlift_layout *layout,
+                                   int32_t storage,
+                                   struct kvlift_pool **pool);
+
+/**
+ * Releases a pool handle. Transfers in flight go on, and keep the pool alive.
+ *
+ * Ownership: takes `pool`. NULL is ignored.
+ * Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+ * Errors: none.
+ */
+void kvlift_pool_release(struct kvlift_pool *pool);
+
+/**
+ * Gives a new handle to a pool's layout.
+ *
+ * Ownership: the caller releases `*layout`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_pool_get_layout(const struct kvlift_pool *pool, struct kvlift_layout **layout);
+
+/**
+ * Gives a new handle to the memory behind one of the layout's allocations.
+ *
+ * Ownership: the caller releases `*memory`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `allocation` is below `num_allocations`.
+ */
+kvlift_status kvlift_pool_get_memory(const struct kvlift_pool *pool,
+                                     uint32_t allocation,
+                                     struct kvlift_memory **memory);
+
+/**
+ * Reports the address and size of one block's share of one layer and role.
+ *
+ * Ownership: the view is valid while the pool's memory is.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks.
+ */
+kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
+                                     uint32_t block,
+                                     uint32_t layer,
+                                     uint32_t role,
+                                     struct kvlift_view *view);
+
+/**
+ * Reports the address and size of a whole block, padding left out.
+ *
+ * Ownership: the view is valid while the pool's memory is.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous; `KVLIFT_ERR_OUT_OF_RANGE`.
+ */
+kvlift_status kvlift_pool_get_block(const struct kvlift_pool *pool,
+                                    uint32_t block,
+                                    struct kvlift_view *view);
+
+/**
+ * Reports a block's descriptor.
+ *
+ * Ownership: borrows `pool`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block that the pool lacks.
+ */
+kvlift_status kvlift_pool_get_descriptor(const struct kvlift_pool *pool,
+                                         uint32_t block,
+                                         struct kvlift_block_descriptor *descriptor);
+
+/**
+ * Sets the id that descriptors report for this pool. By default a context numbers its pools from 0.
+ *
+ * Ownership: borrows `pool`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_pool_set_block_set_id(const struct kvlift_pool *pool, uint64_t block_set_id);
+
+/**
+ * Reads preferences from JSON such as {"gpu_method": "staged"}. A missing field takes its default.
+ *
+ * Ownership: borrows `json`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_BAD_FORMAT` for malformed JSON, or an unknown field or value.
+ */
+kvlift_status kvlift_preferences_from_json(const char *json,
+                                           struct kvlift_preferences *preferences);
+
+/**
+ * Prints preferences as JSON, with every field.
+ *
+ * Ownership: the caller frees `*json` with `kvlift_string_release`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field that is not one of its allowed values.
+ */
+kvlift_status kvlift_preferences_to_json(const struct kvlift_preferences *preferences, char **json);
+
+/**
+ * Reports, without waiting, whether a request has succeeded (`*done` is true) or is still running.
+ *
+ * Ownership: borrows `request`.
+ * Threads: any, also while others wait.
+ * Errors: the request's own status and message, if it has failed.
+ */
+kvlift_status kvlift_request_poll(const struct kvlift_request *request, bool *done);
+
+/**
+ * Waits up to `timeout_ns` for a request to end: 0 only looks, and `KVLIFT_FOREVER` has no limit.
+ *
+ * Ownership: borrows `request`; the caller still releases it.
+ * Threads: several may wait on one request at once, and all get the same result.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if it is still running: it is not cancelled, so leave its blocks
+ * alone. Otherwise the request's own status and message, if it has failed.
+ */
+kvlift_status kvlift_request_wait(const struct kvlift_request *request, uint64_t timeout_ns);
+
+/**
+ * Makes later work on `stream` wait for a request to end, and does not block the host. The stream
+ * goes on after a failure too, so check the request before trusting what it computed.
+ *
+ * Ownership: borrows `request`, which may be released at once.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_CUDA_UNAVAILABLE`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture.
+ */
+kvlift_status kvlift_stream_wait_request(kvlift_stream stream,
+                                         const struct kvlift_request *request);
+
+/**
+ * Releases a request handle. This neither cancels the work nor waits for it.
+ *
+ * Ownership: takes `request`. NULL is ignored.
+ * Threads: any.
+ * Errors: none.
+ */
+void kvlift_request_release(struct kvlift_request *request);
+
+/**
+ * Reports what `kvlift_transfer` would do with the same arguments, and moves nothing.
+ *
+ * Ownership: borrows everything.
+ * Threads: any.
+ * Errors: those with which `kvlift_transfer` would refuse the blocks and options.
+ */
+kvlift_status kvlift_route(const struct kvlift_blocks *src,
+                           const struct kvlift_blocks *dst,
+                           const struct kvlift_transfer_options *options,
+                           struct kvlift_route_info *info);
+
+/**
+ * Returns a strategy's name, such as "cuda_async_h2d".
+ *
+ * Ownership: a static string.
+ * Threads: any.
+ * Errors: none; a number that is no strategy gives "unknown".
+ */
+const char *kvlift_strategy_name(int32_t strategy);
+
+/**
+ * Returns a method's name, such as "copy_engine".
+ *
+ * Ownership: a static string.
+ * Threads: any.
+ * Errors: none; a number that is no method gives "unknown".
+ */
+const char *kvlift_method_name(int32_t method);
+
+/**
+ * Returns the message of this thread's last failed call, or "" if none has failed.
+ *
+ * Ownership: kvlift's; valid until this thread's next failed call.
+ * Threads: each has its own message.
+ * Errors: none; never NULL.
+ */
+const char *kvlift_last_error(void);
+
+/**
+ * Returns a status's name, such as "KVLIFT_ERR_OVERLAP".
+ *
+ * Ownership: a static string.
+ * Threads: any.
+ * Errors: none; a number that is no status gives "unknown".
+ */
+const char *kvlift_status_name(kvlift_status status);
+
+/**
+ * Returns the loaded library's version, as "major.minor.patch".
+ *
+ * Ownership: a static string.
+ * Threads: any.
+ * Errors: none.
+ */
+const char *kvlift_version(void);
+
+/**
+ * Frees a string that a `*_to_json` function returned.
+ *
+ * Ownership: takes `string`, unchanged since it was returned. NULL is ignored.
+ * Threads: any.
+ * Errors: none.
+ */
+void kvlift_string_release(char *string);
+
+/**
+ * Copies `src` to `dst`, which select equally many layers, roles, tokens and heads, of equal size.
+ *
+ * Between system and device memory, or with `force_blocking`, the transfer has ended when this
+ * returns. Otherwise it may go on: until it ends, do not write `src` or touch `dst`, except from
+ * later work on the same stream. A transfer that fails leaves `dst` unspecified.
+ *
+ * Ownership: the caller releases `*request`. With a NULL `request`, a later failure reaches only
+ * the log callback. The ids and `options` are copied; NULL `options` gives the defaults.
+ * Threads: any. As in CUDA, this may block while the stream's queue is full.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
+ * names a block twice or overlaps `src`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture;
+ * `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver. None of those changes a byte.
+ * `KVLIFT_ERR_CUDA` may. After any error nothing is in flight.
+ */
+kvlift_status kvlift_transfer(const struct kvlift_blocks *src,
+                              const struct kvlift_blocks *dst,
+                              const struct kvlift_transfer_options *options,
+                              struct kvlift_request **request);
+
+/**
+ * Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any storage.
+ *
+ * Ownership: as `kvlift_transfer`. NULL `options` writes zeros.
+ * Threads: as `kvlift_transfer`.
+ * Errors: as `kvlift_transfer`.
+ */
+kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
+                          const struct kvlift_fill_options *options,
+                          struct kvlift_request **request);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+/* The version of this header; kvlift_version gives the library's. */
+#define KVLIFT_VERSION_MAJOR 0
+#define KVLIFT_VERSION_MINOR 1
+#define KVLIFT_VERSION_PATCH 0
+
+#define KVLIFT_BLOCK_DESCRIPTOR_INIT {sizeof(kvlift_block_descriptor), 0, 0, 0, 0, 0}
+#define KVLIFT_CHECKSUM_OPTIONS_INIT {sizeof(kvlift_checksum_options), 0, NULL}
+#define KVLIFT_CONTEXT_INFO_INIT {sizeof(kvlift_context_info), 0, 0, 0, 0, 0}
+#define KVLIFT_CONTEXT_OPTIONS_INIT {sizeof(kvlift_context_options), 0, 0, 0, 0, 0, NULL}
+#define KVLIFT_FILL_OPTIONS_INIT {sizeof(kvlift_fill_options), 0, NULL, 0, 0}
+#define KVLIFT_GPU_INFO_INIT {sizeof(kvlift_gpu_info), 0, NULL, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_LAYOUT_CONFIG_INIT {sizeof(kvlift_layout_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_LAYOUT_INFO_INIT {sizeof(kvlift_layout_info), 0, 0, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_MEMORY_INFO_INIT {sizeof(kvlift_memory_info), 0, NULL, 0}
+#define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0}
+#define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL}

@@ -1,0 +1,118 @@
+// One strided copy or fill: [block][plane][outer][inner] runs of bytes, on either side of PCIe.
+//
+// The same code gathers, scatters and converts, because each side brings its own ids, plane
+// addresses and strides. src/transfer/gpu/launch.rs builds a `Job` and must agree on its layout.
+// Run scripts/generate after a change here: the library embeds strided.ptx.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+enum { SOURCE_MEMORY = 0, SOURCE_CONSTANT = 1, SOURCE_ADDRESS = 2 };
+
+// Words of `Job::table`: as many as keep a `Job` within the 4 KiB that a launch can carry.
+constexpr u32 TABLE_WORDS = 496;
+// The most blocks that one span may touch.
+constexpr u32 WINDOW = 512;
+// Loads that each thread has in flight before its first store.
+constexpr u32 DEPTH = 4;
+
+// Division by a constant as a multiplication, exact below 2^31.
+struct Divisor {
+    u32 value, multiplier, shift;
+
+    __device__ u32 divide(u32 n) const { return (__umulhi(n, multiplier) + n) >> shift; }
+
+    // Divides `n` in place and returns the remainder.
+    __device__ u32 take(u32 &n) const {
+        const u32 quotient = divide(n), remainder = n - quotient * value;
+        n = quotient;
+        return remainder;
+    }
+};
+
+struct Strides {
+    u64 block, outer, inner;
+};
+
+// Counts are in units: the widest access, up to 16 bytes, that every address allows.
+struct Job {
+    Strides src, dst;
+    const u64 *ids;  // one word a block, the source id in its low half; null if they are in `table`
+    Divisor run, inner, outer, planes, block;
+    u32 total;
+    u32 span;  // units that a CTA takes at a time
+    u16 source, constant;
+    u64 table[TABLE_WORDS];  // each plane's source and destination address, then perhaps the ids
+};
+static_assert(sizeof(Job) == 4096, "launch.rs mirrors this layout");
+
+// A fill reads nothing: each byte is a constant, or the low byte of its source address.
+template <typename Unit> __device__ Unit pattern(const Job &job, u64 address) {
+    union {
+        Unit unit;
+        u8 bytes[sizeof(Unit)];
+    } made;
+#pragma unroll
+    for (u32 i = 0; i < sizeof(Unit); i++) made.bytes[i] = job.source == SOURCE_CONSTANT ? job.constant : address + i;
+    return made.unit;
+}
+
+template <typename Unit, bool STRIDED, bool FILL>
+__device__ void move_span(const Job &job, const u64 *window, u32 first_block, u32 first, u32 end) {
+    for (u32 base = first + threadIdx.x; base < end; base += DEPTH * blockDim.x) {
+        Unit values[DEPTH];
+        Unit *targets[DEPTH];
+#pragma unroll
+        for (u32 k = 0; k < DEPTH; k++) {
+            u32 index = base + k * blockDim.x;
+            if (index >= end) break;
+            const u64 byte = (u64)job.run.take(index) * sizeof(Unit);
+            u64 from = byte, to = byte;
+            if (STRIDED) {
+                const u32 inner = job.inner.take(index), outer = job.outer.take(index);
+                from += inner * job.src.inner + outer * job.src.outer;
+                to += inner * job.dst.inner + outer * job.dst.outer;
+            }
+            const u32 plane = job.planes.take(index);
+            const u64 ids = window[index - first_block];
+            from += job.table[2 * plane] + (u32)ids * job.src.block;
+            to += job.table[2 * plane + 1] + (ids >> 32) * job.dst.block;
+            // Streaming loads and stores spare the model's lines in L2.
+            values[k] = FILL ? pattern<Unit>(job, from) : __ldcs((const Unit *)from);
+            targets[k] = (Unit *)to;
+        }
+#pragma unroll
+        for (u32 k = 0; k < DEPTH; k++)
+            if (base + k * blockDim.x < end) __stcs(targets[k], values[k]);
+    }
+}
+
+template <typename Unit> __device__ void run_job(const Job &job) {
+    // A span's ids are fetched once, since they may lie across PCIe.
+    __shared__ u64 window[WINDOW];
+    for (u64 next = (u64)blockIdx.x * job.span; next < job.total; next += (u64)gridDim.x * job.span) {
+        const u32 first = (u32)next, end = first + min(job.span, job.total - first);
+        const u32 first_block = job.block.divide(first), last_block = job.block.divide(end - 1);
+        for (u32 block = first_block + threadIdx.x; block <= last_block; block += blockDim.x)
+            window[block - first_block] = job.ids ? job.ids[block] : job.table[2 * job.planes.value + block];
+        __syncthreads();
+        if (job.source != SOURCE_MEMORY)
+            move_span<Unit, true, true>(job, window, first_block, first, end);
+        else if (job.inner.value > 1 || job.outer.value > 1)
+            move_span<Unit, true, false>(job, window, first_block, first, end);
+        else
+            move_span<Unit, false, false>(job, window, first_block, first, end);
+        __syncthreads();
+    }
+}
+
+#define KERNEL(name, Unit) \
+    extern "C" __global__ void __launch_bounds__(1024) name(const __grid_constant__ Job job) { run_job<Unit>(job); }
+
+KERNEL(strided_1, u8)
+KERNEL(strided_2, u16)
+KERNEL(strided_4, u32)
+KERNEL(strided_8, uint2)
+KERNEL(strided_16, uint4)

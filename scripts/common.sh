@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# What the scripts share: installing missing tools, and building the package. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+prefix=$root/build/prefix
+venv=$root/.tools/venv
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+apt_install() {
+    command -v apt-get >/dev/null || fail "please install these first: $*"
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    echo "Installing $*" >&2
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+# Each argument is COMMAND:PACKAGE. Installs the Debian packages whose commands are missing.
+need_commands() {
+    local pair missing=()
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+}
+
+# Each argument is NAME==VERSION. Installs it into a private Python environment.
+need_python_packages() {
+    need_commands python3:python3
+    if [ ! -x "$venv/bin/pip" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+        python3 -m venv --clear "$venv"
+    fi
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+# This NVRTC writes PTX 8.0, which every driver from CUDA 12.0 on loads. It needs no GPU.
+compile_kernels() {
+    need_python_packages nvidia-cuda-nvrtc-cu12==12.0.140
+    "$venv/bin/python" "$root/scripts/ptx.py" "$@" "$root"/kernels/*.cu
+}
+
+# Builds the package and installs it in $prefix.
+build_package() {
+    command -v cargo >/dev/null || fail "kvlift is built with Rust 1.89 or later: see https://rustup.rs"
+    need_commands cc:build-essential make:build-essential cmake:cmake
+    {
+        cmake -S "$root" -B "$root/build" -DKVLIFT_CARGO_TARGET_DIR="$root/target" --log-level=WARNING
+        cmake --build "$root/build"
+        cmake --install "$root/build" --prefix "$prefix" >/dev/null
+    } >&2
+}

@@ -1,0 +1,122 @@
+//! A context: one GPU's worth of workers, staging and preferences, and the pools that use them.
+
+use crate::error::{Result, bail};
+use crate::layout::Layout;
+use crate::memory::{self, Memory, Pool, PoolRegistry, Storage};
+use crate::sys::cuda::Device;
+use crate::transfer::{Preferences, Resources, Settings};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::thread;
+
+/// More threads than this add little to a copy, and are taken from the server.
+const DEFAULT_HOST_THREADS: u32 = 8;
+const DEFAULT_STAGING_LANES: u32 = 4;
+const DEFAULT_STAGING_BYTES: u64 = 16 << 20;
+const STAGING_GRAIN: u64 = 4096;
+
+pub struct Context {
+    pub resources: Resources,
+    pub preferences: Preferences,
+    pub worker_id: u64,
+    pools: PoolRegistry,
+}
+
+impl Context {
+    /// A setting of 0 takes its default.
+    pub fn new(asked: Settings, preferences: Preferences, worker_id: u64) -> Result<Self> {
+        let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        let settings = Settings {
+            device: asked.device,
+            host_threads: setting(
+                "host_threads",
+                asked.host_threads,
+                cores.min(DEFAULT_HOST_THREADS),
+                1..=256,
+            )?,
+            staging_lanes: setting(
+                "staging_lanes",
+                asked.staging_lanes,
+                DEFAULT_STAGING_LANES,
+                1..=64,
+            )?,
+            staging_bytes: setting(
+                "staging_bytes",
+                asked.staging_bytes,
+                DEFAULT_STAGING_BYTES,
+                STAGING_GRAIN..=1 << 30,
+            )?,
+        };
+        let bytes = settings.staging_bytes;
+        if !bytes.is_multiple_of(STAGING_GRAIN) {
+            bail!(
+                InvalidArgument,
+                "options.staging_bytes is {bytes}, but must be a multiple of {STAGING_GRAIN}"
+            );
+        }
+        Ok(Self {
+            resources: Resources::new(settings),
+            preferences,
+            worker_id,
+            pools: PoolRegistry::default(),
+        })
+    }
+
+    /// Starts what transfers of this storage need of CUDA, so that no submit has to.
+    pub fn device_for(&self, storage: Storage) -> Result<Arc<Device>> {
+        if storage == Storage::Device {
+            self.resources.gpu()?;
+        }
+        Ok(self.resources.timeline()?.device.clone())
+    }
+
+    /// # Safety
+    /// As `Memory::register`.
+    pub unsafe fn register(
+        &self,
+        storage: Storage,
+        address: u64,
+        size: u64,
+    ) -> Result<Arc<Memory>> {
+        // SAFETY: the caller's contract is this call's.
+        unsafe { Memory::register(storage, address, size, || self.device_for(storage)) }
+            .map(Arc::new)
+    }
+
+    pub fn allocate(
+        &self,
+        storage: Storage,
+        sizes: &[u64],
+        alignment: u64,
+    ) -> Result<Vec<Arc<Memory>>> {
+        memory::allocate(storage, sizes, alignment, || self.device_for(storage))
+    }
+
+    /// The memories are this context's.
+    pub fn bind(&self, layout: Arc<Layout>, memories: Vec<Arc<Memory>>) -> Result<Arc<Pool>> {
+        Pool::new(&self.pools, layout, memories).map(Arc::new)
+    }
+
+    pub fn allocate_pool(&self, layout: Arc<Layout>, storage: Storage) -> Result<Arc<Pool>> {
+        let memories =
+            self.allocate(storage, layout.allocations(), layout.config().alignment.into())?;
+        self.bind(layout, memories)
+    }
+}
+
+fn setting<T>(name: &str, asked: T, default: T, allowed: RangeInclusive<T>) -> Result<T>
+where
+    T: Copy + Default + PartialOrd + std::fmt::Display,
+{
+    if asked == T::default() {
+        return Ok(default);
+    }
+    if !allowed.contains(&asked) {
+        let (least, most) = allowed.into_inner();
+        bail!(
+            InvalidArgument,
+            "options.{name} is {asked}, but must be {least} to {most}, or 0 for the default"
+        );
+    }
+    Ok(asked)
+}

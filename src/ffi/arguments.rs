@@ -1,0 +1,227 @@
+//! How pointers, handles, strings and sized structs cross the ABI.
+
+use crate::error::{Error, Result, bail};
+use std::ffi::{CStr, CString, c_char};
+use std::fmt::Write;
+use std::ptr::{self, NonNull};
+
+fn check_pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
+    let Some(checked) = NonNull::new(pointer.cast_mut()) else {
+        bail!(InvalidArgument, "{name} is NULL")
+    };
+    if !pointer.is_aligned() {
+        bail!(
+            InvalidArgument,
+            "{name} is {pointer:p}, but must be aligned to {} bytes",
+            align_of::<T>()
+        );
+    }
+    Ok(checked)
+}
+
+/// `pointer` is NULL, or valid for the length of the export's call.
+pub(super) unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    // SAFETY: it is not NULL, so the caller vouches for it.
+    check_pointer(pointer, name).map(|pointer| unsafe { pointer.as_ref() })
+}
+
+/// As `borrow`, for `count` items; an empty array may be NULL.
+pub(super) unsafe fn borrow_array<'a, T>(
+    pointer: *const T,
+    count: usize,
+    name: &str,
+) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    // SAFETY: it is not NULL, so the caller vouches for it.
+    check_pointer(pointer, name)
+        .map(|pointer| unsafe { std::slice::from_raw_parts(pointer.as_ptr(), count) })
+}
+
+/// As `borrow`, for a string that ends in a NUL.
+pub(super) unsafe fn borrow_text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: it is not NULL, so the caller vouches for it.
+    let text = unsafe { CStr::from_ptr(check_pointer(pointer, name)?.as_ptr()) };
+    text.to_str().map_err(|error| Error::BadFormat(format!("{name} is not UTF-8: {error}")))
+}
+
+/// An output that was checked before any work was done, and is written only on success.
+pub(super) struct Out<T>(NonNull<T>);
+
+impl<T> Out<T> {
+    /// `pointer` is NULL, or writable for the length of the export's call.
+    pub(super) unsafe fn new(pointer: *mut T, name: &str) -> Result<Self> {
+        check_pointer(pointer, name).map(Self)
+    }
+
+    pub(super) fn write(self, value: T) -> Result<()> {
+        // SAFETY: `new`'s caller vouched for the pointer.
+        unsafe { self.0.write(value) };
+        Ok(())
+    }
+}
+
+impl<T> Out<*mut T> {
+    /// Hands out a new handle, which `release` takes back.
+    pub(super) fn give(self, handle: T) -> Result<()> {
+        self.write(Box::into_raw(Box::new(handle)))
+    }
+}
+
+impl Out<*mut c_char> {
+    /// Hands out a string, which `kvlift_string_release` takes back.
+    pub(super) fn give_text(self, text: String) -> Result<()> {
+        self.write(c_string(&text).into_raw())
+    }
+}
+
+pub(super) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+/// `handle` is NULL, or came from `give` and is not used again.
+pub(super) unsafe fn release<T>(handle: *mut T) {
+    if !handle.is_null() {
+        // There is no status to return a panic in, but it must not cross the ABI.
+        let _ = crate::error::catch_panic(|| {
+            // SAFETY: the caller vouches for the handle.
+            drop(unsafe { Box::from_raw(handle) });
+            Ok(())
+        });
+    }
+}
+
+/// A struct that may grow in later releases.
+///
+/// # Safety
+/// It starts with `struct_size: u32`, has no padding, and is valid with any bytes in it.
+pub(super) unsafe trait Extensible: Sized {
+    /// The C macro that initialises it.
+    const INIT: &str;
+}
+
+/// Implements `Extensible`, and `Default` as the C macro does. A test checks the header for padding.
+macro_rules! extensible {
+    ($name:ident, $init:literal) => {
+        // SAFETY: each such struct is `repr(C)`, and holds only integers and nullable pointers.
+        unsafe impl $crate::ffi::arguments::Extensible for $name {
+            const INIT: &str = $init;
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                // SAFETY: zero is valid for every field.
+                Self { struct_size: size_of::<Self>() as u32, ..unsafe { std::mem::zeroed() } }
+            }
+        }
+    };
+}
+pub(super) use extensible;
+
+const LARGEST_STRUCT: usize = 4096;
+
+/// `pointer` is NULL, or points to at least its `struct_size` field.
+unsafe fn declared_size<T: Extensible>(pointer: *const T, name: &str) -> Result<usize> {
+    // SAFETY: the caller vouches for the first field.
+    let size = *unsafe { borrow(pointer.cast::<u32>(), name) }? as usize;
+    if !(4..=LARGEST_STRUCT).contains(&size) || !size.is_multiple_of(4) {
+        let init = T::INIT;
+        bail!(
+            InvalidArgument,
+            "{name}.struct_size is {size}, but must be a multiple of 4 from 4 to {LARGEST_STRUCT}: start from {init}"
+        );
+    }
+    Ok(size)
+}
+
+/// Reads a caller's struct of any age. `pointer` is NULL, or has `struct_size` readable bytes.
+pub(super) unsafe fn read_struct<T: Extensible>(pointer: *const T, name: &str) -> Result<T> {
+    // SAFETY: the caller vouches for the bytes that the struct declares.
+    let bytes =
+        unsafe { std::slice::from_raw_parts(pointer.cast::<u8>(), declared_size(pointer, name)?) };
+    let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
+    if let Some(offset) = newer.iter().position(|byte| *byte != 0) {
+        let (offset, size) = (known.len() + offset, known.len());
+        bail!(
+            Unsupported,
+            "{name} sets a field at byte {offset}, but this kvlift knows only the first {size}"
+        );
+    }
+    // SAFETY: an `Extensible` is valid with any bytes, and `known` is no longer than it.
+    unsafe {
+        let mut value: T = std::mem::zeroed();
+        ptr::copy_nonoverlapping(known.as_ptr(), (&raw mut value).cast(), known.len());
+        Ok(value)
+    }
+}
+
+/// As `read_struct`, but NULL gives the defaults.
+pub(super) unsafe fn read_options<T: Extensible + Default>(
+    pointer: *const T,
+    name: &str,
+) -> Result<T> {
+    // SAFETY: the caller's contract is this call's.
+    if pointer.is_null() { Ok(T::default()) } else { unsafe { read_struct(pointer, name) } }
+}
+
+/// An `Out` for a struct of any age: fields that either side lacks are left out or zeroed.
+pub(super) struct OutStruct<T>(*mut T, usize);
+
+impl<T: Extensible> OutStruct<T> {
+    /// `pointer` is NULL, or has `struct_size` writable bytes for the length of the export's call.
+    pub(super) unsafe fn new(pointer: *mut T, name: &str) -> Result<Self> {
+        // SAFETY: the caller's contract covers this call's.
+        Ok(Self(pointer, unsafe { declared_size(pointer, name) }?))
+    }
+
+    pub(super) fn write(self, value: T) -> Result<()> {
+        let (target, size) = (self.0.cast::<u8>(), self.1);
+        let known = size.min(size_of::<T>());
+        // SAFETY: `new`'s caller vouched for `size` bytes, and an `Extensible` has no padding.
+        unsafe {
+            ptr::copy_nonoverlapping(
+                (&raw const value).cast::<u8>().add(4),
+                target.add(4),
+                known - 4,
+            );
+            ptr::write_bytes(target.add(known), 0, size - known);
+        }
+        Ok(())
+    }
+}
+
+/// The C constants that stand for the values of an enum, each with its name.
+pub(super) struct Constants<T: 'static>(pub(super) &'static [(i32, &'static str, T)]);
+
+macro_rules! constants {
+    ($($constant:ident => $value:expr),+ $(,)?) => {
+        $crate::ffi::arguments::Constants(&[$(($constant, stringify!($constant), $value)),+])
+    };
+}
+pub(super) use constants;
+
+impl<T: Copy + PartialEq> Constants<T> {
+    pub(super) fn parse(&self, number: i32, name: &str) -> Result<T> {
+        if let Some((.., value)) = self.0.iter().find(|(known, ..)| *known == number) {
+            return Ok(*value);
+        }
+        let mut message = format!("{name} is {number}, but must be one of");
+        for (number, constant, _) in self.0 {
+            let _ = write!(message, " {constant} ({number})");
+        }
+        Err(Error::InvalidArgument(message))
+    }
+
+    pub(super) fn number(&self, value: T) -> i32 {
+        self.0.iter().find(|(.., known)| *known == value).expect("every value has a constant").0
+    }
+}
+
+/// Refuses a field that is kept for a later release, so that it can be given a meaning then.
+pub(super) fn check_reserved(value: u32, name: &str) -> Result<()> {
+    if value != 0 {
+        bail!(Unsupported, "{name}.reserved is {value}, but must be 0");
+    }
+    Ok(())
+}

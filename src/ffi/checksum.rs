@@ -1,0 +1,77 @@
+use super::arguments::{Out, borrow, extensible, read_options};
+use super::blocks::kvlift_blocks;
+use super::status::{guard, kvlift_status};
+use super::transfer::{kvlift_stream, read_stream};
+use crate::checksum;
+use std::ffi::c_char;
+
+/// The BLAKE3 hash of a block's selected bytes in logical order: by layer, role, token and head.
+/// Equal contents give an equal digest in every layout and storage.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct kvlift_digest {
+    pub bytes: [u8; 32],
+}
+
+/// The size of a digest in hexadecimal: 64 characters and a NUL.
+pub const KVLIFT_DIGEST_HEX_SIZE: usize = 65;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct kvlift_checksum_options {
+    pub struct_size: u32,
+    /// `KVLIFT_FLAG_*`, or 0.
+    pub flags: u32,
+    /// With `KVLIFT_FLAG_STREAM`: the call first waits for the work queued on it.
+    pub stream: kvlift_stream,
+}
+extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
+
+/// Computes one digest for each of `blocks->count` blocks, and returns when all are done. A block
+/// with no byte selected has the digest of no bytes. Nothing may write the blocks meanwhile.
+///
+/// Ownership: borrows everything; NULL `options` gives the defaults.
+/// Threads: any.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_CUDA`; for a stream, as `kvlift_transfer`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_checksum(
+    blocks: *const kvlift_blocks,
+    options: *const kvlift_checksum_options,
+    digests: *mut kvlift_digest,
+) -> kvlift_status {
+    // SAFETY: the header's contract covers the pointers and the stream, `digests` has room for one
+    // a block, and the comment above keeps writers away.
+    guard(|| unsafe {
+        let ((context, blocks), options) =
+            (kvlift_blocks::read(blocks, "blocks")?, read_options(options, "options")?);
+        if !blocks.selection.ids.is_empty() {
+            Out::new(digests, "digests")?;
+        }
+        let stream = read_stream(options.flags, options.stream)?;
+        for (index, bytes) in
+            checksum::digests(&context.resources, &blocks, stream)?.into_iter().enumerate()
+        {
+            digests.add(index).write(kvlift_digest { bytes });
+        }
+        Ok(())
+    })
+}
+
+/// Prints a digest in lower-case hexadecimal, as `b3sum` does.
+///
+/// Ownership: `hex` is the caller's, with room for `KVLIFT_DIGEST_HEX_SIZE` characters.
+/// Threads: any.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_digest_to_hex(
+    digest: *const kvlift_digest,
+    hex: *mut c_char,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers both pointers, and the comment above the room.
+        let (digest, out) = unsafe { (borrow(digest, "digest")?, Out::new(hex.cast(), "hex")?) };
+        let mut text = [0u8; KVLIFT_DIGEST_HEX_SIZE];
+        text[..64].copy_from_slice(blake3::Hash::from_bytes(digest.bytes).to_hex().as_bytes());
+        out.write(text)
+    })
+}

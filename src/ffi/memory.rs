@@ -1,0 +1,153 @@
+use super::arguments::{Constants, Out, OutStruct, borrow, constants, extensible, release};
+use super::context::kvlift_context;
+use super::request::timeout;
+use super::status::{guard, kvlift_status};
+use crate::context::Context;
+use crate::error::bail;
+use crate::memory::{Memory, Storage};
+use std::ffi::c_void;
+use std::sync::Arc;
+
+/// A registered range of memory: borrowed from the caller, or allocated by kvlift.
+pub struct kvlift_memory {
+    pub(super) memory: Arc<Memory>,
+    pub(super) context: Arc<Context>,
+}
+
+impl Drop for kvlift_memory {
+    fn drop(&mut self) {
+        self.context.resources.collect();
+    }
+}
+
+/// Any memory that the CPU can read. It needs no CUDA.
+pub const KVLIFT_STORAGE_SYSTEM: i32 = 1;
+/// Page-locked host memory, as from `cudaHostAlloc` or `cudaHostRegister`.
+pub const KVLIFT_STORAGE_PINNED: i32 = 2;
+/// Memory of the context's GPU, including managed memory and virtual-memory mappings.
+pub const KVLIFT_STORAGE_DEVICE: i32 = 3;
+
+pub(super) const STORAGES: Constants<Storage> = constants! {
+    KVLIFT_STORAGE_SYSTEM => Storage::System,
+    KVLIFT_STORAGE_PINNED => Storage::Pinned,
+    KVLIFT_STORAGE_DEVICE => Storage::Device,
+};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct kvlift_memory_info {
+    pub struct_size: u32,
+    /// One of `KVLIFT_STORAGE_*`.
+    pub storage: i32,
+    pub address: *mut c_void,
+    pub size: usize,
+}
+extensible!(kvlift_memory_info, "KVLIFT_MEMORY_INFO_INIT");
+
+/// Registers the caller's memory, after checking that all of it is of that `KVLIFT_STORAGE_*`.
+/// It may span several allocations or pins. Read-only host memory can only be a source.
+///
+/// Ownership: the caller releases `*memory`, and keeps the range allocated (and pinned, if it is
+/// so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
+/// Threads: any. The first device memory loads the kernels, which may wait for the GPU.
+/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
+/// of that storage; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_memory_register(
+    context: *const kvlift_context,
+    storage: i32,
+    address: *mut c_void,
+    size: usize,
+    memory: *mut *mut kvlift_memory,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers both pointers.
+        let (context, out) =
+            unsafe { (borrow(context, "context")?.0.clone(), Out::new(memory, "memory")?) };
+        if address.is_null() {
+            bail!(InvalidArgument, "address is NULL");
+        }
+        // SAFETY: the caller keeps the range allocated, as the comment above demands.
+        let memory = unsafe {
+            context.register(STORAGES.parse(storage, "storage")?, address as u64, size as u64)
+        }?;
+        out.give(kvlift_memory { memory, context })
+    })
+}
+
+/// Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, with unspecified contents.
+/// Host memory is on huge pages where the system has them, and pinned memory on the GPU's NUMA node.
+///
+/// Ownership: the caller releases `*memory`. It is freed once no handle, pool or work uses it.
+/// Threads: any.
+/// Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`;
+/// `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_memory_allocate(
+    context: *const kvlift_context,
+    storage: i32,
+    size: usize,
+    memory: *mut *mut kvlift_memory,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers both pointers.
+        let (context, out) =
+            unsafe { (borrow(context, "context")?.0.clone(), Out::new(memory, "memory")?) };
+        let memory =
+            context.allocate(STORAGES.parse(storage, "storage")?, &[size as u64], 1)?.remove(0);
+        out.give(kvlift_memory { memory, context })
+    })
+}
+
+/// Reports a memory's storage, address and size.
+///
+/// Ownership: borrows `memory`.
+/// Threads: any.
+/// Errors: only the common ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_memory_get_info(
+    memory: *const kvlift_memory,
+    info: *mut kvlift_memory_info,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers both pointers.
+        let (memory, out) =
+            unsafe { (&borrow(memory, "memory")?.memory, OutStruct::new(info, "info")?) };
+        out.write(kvlift_memory_info {
+            storage: STORAGES.number(memory.storage),
+            address: memory.address as *mut c_void,
+            size: memory.size as usize,
+            ..Default::default()
+        })
+    })
+}
+
+/// Closes every pool over this memory to new work, and waits for the work in flight. After
+/// `KVLIFT_OK`, kvlift never touches the range through it again, and the caller may free it.
+///
+/// Ownership: borrows `memory`; the caller still releases it, and its pools.
+/// Threads: any, also while others submit.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_memory_unregister(
+    memory: *const kvlift_memory,
+    timeout_ns: u64,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the pointer.
+        let handle = unsafe { borrow(memory, "memory") }?;
+        handle.context.resources.collect();
+        handle.memory.unregister(timeout(timeout_ns))
+    })
+}
+
+/// Releases a memory handle. Pools keep their memories alive. This waits for no transfer.
+///
+/// Ownership: takes `memory`. NULL is ignored.
+/// Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+/// Errors: none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_memory_release(memory: *mut kvlift_memory) {
+    // SAFETY: the caller gives the handle up.
+    unsafe { release(memory) }
+}

@@ -1,0 +1,31 @@
+//! The C API. Each export converts its arguments and makes one call.
+//!
+//! cbindgen copies the comments here into `include/kvlift.h`, so they are written for a C reader.
+//! One safety contract covers every export, and opens that header (see `cbindgen.toml`).
+
+#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+
+mod arguments;
+mod blocks;
+mod checksum;
+mod context;
+mod layout;
+mod memory;
+mod pool;
+mod preferences;
+mod request;
+mod route;
+mod status;
+mod transfer;
+
+pub use blocks::*;
+pub use checksum::*;
+pub use context::*;
+pub use layout::*;
+pub use memory::*;
+pub use pool::*;
+pub use preferences::*;
+pub use request::*;
+pub use route::*;
+pub use status::*;
+pub use transfer::*;

@@ -1,0 +1,138 @@
+//! "Which bytes": block ids and ranges, checked against a layout.
+
+use super::{Layout, Plane};
+use crate::error::{Result, bail};
+use std::ops::Range;
+
+/// The caller's ranges; `None` selects all.
+#[derive(Clone, Debug, Default)]
+pub struct Ranges {
+    pub layers: Option<Range<u32>>,
+    pub roles: Option<Range<u32>>,
+    pub tokens: Option<Range<u32>>,
+    pub heads: Option<Range<u32>>,
+}
+
+/// Every id and range in it is in bounds: only `Layout::select` makes one.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Selection<'a> {
+    /// The argument's name, for errors.
+    pub name: &'static str,
+    pub layout: &'a Layout,
+    pub ids: &'a [u32],
+    pub layers: Range<u32>,
+    pub roles: Range<u32>,
+    /// Counts through the listed blocks taken end to end.
+    pub tokens: Range<u64>,
+    pub heads: Range<u32>,
+}
+
+/// Neighbouring entries of the id list that have the same tokens selected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub entries: Range<usize>,
+    pub tokens: Range<u32>,
+}
+
+impl Layout {
+    pub fn select<'a>(
+        &'a self,
+        name: &'static str,
+        ids: &'a [u32],
+        ranges: &Ranges,
+    ) -> Result<Selection<'a>> {
+        // The maximum vectorises, unlike a search, which is left to the error path.
+        if ids.iter().copied().max().is_some_and(|id| id >= self.blocks)
+            && let Some(entry) = ids.iter().position(|id| *id >= self.blocks)
+        {
+            let (id, blocks, last) = (ids[entry], self.blocks, self.blocks - 1);
+            bail!(
+                OutOfRange,
+                "{name}.ids[{entry}] is {id}, but the pool has {blocks} blocks (0 to {last})"
+            );
+        }
+        let resolve = |axis: &str, range: &Option<Range<u32>>, owner: &str, count: u64| {
+            let Some(Range { start, end }) = *range else { return Ok(0..count) };
+            if start > end {
+                bail!(
+                    InvalidArgument,
+                    "{name}.{axis} is [{start}, {end}), which ends before it starts"
+                );
+            }
+            if u64::from(end) > count {
+                bail!(OutOfRange, "{name}.{axis} is [{start}, {end}), but {owner} {count} {axis}");
+            }
+            Ok(start.into()..end.into())
+        };
+        let of_pool = |axis, range, count: u32| {
+            resolve(axis, range, "the pool has", count.into())
+                .map(|range| range.start as u32..range.end as u32)
+        };
+        let listed_tokens = ids.len() as u64 * u64::from(self.tokens);
+        Ok(Selection {
+            name,
+            layout: self,
+            ids,
+            layers: of_pool("layers", &ranges.layers, self.layers)?,
+            roles: of_pool("roles", &ranges.roles, self.roles)?,
+            tokens: resolve("tokens", &ranges.tokens, "the listed blocks hold", listed_tokens)?,
+            heads: of_pool("heads", &ranges.heads, self.heads)?,
+        })
+    }
+}
+
+impl<'a> Selection<'a> {
+    pub fn token_count(&self) -> u64 {
+        self.tokens.end - self.tokens.start
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.layers.is_empty()
+            || self.roles.is_empty()
+            || self.tokens.is_empty()
+            || self.heads.is_empty()
+    }
+
+    /// The selected planes in logical order, each with its layer.
+    pub fn planes(&self) -> impl Iterator<Item = (u32, &'a Plane)> + use<'a> {
+        let (layout, roles) = (self.layout, self.roles.clone());
+        self.layers.clone().flat_map(move |layer| {
+            roles.clone().map(move |role| (layer, layout.plane(layer, role)))
+        })
+    }
+
+    /// The tokens selected in the block at `ids[entry]`, counted from that block's start.
+    pub fn tokens_of(&self, entry: usize) -> Range<u32> {
+        let page = u64::from(self.layout.tokens);
+        let within = |token: u64| token.saturating_sub(entry as u64 * page).min(page) as u32;
+        within(self.tokens.start)..within(self.tokens.end)
+    }
+
+    /// The touched blocks in order: a partial one, whole ones, a partial one, where they exist.
+    pub fn pieces(&self) -> impl Iterator<Item = Piece> {
+        let page = u64::from(self.layout.tokens);
+        let (first, end) = (self.tokens.start / page, self.tokens.end.div_ceil(page));
+        let whole_start = self.tokens.start.div_ceil(page);
+        let whole_end = (self.tokens.end / page).max(whole_start);
+        [first..whole_start, whole_start..whole_end, whole_end..end]
+            .into_iter()
+            .filter(|entries| !entries.is_empty() && !self.is_empty())
+            .map(|entries| Piece {
+                tokens: self.tokens_of(entries.start as usize),
+                entries: entries.start as usize..entries.end as usize,
+            })
+    }
+
+    /// The same selection, of only these entries of the id list.
+    pub fn narrowed(&self, entries: Range<usize>) -> Self {
+        let page = u64::from(self.layout.tokens);
+        let (before, held) = (entries.start as u64 * page, entries.len() as u64 * page);
+        let within = |token: u64| token.saturating_sub(before).min(held);
+        Self {
+            ids: &self.ids[entries],
+            tokens: within(self.tokens.start)..within(self.tokens.end),
+            ..self.clone()
+        }
+    }
+}

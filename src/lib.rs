@@ -1,0 +1,19 @@
+//! kvlift moves an LLM's KV-cache blocks between GPU and host memory.
+//!
+//! The product is the C API in `include/kvlift.h`; this crate has no Rust API of its own.
+//! `docs/architecture.md` maps the modules.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("kvlift supports 64-bit Linux only");
+
+mod checksum;
+mod context;
+mod error;
+#[doc(hidden)]
+pub mod ffi;
+mod json;
+mod layout;
+mod log;
+mod memory;
+mod sys;
+mod transfer;

@@ -1,0 +1,47 @@
+//! Counts the operations in flight on a pool, so that its memory can be drained.
+
+use parking_lot::{Condvar, Mutex};
+use std::time::Instant;
+
+#[derive(Default)]
+pub struct Activity {
+    state: Mutex<State>,
+    drained: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    in_flight: usize,
+    closed: bool,
+}
+
+impl Activity {
+    /// Counts one more operation; false once closed.
+    pub fn begin(&self) -> bool {
+        let mut state = self.state.lock();
+        state.in_flight += usize::from(!state.closed);
+        !state.closed
+    }
+
+    pub fn end(&self) {
+        let mut state = self.state.lock();
+        state.in_flight -= 1;
+        if state.in_flight == 0 {
+            self.drained.notify_all();
+        }
+    }
+
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+    }
+
+    /// Waits until nothing is in flight; false if the deadline came first.
+    pub fn drain(&self, deadline: Option<Instant>) -> bool {
+        let (mut state, busy) = (self.state.lock(), |state: &mut State| state.in_flight > 0);
+        match deadline {
+            Some(deadline) => _ = self.drained.wait_while_until(&mut state, busy, deadline),
+            None => self.drained.wait_while(&mut state, busy),
+        }
+        state.in_flight == 0
+    }
+}

@@ -1,0 +1,80 @@
+//! Finds which pools share memory when they are made, so that a transfer only has to look it up.
+
+use crate::layout::Layout;
+use parking_lot::Mutex;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alias {
+    Disjoint,
+    /// The same cells at the same addresses: equal ids are the only way to overlap.
+    Twin,
+    /// Some bytes are shared, in no such simple way.
+    Entangled,
+}
+
+/// The addresses that a pool covers.
+pub struct Extent {
+    pub serial: u64,
+    pub layout: Arc<Layout>,
+    /// The start of each allocation.
+    pub bases: Vec<u64>,
+    /// The used part of each allocation, ascending and disjoint.
+    spans: Vec<Range<u64>>,
+    /// The older pools that this one shares bytes with, by serial.
+    aliases: Vec<(u64, Alias)>,
+}
+
+impl Extent {
+    pub fn alias(&self, other: &Self) -> Alias {
+        if self.serial == other.serial {
+            return Alias::Twin;
+        }
+        let (older, newer) = if self.serial < other.serial { (self, other) } else { (other, self) };
+        let found = newer.aliases.iter().find(|(serial, _)| *serial == older.serial);
+        found.map_or(Alias::Disjoint, |(_, alias)| *alias)
+    }
+
+    fn compare(&self, other: &Self) -> Alias {
+        let touches_other = |span: &Range<u64>| {
+            let next = other.spans.partition_point(|other| other.end <= span.start);
+            other.spans.get(next).is_some_and(|other| other.start < span.end)
+        };
+        if !self.spans.iter().any(touches_other) {
+            Alias::Disjoint
+        } else if self.bases == other.bases && self.layout.has_planes_of(&other.layout) {
+            Alias::Twin
+        } else {
+            Alias::Entangled
+        }
+    }
+}
+
+/// The live pools of one context.
+#[derive(Default)]
+pub struct PoolRegistry(Mutex<(u64, Vec<Weak<Extent>>)>);
+
+impl PoolRegistry {
+    pub(super) fn add(
+        &self,
+        layout: Arc<Layout>,
+        bases: Vec<u64>,
+        spans: Vec<Range<u64>>,
+    ) -> Arc<Extent> {
+        let (made, live) = &mut *self.0.lock();
+        let mut extent = Extent { serial: *made, layout, bases, spans, aliases: Vec::new() };
+        live.retain(|older| {
+            let Some(older) = older.upgrade() else { return false };
+            match extent.compare(&older) {
+                Alias::Disjoint => {}
+                alias => extent.aliases.push((older.serial, alias)),
+            }
+            true
+        });
+        let extent = Arc::new(extent);
+        *made += 1;
+        live.push(Arc::downgrade(&extent));
+        extent
+    }
+}

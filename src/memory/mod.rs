@@ -1,0 +1,79 @@
+//! Registered memory, and pools: layouts bound to it.
+
+mod activity;
+mod alias;
+mod allocate;
+mod pool;
+mod register;
+
+pub use alias::{Alias, PoolRegistry};
+pub use allocate::allocate;
+pub use pool::Pool;
+
+use crate::error::{Result, bail};
+use activity::Activity;
+use parking_lot::Mutex;
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    System,
+    Pinned,
+    Device,
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::System => "system",
+            Self::Pinned => "pinned",
+            Self::Device => "device",
+        })
+    }
+}
+
+/// A range that was found to be of its kind of storage throughout.
+pub struct Memory {
+    pub storage: Storage,
+    pub address: u64,
+    pub size: u64,
+    writable: bool,
+    /// Where one of the driver's allocations or registrations ends and the next begins. The copy
+    /// engine refuses a copy across such an address.
+    seams: Vec<u64>,
+    /// Keeps memory that kvlift allocated alive.
+    _owner: Option<Arc<dyn Send + Sync>>,
+    users: Mutex<Users>,
+}
+
+#[derive(Default)]
+struct Users {
+    pools: Vec<Weak<Activity>>,
+    unregistered: bool,
+}
+
+impl Memory {
+    /// Closes every pool over this memory to new work, then waits for the work in flight.
+    pub fn unregister(&self, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now().checked_add(timeout);
+        let mut users = self.users.lock();
+        users.unregistered = true;
+        let pools: Vec<_> = users.pools.iter().filter_map(Weak::upgrade).collect();
+        drop(users);
+        pools.iter().for_each(|pool| pool.close());
+        if !pools.iter().all(|pool| pool.drain(deadline)) {
+            bail!(Timeout, "the memory is still in use after {timeout:?}: do not free it yet");
+        }
+        Ok(())
+    }
+
+    /// Tells this memory of a pool over it; false if it has been unregistered.
+    fn attach(&self, pool: &Arc<Activity>) -> bool {
+        let mut users = self.users.lock();
+        users.pools.retain(|pool| pool.strong_count() > 0);
+        users.pools.push(Arc::downgrade(pool));
+        !users.unregistered
+    }
+}

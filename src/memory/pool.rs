@@ -1,0 +1,141 @@
+//! A layout bound to memory. Every cell of a `Pool` is inside registered memory, at its own address.
+
+use super::activity::Activity;
+use super::alias::{Alias, Extent, PoolRegistry};
+use super::{Memory, Storage};
+use crate::error::{Result, bail};
+use crate::layout::{Layout, Location};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub struct Pool {
+    pub storage: Storage,
+    pub writable: bool,
+    extent: Arc<Extent>,
+    memories: Vec<Arc<Memory>>,
+    seams: Vec<u64>,
+    activity: Arc<Activity>,
+    block_set_id: AtomicU64,
+}
+
+/// An operation in flight on a pool. While it lives, the memory is neither freed nor drained.
+pub struct PoolUse(Arc<Pool>);
+
+impl Pool {
+    pub fn new(
+        registry: &PoolRegistry,
+        layout: Arc<Layout>,
+        memories: Vec<Arc<Memory>>,
+    ) -> Result<Self> {
+        Self::check_memory_count(&layout, memories.len())?;
+        let spans = used_spans(&layout, &memories)?;
+        let activity = Arc::<Activity>::default();
+        if let Some(index) = memories.iter().position(|memory| !memory.attach(&activity)) {
+            bail!(InvalidArgument, "memories[{index}] has been unregistered");
+        }
+        let bases: Vec<u64> = memories.iter().map(|memory| memory.address).collect();
+        // The planner merges runs by address, so neighbouring memories make seams too.
+        let mut seams: Vec<u64> =
+            memories.iter().flat_map(|memory| &memory.seams).chain(&bases).copied().collect();
+        seams.sort_unstable();
+        seams.dedup();
+        let extent = registry.add(layout, bases, spans);
+        Ok(Self {
+            storage: memories[0].storage,
+            writable: memories.iter().all(|memory| memory.writable),
+            block_set_id: AtomicU64::new(extent.serial),
+            extent,
+            memories,
+            seams,
+            activity,
+        })
+    }
+
+    pub fn check_memory_count(layout: &Layout, count: usize) -> Result<()> {
+        let needed = layout.allocations().len();
+        if count != needed {
+            bail!(
+                InvalidArgument,
+                "count is {count}, but the layout's allocation count is {needed}"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.extent.layout
+    }
+
+    pub fn memories(&self) -> &[Arc<Memory>] {
+        &self.memories
+    }
+
+    /// The start of each allocation.
+    pub fn bases(&self) -> &[u64] {
+        &self.extent.bases
+    }
+
+    /// The addresses that no single copy-engine copy may cross, ascending.
+    pub fn seams(&self) -> &[u64] {
+        &self.seams
+    }
+
+    pub fn address_of(&self, location: Location) -> u64 {
+        self.bases()[location.allocation as usize] + location.offset
+    }
+
+    /// Both pools are of one registry.
+    pub fn alias(&self, other: &Self) -> Alias {
+        self.extent.alias(&other.extent)
+    }
+
+    pub fn block_set_id(&self) -> u64 {
+        self.block_set_id.load(Ordering::Relaxed)
+    }
+
+    pub fn set_block_set_id(&self, id: u64) {
+        self.block_set_id.store(id, Ordering::Relaxed);
+    }
+
+    /// `name` is the argument that gave this pool.
+    pub fn begin(self: &Arc<Self>, name: &str) -> Result<PoolUse> {
+        if !self.activity.begin() {
+            bail!(InvalidArgument, "{name}.pool lies in memory that has been unregistered");
+        }
+        Ok(PoolUse(self.clone()))
+    }
+}
+
+impl Drop for PoolUse {
+    fn drop(&mut self) {
+        self.0.activity.end();
+    }
+}
+
+/// The addresses that the layout uses in each memory, ascending, if they fit and do not overlap.
+fn used_spans(layout: &Layout, memories: &[Arc<Memory>]) -> Result<Vec<Range<u64>>> {
+    let mut spans = Vec::new();
+    for (index, (memory, &needed)) in memories.iter().zip(layout.allocations()).enumerate() {
+        let (Memory { storage, address, size, .. }, first) = (&**memory, memories[0].storage);
+        if *storage != first {
+            bail!(
+                InvalidArgument,
+                "memories[{index}] is {storage} memory, but memories[0] is {first} memory"
+            );
+        }
+        if *size < needed {
+            bail!(
+                InvalidArgument,
+                "memories[{index}] has {size} bytes, but the layout needs {needed}"
+            );
+        }
+        spans.push((*address..address + needed, index));
+    }
+    spans.sort_by_key(|(span, _)| span.start);
+    if let Some(pair) = spans.windows(2).find(|pair| pair[1].0.start < pair[0].0.end) {
+        let (first, second, address) = (pair[0].1, pair[1].1, pair[1].0.start);
+        bail!(Overlap, "memories[{first}] and memories[{second}] overlap, at address {address:#x}");
+    }
+    Ok(spans.into_iter().map(|(span, _)| span).collect())
+}

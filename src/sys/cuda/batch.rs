@@ -1,0 +1,90 @@
+//! `cuMemcpyBatchAsync`, whose presence and signature depend on the driver.
+//!
+//! CUDA 12.8 added it with nine arguments; 13.0 added `_v2` with eight. Each exported name has one
+//! signature for good, so looking it up by name is right on every driver. The `kvlift` command
+//! compiles this file too, for its baseline, so it uses nothing else from the library.
+
+use cudarc::driver::sys::{self, CUresult, CUstream};
+
+/// A list of copies, in the form that the driver takes.
+#[derive(Default)]
+pub struct Copies {
+    pub sources: Vec<u64>,
+    pub destinations: Vec<u64>,
+    pub sizes: Vec<usize>,
+}
+
+impl Copies {
+    pub fn push(&mut self, source: u64, destination: u64, size: u64) {
+        self.sources.push(source);
+        self.destinations.push(destination);
+        self.sizes.push(size as usize);
+    }
+
+    /// Each copy as (source, destination, size).
+    pub fn iter(&self) -> impl Iterator<Item = (u64, u64, usize)> {
+        (0..self.sizes.len()).map(|i| (self.sources[i], self.destinations[i], self.sizes[i]))
+    }
+}
+
+/// `CUmemcpyAttributes`.
+#[repr(C)]
+pub struct Attributes {
+    source_access_order: u32,
+    location_hints: [u32; 4],
+    flags: u32,
+}
+
+const ACCESS_IN_STREAM_ORDER: u32 = 1;
+
+type Addresses = *const u64;
+type Sizes = *const usize;
+#[rustfmt::skip]
+type Nine = unsafe extern "C" fn(
+    Addresses, Addresses, Sizes, usize, *const Attributes, Sizes, usize, *mut usize, CUstream,
+) -> CUresult;
+#[rustfmt::skip]
+type Eight = unsafe extern "C" fn(
+    Addresses, Addresses, Sizes, usize, *const Attributes, Sizes, usize, CUstream,
+) -> CUresult;
+
+#[derive(Clone, Copy)]
+pub enum BatchCall {
+    Nine(Nine),
+    Eight(Eight),
+}
+
+impl BatchCall {
+    /// # Safety
+    /// The driver library is present.
+    pub unsafe fn find() -> Option<Self> {
+        // SAFETY: each name is given the signature that `cuda.h` declares for it, and cudarc
+        // never unloads the library.
+        unsafe {
+            let eight = sys::culib().get(&b"cuMemcpyBatchAsync_v2"[..]).map(|f| Self::Eight(*f));
+            eight.or(sys::culib().get(&b"cuMemcpyBatchAsync"[..]).map(|f| Self::Nine(*f))).ok()
+        }
+    }
+
+    /// # Safety
+    /// A context is current, `stream` is not the legacy default stream, the lists are equally long
+    /// and not empty, and the copies are independent and stay valid until they have run.
+    pub unsafe fn call(self, copies: &Copies, stream: CUstream) -> CUresult {
+        let attributes = Attributes {
+            source_access_order: ACCESS_IN_STREAM_ORDER,
+            location_hints: [0; 4],
+            flags: 0,
+        };
+        let (to, from) = (copies.destinations.as_ptr(), copies.sources.as_ptr());
+        let (sizes, count) = (copies.sizes.as_ptr(), copies.sizes.len());
+        // SAFETY: the lists outlive the call, which only reads them; the rest is the caller's word.
+        unsafe {
+            match self {
+                Self::Nine(call) => {
+                    call(to, from, sizes, count, &attributes, &0, 1, &mut 0, stream)
+                }
+                Self::Eight(call) => call(to, from, sizes, count, &attributes, &0, 1, stream),
+            }
+        }
+    }
+}

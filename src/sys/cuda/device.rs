@@ -1,0 +1,130 @@
+//! One GPU and its primary context, which the CUDA runtime and the frameworks share with us.
+
+use super::batch::BatchCall;
+use super::driver::{self, cu};
+use crate::error::{Error, Result, bail};
+use crate::sys::background;
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
+use std::ffi::{CStr, CString};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::{fs, ptr};
+
+pub struct Device {
+    handle: CUdevice,
+    pub(super) context: usize,
+    pub(super) batch: Option<BatchCall>,
+    pub ordinal: u32,
+    pub name: CString,
+    pub driver_version: u32,
+    pub multiprocessors: u32,
+    pub numa_node: Option<u32>,
+}
+
+/// Proof that a device's context is current on this thread. Dropping it restores the caller's.
+pub struct Current<'a> {
+    pub(super) device: &'a Device,
+    capture_mode: CUstreamCaptureMode,
+    this_thread_only: PhantomData<*mut ()>,
+}
+
+impl Device {
+    pub fn open(ordinal: u32) -> Result<Arc<Self>> {
+        let driver_version = driver::load()? as u32;
+        let mut count = 0;
+        // SAFETY: the driver is loaded, and `count` outlives the call.
+        unsafe { cu!(cuDeviceGetCount(&mut count)) }?;
+        if ordinal >= count as u32 {
+            bail!(
+                CudaUnavailable,
+                "options.device is {ordinal}, but the number of GPUs is {count}"
+            );
+        }
+        let (mut handle, mut multiprocessors, mut context) = (0, 0, ptr::null_mut());
+        let (mut name, mut bus) = ([0u8; 256], [0u8; 32]);
+        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        // SAFETY: each output is a local, and each buffer is longer than the length given for it.
+        let batch = unsafe {
+            cu!(cuDeviceGet(&mut handle, ordinal as i32))?;
+            cu!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle))?;
+            cu!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast(), 31, handle))?;
+            cu!(cuDeviceGetAttribute(&mut multiprocessors, attribute, handle))?;
+            cu!(cuDevicePrimaryCtxRetain(&mut context, handle))
+                .map_err(|error| Error::CudaUnavailable(format!("GPU {ordinal}: {error}")))?;
+            BatchCall::find()
+        };
+        let node_file = format!(
+            "/sys/bus/pci/devices/{}/numa_node",
+            text(&bus).to_string_lossy().to_lowercase()
+        );
+        Ok(Arc::new(Self {
+            handle,
+            context: context as usize,
+            batch,
+            ordinal,
+            name: text(&name).to_owned(),
+            driver_version,
+            multiprocessors: multiprocessors as u32,
+            // The file holds -1 where the machine has no nodes.
+            numa_node: fs::read_to_string(node_file).ok().and_then(|node| node.trim().parse().ok()),
+        }))
+    }
+
+    /// Makes the context current, in relaxed capture mode so that our calls cannot invalidate a
+    /// graph that another thread is capturing.
+    pub fn enter(&self) -> Result<Current<'_>> {
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: `self` retains the context. `Current` undoes both calls on this thread.
+        unsafe {
+            cu!(cuCtxPushCurrent_v2(self.context as CUcontext))?;
+            if let Err(error) = cu!(cuThreadExchangeStreamCaptureMode(&mut capture_mode)) {
+                let _ = cu!(cuCtxPopCurrent_v2(&mut ptr::null_mut()));
+                return Err(error);
+            }
+        }
+        Ok(Current { device: self, capture_mode, this_thread_only: PhantomData })
+    }
+
+    pub fn has_batch_copy(&self) -> bool {
+        self.batch.is_some()
+    }
+
+    /// Free and total bytes of GPU memory.
+    pub fn memory(&self) -> Result<(u64, u64)> {
+        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+        // SAFETY: the context is current, and both outputs are locals.
+        unsafe { cu!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok((free as u64, total as u64))
+    }
+
+    /// Frees a resource of this device, on a thread where that is safe.
+    ///
+    /// A failure is dropped: it means that the context or the process is going, and the resource
+    /// with it.
+    pub(super) fn dispose(self: &Arc<Self>, free: impl FnOnce() -> Result<()> + Send + 'static) {
+        let device = self.clone();
+        background::dispose(move || drop(device.enter().and_then(|_current| free())));
+    }
+}
+
+fn text(buffer: &[u8]) -> &CStr {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default()
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let handle = self.handle;
+        // SAFETY: this balances the retain in `open`; every resource holds the device until freed.
+        background::dispose(move || drop(unsafe { cu!(cuDevicePrimaryCtxRelease_v2(handle)) }));
+    }
+}
+
+impl Drop for Current<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this undoes `enter`, on the same thread.
+        unsafe {
+            let _ = cu!(cuThreadExchangeStreamCaptureMode(&mut self.capture_mode));
+            let _ = cu!(cuCtxPopCurrent_v2(&mut ptr::null_mut()));
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The CUDA driver API, loaded at run time.
+//!
+//! Calls are made inside `Device::enter`, which leaves the caller's thread as it found it.
+
+mod batch;
+mod device;
+mod driver;
+mod memory;
+mod module;
+mod stream;
+
+pub use batch::Copies;
+pub use device::{Current, Device};
+pub use memory::{DeviceBuffer, PinnedBuffer, Residence};
+pub use module::{Kernel, Module};
+pub use stream::{Event, OwnedStream, Stream};

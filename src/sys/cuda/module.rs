@@ -1,0 +1,65 @@
+//! Kernels: loading PTX and launching from it.
+
+use super::device::{Current, Device};
+use super::driver::cu;
+use super::stream::Stream;
+use crate::error::Result;
+use cudarc::driver::sys::{CUfunction, CUmodule};
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+pub struct Module {
+    device: Arc<Device>,
+    handle: usize,
+}
+
+/// Valid while its `Module` lives.
+#[derive(Clone, Copy)]
+pub struct Kernel(usize);
+
+impl Module {
+    pub fn load(device: &Arc<Device>, ptx: &CStr) -> Result<Self> {
+        let (_current, mut handle) = (device.enter()?, ptr::null_mut());
+        // SAFETY: the context is current, and `ptx` ends in a NUL.
+        unsafe { cu!(cuModuleLoadData(&mut handle, ptx.as_ptr().cast())) }?;
+        Ok(Self { device: device.clone(), handle: handle as usize })
+    }
+
+    /// Finds a kernel. Under lazy loading this is also what puts its code on the GPU.
+    pub fn kernel(&self, name: &CStr) -> Result<Kernel> {
+        let (_current, mut function) = (self.device.enter()?, ptr::null_mut());
+        // SAFETY: the module is loaded in the current context, and `name` ends in a NUL.
+        unsafe { cu!(cuModuleGetFunction(&mut function, self.handle as CUmodule, name.as_ptr())) }?;
+        Ok(Kernel(function as usize))
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        let handle = self.handle;
+        // SAFETY: `load` loaded it, and launched work holds the module until it has ended.
+        self.device.dispose(move || unsafe { cu!(cuModuleUnload(handle as CUmodule)) });
+    }
+}
+
+impl Current<'_> {
+    /// # Safety
+    /// `kernel` takes one argument with `T`'s layout. Its module, and all memory that it reaches,
+    /// stay valid until it has run.
+    pub unsafe fn launch<T>(
+        &self,
+        stream: Stream,
+        kernel: Kernel,
+        (ctas, threads): (u32, u32),
+        argument: &T,
+    ) -> Result<()> {
+        let mut arguments = [ptr::from_ref(argument) as *mut c_void];
+        let (function, stream) = (kernel.0 as CUfunction, stream.raw());
+        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+        // SAFETY: the driver copies the argument during the call; the rest is the caller's word.
+        unsafe {
+            cu!(cuLaunchKernel(function, ctas, 1, 1, threads, 1, 1, 0, stream, arguments, extra))
+        }
+    }
+}

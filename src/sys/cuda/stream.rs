@@ -1,0 +1,182 @@
+//! Streams, events, and the operations that go on a stream.
+
+use super::batch::Copies;
+use super::device::{Current, Device};
+use super::driver::{check, cu};
+use crate::error::{Result, bail};
+use cudarc::driver::sys::{self, CUevent, CUresult, CUstream, CUstreamCaptureStatus};
+use std::ptr;
+use std::sync::Arc;
+
+/// A borrowed stream handle. 0 and 1 are the legacy default stream; 2 is the calling thread's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream(usize);
+
+impl Stream {
+    /// # Safety
+    /// `handle` is 0, 1, 2 or a live stream, for as long as the value is used.
+    pub unsafe fn from_raw(handle: usize) -> Self {
+        Self(handle)
+    }
+
+    pub fn is_legacy(self) -> bool {
+        self.0 <= 1
+    }
+
+    pub(super) fn raw(self) -> CUstream {
+        self.0 as CUstream
+    }
+}
+
+/// A stream of ours. It does not synchronise with the default stream, and has the highest priority
+/// so that its brief kernels start between the model's and the link stays busy.
+pub struct OwnedStream {
+    device: Arc<Device>,
+    stream: Stream,
+}
+
+impl OwnedStream {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let (_current, mut handle, mut priority) = (device.enter()?, ptr::null_mut(), 0);
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the context is current, and the outputs are locals.
+        unsafe {
+            cu!(cuCtxGetStreamPriorityRange(&mut 0, &mut priority))?;
+            cu!(cuStreamCreateWithPriority(&mut handle, flags, priority))?;
+        }
+        Ok(Self { device: device.clone(), stream: Stream(handle as usize) })
+    }
+
+    pub fn get(&self) -> Stream {
+        self.stream
+    }
+}
+
+impl Drop for OwnedStream {
+    fn drop(&mut self) {
+        let stream = self.stream;
+        // SAFETY: `new` made it. The driver lets queued work finish.
+        self.device.dispose(move || unsafe { cu!(cuStreamDestroy_v2(stream.raw())) });
+    }
+}
+
+pub struct Event {
+    device: Arc<Device>,
+    handle: usize,
+}
+
+impl Event {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let (_current, mut handle) = (device.enter()?, ptr::null_mut());
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the context is current, and `handle` is a local.
+        unsafe { cu!(cuEventCreate(&mut handle, flags)) }?;
+        Ok(Self { device: device.clone(), handle: handle as usize })
+    }
+
+    /// Whether the work before the last `record` has ended; an error if the GPU has faulted.
+    pub fn has_passed(&self) -> Result<bool> {
+        let _current = self.device.enter()?;
+        // SAFETY: the event is alive.
+        match unsafe { sys::cuEventQuery(self.handle as CUevent) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("work on the GPU", status).map(|()| true),
+        }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let handle = self.handle;
+        // SAFETY: `new` made it. The driver keeps what queued waits still need.
+        self.device.dispose(move || unsafe { cu!(cuEventDestroy_v2(handle as CUevent)) });
+    }
+}
+
+impl Current<'_> {
+    /// Refuses a caller's stream that our work cannot go on.
+    pub fn check_stream(&self, stream: Stream) -> Result<()> {
+        let (mut status, mut context) =
+            (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null_mut());
+        // SAFETY: a `Stream` is live, and `status` is a local.
+        let asked = unsafe { sys::cuStreamIsCapturing(stream.raw(), &mut status) };
+        if asked == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+            || status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
+        {
+            bail!(
+                Unsupported,
+                "stream {:#x} is under graph capture; kvlift cannot be captured",
+                stream.0
+            );
+        }
+        check("cuStreamIsCapturing", asked)?;
+        // SAFETY: a `Stream` is live, and `context` is a local.
+        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut context)) }?;
+        if context as usize != self.device.context {
+            let (handle, ordinal) = (stream.0, self.device.ordinal);
+            bail!(
+                InvalidArgument,
+                "stream {handle:#x} is not in the primary context of GPU {ordinal}"
+            );
+        }
+        Ok(())
+    }
+
+    /// A number that no other stream of this process has or will have, unlike a handle.
+    pub fn stream_id(&self, stream: Stream) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: a `Stream` is live, and `id` is a local.
+        unsafe { cu!(cuStreamGetId(stream.raw(), &mut id)) }.map(|()| id)
+    }
+
+    pub fn synchronize(&self, stream: Stream) -> Result<()> {
+        // SAFETY: a `Stream` is live.
+        unsafe { cu!(cuStreamSynchronize(stream.raw())) }
+    }
+
+    pub fn record(&self, stream: Stream, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { cu!(cuEventRecord(event.handle as CUevent, stream.raw())) }
+    }
+
+    /// Holds `stream` until the event's latest `record`, as of this call, has passed.
+    pub fn wait_event(&self, stream: Stream, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { cu!(cuStreamWaitEvent(stream.raw(), event.handle as CUevent, 0)) }
+    }
+
+    /// Holds `stream` until the word at `address` is at or past `value`, counting with wrap-around.
+    ///
+    /// # Safety
+    /// The word is pinned until the stream has passed this point.
+    pub unsafe fn wait_word(&self, stream: Stream, address: u64, value: u32) -> Result<()> {
+        let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
+        // SAFETY: a `Stream` is live; the rest is the caller's word.
+        unsafe { cu!(cuStreamWaitValue32_v2(stream.raw(), address, value, at_least)) }
+    }
+
+    /// Writes a word once the stream's earlier writes are visible to the host.
+    ///
+    /// # Safety
+    /// The word is pinned until the stream has passed this point.
+    pub unsafe fn write_word(&self, stream: Stream, address: u64, value: u32) -> Result<()> {
+        // SAFETY: a `Stream` is live; the rest is the caller's word.
+        unsafe { cu!(cuStreamWriteValue32_v2(stream.raw(), address, value, 0)) }
+    }
+
+    /// Gives copies to the copy engine: in one call where the driver and the stream allow it.
+    ///
+    /// # Safety
+    /// Each range lies in one piece of device or pinned memory that stays valid until the copy has
+    /// run, and no destination overlaps another range.
+    pub unsafe fn copy(&self, stream: Stream, copies: &Copies) -> Result<()> {
+        match self.device.batch.filter(|_| copies.sizes.len() > 1 && !stream.is_legacy()) {
+            // SAFETY: the filter checked the stream and the count; the rest is the caller's word.
+            Some(batch) => check("cuMemcpyBatchAsync", unsafe { batch.call(copies, stream.raw()) }),
+            // SAFETY: a `Stream` is live; the rest is the caller's word.
+            None => copies.iter().try_for_each(|(from, to, size)| unsafe {
+                cu!(cuMemcpyAsync(to, from, size, stream.raw()))
+            }),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Host memory from the kernel: on huge pages, on a chosen NUMA node, and already faulted in.
+
+use crate::error::{Error, Result, bail};
+use std::{io, ptr, thread};
+
+const HUGE_PAGE: u64 = 2 << 20;
+/// The smallest page of any supported system.
+const SMALL_PAGE: u64 = 4096;
+/// A thread is worth starting for this much first touch.
+const TOUCH_PER_THREAD: u64 = 32 << 20;
+const MAX_TOUCH_THREADS: u64 = 16;
+
+/// Zeroed, private memory, unmapped on drop.
+pub struct Mapping {
+    reserved: (u64, u64),
+    address: u64,
+    size: u64,
+}
+
+impl Mapping {
+    /// `alignment` is a power of two.
+    pub fn new(size: u64, alignment: u64, numa_node: Option<u32>) -> Result<Self> {
+        let refused = |reason: &dyn std::fmt::Display| {
+            Error::OutOfMemory(format!("could not allocate {size} bytes of host memory: {reason}"))
+        };
+        if size == 0 {
+            bail!(Internal, "an empty mapping was requested");
+        }
+        let alignment = alignment.max(if size >= HUGE_PAGE { HUGE_PAGE } else { 1 });
+        let length = size.checked_add(alignment - 1).ok_or_else(|| refused(&"size overflows"))?;
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new anonymous mapping at an address of the kernel's choice affects nothing else.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), length as usize, protection, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(refused(&io::Error::last_os_error()));
+        }
+        let address = (start as u64).next_multiple_of(alignment);
+        let mapping = Self { reserved: (start as u64, length), address, size };
+        // SAFETY: the range is the mapping just made. This is advice: a refusal only costs speed.
+        unsafe { libc::madvise(start, length as usize, libc::MADV_HUGEPAGE) };
+        if let Some(node) = numa_node {
+            mapping.prefer_node(node);
+        }
+        mapping.touch();
+        Ok(mapping)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// A preference and not a demand: a full node, or a container that forbids it, only costs speed.
+    fn prefer_node(&self, node: u32) {
+        let node = node as usize;
+        let mut mask = vec![0u64; node / 64 + 2];
+        mask[node / 64] = 1 << (node % 64);
+        let (start, length) = self.reserved;
+        let (policy, bits) = (libc::MPOL_PREFERRED as libc::c_long, mask.len() * 64);
+        // SAFETY: the range is this mapping, and `mask` holds `bits` bits.
+        unsafe {
+            libc::syscall(libc::SYS_mbind, start, length, policy, mask.as_ptr(), bits, 0usize)
+        };
+    }
+
+    /// Faults every page in. The kernel zeroes each on the thread that touches it first.
+    fn touch(&self) {
+        let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+        let threads = (self.size / TOUCH_PER_THREAD).clamp(1, cores.min(MAX_TOUCH_THREADS));
+        let share = self.size.div_ceil(threads).next_multiple_of(HUGE_PAGE);
+        let touch = |first: u64| {
+            for offset in (first..self.size.min(first + share)).step_by(SMALL_PAGE as usize) {
+                // SAFETY: the byte is inside this mapping, which nothing else uses yet.
+                unsafe { ((self.address + offset) as *mut u8).write_volatile(0) };
+            }
+        };
+        thread::scope(|scope| {
+            for first in (1..threads).map(|thread| thread * share) {
+                if thread::Builder::new().spawn_scoped(scope, move || touch(first)).is_err() {
+                    touch(first);
+                }
+            }
+            touch(0);
+        });
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `mmap` returned, and its owner is done with it.
+        unsafe { libc::munmap(self.reserved.0 as *mut _, self.reserved.1 as usize) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_mapping_is_aligned_and_resident() {
+        let mapping = Mapping::new(3 * TOUCH_PER_THREAD + 5, 1, Some(0)).unwrap();
+        assert_eq!(mapping.address() % HUGE_PAGE, 0);
+        // SAFETY: `sysconf` has no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let mut pages = vec![0u8; mapping.size().div_ceil(page) as usize];
+        // SAFETY: `pages` has one byte for each page of the mapping.
+        let status = unsafe {
+            libc::mincore(mapping.address() as *mut _, mapping.size() as usize, pages.as_mut_ptr())
+        };
+        assert_eq!(status, 0);
+        assert!(pages.iter().all(|page| page & 1 == 1));
+    }
+
+    #[test]
+    fn impossible_sizes_are_refused() {
+        for size in [1 << 60, u64::MAX] {
+            assert!(matches!(Mapping::new(size, 1, None), Err(Error::OutOfMemory(_))));
+        }
+    }
+}

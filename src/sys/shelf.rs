@@ -1,0 +1,98 @@
+//! A bounded stock of reusable things, made on first need and returned when their lease drops.
+
+use crate::error::Result;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub struct Shelf<T> {
+    stock: Mutex<Stock<T>>,
+    returned: Condvar,
+}
+
+struct Stock<T> {
+    free: Vec<T>,
+    /// How many more may be made.
+    unmade: usize,
+}
+
+pub struct Lease<T> {
+    item: Option<T>,
+    shelf: Arc<Shelf<T>>,
+}
+
+impl<T> Shelf<T> {
+    pub fn new(limit: usize) -> Arc<Self> {
+        let stock = Mutex::new(Stock { free: Vec::new(), unmade: limit });
+        Arc::new(Self { stock, returned: Condvar::new() })
+    }
+
+    /// Leases an item, waiting for one to be returned if all are out.
+    pub fn lease(self: &Arc<Self>, make: impl FnOnce() -> Result<T>) -> Result<Lease<T>> {
+        let mut stock = self.stock.lock();
+        self.returned.wait_while(&mut stock, |stock| stock.free.is_empty() && stock.unmade == 0);
+        self.take(stock, make)
+    }
+
+    /// Leases an item if that takes no waiting and no error.
+    pub fn try_lease(self: &Arc<Self>, make: impl FnOnce() -> Result<T>) -> Option<Lease<T>> {
+        let stock = self.stock.lock();
+        (!stock.free.is_empty() || stock.unmade > 0).then(|| self.take(stock, make).ok())?
+    }
+
+    fn take(
+        self: &Arc<Self>,
+        mut stock: MutexGuard<'_, Stock<T>>,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Lease<T>> {
+        let item = stock.free.pop();
+        if item.is_none() {
+            stock.unmade -= 1;
+        }
+        drop(stock);
+        // If making fails, dropping the empty lease gives its place back.
+        let mut lease = Lease { item, shelf: self.clone() };
+        if lease.item.is_none() {
+            lease.item = Some(make()?);
+        }
+        Ok(lease)
+    }
+}
+
+impl<T> Deref for Lease<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.item.as_ref().expect("only full leases leave the shelf")
+    }
+}
+
+impl<T> Drop for Lease<T> {
+    fn drop(&mut self) {
+        let mut stock = self.shelf.stock.lock();
+        match self.item.take() {
+            Some(item) => stock.free.push(item),
+            None => stock.unmade += 1,
+        }
+        self.shelf.returned.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn stock_is_bounded_and_reused() {
+        let shelf = Shelf::new(1);
+        assert!(shelf.lease(|| Err(Error::OutOfMemory("none".into()))).is_err());
+        let first = shelf.try_lease(|| Ok(1)).unwrap();
+        assert!(shelf.try_lease(|| Ok(2)).is_none());
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| *shelf.lease(|| Ok(3)).unwrap());
+            drop(first);
+            assert_eq!(waiter.join().unwrap(), 1);
+        });
+    }
+}

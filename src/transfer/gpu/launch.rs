@@ -1,0 +1,226 @@
+//! Turns a strided copy into launches of `kernels/strided.cu`.
+//!
+//! Plane addresses and ids travel in the launch's own argument, so there is nothing to upload or to
+//! keep. Longer id lists go in a pinned table that the kernel reads across the link.
+
+use crate::error::{Error, Result};
+use crate::sys::cuda::{Current, Kernel, Module, Stream};
+use crate::sys::shelf::Shelf;
+use crate::transfer::plan::{Limits, Side, Source, Strided};
+use crate::transfer::request::Holds;
+use crate::transfer::timeline::{Pinned, Timeline};
+use std::ffi::CStr;
+use std::sync::Arc;
+
+const PTX: &str = concat!(include_str!("../../../kernels/strided.ptx"), "\0");
+/// By the logarithm of the access width.
+const NAMES: [&CStr; 5] = [c"strided_1", c"strided_2", c"strided_4", c"strided_8", c"strided_16"];
+
+/// These two are the kernel's constants.
+const TABLE_WORDS: usize = 496;
+const WINDOW: u64 = 512;
+/// Two words each, which leaves room for some ids.
+const MAX_PLANES: usize = 192;
+/// Keeps every index within the range of `Divisor`.
+const MAX_BYTES: u64 = 1 << 30;
+const IDS_PER_TABLE: usize = 16_384;
+const MAX_TABLES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spread {
+    /// Within GPU memory: every SM, for microseconds.
+    Wide,
+    /// Across the link: four SMs fill it, and each more would only be taken from the model.
+    Narrow,
+}
+
+pub struct Kernels {
+    timeline: Arc<Timeline>,
+    _module: Module,
+    by_width: Vec<Kernel>,
+    tables: Arc<Shelf<Pinned>>,
+}
+
+impl Kernels {
+    pub fn load(timeline: Arc<Timeline>) -> Result<Self> {
+        let ptx = CStr::from_bytes_with_nul(PTX.as_bytes())
+            .map_err(|error| Error::Internal(error.to_string()))?;
+        let module = Module::load(&timeline.device, ptx)?;
+        let by_width = NAMES.iter().map(|name| module.kernel(name)).collect::<Result<_>>()?;
+        Ok(Self { timeline, _module: module, by_width, tables: Shelf::new(MAX_TABLES) })
+    }
+
+    /// # Safety
+    /// The GPU can reach the copy's ranges, and no destination overlaps another range. They, `self`
+    /// and `holds` are kept until the stream has run what this queues.
+    pub unsafe fn enqueue(
+        &self,
+        current: &Current,
+        stream: Stream,
+        copy: &Strided,
+        source: Source,
+        spread: Spread,
+        holds: &mut Holds,
+    ) -> Result<()> {
+        let launch = |tile: &Strided, table: Option<u64>| {
+            let (job, width, grid) = Job::new(tile, source, spread, table);
+            // SAFETY: `Job` mirrors the kernel's argument, and reaches the tile's ranges only.
+            unsafe { current.launch(stream, self.by_width[width.ilog2() as usize], grid, &job) }
+        };
+        for tile in
+            copy.tiles(Limits { bytes: MAX_BYTES, blocks: IDS_PER_TABLE, planes: MAX_PLANES })
+        {
+            let inline_ids = TABLE_WORDS - 2 * tile.planes();
+            let make_table = || self.timeline.slab.cut(8 * IDS_PER_TABLE as u64);
+            match (tile.blocks() > inline_ids).then(|| self.tables.try_lease(make_table)).flatten()
+            {
+                Some(table) => {
+                    let address = table.address;
+                    // SAFETY: the lease makes the table ours alone, and it has `IDS_PER_TABLE` words.
+                    write_ids(&tile, unsafe {
+                        std::slice::from_raw_parts_mut(address as *mut u64, IDS_PER_TABLE)
+                    });
+                    holds.push(Box::new(table));
+                    launch(&tile, Some(address))?;
+                }
+                None => tile
+                    .tiles(Limits { blocks: inline_ids, ..Limits::bytes(MAX_BYTES) })
+                    .try_for_each(|part| launch(&part, None))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_ids(tile: &Strided, words: &mut [u64]) {
+    for (word, (from, to)) in
+        words[..tile.blocks()].iter_mut().zip(tile.src.ids.iter().zip(&tile.dst.ids))
+    {
+        *word = u64::from(*from) | u64::from(*to) << 32;
+    }
+}
+
+/// Division as `(((n * multiplier) >> 32) + n) >> shift`, exact for n below 2^31.
+#[repr(C)]
+struct Divisor {
+    value: u32,
+    multiplier: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    fn new(value: u64) -> Self {
+        let shift = value.next_power_of_two().ilog2();
+        let multiplier = (((1 << shift) - value) << 32) / value + 1;
+        Self { value: value as u32, multiplier: multiplier as u32, shift }
+    }
+}
+
+/// The kernel's argument, documented there.
+#[repr(C)]
+struct Job {
+    strides: [[u64; 3]; 2],
+    ids: u64,
+    divisors: [Divisor; 5],
+    total: u32,
+    span: u32,
+    source: u16,
+    constant: u16,
+    table: [u64; TABLE_WORDS],
+}
+
+const _: () = assert!(size_of::<Job>() == 4096);
+
+impl Job {
+    /// Also returns the access width, and the numbers of CTAs and threads.
+    fn new(
+        tile: &Strided,
+        source: Source,
+        spread: Spread,
+        ids: Option<u64>,
+    ) -> (Self, u64, (u32, u32)) {
+        let width = match source {
+            Source::Memory => tile.access_width(&tile.src).min(tile.access_width(&tile.dst)),
+            Source::Constant(_) | Source::Address => tile.access_width(&tile.dst),
+        };
+        let (block, total) = (tile.block_bytes() / width, tile.bytes() / width);
+        let (span, most_ctas, threads) = match spread {
+            Spread::Wide => (4096, u64::MAX, 512),
+            Spread::Narrow => (total.div_ceil(4).next_multiple_of(32).min(16_384), 4, 1024),
+        };
+        let span = span.min((WINDOW - 1) * block);
+        let (source, constant) = match source {
+            Source::Memory => (0, 0),
+            Source::Constant(value) => (1, value.into()),
+            Source::Address => (2, 0),
+        };
+        let strides = |side: &Side| [side.block_stride, side.strides[0], side.strides[1]];
+        let mut job = Self {
+            strides: [strides(&tile.src), strides(&tile.dst)],
+            ids: ids.unwrap_or(0),
+            divisors: [
+                tile.run / width,
+                tile.counts[1],
+                tile.counts[0],
+                tile.planes() as u64,
+                block,
+            ]
+            .map(Divisor::new),
+            total: total as u32,
+            span: span as u32,
+            source,
+            constant,
+            table: [0; TABLE_WORDS],
+        };
+        let (planes, inline_ids) = job.table.split_at_mut(2 * tile.planes());
+        for (pair, (from, to)) in
+            planes.chunks_exact_mut(2).zip(tile.src.planes.iter().zip(&tile.dst.planes))
+        {
+            pair.copy_from_slice(&[*from, *to]);
+        }
+        if ids.is_none() {
+            write_ids(tile, inline_ids);
+        }
+        (job, width, (total.div_ceil(span).min(most_ctas) as u32, threads))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multiplying_divides_exactly() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let random: Vec<u64> =
+            (0..20_000).map(|_| rng.u64(1..=MAX_BYTES) >> rng.u32(0..30)).collect();
+        for value in
+            (1..600).chain([MAX_BYTES - 1, MAX_BYTES]).chain(random).filter(|value| *value > 0)
+        {
+            let Divisor { multiplier, shift, .. } = Divisor::new(value);
+            let last_multiple = MAX_BYTES / value * value;
+            for n in [
+                0,
+                value - 1,
+                value,
+                last_multiple - 1,
+                last_multiple,
+                MAX_BYTES,
+                rng.u64(..MAX_BYTES),
+            ] {
+                let high = ((n * u64::from(multiplier)) >> 32) as u32;
+                assert_eq!(u64::from((high + n as u32) >> shift), n / value, "{n} / {value}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_kernel_has_the_same_constants() {
+        let source = include_str!("../../../kernels/strided.cu");
+        assert!(source.contains(&format!("TABLE_WORDS = {TABLE_WORDS};")));
+        assert!(source.contains(&format!("WINDOW = {WINDOW};")));
+        assert!(
+            NAMES.iter().all(|name| PTX.contains(&format!(".entry {}(", name.to_str().unwrap())))
+        );
+    }
+}

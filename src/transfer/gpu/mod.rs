@@ -1,0 +1,105 @@
+//! Runs a plan whose ends the GPU can reach: device or pinned memory. Every CUDA call is made at
+//! submit, on the caller's thread.
+
+mod copy_engine;
+mod lanes;
+mod launch;
+mod staged;
+
+use super::plan::Plan;
+use super::request::{Holds, Request};
+use super::route::{Abilities, Link, Method};
+use super::timeline::{Queue, Timeline};
+use crate::error::Result;
+use crate::log::Log;
+use crate::sys::cuda::{OwnedStream, Stream};
+use lanes::Lanes;
+use launch::{Kernels, Spread};
+use std::sync::Arc;
+
+pub struct Gpu {
+    pub timeline: Arc<Timeline>,
+    kernels: Kernels,
+    lanes: Arc<Lanes>,
+    /// For work with no stream of the caller's: one for each link, so that all three can be busy.
+    streams: [OwnedStream; 3],
+}
+
+/// A plan, and how to run it.
+pub struct GpuJob<'a> {
+    pub plan: &'a Plan,
+    pub link: Link,
+    pub method: Method,
+    /// Of the source and of the destination; see `Pool::seams`.
+    pub seams: [&'a [u64]; 2],
+}
+
+impl Gpu {
+    /// Loads every kernel now: a load at first use could wait for a held stream.
+    pub fn new(
+        timeline: Arc<Timeline>,
+        lanes: usize,
+        staging_bytes: u64,
+        log: Arc<Log>,
+    ) -> Result<Self> {
+        let device = &timeline.device;
+        Ok(Self {
+            kernels: Kernels::load(timeline.clone())?,
+            lanes: Arc::new(Lanes::new(device.clone(), lanes, staging_bytes, log)),
+            streams: [
+                OwnedStream::new(device)?,
+                OwnedStream::new(device)?,
+                OwnedStream::new(device)?,
+            ],
+            timeline,
+        })
+    }
+
+    pub fn abilities(&self, stream: Option<Stream>) -> Abilities {
+        let batch_copy =
+            self.timeline.device.has_batch_copy() && !stream.is_some_and(Stream::is_legacy);
+        Abilities { batch_copy, staging_bytes: self.lanes.slot_bytes }
+    }
+
+    /// On an error nothing is running.
+    ///
+    /// # Safety
+    /// The plan's ranges are device or pinned memory, as the link says, and stay valid until the
+    /// request has ended. No destination overlaps another range.
+    pub unsafe fn submit(
+        self: &Arc<Self>,
+        job: GpuJob,
+        stream: Option<Stream>,
+        mut holds: Holds,
+    ) -> Result<Arc<Request>> {
+        let queue = self.timeline.queue(stream.unwrap_or(self.streams[job.link as usize].get()))?;
+        holds.push(Box::new(self.clone()));
+        // SAFETY: the caller vouches for the plan, and `close` keeps `holds` until the work has run.
+        let queued = unsafe { self.enqueue(&queue, &job, &mut holds) };
+        queue.close(queued, holds)
+    }
+
+    /// # Safety
+    /// As `submit`; `self` and `holds` are kept until the stream has run what this queues.
+    unsafe fn enqueue(&self, queue: &Queue, job: &GpuJob, holds: &mut Holds) -> Result<()> {
+        let (current, copies) = (&queue.current, &job.plan.copies);
+        if job.method == Method::CopyEngine {
+            // SAFETY: the caller's contract covers this call's.
+            return unsafe { copy_engine::enqueue(current, queue.stream, copies, job.seams) };
+        }
+        // With no lane to be had, the kernel crosses the link by itself.
+        if job.method == Method::Staged
+            && let Some(lane) = self.lanes.claim(queue.stream_id)
+        {
+            // SAFETY: the caller's contract covers the plan, and the lane goes into `holds`.
+            let queued = unsafe { staged::enqueue(queue, &self.kernels, &lane, job, holds) };
+            holds.push(Box::new(lane.into_use()));
+            return queued;
+        }
+        let spread = if job.link == Link::DeviceToDevice { Spread::Wide } else { Spread::Narrow };
+        // SAFETY: the caller's contract covers this call's.
+        copies.iter().try_for_each(|copy| unsafe {
+            self.kernels.enqueue(current, queue.stream, copy, job.plan.source, spread, holds)
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Runs a plan whose ends are both host memory.
+
+use super::plan::{Limits, Plan, Source, Strided, Tiling};
+use super::request::Request;
+use crate::error::Result;
+use crate::sys::memcpy::Streaming;
+use crate::sys::workers::Workers;
+use std::ptr;
+use std::sync::Arc;
+
+/// A job up to this size is done before a worker would have woken.
+const INLINE_JOB: u64 = 256 << 10;
+/// One turn of a worker.
+const TILE: u64 = 512 << 10;
+/// A job this large would flush the caches, so its stores bypass them.
+const STREAMING_JOB: u64 = 8 << 20;
+/// A shorter run has too few whole cache lines to stream.
+const STREAMING_RUN: u64 = 256;
+
+/// A plan cut into tasks.
+pub struct HostJob {
+    plan: Plan,
+    /// For each copy, its tiling and the number of tiles before it.
+    tilings: Vec<(Tiling, usize)>,
+    tasks: usize,
+    bytes: u64,
+}
+
+impl HostJob {
+    /// # Safety
+    /// Until the job has ended, its ranges are valid host memory that nothing else writes, and
+    /// nothing else reads its destinations, which overlap no other range of the plan.
+    pub unsafe fn new(plan: Plan) -> Self {
+        let mut tasks = 0;
+        let tile = |copy| {
+            let tiling = Tiling::new(copy, Limits::bytes(TILE));
+            tasks += tiling.count();
+            (tiling, tasks - tiling.count())
+        };
+        let tilings = plan.copies.iter().map(tile).collect();
+        Self { bytes: plan.bytes(), plan, tilings, tasks }
+    }
+
+    /// Finishes `request` when the job ends, which for a small job is before this returns.
+    pub fn start(self, workers: &Workers, request: Arc<Request>) {
+        if self.bytes <= INLINE_JOB {
+            request.finish(self.run(workers));
+        } else {
+            workers.spawn(
+                self.tasks,
+                move |task| self.run_task(task),
+                move |result| request.finish(result),
+            );
+        }
+    }
+
+    /// Runs the job to its end, on the calling thread too.
+    pub fn run(self, workers: &Workers) -> Result<()> {
+        if self.bytes <= INLINE_JOB {
+            self.plan.copies.iter().for_each(|copy| self.write(copy));
+            return Ok(());
+        }
+        workers.run(self.tasks, move |task| self.run_task(task))
+    }
+
+    fn run_task(&self, task: usize) {
+        let copy = self.tilings.partition_point(|(_, before)| *before <= task) - 1;
+        let (tiling, before) = self.tilings[copy];
+        self.write(&tiling.tile(&self.plan.copies[copy], task - before));
+    }
+
+    /// Each tile of the plan is written once, by one thread.
+    fn write(&self, tile: &Strided) {
+        match self.plan.source {
+            Source::Memory if self.bytes >= STREAMING_JOB && tile.run >= STREAMING_RUN => {
+                let streaming = Streaming::begin();
+                // SAFETY: `new`'s caller vouched for the ranges, and none is written twice.
+                tile.for_each_run(|from, to, size| unsafe {
+                    streaming.copy(from as *const u8, to as *mut u8, size as usize);
+                });
+            }
+            // SAFETY: `new`'s caller vouched for both ranges.
+            Source::Memory => tile.for_each_run(|from, to, size| unsafe {
+                ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, size as usize);
+            }),
+            // SAFETY: `new`'s caller vouched for the destination.
+            Source::Constant(value) => tile.for_each_run(|_, to, size| unsafe {
+                ptr::write_bytes(to as *mut u8, value, size as usize);
+            }),
+            Source::Address => tile.for_each_run(|from, to, size| {
+                for i in 0..size as usize {
+                    // SAFETY: `new`'s caller vouched for the destination.
+                    unsafe { (to as *mut u8).add(i).write((from as u8).wrapping_add(i as u8)) };
+                }
+            }),
+        }
+    }
+}

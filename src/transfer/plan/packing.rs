@@ -1,0 +1,68 @@
+//! Splits a copy in two around a staging buffer.
+
+use super::{Limits, Side, Strided, Tiling};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Src,
+    Dst,
+}
+
+impl Strided {
+    pub fn side(&self, end: End) -> &Side {
+        match end {
+            End::Src => &self.src,
+            End::Dst => &self.dst,
+        }
+    }
+
+    /// The copies into and out of a buffer of `self.bytes()` at `buffer`.
+    ///
+    /// The buffer is laid out like the `mirrored` end without its gaps. So the copy between the two
+    /// is a few long runs, and all scattering and reordering falls to the other copy.
+    pub fn through(&self, buffer: u64, mirrored: End) -> (Strided, Strided) {
+        let model = self.side(mirrored);
+        let group = model.planes_per_group(self.region_bytes());
+        let packed = self.packed(buffer, group, model.strides[0] < model.strides[1]);
+        (self.between(self.src.clone(), packed.clone()), self.between(packed, self.dst.clone()))
+    }
+
+    /// The copy of the source to `buffer`, block after block, each in this copy's own order.
+    pub fn gathered_at(&self, buffer: u64) -> Strided {
+        self.between(self.src.clone(), self.packed(buffer, self.planes(), false))
+    }
+
+    /// What `gathered_at` writes, as a footprint.
+    pub fn once_gathered_at(&self, buffer: u64) -> Strided {
+        let packed = self.packed(buffer, self.planes(), false);
+        self.between(packed.clone(), packed)
+    }
+
+    /// About how many runs cross between the `mirrored` end and buffers of `buffer_bytes`.
+    pub fn staged_run_count(&self, mirrored: End, buffer_bytes: u64) -> u64 {
+        let alone = self.between(self.side(mirrored).clone(), self.side(mirrored).clone());
+        let tiles = Tiling::new(self, Limits::bytes(buffer_bytes)).count() as u64;
+        // Each further tile may cut a run in every plane that it holds.
+        let planes_per_tile = (buffer_bytes / alone.region_bytes()).clamp(1, alone.planes() as u64);
+        alone.run_count() + (tiles - 1) * if alone.blocks_can_merge() { planes_per_tile } else { 1 }
+    }
+
+    fn between(&self, src: Side, dst: Side) -> Strided {
+        Strided { counts: self.counts, run: self.run, src, dst }.simplified()
+    }
+
+    /// A side with no gaps, ordered [plane / group][block][plane % group][axes].
+    fn packed(&self, buffer: u64, group: usize, inner_is_slower: bool) -> Side {
+        let (region, blocks, group) = (self.region_bytes(), self.blocks() as u64, group as u64);
+        let place = |plane: u64| buffer + (plane / group * blocks * group + plane % group) * region;
+        Side {
+            ids: (0..blocks as u32).collect(),
+            planes: (0..self.planes() as u64).map(place).collect(),
+            block_stride: group * region,
+            strides: match inner_is_slower {
+                true => [self.run, self.counts[0] * self.run],
+                false => [self.counts[1] * self.run, self.run],
+            },
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The one shape of copy that every executor understands.
+
+/// Copies `run` bytes for each block, plane, outer index and inner index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Strided {
+    /// The outer and inner axes: tokens and heads, in either order, or what is left of them.
+    pub counts: [u64; 2],
+    pub run: u64,
+    pub src: Side,
+    pub dst: Side,
+}
+
+/// A run starts at `planes[p] + ids[b] * block_stride + outer * strides[0] + inner * strides[1]`.
+/// Both sides of a copy have equally many ids and planes, and at least one of each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Side {
+    pub ids: Vec<u32>,
+    pub planes: Vec<u64>,
+    pub block_stride: u64,
+    pub strides: [u64; 2],
+}
+
+impl Side {
+    fn block_offset(&self, block: usize) -> u64 {
+        u64::from(self.ids[block]) * self.block_stride
+    }
+
+    /// The largest k for which the planes come in groups of k, each `spacing` after the last.
+    pub(super) fn planes_per_group(&self, spacing: u64) -> usize {
+        let breaks =
+            (1..self.planes.len()).filter(|&p| self.planes[p] != self.planes[p - 1] + spacing);
+        breaks.fold(self.planes.len(), gcd)
+    }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+impl Strided {
+    pub fn blocks(&self) -> usize {
+        self.dst.ids.len()
+    }
+
+    pub fn planes(&self) -> usize {
+        self.dst.planes.len()
+    }
+
+    /// The bytes copied for one block and one plane.
+    pub fn region_bytes(&self) -> u64 {
+        self.counts[0] * self.counts[1] * self.run
+    }
+
+    pub fn block_bytes(&self) -> u64 {
+        self.planes() as u64 * self.region_bytes()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.blocks() as u64 * self.block_bytes()
+    }
+
+    /// The same copy with the longest runs, written in the destination's address order.
+    pub fn simplified(mut self) -> Self {
+        if self.dst.strides[0] < self.dst.strides[1] {
+            self.swap_axes();
+        }
+        self.folded()
+    }
+
+    /// The same copy with longer runs where its order allows: bytes are visited as before.
+    pub(super) fn folded(mut self) -> Self {
+        for _ in 0..2 {
+            if self.counts[1] > 1
+                && self.src.strides[1] == self.run
+                && self.dst.strides[1] == self.run
+            {
+                self.run *= std::mem::replace(&mut self.counts[1], 1);
+            }
+            if self.counts[1] == 1 {
+                (self.src.strides[1], self.dst.strides[1]) = (0, 0);
+                self.swap_axes();
+            }
+        }
+        if self.counts[0] == 1 {
+            (self.src.strides[0], self.dst.strides[0]) = (0, 0);
+        }
+        if self.counts == [1, 1] {
+            let group =
+                gcd(self.src.planes_per_group(self.run), self.dst.planes_per_group(self.run));
+            if group > 1 {
+                self.run *= group as u64;
+                for side in [&mut self.src, &mut self.dst] {
+                    side.planes = side.planes.iter().copied().step_by(group).collect();
+                }
+            }
+        }
+        self
+    }
+
+    fn swap_axes(&mut self) {
+        self.counts.reverse();
+        self.src.strides.reverse();
+        self.dst.strides.reverse();
+    }
+
+    /// Whether blocks with consecutive ids on both sides make one run in each plane.
+    pub(super) fn blocks_can_merge(&self) -> bool {
+        self.counts == [1, 1]
+            && self.src.block_stride == self.run
+            && self.dst.block_stride == self.run
+    }
+
+    fn follows_previous(&self, block: usize) -> bool {
+        self.src.ids[block] == self.src.ids[block - 1] + 1
+            && self.dst.ids[block] == self.dst.ids[block - 1] + 1
+    }
+
+    /// How many runs `for_each_run` gives.
+    pub fn run_count(&self) -> u64 {
+        let merged = match self.blocks_can_merge() {
+            true => (1..self.blocks()).filter(|&block| self.follows_previous(block)).count(),
+            false => 0,
+        };
+        (self.blocks() - merged) as u64 * self.planes() as u64 * self.counts[0] * self.counts[1]
+    }
+
+    /// Visits each contiguous copy as (source, destination, size), with neighbouring blocks merged.
+    pub fn for_each_run(&self, mut visit: impl FnMut(u64, u64, u64)) {
+        let mut first = 0;
+        while first < self.blocks() {
+            let mut end = first + 1;
+            while end < self.blocks() && self.blocks_can_merge() && self.follows_previous(end) {
+                end += 1;
+            }
+            let blocks = (end - first) as u64;
+            self.for_each_run_of(first, |from, to, size| visit(from, to, size * blocks));
+            first = end;
+        }
+    }
+
+    /// Visits the runs of one block, in the order plane, outer, inner.
+    pub fn for_each_run_of(&self, block: usize, mut visit: impl FnMut(u64, u64, u64)) {
+        let (src, dst) = (&self.src, &self.dst);
+        let (src_block, dst_block) = (src.block_offset(block), dst.block_offset(block));
+        for (src_plane, dst_plane) in src.planes.iter().zip(&dst.planes) {
+            for outer in 0..self.counts[0] {
+                let from = src_plane + src_block + outer * src.strides[0];
+                let to = dst_plane + dst_block + outer * dst.strides[0];
+                for inner in 0..self.counts[1] {
+                    visit(from + inner * src.strides[1], to + inner * dst.strides[1], self.run);
+                }
+            }
+        }
+    }
+
+    /// The widest access, up to 16 bytes, to which every run of `side` is aligned.
+    pub fn access_width(&self, side: &Side) -> u64 {
+        let steps = 16 | self.run | side.block_stride | side.strides[0] | side.strides[1];
+        1 << side.planes.iter().fold(steps, |bits, plane| bits | plane).trailing_zeros()
+    }
+}

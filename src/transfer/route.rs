@@ -1,0 +1,170 @@
+//! Decides how a plan runs. Pure; `docs/performance.md` has the measurements behind each threshold.
+
+use super::plan::{End, Plan, Source};
+use super::preferences::{GpuMethod, Preferences};
+use crate::memory::Storage;
+
+/// Which of a copy's ends are on the GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+}
+
+impl Link {
+    pub fn host_end(self) -> Option<End> {
+        match self {
+            Self::HostToDevice => Some(End::Src),
+            Self::DeviceToHost => Some(End::Dst),
+            Self::DeviceToDevice => None,
+        }
+    }
+}
+
+/// How bytes move between the GPU and memory that it can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    CopyEngine,
+    Kernel,
+    /// A kernel between the pool and a buffer on the GPU, and the copy engine across the link.
+    Staged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    Host,
+    Gpu(Link, Method),
+    /// Between the GPU and pageable memory, through a pinned buffer.
+    Bounce(Link),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub path: Path,
+    /// The transfer has ended when its call returns.
+    pub blocking: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// The driver has the batch call, and the stream takes it.
+    pub batch_copy: bool,
+    pub staging_bytes: u64,
+}
+
+/// Runs this long keep the copy engine at 95% of the link: in a batch, and one call each.
+const LONG_BATCHED_RUN: u64 = 512 << 10;
+const LONG_SINGLE_RUN: u64 = 2 << 20;
+/// On the GPU itself, the gap between two copies is worth megabytes.
+const LONG_DEVICE_RUN: u64 = 128 << 20;
+/// Up to here one narrow kernel ends sooner than a kernel and a copy do.
+const SMALL_JOB: u64 = 4 << 20;
+
+impl Route {
+    pub fn choose(
+        plan: &Plan,
+        src: Storage,
+        dst: Storage,
+        preferences: Preferences,
+        abilities: Abilities,
+    ) -> Self {
+        let gpu =
+            |link| Path::Gpu(link, Method::choose(plan, link, preferences.gpu_method, abilities));
+        let path = match (src, dst) {
+            (Storage::System | Storage::Pinned, Storage::System | Storage::Pinned) => Path::Host,
+            (Storage::System, Storage::Device) => Path::Bounce(Link::HostToDevice),
+            (Storage::Device, Storage::System) => Path::Bounce(Link::DeviceToHost),
+            (Storage::Pinned, Storage::Device) => gpu(Link::HostToDevice),
+            (Storage::Device, Storage::Pinned) => gpu(Link::DeviceToHost),
+            (Storage::Device, Storage::Device) => gpu(Link::DeviceToDevice),
+        };
+        Self { path, blocking: preferences.force_blocking || matches!(path, Path::Bounce(_)) }
+    }
+}
+
+impl Method {
+    pub fn choose(plan: &Plan, link: Link, wanted: GpuMethod, abilities: Abilities) -> Self {
+        match (wanted, link.host_end()) {
+            _ if plan.source != Source::Memory => Self::Kernel,
+            (GpuMethod::CopyEngine, _) => Self::CopyEngine,
+            (GpuMethod::Kernel, _) | (GpuMethod::Staged, None) => Self::Kernel,
+            (GpuMethod::Staged, Some(_)) => Self::Staged,
+            (GpuMethod::Automatic, None) if has_long_runs(plan, LONG_DEVICE_RUN) => {
+                Self::CopyEngine
+            }
+            (GpuMethod::Automatic, None) => Self::Kernel,
+            (GpuMethod::Automatic, Some(host)) => Self::across_link(plan, host, abilities),
+        }
+    }
+
+    fn across_link(plan: &Plan, host: End, abilities: Abilities) -> Self {
+        let long_run = if abilities.batch_copy { LONG_BATCHED_RUN } else { LONG_SINGLE_RUN };
+        if has_long_runs(plan, long_run) {
+            return Self::CopyEngine;
+        }
+        // Misalignment narrows a kernel's accesses, and slows it across the link in proportion.
+        let widths = plan
+            .copies
+            .iter()
+            .flat_map(|copy| [&copy.src, &copy.dst].map(|side| copy.access_width(side)));
+        let worth = plan.bytes().saturating_mul(16 / widths.min().unwrap_or(16));
+        let staged_runs =
+            || plan.copies.iter().map(|copy| copy.staged_run_count(host, abilities.staging_bytes));
+        if worth > SMALL_JOB && worth / staged_runs().sum::<u64>() >= long_run {
+            Self::Staged
+        } else {
+            Self::Kernel
+        }
+    }
+}
+
+fn has_long_runs(plan: &Plan, long_run: u64) -> bool {
+    let runs = plan.run_count();
+    runs <= 1 || plan.bytes() / runs >= long_run
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::plan::{Side, Strided};
+    use super::*;
+
+    /// 64 planes from a layer-separate pool, every other block, to a fully contiguous one.
+    fn offload(region: u64, blocks: u32, host_id_step: u32) -> Plan {
+        let side = |id_step: u32, plane_step: u64, block_stride| Side {
+            ids: (0..blocks).map(|block| block * id_step).collect(),
+            planes: (0..64).map(|plane| plane * plane_step).collect(),
+            block_stride,
+            strides: [0, 0],
+        };
+        let (src, dst) = (side(2, 1 << 40, region), side(host_id_step, region, 64 * region));
+        Plan::single(Strided { counts: [1, 1], run: region, src, dst })
+    }
+
+    fn method(plan: &Plan, link: Link, batch_copy: bool) -> Method {
+        Method::choose(
+            plan,
+            link,
+            GpuMethod::Automatic,
+            Abilities { batch_copy, staging_bytes: 16 << 20 },
+        )
+    }
+
+    #[test]
+    fn the_method_follows_the_length_of_runs() {
+        let down = |plan, batch_copy| method(&plan, Link::DeviceToHost, batch_copy);
+        assert_eq!(down(offload(2 << 20, 2, 2), false), Method::CopyEngine);
+        assert_eq!(down(offload(1 << 20, 2, 2), true), Method::CopyEngine);
+        assert_eq!(down(offload(1 << 20, 2, 2), false), Method::Staged);
+        assert_eq!(down(offload(32 << 10, 128, 2), true), Method::Staged);
+        assert_eq!(down(offload(1 << 10, 4096, 1), true), Method::Staged);
+        assert_eq!(
+            down(offload(1 << 10, 4096, 2), true),
+            Method::Kernel,
+            "short runs on the host too"
+        );
+        assert_eq!(down(offload(1023, 4096, 2), true), Method::Staged, "too narrow for the link");
+        assert_eq!(down(offload(32 << 10, 1, 1), true), Method::Kernel, "a small job");
+        assert_eq!(method(&offload(2 << 20, 2, 2), Link::DeviceToDevice, true), Method::Kernel);
+    }
+}

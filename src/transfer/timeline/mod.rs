@@ -1,0 +1,114 @@
+//! Puts requests in order on CUDA streams, and notices when they end.
+//!
+//! Nothing here loads a kernel, so it can be set up while a stream is held.
+
+mod flag;
+mod gate;
+mod slab;
+
+pub use slab::{Pinned, Slab};
+
+use super::request::{Holds, Request};
+use crate::error::Result;
+use crate::sys::cuda::{Current, Device, Event, Stream};
+use crate::sys::poller::{Pace, Poller};
+use crate::sys::shelf::{Lease, Shelf};
+use flag::Flag;
+use gate::Gated;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Timeline {
+    pub device: Arc<Device>,
+    pub slab: Slab,
+    events: Arc<Shelf<Event>>,
+    flags: Arc<Shelf<Flag>>,
+    /// Ends GPU requests that nobody waits for, so that what they hold is let go. It calls CUDA,
+    /// so no stream may depend on it.
+    reaper: Poller<Tracked>,
+    /// Starts host work when its stream reaches it. Streams depend on it, so it never calls CUDA.
+    gatekeeper: Poller<Gated>,
+}
+
+struct Tracked {
+    stream_id: u64,
+    request: Arc<Request>,
+}
+
+/// A caller's or our own stream, entered and ready for work.
+pub struct Queue<'a> {
+    pub current: Current<'a>,
+    pub stream: Stream,
+    pub stream_id: u64,
+    /// Leased first, so that queued work never lacks an event to end on.
+    end: Lease<Event>,
+    reaper: &'a Poller<Tracked>,
+}
+
+const REAPER_PACE: Pace = Pace { spin: Duration::ZERO, shortest_nap: Duration::from_millis(1) };
+
+impl Timeline {
+    pub fn new(device: Arc<Device>) -> Result<Self> {
+        Ok(Self {
+            slab: Slab::new(&device)?,
+            device,
+            events: Shelf::new(usize::MAX),
+            flags: Shelf::new(usize::MAX),
+            reaper: Poller::start("kvlift-reaper", REAPER_PACE, reap)?,
+            gatekeeper: Poller::start("kvlift-gate", gate::PACE, gate::open_reached)?,
+        })
+    }
+
+    pub fn queue(&self, stream: Stream) -> Result<Queue<'_>> {
+        let current = self.device.enter()?;
+        current.check_stream(stream)?;
+        let (stream_id, end) =
+            (current.stream_id(stream)?, self.events.lease(|| Event::new(&self.device))?);
+        Ok(Queue { current, stream, stream_id, end, reaper: &self.reaper })
+    }
+
+    /// Waits on the host for the work queued on `stream` so far.
+    pub fn catch_up(&self, stream: Stream) -> Result<()> {
+        self.queue(stream)?.close(Ok(()), Holds::new())?.join()
+    }
+
+    /// Makes later work on `stream` wait for `request` to end, well or badly.
+    pub fn make_wait(&self, stream: Stream, request: &Request) -> Result<()> {
+        let queue = self.queue(stream)?;
+        match request.event() {
+            Some(event) => queue.current.wait_event(stream, event),
+            None if request.poll().is_some() => Ok(()),
+            None => self.hold(queue, request).map(drop),
+        }
+    }
+
+    /// Lets go of what ended requests hold, without waiting for the reaper's next round.
+    pub fn collect(&self) {
+        self.reaper.sweep_now();
+    }
+}
+
+impl Queue<'_> {
+    /// Makes the request that ends with the work queued so far, and keeps `holds` until then.
+    ///
+    /// If queueing failed part way, this waits for what did get queued and returns the error.
+    pub fn close(self, queued: Result<()>, holds: Holds) -> Result<Arc<Request>> {
+        if let Err(error) = queued.and_then(|()| self.current.record(self.stream, &self.end)) {
+            // This fails only in a broken context, where nothing runs any more.
+            let _ = self.current.synchronize(self.stream);
+            return Err(error);
+        }
+        let request = Request::on_gpu(self.end, holds);
+        self.reaper.watch(Tracked { stream_id: self.stream_id, request: request.clone() });
+        Ok(request)
+    }
+}
+
+fn reap(tracked: &mut Vec<Tracked>) {
+    // What follows a running request on its stream is running too, and needs no query.
+    let mut running = HashSet::new();
+    tracked.retain(|Tracked { stream_id, request }| {
+        running.contains(stream_id) || (request.poll().is_none() && running.insert(*stream_id))
+    });
+}

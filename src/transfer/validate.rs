@@ -1,0 +1,155 @@
+//! Refuses a transfer or fill that could write a wrong byte, before any byte moves.
+
+use super::Blocks;
+use super::plan::footprint;
+use crate::error::{Error, Result, bail};
+use crate::layout::Selection;
+use crate::memory::Alias;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
+    same_shape(&src.selection, &dst.selection)?;
+    let written = destination(dst)?;
+    match src.pool.alias(dst.pool) {
+        Alias::Disjoint => Ok(()),
+        Alias::Twin => no_shared_cells(&src.selection, &dst.selection, &written),
+        Alias::Entangled => no_shared_bytes(src, dst),
+    }
+}
+
+pub fn fill(dst: &Blocks) -> Result<()> {
+    destination(dst).map(drop)
+}
+
+fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
+    let counts = |side: &Selection| {
+        (side.layers.len(), side.roles.len(), side.token_count(), side.heads.len())
+    };
+    let describe = |side: &Selection, plane: usize| {
+        let (layers, roles, tokens, heads) = counts(side);
+        let cell = side.planes().nth(plane).map_or(0, |(_, plane)| plane.shape.cell);
+        let (name, blocks, page) = (side.name, side.ids.len(), side.layout.tokens);
+        format!(
+            "{name} selects {layers} layers x {roles} roles x {tokens} tokens x {heads} heads of {cell} \
+             bytes (count {blocks}, page size {page})"
+        )
+    };
+    let unequal_cells =
+        src.planes().zip(dst.planes()).position(|(a, b)| a.1.shape.cell != b.1.shape.cell);
+    if counts(src) != counts(dst) || unequal_cells.is_some() {
+        let plane = unequal_cells.unwrap_or(0);
+        bail!(ShapeMismatch, "{}, but {}", describe(src, plane), describe(dst, plane));
+    }
+    Ok(())
+}
+
+/// Checks that the blocks may be written, each once, and returns their ids.
+fn destination(dst: &Blocks) -> Result<IdSet> {
+    let Selection { name, ids, layout, .. } = dst.selection;
+    if !dst.pool.writable {
+        bail!(InvalidArgument, "{name}.pool lies in read-only memory");
+    }
+    let mut seen = IdSet::new(layout.blocks, ids.len());
+    if let Some(second) = ids.iter().position(|id| !seen.insert(*id)) {
+        let id = ids[second];
+        let first = ids.iter().take_while(|other| **other != id).count();
+        bail!(
+            Overlap,
+            "{name}.ids[{first}] and {name}.ids[{second}] are both {id}: a block may be written once"
+        );
+    }
+    Ok(seen)
+}
+
+fn intersect<T: Ord + Copy>(a: &Range<T>, b: &Range<T>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+fn clash(src: &Selection, src_entry: usize, dst: &Selection, dst_entry: usize) -> Error {
+    let (from, to) = (src.ids[src_entry], dst.ids[dst_entry]);
+    Error::Overlap(format!(
+        "dst.ids[{dst_entry}] (block {to}) overlaps src.ids[{src_entry}] (block {from}) in memory: \
+         a transfer may not write what it reads"
+    ))
+}
+
+/// For pools with the same cells at the same addresses.
+fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<()> {
+    if !(intersect(&src.layers, &dst.layers)
+        && intersect(&src.roles, &dst.roles)
+        && intersect(&src.heads, &dst.heads))
+    {
+        return Ok(());
+    }
+    let mut dst_entries: Option<HashMap<u32, usize>> = None;
+    for (entry, id) in src.ids.iter().enumerate().filter(|(_, id)| written.contains(**id)) {
+        let other =
+            dst_entries.get_or_insert_with(|| dst.ids.iter().copied().zip(0..).collect())[id];
+        if intersect(&src.tokens_of(entry), &dst.tokens_of(other)) {
+            return Err(clash(src, entry, dst, other));
+        }
+    }
+    Ok(())
+}
+
+/// For pools that lay different geometries over shared bytes. This alone costs a step per run.
+fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
+    let mut written = Vec::new();
+    for_each_range(dst, |entry, range| written.push((range, entry)));
+    written.sort_unstable_by_key(|(range, _)| range.start);
+    let mut found = None;
+    for_each_range(src, |entry, read| {
+        let next = written.get(written.partition_point(|(range, _)| range.end <= read.start));
+        found = found.or(next
+            .filter(|(range, _)| intersect(range, &read))
+            .map(|(_, other)| (entry, *other)));
+    });
+    found.map_or(Ok(()), |(entry, other)| Err(clash(&src.selection, entry, &dst.selection, other)))
+}
+
+fn for_each_range(blocks: &Blocks, mut visit: impl FnMut(usize, Range<u64>)) {
+    for (first, copy) in footprint(blocks.placed()) {
+        let copy = copy.simplified();
+        for block in 0..copy.blocks() {
+            copy.for_each_run_of(block, |address, _, size| {
+                visit(first + block, address..address + size)
+            });
+        }
+    }
+}
+
+/// A bitmap where clearing one costs no more than the ids do, else a hash set.
+enum IdSet {
+    Dense(Vec<u64>),
+    Sparse(HashSet<u32>),
+}
+
+impl IdSet {
+    fn new(blocks: u32, ids: usize) -> Self {
+        let words = blocks.div_ceil(64) as usize;
+        if words <= 64 * (ids + 1) {
+            Self::Dense(vec![0; words])
+        } else {
+            Self::Sparse(HashSet::with_capacity(ids))
+        }
+    }
+
+    fn contains(&self, id: u32) -> bool {
+        match self {
+            Self::Dense(words) => words[id as usize / 64] >> (id % 64) & 1 == 1,
+            Self::Sparse(ids) => ids.contains(&id),
+        }
+    }
+
+    /// False if the id was there already.
+    fn insert(&mut self, id: u32) -> bool {
+        match self {
+            Self::Dense(words) => {
+                let (word, bit) = (&mut words[id as usize / 64], 1 << (id % 64));
+                std::mem::replace(word, *word | bit) & bit == 0
+            }
+            Self::Sparse(ids) => ids.insert(id),
+        }
+    }
+}
