@@ -39,13 +39,15 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="fail if a PTX file is out of date")
+    mode = parser.add_mutually_exclusive_group(required=True)
+    mode.add_argument("--write", action="store_true", help="rewrite the PTX files")
+    mode.add_argument("--check", action="store_true", help="fail if a PTX file is out of date")
     parser.add_argument("sources", nargs="+", type=Path)
     arguments = parser.parse_args()
     nvrtc = load_nvrtc()
     for source in arguments.sources:
         ptx, target = compile_to_ptx(nvrtc, source), source.with_suffix(".ptx")
-        if not arguments.check:
+        if arguments.write:
             target.write_text(ptx)
         elif target.read_text() != ptx:
             sys.exit(f"{target} is out of date: run scripts/generate")

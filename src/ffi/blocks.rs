@@ -46,8 +46,8 @@ impl kvlift_blocks {
         }
         let within = |error| Error::InvalidArgument(format!("{name}.{error}"));
         let range = |range: *const kvlift_range, field| {
-            // SAFETY: the caller vouches for it.
             let read = || {
+                // SAFETY: the caller vouches for it.
                 unsafe { borrow(range, field) }.map(|range| range.start..range.end).map_err(within)
             };
             (!range.is_null()).then(read).transpose()

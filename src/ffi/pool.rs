@@ -241,8 +241,9 @@ pub unsafe extern "C" fn kvlift_pool_set_block_set_id(
     pool: *const kvlift_pool,
     block_set_id: u64,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the pointer.
     guard(|| {
-        unsafe { borrow(pool, "pool") }.map(|handle| handle.pool.set_block_set_id(block_set_id))
+        // SAFETY: the header's contract covers the pointer.
+        unsafe { borrow(pool, "pool") }?.pool.set_block_set_id(block_set_id);
+        Ok(())
     })
 }

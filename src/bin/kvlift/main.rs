@@ -1,1 +1,69 @@
-fn main() {}
+//! The `kvlift` command: a client of the C API like any other.
+
+mod api;
+#[path = "../../sys/baseline.rs"]
+mod baseline;
+mod bench;
+mod info;
+mod machine;
+mod output;
+mod replay;
+
+use clap::{Parser, Subcommand};
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+/// Moves LLM KV-cache blocks between GPU and host memory, and proves the bytes.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 on success, 1 if a byte was wrong, 2 for any other error."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The CUDA ordinal of the GPU to use [default: 0, or host memory if there is no GPU]
+    #[arg(long, global = true, value_name = "N")]
+    device: Option<u32>,
+    /// Use host memory only, even if there is a GPU
+    #[arg(long, global = true, conflicts_with = "device")]
+    no_gpu: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Play a serving trace through a tiered LRU cache, checking every block that is loaded
+    Replay(replay::Arguments),
+    /// Time each route beside a contiguous copy, a copy loop and the driver's batch call
+    Bench(bench::Arguments),
+    /// Say what was found on this machine, and why anything is unavailable
+    Info,
+}
+
+/// Bytes did not arrive as they were sent.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongBytes(String);
+
+fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let open = || machine::Machine::open(arguments.device, arguments.no_gpu);
+    match &arguments.command {
+        Command::Replay(replay) => replay::run(replay, open, arguments.json),
+        Command::Bench(bench) => bench::run(bench, &open()?, arguments.json),
+        Command::Info => info::run(&open()?, arguments.json),
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
+    {
+        eprintln!("error: {error:#}");
+    }
+    ExitCode::from(if error.is::<WrongBytes>() { 1 } else { 2 })
+}

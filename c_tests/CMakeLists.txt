@@ -1,0 +1,60 @@
+# The C suites, built against an installed kvlift: cmake -S c_tests -B B -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.20)
+project(kvlift_tests LANGUAGES C CXX)
+
+find_package(kvlift 0.1 REQUIRED)
+find_package(Threads REQUIRED)
+enable_testing()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+# As a system header, kvlift.h would be excused from warnings.
+set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
+add_compile_options(-O2 -g -Wall -Wextra -Werror)
+
+add_library(support STATIC support/check.c support/cuda.c support/mirror.c)
+target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
+
+function(add_check name)
+    add_test(NAME ${name} COMMAND ${ARGN})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 180)
+endfunction()
+
+set(host_only layouts options without_cuda)
+# These take the argument "gpu" to cover pinned and device memory too.
+set(every_storage large_offsets lifetimes overlap pools property refusals routes threads vectors)
+set(gpu_only good_guest gpu_fault held_streams lazy_loading pieces stream_order)
+
+foreach(name IN LISTS host_only every_storage gpu_only)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE support)
+    if(NOT name IN_LIST gpu_only)
+        add_check(${name} ${name})
+    endif()
+    if(NOT name IN_LIST host_only)
+        add_check(gpu.${name} ${name} gpu)
+    endif()
+endforeach()
+
+add_executable(header header.cpp)
+target_link_libraries(header PRIVATE kvlift::kvlift)
+target_compile_options(header PRIVATE -Wpedantic)
+add_check(header header)
+
+get_target_property(include_dir kvlift::kvlift INTERFACE_INCLUDE_DIRECTORIES)
+add_check(exports bash "${PROJECT_SOURCE_DIR}/exports.sh" $<TARGET_FILE:kvlift::kvlift> "${include_dir}/kvlift.h")
+add_check(pkg_config bash "${PROJECT_SOURCE_DIR}/compile_and_run.sh" $<TARGET_FILE_DIR:kvlift::kvlift>
+    "${PROJECT_SOURCE_DIR}/../examples/offload.c")
+
+add_executable(example_offload ../examples/offload.c)
+target_link_libraries(example_offload PRIVATE kvlift::kvlift)
+add_check(example_offload example_offload)
+
+if(DEFINED ENV{KVLIFT_FIRST_PROGRAM})
+    add_executable(first_program "$ENV{KVLIFT_FIRST_PROGRAM}")
+    set_target_properties(first_program PROPERTIES C_EXTENSIONS OFF)
+    target_link_libraries(first_program PRIVATE kvlift::kvlift)
+    add_check(first_program first_program)
+else()
+    add_check(first_program sh -c "echo 'skipped: KVLIFT_FIRST_PROGRAM is not set' && exit 77")
+endif()

@@ -1,0 +1,82 @@
+/* H14 and H15: memory that the driver knows in several pieces, and managed memory. */
+#include "support/cuda.h"
+#include "support/mirror.h"
+
+static kvlift_context *context;
+
+/* Moves `block` out to `storage` and back, by every method. */
+static void round_trips(mirror *m, uint32_t block, int32_t storage) {
+    kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
+    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    options.preferences = &preferences;
+    for (; preferences.gpu_method <= KVLIFT_METHOD_STAGED; preferences.gpu_method++) {
+        CASE("storage %d and %d, method %d", m->storage, storage, preferences.gpu_method);
+        mirror other = mirror_open(context, m->config, storage, 7 + (uint64_t)preferences.gpu_method);
+        copy_and_wait(BLOCKS(m->pool, block), BLOCKS(other.pool, 0), &options);
+        copy_and_wait(BLOCKS(other.pool, 1), BLOCKS(m->pool, block), &options);
+        expect_copy(m, BLOCKS(m->pool, block), &other, BLOCKS(other.pool, 0));
+        expect_copy(&other, BLOCKS(other.pool, 1), m, BLOCKS(m->pool, block));
+        CHECK(mirror_matches(m) && mirror_matches(&other));
+        mirror_close(&other);
+    }
+}
+
+static void two_pins(void) {
+    unsigned char *pages = raw_allocate(KVLIFT_STORAGE_SYSTEM, 8192);
+    kvlift_memory *memory = NULL;
+    CHECK_CUDA(cuMemHostRegister_v2(pages, 4096, 0));
+    CHECK_REFUSED(kvlift_memory_register(context, KVLIFT_STORAGE_PINNED, pages, 8192, &memory), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "byte 4096 is unknown to CUDA");
+    CHECK_CUDA(cuMemHostRegister_v2(pages + 4096, 4096, 0));
+    /* The pool starts at byte 256, so block 7 straddles byte 4,096. */
+    mirror m = mirror_open_in(context, default_config(), KVLIFT_STORAGE_PINNED, 1, pages, 8192, 0, 0);
+    round_trips(&m, 7, KVLIFT_STORAGE_DEVICE);
+    mirror_close(&m);
+    CHECK_CUDA(cuMemHostUnregister(pages));
+    CHECK_CUDA(cuMemHostUnregister(pages + 4096));
+    free(pages);
+}
+
+static void map_device_memory(unsigned char *address, size_t size) {
+    /* CUmemAllocationProp and CUmemAccessDesc: memory of device 0, which may read and write it. */
+    const struct { int32_t type, handle_types, location_type, device; void *windows_only; uint64_t flags; } properties = {1, 0, 1, 0, NULL, 0};
+    const struct { int32_t location_type, device, flags; } access = {1, 0, 3};
+    uint64_t handle = 0;
+    CHECK_CUDA(cuMemCreate(&handle, size, &properties, 0));
+    CHECK_CUDA(cuMemMap(address, size, 0, handle, 0));
+    CHECK_CUDA(cuMemSetAccess(address, size, &access, 1));
+}
+
+static void two_mappings(void) {
+    enum { HALF = 2 << 20 };
+    void *reserved = NULL;
+    kvlift_memory *memory = NULL;
+    CHECK_CUDA(cuMemAddressReserve(&reserved, 2 * HALF, 0, NULL, 0));
+    unsigned char *base = reserved;
+    map_device_memory(base, HALF);
+    CHECK_REFUSED(kvlift_memory_register(context, KVLIFT_STORAGE_DEVICE, base, 2 * HALF, &memory), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "byte 2097152 is");
+    map_device_memory(base + HALF, HALF);
+    mirror m = mirror_open_in(context, default_config(), KVLIFT_STORAGE_DEVICE, 2, base + HALF - 4096, 8192, 0, 0);
+    for (int32_t storage = KVLIFT_STORAGE_SYSTEM; storage <= KVLIFT_STORAGE_DEVICE; storage++) round_trips(&m, 7, storage);
+    mirror_close(&m);
+}
+
+static void managed(void) {
+    void *base = NULL;
+    CHECK_CUDA(cuMemAllocManaged(&base, 8192, 1));
+    mirror m = mirror_open_in(context, default_config(), KVLIFT_STORAGE_DEVICE, 3, base, 8192, 0, 0);
+    for (int32_t storage = KVLIFT_STORAGE_SYSTEM; storage <= KVLIFT_STORAGE_DEVICE; storage++) round_trips(&m, 7, storage);
+    mirror_close(&m);
+    CHECK_CUDA(cuMemFree_v2(base));
+}
+
+int main(void) {
+    require_gpu();
+    context = new_context();
+    two_pins();
+    two_mappings();
+    managed();
+    kvlift_context_release(context);
+    return 0;
+}

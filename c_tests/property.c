@@ -1,0 +1,185 @@
+/* Random transfers, fills and checksums agree with the byte-by-byte model, for every pair of
+ * storages. KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
+#include "support/cuda.h"
+#include "support/mirror.h"
+
+enum { ARENA = 96 << 20, MOST_IDS = 100000 };
+
+static uint64_t state;
+static uint32_t below(uint32_t limit) { return (uint32_t)(next_random(&state) >> 20) % limit; }
+static uint32_t between(uint32_t least, uint32_t most) { return least + below(most - least + 1); }
+static bool one_in(uint32_t n) { return below(n) == 0; }
+
+/* What both sides must agree on. */
+typedef struct shape {
+    uint32_t layers, roles, tokens, heads, cell, page;
+    /* Select whole blocks, as most callers do. */
+    bool whole, aligned;
+} shape;
+
+static shape random_shape(void) {
+    shape s = {.layers = between(1, 4), .roles = between(1, 2), .heads = between(1, 4), .page = between(1, 8),
+               .whole = one_in(3), .aligned = one_in(2)};
+    uint32_t blocks = between(1, 9);
+    s.cell = s.aligned ? 16 * between(1, 8) : between(1, 70);
+    switch (below(40)) {
+    case 0: /* More ids than a launch carries. */
+        blocks = between(300, 18000), s.layers = s.page = s.heads = 1;
+        break;
+    case 1: /* More planes than a launch carries. */
+        s.layers = between(90, 210), blocks = between(1, 120), s.page = s.heads = 1;
+        break;
+    case 2: /* Enough for threads and streaming stores, and cells longer than a tile. */
+        s.cell += 16 * between(4000, 40000), s.layers = between(1, 2), s.heads = s.page = 1, blocks = between(2, 8);
+        break;
+    case 3: /* A real model's cells. */
+        s.cell = 256, s.page = 16, blocks = between(8, 40);
+        break;
+    }
+    s.tokens = blocks * s.page - (s.whole || one_in(2) ? 0 : below(s.page));
+    return s;
+}
+
+typedef struct side {
+    mirror mirror;
+    kvlift_blocks blocks;
+    kvlift_range ranges[4];
+    uint32_t ids[MOST_IDS];
+} side;
+
+static void random_ids(uint32_t *ids, uint32_t count, uint32_t pool_blocks, bool may_repeat) {
+    const uint32_t order = below(4), first = below(pool_blocks);
+    for (uint32_t i = 0; i < pool_blocks; i++) ids[i] = (first + i) % pool_blocks;
+    /* Left in order, partly shuffled, or shuffled. */
+    for (uint32_t i = 0; order > 0 && i < count; i += order == 1 ? 5 : 1) {
+        const uint32_t j = between(i, pool_blocks - 1), kept = ids[i];
+        ids[i] = ids[j], ids[j] = kept;
+    }
+    if (may_repeat && one_in(4)) ids[below(count)] = ids[below(count)];
+}
+
+static void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena, bool source) {
+    const bool spare = !s.whole, small = s.cell < 1000 && s.tokens < 300;
+    kvlift_layout_config c = KVLIFT_LAYOUT_CONFIG_INIT;
+    c.kind = (int32_t)below(3);
+    c.head_order = (int32_t)(s.whole && !one_in(4) ? s.page % 2 : below(2));
+    c.num_layers = s.layers + spare * below(2);
+    c.outer_dim = spare ? between(s.roles, 2) : s.roles;
+    c.num_heads = s.heads + (spare && small) * below(2);
+    c.page_size = spare && small && one_in(4) ? between(1, 9) : s.page;
+    for (c.dtype_width_bytes = 1u << below(4); s.cell % c.dtype_width_bytes;) c.dtype_width_bytes /= 2;
+    c.inner_dim = c.num_heads * s.cell / c.dtype_width_bytes;
+    c.alignment = one_in(3) ? 1u << below(10) : 0;
+
+    const uint32_t first_token = spare && one_in(2) ? below(2 * c.page_size) : 0;
+    const uint32_t count = (first_token + s.tokens + c.page_size - 1) / c.page_size + spare * below(2);
+    c.num_blocks = count + below(count / 2 + 3);
+    random_ids(out->ids, count, c.num_blocks, source);
+
+    const uint32_t lengths[] = {s.layers, s.roles, s.tokens, s.heads};
+    const uint32_t extents[] = {c.num_layers, c.outer_dim, count * c.page_size, c.num_heads};
+    const kvlift_range *given[4];
+    for (int axis = 0; axis < 4; axis++) {
+        const uint32_t start = axis == 2 ? first_token : below(extents[axis] - lengths[axis] + 1);
+        out->ranges[axis] = (kvlift_range){start, start + lengths[axis]};
+        given[axis] = lengths[axis] == extents[axis] && !one_in(4) ? NULL : &out->ranges[axis];
+    }
+    const size_t shift = s.aligned && !one_in(4) ? 0 : below(32), gap = one_in(2) ? 0 : s.aligned ? 32 : 7;
+    out->mirror = mirror_open_in(context, c, storage, next_random(&state), arena, ARENA, shift, gap);
+    out->blocks = (kvlift_blocks){out->mirror.pool, out->ids, count, given[0], given[1], given[2], given[3]};
+}
+
+/* The digest of plain bytes, by the one layout that vectors.c holds to the official values. */
+static kvlift_digest plain_digest(kvlift_context *context, unsigned char *bytes, size_t size) {
+    kvlift_layout_config c = KVLIFT_LAYOUT_CONFIG_INIT;
+    c.num_blocks = c.num_layers = c.outer_dim = c.page_size = c.dtype_width_bytes = 1;
+    c.inner_dim = size ? (uint32_t)size : 1;
+    kvlift_pool *pool = pool_over(context, c, KVLIFT_STORAGE_SYSTEM, bytes, c.inner_dim, 0);
+    kvlift_blocks block = BLOCKS(pool, 0);
+    block.tokens = RANGE(0, size ? 1 : 0);
+    kvlift_digest digest;
+    CHECK_OK(kvlift_checksum(&block, NULL, &digest));
+    kvlift_pool_release(pool);
+    return digest;
+}
+
+static void check_digests(kvlift_context *context, const side *s) {
+    static kvlift_digest digests[MOST_IDS];
+    static unsigned char contents[ARENA / 8];
+    CHECK_OK(kvlift_checksum(&s->blocks, NULL, digests));
+    const size_t entries[] = {0, s->blocks.count - 1, below((uint32_t)s->blocks.count)};
+    for (size_t i = 0; i < COUNT(entries); i++) {
+        const size_t size = expected_contents(&s->mirror, s->blocks, entries[i], contents);
+        CHECK(memcmp(plain_digest(context, contents, size).bytes, digests[entries[i]].bytes, 32) == 0);
+    }
+}
+
+static void check_fill(side *s, const kvlift_transfer_options *order) {
+    kvlift_fill_options options = KVLIFT_FILL_OPTIONS_INIT;
+    options.flags = order->flags;
+    options.stream = order->stream;
+    options.pattern = (int32_t)below(2);
+    options.value = options.pattern == KVLIFT_FILL_CONSTANT ? below(256) : 0;
+    kvlift_request *request = NULL;
+    CHECK_OK(kvlift_fill(&s->blocks, &options, &request));
+    wait_and_release(request);
+    expect_fill(&s->mirror, s->blocks, &options);
+    CHECK(mirror_matches(&s->mirror));
+}
+
+static unsigned long setting(const char *name, unsigned long usual) {
+    return getenv(name) ? strtoul(getenv(name), NULL, 10) : usual;
+}
+
+int main(int argc, char **argv) {
+    const storages kinds = storages_from(argc, argv);
+    const bool gpu = kinds.count > 1;
+    void *arenas[2][3], *streams[] = {NULL, gpu ? new_stream() : NULL};
+    for (size_t i = 0; i < 2 * kinds.count; i++) arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
+
+    /* Small staging makes even small jobs take several turns of each slot. */
+    kvlift_context *contexts[2] = {new_context(), NULL};
+    kvlift_context_options small_staging = KVLIFT_CONTEXT_OPTIONS_INIT;
+    small_staging.staging_bytes = 4096;
+    CHECK_OK(kvlift_context_new(&small_staging, &contexts[1]));
+
+    unsigned methods_seen = 0;
+    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", gpu ? 4500 : 2000);
+    for (unsigned long seed = first; seed < first + cases; seed++) {
+        state = seed * UINT64_C(0x9e3779b97f4a7c15) | 1;
+        const size_t from = seed % kinds.count, to = seed / kinds.count % kinds.count;
+        CASE("seed %lu, storage %d to %d", seed, kinds.kinds[from], kinds.kinds[to]);
+        kvlift_context *context = contexts[below(2)];
+        const shape s = random_shape();
+        static side src, dst;
+        random_side(&src, context, s, kinds.kinds[from], arenas[0][from], true);
+        random_side(&dst, context, s, kinds.kinds[to], arenas[1][to], false);
+
+        kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
+        preferences.gpu_method = (int32_t)below(4);
+        preferences.force_blocking = one_in(8);
+        kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+        if (gpu && !one_in(3)) options = on_stream(streams[below(2)]);
+        options.preferences = &preferences;
+        kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
+        CHECK_OK(kvlift_route(&src.blocks, &dst.blocks, &options, &route));
+        CHECK(route.bytes == (uint64_t)s.layers * s.roles * s.tokens * s.heads * s.cell);
+        methods_seen |= 1u << route.method;
+
+        copy_and_wait(src.blocks, dst.blocks, &options);
+        expect_copy(&src.mirror, src.blocks, &dst.mirror, dst.blocks);
+        CHECK(mirror_matches(&dst.mirror) && mirror_matches(&src.mirror));
+        if (one_in(2)) check_digests(context, one_in(2) ? &src : &dst);
+        if (one_in(3)) check_fill(&dst, &options);
+        mirror_close(&src.mirror);
+        mirror_close(&dst.mirror);
+    }
+    const unsigned on_gpu = 1u << KVLIFT_METHOD_COPY_ENGINE | 1u << KVLIFT_METHOD_KERNEL | 1u << KVLIFT_METHOD_STAGED |
+                            1u << KVLIFT_METHOD_BOUNCE;
+    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | (gpu ? on_gpu : 0)));
+
+    for (size_t i = 0; i < 2 * kinds.count; i++) raw_free(kinds.kinds[i / 2], arenas[i % 2][i / 2]);
+    kvlift_context_release(contexts[0]);
+    kvlift_context_release(contexts[1]);
+    return 0;
+}

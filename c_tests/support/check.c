@@ -1,0 +1,73 @@
+#include "check.h"
+
+#include "cuda.h"
+
+#include <time.h>
+#include <unistd.h>
+
+char current_case[256];
+
+void fail(const char *file, int line, const char *condition) {
+    fprintf(stderr, "%s:%d: failed: %s\n  case: %s\n  last error: %s\n", file, line, condition, current_case,
+            kvlift_last_error());
+    /* Exit handlers would wait for a stream that the test still holds. */
+    _exit(1);
+}
+
+void skip(const char *reason) {
+    printf("skipped: %s\n", reason);
+    exit(77);
+}
+
+void require_gpu(void) {
+    const char *required = getenv("KVLIFT_REQUIRE_GPU");
+    const char *missing = cuda_start();
+    if (missing && required && strcmp(required, "1") == 0) fail(__FILE__, __LINE__, missing);
+    if (missing) skip(missing);
+}
+
+storages storages_from(int argc, char **argv) {
+    const bool gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
+    if (gpu) require_gpu();
+    return (storages){gpu ? 3 : 1, {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
+}
+
+void sleep_ms(unsigned milliseconds) {
+    nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000L}, NULL);
+}
+
+bool all_bytes_are(const void *bytes, size_t size, unsigned char value) {
+    for (size_t i = 0; i < size; i++)
+        if (((const unsigned char *)bytes)[i] != value) return false;
+    return true;
+}
+
+kvlift_context *new_context(void) {
+    kvlift_context *context = NULL;
+    CHECK_OK(kvlift_context_new(NULL, &context));
+    return context;
+}
+
+kvlift_transfer_options on_stream(kvlift_stream stream) {
+    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    options.flags = KVLIFT_FLAG_STREAM;
+    options.stream = stream;
+    return options;
+}
+
+void wait_and_release(kvlift_request *request) {
+    CHECK_OK(kvlift_request_wait(request, PATIENCE));
+    kvlift_request_release(request);
+}
+
+void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
+    kvlift_request *request = NULL;
+    CHECK_OK(kvlift_transfer(&from, &to, options, &request));
+    wait_and_release(request);
+}
+
+bool is_running(const kvlift_request *request) {
+    bool done = true;
+    CHECK_OK(kvlift_request_poll(request, &done));
+    return !done;
+}

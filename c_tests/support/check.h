@@ -1,0 +1,49 @@
+/* Assertions that survive NDEBUG, and the few things that every test needs. */
+#pragma once
+
+#include <kvlift.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define IDS(...) ((const uint32_t[]){__VA_ARGS__})
+#define RANGE(start, end) (&(const kvlift_range){start, end})
+/* A whole-block selection: BLOCKS(pool, 0, 3). */
+#define BLOCKS(of, ...) ((kvlift_blocks){.pool = (of), .ids = IDS(__VA_ARGS__), .count = COUNT(IDS(__VA_ARGS__))})
+
+#define MILLISECOND UINT64_C(1000000)
+/* Only a hang takes this long. */
+#define PATIENCE (60000 * MILLISECOND)
+
+#define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+#define CHECK_OK(call) CHECK((call) == KVLIFT_OK)
+/* The call fails with this status, and its message contains `cause`. */
+#define CHECK_REFUSED(call, status, cause) CHECK((call) == (status) && strstr(kvlift_last_error(), cause))
+
+/* Printed on failure: which case of a loop was running. */
+extern char current_case[256];
+#define CASE(...) snprintf(current_case, sizeof current_case, __VA_ARGS__)
+
+_Noreturn void fail(const char *file, int line, const char *condition);
+_Noreturn void skip(const char *reason);
+
+/* Starts CUDA, or skips the test; with KVLIFT_REQUIRE_GPU=1 it fails instead. */
+void require_gpu(void);
+
+/* The storages to test: system alone, or all three if the program's argument is "gpu". */
+typedef struct storages {
+    size_t count;
+    int32_t kinds[3];
+} storages;
+storages storages_from(int argc, char **argv);
+
+void sleep_ms(unsigned milliseconds);
+bool all_bytes_are(const void *bytes, size_t size, unsigned char value);
+
+kvlift_context *new_context(void);
+kvlift_transfer_options on_stream(kvlift_stream stream);
+void wait_and_release(kvlift_request *request);
+void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
+bool is_running(const kvlift_request *request);

@@ -1,0 +1,74 @@
+#include "cuda.h"
+
+#include "check.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#define DEFINE(name, parameters) int(*name) parameters;
+CUDA_FUNCTIONS(DEFINE)
+
+const char *cuda_start(void) {
+    static void *context;
+    if (!context) {
+        void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+        if (!driver) return "there is no CUDA driver";
+#define LOAD(name, parameters) CHECK((*(void **)&name = dlsym(driver, #name)));
+        CUDA_FUNCTIONS(LOAD)
+        if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0)) return "there is no usable GPU";
+    }
+    CHECK_CUDA(cuCtxSetCurrent(context));
+    return NULL;
+}
+
+void *new_stream(void) {
+    void *stream = NULL;
+    CHECK_CUDA(cuStreamCreate(&stream, 1));
+    return stream;
+}
+
+void *load_fill_kernel(void) {
+    static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
+                              ".visible .entry fill(.param .u64 base, .param .u8 value) {\n"
+                              "  .reg .u64 %at, %offset; .reg .u32 %index; .reg .u16 %byte;\n"
+                              "  ld.param.u64 %at, [base]; ld.param.u8 %byte, [value];\n"
+                              "  mov.u32 %index, %ctaid.x; cvt.u64.u32 %offset, %index;\n"
+                              "  add.u64 %at, %at, %offset; st.global.u8 [%at], %byte; ret;\n}\n";
+    void *module = NULL, *kernel = NULL;
+    CHECK_CUDA(cuModuleLoadData(&module, ptx));
+    CHECK_CUDA(cuModuleGetFunction(&kernel, module, "fill"));
+    return kernel;
+}
+
+void launch_fill(void *kernel, void *stream, void *address, unsigned size, unsigned char value) {
+    void *arguments[] = {&address, &value};
+    CHECK_CUDA(cuLaunchKernel(kernel, size, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+}
+
+gate gate_new(void) {
+    /* Words are never reused or freed: freeing pinned memory waits for held streams. */
+    enum { WORDS = 4096 };
+    static void *words;
+    static size_t used;
+    if (!words) CHECK_CUDA(cuMemHostAlloc(&words, WORDS * sizeof(uint32_t), 0));
+    CHECK(used < WORDS);
+    const gate made = {(uint32_t *)words + used++};
+    *made.word = 0;
+    return made;
+}
+
+void gate_hold(gate gate, void *stream) { CHECK_CUDA(cuStreamWaitValue32_v2(stream, (void *)gate.word, 1, 0)); }
+
+void gate_open(gate gate) { *gate.word = 1; }
+
+static void *open_after_a_pause(void *word) {
+    sleep_ms(20);
+    gate_open((gate){word});
+    return NULL;
+}
+
+void gate_open_soon(gate gate) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, open_after_a_pause, (void *)gate.word) == 0);
+    pthread_detach(thread);
+}

@@ -1,0 +1,65 @@
+/* The real CUDA driver, opened at run time so that the suites build without the toolkit. Tests use
+ * it to make memory and streams, and to read results without kvlift. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Device addresses are declared as pointers, which have the same size and are passed alike. */
+#define CUDA_FUNCTIONS(X)                                                                           \
+    X(cuInit, (unsigned))                                                                           \
+    X(cuDevicePrimaryCtxRetain, (void **, int))                                                     \
+    X(cuCtxCreate_v2, (void **, unsigned, int))                                                     \
+    X(cuCtxGetCurrent, (void **))                                                                   \
+    X(cuCtxSetCurrent, (void *))                                                                    \
+    X(cuCtxSynchronize, (void))                                                                     \
+    X(cuMemAlloc_v2, (void **, size_t))                                                             \
+    X(cuMemAllocManaged, (void **, size_t, unsigned))                                               \
+    X(cuMemFree_v2, (void *))                                                                       \
+    X(cuMemHostAlloc, (void **, size_t, unsigned))                                                  \
+    X(cuMemFreeHost, (void *))                                                                      \
+    X(cuMemHostRegister_v2, (void *, size_t, unsigned))                                             \
+    X(cuMemHostUnregister, (void *))                                                                \
+    X(cuMemAddressReserve, (void **, size_t, size_t, void *, uint64_t))                             \
+    X(cuMemCreate, (uint64_t *, size_t, const void *, uint64_t))                                    \
+    X(cuMemMap, (void *, size_t, size_t, uint64_t, uint64_t))                                       \
+    X(cuMemSetAccess, (void *, size_t, const void *, size_t))                                       \
+    X(cuMemcpy, (void *, const void *, size_t))                                                     \
+    X(cuMemcpyAsync, (void *, const void *, size_t, void *))                                        \
+    X(cuStreamCreate, (void **, unsigned))                                                          \
+    X(cuStreamQuery, (void *))                                                                      \
+    X(cuStreamSynchronize, (void *))                                                                \
+    X(cuStreamWaitValue32_v2, (void *, void *, uint32_t, unsigned))                                 \
+    X(cuStreamBeginCapture_v2, (void *, int))                                                       \
+    X(cuStreamEndCapture, (void *, void **))                                                        \
+    X(cuModuleLoadData, (void **, const void *))                                                    \
+    X(cuModuleGetFunction, (void **, void *, const char *))                                         \
+    X(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                       void *, void **, void **))
+
+#define DECLARE(name, parameters) extern int(*name) parameters;
+CUDA_FUNCTIONS(DECLARE)
+#undef DECLARE
+
+enum { CUDA_NOT_READY = 600 };
+#define CHECK_CUDA(call) CHECK((call) == 0)
+
+/* Makes GPU 0's primary context current on this thread. Returns NULL, or why it cannot. */
+const char *cuda_start(void);
+
+/* One that does not synchronise with the default stream. */
+void *new_stream(void);
+
+/* A kernel that writes `value` to each of `size` bytes. Loading it waits for every stream. */
+void *load_fill_kernel(void);
+void launch_fill(void *kernel, void *stream, void *address, unsigned size, unsigned char value);
+
+/* Holds streams until it is opened. */
+typedef struct gate {
+    volatile uint32_t *word;
+} gate;
+gate gate_new(void);
+void gate_hold(gate gate, void *stream);
+void gate_open(gate gate);
+/* For routes that block the caller: another thread opens the gate after a pause. */
+void gate_open_soon(gate gate);

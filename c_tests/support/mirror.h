@@ -1,0 +1,49 @@
+/* A pool, and a plain model of what its memory must hold, guard bytes included.
+ *
+ * The model works byte by byte from the layouts' formulas and shares no code with kvlift. A test
+ * does the same thing to both, then compares all of the memory. */
+#pragma once
+
+#include "check.h"
+
+typedef struct mirror {
+    kvlift_layout_config config;
+    int32_t storage;
+    kvlift_pool *pool;
+    /* `size` bytes: a guard, the allocations `pitch` apart from `lead` on, and another guard. */
+    unsigned char *memory, *expected;
+    size_t size, lead, pitch;
+    bool owns_memory;
+} mirror;
+
+/* 8 blocks of 2 layers, K and V, 4 tokens and 2 heads of 8 two-byte elements: 512 bytes each. */
+kvlift_layout_config default_config(void);
+
+/* Memory made and read without kvlift. */
+void *raw_allocate(int32_t storage, size_t size);
+void raw_free(int32_t storage, void *memory);
+void raw_copy(int32_t storage, void *to, const void *from, size_t size);
+
+/* A pool over `count` allocations of `size` bytes, `pitch` apart. */
+kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int32_t storage, void *first,
+                       size_t size, size_t pitch);
+
+/* A pool in new memory, whose bytes are random from `seed`. */
+mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed);
+/* The same in the caller's memory, `shift` bytes off alignment and with `gap` between allocations. */
+mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed,
+                      void *memory, size_t capacity, size_t shift, size_t gap);
+void mirror_close(mirror *mirror);
+
+/* Where a region starts in `memory` and in `expected`. */
+size_t mirror_region(const mirror *mirror, uint32_t block, uint32_t layer, uint32_t role);
+
+void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to);
+void expect_fill(mirror *dst, kvlift_blocks blocks, const kvlift_fill_options *options);
+/* Writes the selected bytes of `blocks.ids[entry]` in logical order, and returns their number. */
+size_t expected_contents(const mirror *mirror, kvlift_blocks blocks, size_t entry, unsigned char *contents);
+
+bool mirror_matches(const mirror *mirror);
+
+/* xorshift; the state is never 0. */
+uint64_t next_random(uint64_t *state);

@@ -1,0 +1,86 @@
+//! The benchmark's table.
+
+use super::Route;
+use crate::output::size;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub hardware: String,
+    pub host_threads: u32,
+    pub consecutive_cache: bool,
+    pub results: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub route: Route,
+    pub strategy: String,
+    pub method: String,
+    pub region_bytes: u64,
+    pub layers: u64,
+    pub blocks: u64,
+    pub bytes: u64,
+    pub kvlift_gb_per_s: f64,
+    pub contiguous_gb_per_s: f64,
+    pub share_of_contiguous: f64,
+    pub loop_gb_per_s: f64,
+    pub batch_gb_per_s: Option<f64>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ids = if self.consecutive_cache {
+            "random ids to or from consecutive ones"
+        } else {
+            "random ids on both sides"
+        };
+        writeln!(out, "{}; {} copy threads", self.hardware, self.host_threads)?;
+        writeln!(
+            out,
+            "Median GB/s from submit to completion, with {ids}. Every byte was checked.\n"
+        )?;
+        let mut line = |[
+            route,
+            region,
+            moved,
+            method,
+            kvlift,
+            share,
+            contiguous,
+            copy_loop,
+            batch,
+        ]: [&str; 9]| {
+            writeln!(
+                out,
+                "{route:<17}{region:>9}{moved:>12}  {method:<12}{kvlift:>8}{share:>7}{contiguous:>12}{copy_loop:>8}{batch:>8}"
+            )
+        };
+        line([
+            "route",
+            "region",
+            "moved",
+            "method",
+            "kvlift",
+            "share",
+            "contiguous",
+            "loop",
+            "batch",
+        ])?;
+        let rate = |rate: f64| format!("{rate:.1}");
+        self.results.iter().try_for_each(|row| {
+            line([
+                &row.route.to_string(),
+                &size(row.region_bytes),
+                &size(row.bytes),
+                &row.method,
+                &rate(row.kvlift_gb_per_s),
+                &format!("{:.0}%", 100.0 * row.share_of_contiguous),
+                &rate(row.contiguous_gb_per_s),
+                &rate(row.loop_gb_per_s),
+                &row.batch_gb_per_s.map_or("-".into(), rate),
+            ])
+        })
+    }
+}

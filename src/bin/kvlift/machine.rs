@@ -1,0 +1,89 @@
+//! What this machine has to run on.
+
+use crate::api::Context;
+use anyhow::{Context as _, Result, ensure};
+use serde::Serialize;
+use std::{fmt, fs};
+
+pub struct Machine {
+    pub context: Context,
+    /// The GPU, or why there is none.
+    pub gpu: Result<Gpu, String>,
+    pub available_bytes: u64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Gpu {
+    pub device: u32,
+    pub name: String,
+    pub cuda_version: String,
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+    pub multiprocessors: u32,
+    pub numa_node: Option<u32>,
+    pub has_batch_copy: bool,
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} (device {}, CUDA {})", self.name, self.device, self.cuda_version)
+    }
+}
+
+impl Machine {
+    /// A GPU that was asked for by number must exist.
+    pub fn open(device: Option<u32>, no_gpu: bool) -> Result<Self> {
+        let context = Context::new(device.unwrap_or(0))?;
+        let gpu = match (no_gpu, device) {
+            (true, _) => Err("--no-gpu was given".to_owned()),
+            (false, Some(device)) => {
+                Ok(find_gpu(&context, device).with_context(|| format!("--device {device}"))?)
+            }
+            (false, None) => find_gpu(&context, 0).map_err(|error| error.to_string()),
+        };
+        Ok(Self { context, gpu, available_bytes: available_bytes()? })
+    }
+
+    /// Allocating touches every page, so asking for too much would get the process killed.
+    pub fn check_host_fits(&self, bytes: u64, flags: &str) -> Result<()> {
+        let available = self.available_bytes;
+        ensure!(
+            bytes <= available,
+            "{flags} would take {bytes} bytes of host memory, but {available} are available"
+        );
+        Ok(())
+    }
+
+    /// The GPU or the reason for its absence, for a report.
+    pub fn describe(&self) -> String {
+        self.gpu
+            .as_ref()
+            .map_or_else(|reason| format!("host memory only ({reason})"), Gpu::to_string)
+    }
+}
+
+fn find_gpu(context: &Context, device: u32) -> Result<Gpu> {
+    let (name, info) = context.gpu()?;
+    Ok(Gpu {
+        device,
+        name,
+        cuda_version: format!("{}.{}", info.driver_version / 1000, info.driver_version % 1000 / 10),
+        total_bytes: info.total_bytes,
+        free_bytes: info.free_bytes,
+        multiprocessors: info.multiprocessors,
+        numa_node: info.numa_node.try_into().ok(),
+        has_batch_copy: info.has_batch_copy != 0,
+    })
+}
+
+/// What the kernel can give, within a container's limit.
+fn available_bytes() -> Result<u64> {
+    let meminfo = fs::read_to_string("/proc/meminfo").context("could not read /proc/meminfo")?;
+    let field =
+        meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
+    let kibibytes: u64 = field.context("/proc/meminfo lacks MemAvailable")?.trim().parse()?;
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits =
+        limits.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
+    Ok(limits.fold(kibibytes * 1024, u64::min))
+}

@@ -1,0 +1,34 @@
+//! Reports, progress bars and sizes, the same for every subcommand.
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+pub fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
+    let text = if json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// On standard error, and only if that is a terminal.
+pub fn progress(steps: usize, unit: &str) -> Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template(&format!("{{bar:40}} {{pos}}/{{len}} {unit}, {{eta}} left"))?;
+    Ok(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let size = parse_size::parse_size(text).ok().filter(|size| *size > 0);
+    size.ok_or_else(|| "expected a size above 0, such as 4096, 64KiB or 2GiB".to_owned())
+}
+
+/// In binary units, with no decimals where it is exact.
+pub fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string().replace(".00 ", " ")
+}
+
+pub fn gigabytes_per_second(bytes: u64, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { bytes as f64 / time.as_secs_f64() / 1e9 }
+}

@@ -1,0 +1,112 @@
+//! `kvlift replay`: a serving trace through a two-tier cache, with every loaded block checked.
+
+mod cache;
+mod model;
+mod report;
+mod scale;
+mod tiers;
+mod trace;
+
+use crate::WrongBytes;
+use crate::machine::Machine;
+use crate::output::{self, parse_size};
+use anyhow::{Context, Result, bail};
+use cache::Cache;
+use clap::value_parser;
+use kvlift::ffi::{KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM};
+use model::{MODELS, Model};
+use report::{Mismatch, Report, Setup};
+use scale::Scale;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Instant;
+use tiers::Tiers;
+
+const GENERATED_REQUESTS: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// JSON Lines, one request a line, as {"hash_ids": [0, 1, 2]}; - reads standard input
+    #[arg(required_unless_present = "generated")]
+    trace: Option<PathBuf>,
+    /// Play a generated workload instead of a trace
+    #[arg(long, conflicts_with = "trace")]
+    generated: bool,
+    /// Play only the first N requests [default: all, or 1000 generated ones]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    requests: Option<u32>,
+    #[arg(long, default_value = MODELS[0].name, value_parser = Model::parse,
+          help = format!("Whose KV-cache geometry to use: {}", Model::names()))]
+    model: Model,
+    /// Tokens stored for each id, of the 512 that it stands for [default: up to 16, to fit]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(trace::TOKENS_PER_ID)))]
+    tokens_per_id: Option<u32>,
+    /// Size of the tier that the model reads, on the GPU if there is one [default: to fit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    primary_size: Option<u64>,
+    /// Size of the tier in host memory that evicted blocks go to [default: to fit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    secondary_size: Option<u64>,
+    /// Flip a bit in every Nth offloaded block, to see the check catch it
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    corrupt_every: Option<u64>,
+}
+
+/// The trace is read before the machine is opened, so that a bad one is refused at once.
+pub fn run(
+    arguments: &Arguments,
+    open: impl FnOnce() -> Result<Machine>,
+    json: bool,
+) -> Result<()> {
+    let limit = arguments.requests.map(|requests| requests as usize);
+    let (requests, workload) = match &arguments.trace {
+        Some(path) => (trace::read(path, limit.unwrap_or(usize::MAX))?, path.display().to_string()),
+        None => (
+            trace::generate(limit.unwrap_or(GENERATED_REQUESTS)),
+            "generated conversations, not a real trace".into(),
+        ),
+    };
+    let (machine, distinct_ids) =
+        (open()?, requests.iter().flatten().collect::<HashSet<_>>().len());
+    let scale = Scale::choose(arguments, &machine, distinct_ids)?;
+    let (storages, [primary_storage, secondary_storage]) = match machine.gpu {
+        Ok(_) => ([KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED], ["device", "pinned"]),
+        Err(_) => ([KVLIFT_STORAGE_SYSTEM; 2], ["system"; 2]),
+    };
+    let mut tiers =
+        Tiers::new(&machine.context, storages, &arguments.model, &scale, arguments.corrupt_every)
+            .context("allocating the tiers (see --primary-size and --secondary-size)")?;
+
+    let mut cache = Cache::new(scale.primary_blocks, scale.secondary_blocks);
+    let start = Instant::now();
+    for ids in output::progress(requests.len(), "requests")?.wrap_iter(requests.iter()) {
+        for part in ids.chunks(cache.step_limit) {
+            tiers
+                .apply(&cache.step(part))
+                .with_context(|| format!("request {}", tiers.tally.requests + 1))?;
+        }
+        tiers.tally.requests += 1;
+        tiers.tally.references += ids.len() as u64;
+    }
+
+    let (generated, hardware, model) = (arguments.generated, machine.describe(), arguments.model);
+    let setup = Setup {
+        workload,
+        generated,
+        hardware,
+        primary_storage,
+        secondary_storage,
+        model,
+        scale,
+        distinct_ids,
+    };
+    let report = Report::new(setup, tiers.tally, start.elapsed());
+    output::print(&report, json)?;
+    if let Some(Mismatch { request, id }) = report.mismatches.first() {
+        let count = report.mismatches.len();
+        bail!(WrongBytes(format!(
+            "{count} loaded blocks had the wrong digest; the first was id {id} in request {request}"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! What a replay counts, and how it is told.
+
+use super::model::Model;
+use super::scale::Scale;
+use crate::output::{gigabytes_per_second, size};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Tally {
+    pub requests: u64,
+    pub references: u64,
+    pub misses: u64,
+    pub verified: u64,
+    pub offloads: Traffic,
+    pub loads: Traffic,
+    pub mismatches: Vec<Mismatch>,
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    pub blocks: u64,
+    /// From each submit to its completion.
+    pub time: Duration,
+    /// Blocks by strategy and method.
+    pub routes: BTreeMap<(String, String), u64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Mismatch {
+    /// Counted from 1.
+    pub request: u64,
+    pub id: u64,
+}
+
+/// What was played, and on what.
+#[derive(Serialize)]
+pub struct Setup {
+    pub workload: String,
+    pub generated: bool,
+    pub hardware: String,
+    pub primary_storage: &'static str,
+    pub secondary_storage: &'static str,
+    pub model: Model,
+    pub scale: Scale,
+    pub distinct_ids: usize,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    setup: Setup,
+    requests: u64,
+    references: u64,
+    primary_hits: Share,
+    secondary_hits: Share,
+    misses: Share,
+    offloads: Flow,
+    loads: Flow,
+    verified_blocks: u64,
+    pub mismatches: Vec<Mismatch>,
+    seconds: f64,
+}
+
+#[derive(Serialize)]
+struct Share {
+    blocks: u64,
+    rate: f64,
+}
+
+#[derive(Serialize)]
+struct Flow {
+    blocks: u64,
+    bytes: u64,
+    seconds: f64,
+    gb_per_s: f64,
+    routes: Vec<Route>,
+}
+
+#[derive(Serialize)]
+struct Route {
+    strategy: String,
+    method: String,
+    blocks: u64,
+}
+
+impl Report {
+    pub fn new(setup: Setup, tally: Tally, elapsed: Duration) -> Self {
+        let Tally { requests, references, misses, verified, offloads, loads, mismatches } = tally;
+        let share = |blocks: u64| Share { blocks, rate: blocks as f64 / references as f64 };
+        let flow = |Traffic { blocks, time, routes }| {
+            let bytes = blocks * setup.scale.block_bytes;
+            let routes = routes
+                .into_iter()
+                .map(|((strategy, method), blocks)| Route { strategy, method, blocks })
+                .collect();
+            Flow {
+                blocks,
+                bytes,
+                seconds: time.as_secs_f64(),
+                gb_per_s: gigabytes_per_second(bytes, time),
+                routes,
+            }
+        };
+        Self {
+            requests,
+            references,
+            primary_hits: share(references - loads.blocks - misses),
+            secondary_hits: share(loads.blocks),
+            misses: share(misses),
+            offloads: flow(offloads),
+            loads: flow(loads),
+            verified_blocks: verified,
+            mismatches,
+            seconds: elapsed.as_secs_f64(),
+            setup,
+        }
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:.1}%", 100.0 * self.rate)
+    }
+}
+
+impl fmt::Display for Flow {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.blocks == 0 {
+            return write!(out, "nothing");
+        }
+        write!(out, "{} blocks, {} at {:.1} GB/s", self.blocks, size(self.bytes), self.gb_per_s)?;
+        self.routes.iter().try_for_each(|Route { strategy, method, blocks }| {
+            write!(out, "\n             {blocks} by {strategy} ({method})")
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Setup { workload, hardware, model, scale, distinct_ids, .. } = &self.setup;
+        let tier = |blocks: u32, storage| {
+            format!(
+                "{blocks} blocks, {} of {storage} memory",
+                size(u64::from(blocks) * scale.block_bytes)
+            )
+        };
+        writeln!(out, "workload   {workload}")?;
+        writeln!(
+            out,
+            "           {} requests, {} block references, {distinct_ids} distinct",
+            self.requests, self.references
+        )?;
+        writeln!(out, "hardware   {hardware}")?;
+        writeln!(out, "model      {}, {} a token", model.name, size(model.bytes_per_token()))?;
+        let (tokens, of, block) =
+            (scale.tokens_per_id, scale.trace_tokens_per_id, size(scale.block_bytes));
+        writeln!(out, "scale      {tokens} of each id's {of} tokens, so a block is {block}")?;
+        writeln!(out, "primary    {}", tier(scale.primary_blocks, self.setup.primary_storage))?;
+        writeln!(out, "secondary  {}", tier(scale.secondary_blocks, self.setup.secondary_storage))?;
+        writeln!(
+            out,
+            "hits       {} primary, {} secondary, {} missed",
+            self.primary_hits, self.secondary_hits, self.misses
+        )?;
+        writeln!(out, "offloaded  {}", self.offloads)?;
+        writeln!(out, "loaded     {}", self.loads)?;
+        writeln!(
+            out,
+            "verified   {} loaded blocks by BLAKE3: {} mismatches",
+            self.verified_blocks,
+            self.mismatches.len()
+        )?;
+        writeln!(out, "time       {:.1} s, with making and hashing the blocks", self.seconds)
+    }
+}

@@ -1,0 +1,70 @@
+//! Fits a replay to the machine: the size of a block, and how many each tier holds.
+
+use super::Arguments;
+use crate::machine::Machine;
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+/// Enough blocks in the secondary tier for a real trace to find some of them again.
+const WANTED_SECONDARY_BLOCKS: u64 = 8192;
+const USUAL_PAGE_SIZES: [u32; 5] = [16, 8, 4, 2, 1];
+/// Random blocks from which new ones are put together.
+pub const MATERIAL_BLOCKS: u32 = 16;
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Scale {
+    pub tokens_per_id: u32,
+    pub trace_tokens_per_id: u32,
+    pub block_bytes: u64,
+    pub primary_blocks: u32,
+    pub secondary_blocks: u32,
+}
+
+impl Scale {
+    pub fn choose(arguments: &Arguments, machine: &Machine, distinct_ids: usize) -> Result<Self> {
+        let host = machine.available_bytes;
+        let (primary, secondary) = match &machine.gpu {
+            Ok(gpu) => ((gpu.free_bytes / 4).min(2 << 30), (host / 4).min(32 << 30)),
+            Err(_) => ((host / 16).min(512 << 20), (host / 4).min(4 << 30)),
+        };
+        let (primary, secondary) = (
+            arguments.primary_size.unwrap_or(primary),
+            arguments.secondary_size.unwrap_or(secondary),
+        );
+        let bytes_of = |tokens: u32| u64::from(tokens) * arguments.model.bytes_per_token();
+        let fitting = USUAL_PAGE_SIZES
+            .into_iter()
+            .find(|tokens| secondary / bytes_of(*tokens) >= WANTED_SECONDARY_BLOCKS);
+        let tokens_per_id = arguments.tokens_per_id.or(fitting).unwrap_or(1);
+        let block_bytes = bytes_of(tokens_per_id);
+
+        // Slots that could never be filled are left out. A step needs two below for each above.
+        let most = (2 * distinct_ids as u64).min(u32::MAX.into());
+        let blocks = |flag: &str, bytes: u64, least: u64| {
+            let needed = least * block_bytes;
+            ensure!(
+                bytes >= needed,
+                "{flag} is {bytes} bytes, but must be at least {needed} for blocks of {block_bytes}: \
+                 raise it, or lower --tokens-per-id"
+            );
+            Ok((bytes / block_bytes).min(most) as u32)
+        };
+        let scale = Self {
+            tokens_per_id,
+            trace_tokens_per_id: super::trace::TOKENS_PER_ID,
+            block_bytes,
+            primary_blocks: blocks("--primary-size", primary, 1)?,
+            secondary_blocks: blocks("--secondary-size", secondary, 2)?,
+        };
+        let primary_on_host = if machine.gpu.is_ok() { 0 } else { scale.primary_blocks };
+        let on_host: u64 = [scale.secondary_blocks, primary_on_host, 2 * MATERIAL_BLOCKS]
+            .map(u64::from)
+            .iter()
+            .sum();
+        machine.check_host_fits(
+            on_host.saturating_mul(block_bytes),
+            "the tiers' sizes and --tokens-per-id",
+        )?;
+        Ok(scale)
+    }
+}
