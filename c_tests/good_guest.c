@@ -42,6 +42,8 @@ static void graph_capture(void) {
     CHECK_CUDA(cuStreamBeginCapture_v2(options.stream, 0 /* global mode */));
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(device.pool, 0), &options, NULL), KVLIFT_ERR_UNSUPPORTED, "capture");
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, NULL), KVLIFT_ERR_UNSUPPORTED, "capture");
+    kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
+    CHECK_REFUSED(kvlift_route(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, &route), KVLIFT_ERR_UNSUPPORTED, "capture");
     kvlift_memory *pinned = on_a_new_thread(NULL);
     CHECK(cuStreamEndCapture(options.stream, &graph) == 0 && graph);
     kvlift_memory_release(pinned);

@@ -114,6 +114,27 @@ static void the_caller_blocks_in_the_driver(int call) {
     mirror_close(&m);
 }
 
+/* Every handle of a context that has staging to free goes, while its last transfer is held. */
+static void everything_is_released(void) {
+    kvlift_context *brief = new_context();
+    mirror host = mirror_open(brief, default_config(), KVLIFT_STORAGE_SYSTEM, 6);
+    mirror device = mirror_open(brief, default_config(), KVLIFT_STORAGE_DEVICE, 7);
+    copy_and_wait(BLOCKS(host.pool, 0), BLOCKS(device.pool, 0), NULL);
+    const kvlift_transfer_options options = on_stream(new_stream());
+    const gate gate = gate_new();
+    gate_hold(gate, options.stream);
+    kvlift_request *request = NULL;
+    CHECK_OK(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, &request));
+    expect_copy(&host, BLOCKS(host.pool, 0), &host, BLOCKS(host.pool, 1));
+    kvlift_context_release(brief);
+    kvlift_pool_release(host.pool);
+    kvlift_pool_release(device.pool);
+    kvlift_request_release(request);
+    gate_open(gate);
+    CHECK_CUDA(cuStreamSynchronize(options.stream));
+    CHECK(mirror_matches(&host));
+}
+
 int main(void) {
     require_gpu();
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
@@ -124,6 +145,7 @@ int main(void) {
     id_tables_run_out();
     for (int n = 0; n < 4; n++) another_stream_waits(n / 2 ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_PINNED, n % 2);
     for (int call = 0; call < 3; call++) the_caller_blocks_in_the_driver(call);
+    everything_is_released();
     kvlift_context_release(context);
     return 0;
 }

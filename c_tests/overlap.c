@@ -58,6 +58,12 @@ static void in_a_large_pool(kvlift_context *context, int32_t storage) {
     refused(&m, BLOCKS(m.pool, 0, 1), BLOCKS(m.pool, 99999, 99999), "are both 99999");
     refused(&m, BLOCKS(m.pool, 0, 70000), BLOCKS(m.pool, 70000, 2), "(block 70000) overlaps");
     exact(&m, BLOCKS(m.pool, 0, 70000), BLOCKS(m.pool, 99999, 2));
+
+    /* A pool of only its first blocks has no id as large as the source's. */
+    config.num_blocks = 8;
+    kvlift_pool *first_blocks = pool_over(context, config, storage, m.memory + m.lead, 8 * 64, 0);
+    exact(&m, BLOCKS(m.pool, 70001), BLOCKS(first_blocks, 3));
+    kvlift_pool_release(first_blocks);
     mirror_close(&m);
 }
 

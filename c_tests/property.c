@@ -32,7 +32,10 @@ static shape random_shape(void) {
     case 2: /* Enough for threads and streaming stores, and cells longer than a tile. */
         s.cell += 16 * between(4000, 40000), s.layers = between(1, 2), s.heads = s.page = 1, blocks = between(2, 8);
         break;
-    case 3: /* A real model's cells. */
+    case 3: /* A large job of short runs, which the host reorders. */
+        if (one_in(3)) s.cell += 900, s.layers = 4, s.roles = 2, s.heads = s.page = 1, blocks = between(1200, 1400);
+        break;
+    case 4: /* A real model's cells. */
         s.cell = 256, s.page = 16, blocks = between(8, 40);
         break;
     }

@@ -71,6 +71,9 @@ static void options(void) {
     bad = (kvlift_transfer_options){.struct_size = sizeof bad, .preferences = &preferences};
     refused(&from, &to, &bad, KVLIFT_ERR_INVALID_ARGUMENT, "preferences.gpu_method is 4");
 
+    bad.struct_size = sizeof bad - 4;
+    refused(&from, &to, &bad, KVLIFT_ERR_INVALID_ARGUMENT, "must be a multiple of 8");
+
     kvlift_fill_options fill = KVLIFT_FILL_OPTIONS_INIT;
     fill.value = 256;
     CHECK_REFUSED(kvlift_fill(&to, &fill, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "value is 256, but the limit is 255");

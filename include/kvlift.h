@@ -17,6 +17,10 @@
  *
  * Ownership. Release each handle once, in any order: objects live as long as others need them.
  *
+ * Freeing. The last use of device or pinned memory that kvlift allocated, or of a context that
+ * started CUDA, frees as cudaFree does: that waits for every stream, and other threads' CUDA calls
+ * may wait with it. It happens in the last release, or in the background if work was in flight.
+ *
  * Structs. One that starts with struct_size may grow in later releases. Initialise it with its
  * _INIT macro, also when it is an output. Zero means the default. */
 
@@ -134,7 +138,7 @@
 #define KVLIFT_METHOD_COPY_ENGINE 1
 
 /**
- * One kernel reads the source and writes the destination; across the link it takes four SMs.
+ * One kernel reads the source and writes the destination; across the link it takes eight SMs.
  */
 #define KVLIFT_METHOD_KERNEL 2
 
@@ -617,7 +621,7 @@ kvlift_status kvlift_context_new(const struct kvlift_context_options *options,
  * Releases a context handle. The context lives on for its memories, pools and requests.
  *
  * Ownership: takes `context`. NULL is ignored.
- * Threads: any. The last release frees staging, which waits for the GPU as `cudaFree` does.
+ * Threads: any; see "Freeing" above.
  * Errors: none.
  */
 void kvlift_context_release(struct kvlift_context *context);
@@ -749,7 +753,7 @@ kvlift_status kvlift_layout_from_json(const char *json, struct kvlift_layout **l
 
 /**
  * Registers the caller's memory, after checking that all of it is of that `KVLIFT_STORAGE_*`.
- * It may span several allocations or pins. Read-only host memory can only be a source.
+ * It may span several allocations or pins. Read-only memory can only be a source.
  *
  * Ownership: the caller releases `*memory`, and keeps the range allocated (and pinned, if it is
  * so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
@@ -798,10 +802,10 @@ kvlift_status kvlift_memory_get_info(const struct kvlift_memory *memory,
 kvlift_status kvlift_memory_unregister(const struct kvlift_memory *memory, uint64_t timeout_ns);
 
 /**
- * Releases a memory handle. Pools keep their memories alive. This waits for no transfer.
+ * Releases a memory handle. Pools keep their memories alive.
  *
  * Ownership: takes `memory`. NULL is ignored.
- * Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+ * Threads: any; see "Freeing" above.
  * Errors: none.
  */
 void kvlift_memory_release(struct kvlift_memory *memory);
@@ -835,7 +839,7 @@ kvlift_status kvlift_pool_allocate(const struct kvlift_context *context,
  * Releases a pool handle. Transfers in flight go on, and keep the pool alive.
  *
  * Ownership: takes `pool`. NULL is ignored.
- * Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+ * Threads: any; see "Freeing" above.
  * Errors: none.
  */
 void kvlift_pool_release(struct kvlift_pool *pool);
@@ -957,7 +961,7 @@ kvlift_status kvlift_stream_wait_request(kvlift_stream stream,
  * Releases a request handle. This neither cancels the work nor waits for it.
  *
  * Ownership: takes `request`. NULL is ignored.
- * Threads: any.
+ * Threads: any; see "Freeing" above.
  * Errors: none.
  */
 void kvlift_request_release(struct kvlift_request *request);

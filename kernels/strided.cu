@@ -109,7 +109,7 @@ template <typename Unit> __device__ void run_job(const Job &job) {
 }
 
 #define KERNEL(name, Unit) \
-    extern "C" __global__ void __launch_bounds__(1024) name(const __grid_constant__ Job job) { run_job<Unit>(job); }
+    extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Job job) { run_job<Unit>(job); }
 
 KERNEL(strided_1, u8)
 KERNEL(strided_2, u16)

@@ -16,7 +16,8 @@ const DEFAULT_STAGING_BYTES: u64 = 16 << 20;
 const STAGING_GRAIN: u64 = 4096;
 
 pub struct Context {
-    pub resources: Resources,
+    /// Work in flight keeps these too, so releasing a context never waits for that work.
+    pub resources: Arc<Resources>,
     pub preferences: Preferences,
     pub worker_id: u64,
     pools: PoolRegistry,
@@ -55,7 +56,7 @@ impl Context {
             );
         }
         Ok(Self {
-            resources: Resources::new(settings),
+            resources: Arc::new(Resources::new(settings)),
             preferences,
             worker_id,
             pools: PoolRegistry::default(),
@@ -101,6 +102,13 @@ impl Context {
         let memories =
             self.allocate(storage, layout.allocations(), layout.config().alignment.into())?;
         self.bind(layout, memories)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.resources.collect();
+        self.resources.log.set_sink(None);
     }
 }
 

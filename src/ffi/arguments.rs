@@ -125,11 +125,13 @@ const LARGEST_STRUCT: usize = 4096;
 unsafe fn declared_size<T: Extensible>(pointer: *const T, name: &str) -> Result<usize> {
     // SAFETY: the caller vouches for the first field.
     let size = *unsafe { borrow(pointer.cast::<u32>(), name) }? as usize;
-    if !(4..=LARGEST_STRUCT).contains(&size) || !size.is_multiple_of(4) {
+    // Any other size could cut a pointer in half.
+    let grain = align_of::<T>();
+    if !(grain..=LARGEST_STRUCT).contains(&size) || !size.is_multiple_of(grain) {
         let init = T::INIT;
         bail!(
             InvalidArgument,
-            "{name}.struct_size is {size}, but must be a multiple of 4 from 4 to {LARGEST_STRUCT}: start from {init}"
+            "{name}.struct_size is {size}, but must be a multiple of {grain} from {grain} to {LARGEST_STRUCT}: start from {init}"
         );
     }
     Ok(size)

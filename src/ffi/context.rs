@@ -106,7 +106,7 @@ pub unsafe extern "C" fn kvlift_context_new(
 /// Releases a context handle. The context lives on for its memories, pools and requests.
 ///
 /// Ownership: takes `context`. NULL is ignored.
-/// Threads: any. The last release frees staging, which waits for the GPU as `cudaFree` does.
+/// Threads: any; see "Freeing" above.
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_context_release(context: *mut kvlift_context) {

@@ -45,7 +45,7 @@ pub struct kvlift_memory_info {
 extensible!(kvlift_memory_info, "KVLIFT_MEMORY_INFO_INIT");
 
 /// Registers the caller's memory, after checking that all of it is of that `KVLIFT_STORAGE_*`.
-/// It may span several allocations or pins. Read-only host memory can only be a source.
+/// It may span several allocations or pins. Read-only memory can only be a source.
 ///
 /// Ownership: the caller releases `*memory`, and keeps the range allocated (and pinned, if it is
 /// so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
@@ -141,10 +141,10 @@ pub unsafe extern "C" fn kvlift_memory_unregister(
     })
 }
 
-/// Releases a memory handle. Pools keep their memories alive. This waits for no transfer.
+/// Releases a memory handle. Pools keep their memories alive.
 ///
 /// Ownership: takes `memory`. NULL is ignored.
-/// Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+/// Threads: any; see "Freeing" above.
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_memory_release(memory: *mut kvlift_memory) {

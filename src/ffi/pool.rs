@@ -119,7 +119,7 @@ pub unsafe extern "C" fn kvlift_pool_allocate(
 /// Releases a pool handle. Transfers in flight go on, and keep the pool alive.
 ///
 /// Ownership: takes `pool`. NULL is ignored.
-/// Threads: any. Freeing device or pinned memory waits for the GPU as `cudaFree` does.
+/// Threads: any; see "Freeing" above.
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_release(pool: *mut kvlift_pool) {

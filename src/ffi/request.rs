@@ -74,7 +74,7 @@ pub unsafe extern "C" fn kvlift_stream_wait_request(
 /// Releases a request handle. This neither cancels the work nor waits for it.
 ///
 /// Ownership: takes `request`. NULL is ignored.
-/// Threads: any.
+/// Threads: any; see "Freeing" above.
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_request_release(request: *mut kvlift_request) {

@@ -18,7 +18,7 @@ pub const KVLIFT_STRATEGY_CUDA_BLOCKING_D2D: i32 = 7;
 pub const KVLIFT_METHOD_AUTOMATIC: i32 = 0;
 /// Merged runs go to the GPU's copy engine, which takes no SMs.
 pub const KVLIFT_METHOD_COPY_ENGINE: i32 = 1;
-/// One kernel reads the source and writes the destination; across the link it takes four SMs.
+/// One kernel reads the source and writes the destination; across the link it takes eight SMs.
 pub const KVLIFT_METHOD_KERNEL: i32 = 2;
 /// A kernel gathers into or scatters from staging on the GPU, and the copy engine crosses the link.
 pub const KVLIFT_METHOD_STAGED: i32 = 3;
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn kvlift_route(
         // SAFETY: the header's contract covers the four pointers.
         let ((_, operation), out) =
             unsafe { (read_transfer(src, dst, options)?, OutStruct::new(info, "info")?) };
-        let (route, plan) = (operation.route(), operation.plan());
+        let (route, plan) = (operation.route()?, operation.plan());
         let (method, hops) = method_and_hops(route);
         out.write(kvlift_route_info {
             strategy: strategy(route),

@@ -28,11 +28,11 @@ impl Memory {
             );
         };
         let claim = Claim { storage, range: address..end };
-        let seams = match storage {
-            Storage::System => Vec::new(),
+        let (seams, gpu_may_write) = match storage {
+            Storage::System => (Vec::new(), true),
             Storage::Pinned | Storage::Device => claim.check_with_driver(&*device()?)?,
         };
-        let writable = storage == Storage::Device || claim.check_with_kernel()?;
+        let writable = (storage == Storage::Device || claim.check_with_kernel()?) && gpu_may_write;
         Ok(Self {
             storage,
             address,
@@ -70,10 +70,11 @@ impl Claim {
         }
     }
 
-    /// Walks the driver's pieces over the range, and returns the seams between them.
-    fn check_with_driver(&self, device: &Device) -> Result<Vec<u64>> {
+    /// Walks the driver's pieces over the range. Returns the seams between them, and whether the GPU
+    /// may write them all.
+    fn check_with_driver(&self, device: &Device) -> Result<(Vec<u64>, bool)> {
         let current = device.enter()?;
-        let (mut seams, mut next) = (Vec::new(), self.range.start);
+        let (mut seams, mut writable, mut next) = (Vec::new(), true, self.range.start);
         loop {
             let truth = match (self.storage, current.locate(next)?) {
                 (Storage::Pinned, Some(Residence::Pinned))
@@ -99,11 +100,12 @@ impl Claim {
             if let Some(truth) = truth {
                 return Err(self.false_at(next, &truth));
             }
+            writable &= !current.is_read_only(next);
             let piece = current.piece_around(next);
             next =
                 piece.ok_or_else(|| self.false_at(next, "not mapped for this GPU to access"))?.end;
             if next >= self.range.end {
-                return Ok(seams);
+                return Ok((seams, writable));
             }
             seams.push(next);
         }

@@ -1,59 +1,99 @@
-//! Copying that bypasses the CPU's caches.
+//! Many copies that add up to a large job, at the speed of one large `memcpy`.
 //!
-//! The C library does this for one huge `memcpy`, but cannot know that many small ones add up to a
-//! huge job. An ordinary store first reads the line that it overwrites, which wastes a third of
-//! the memory bandwidth and evicts the server's own data.
+//! The C library cannot know that more is coming, so it does two things badly. Its stores first
+//! read the line that they overwrite, which wastes a third of the bandwidth and evicts the server's
+//! own data. And each copy starts with a miss, as the CPU cannot guess where the next one is.
 
 use std::ptr;
 
-/// Makes streaming copies, which become visible to other threads when this is dropped.
-pub struct Streaming(std::marker::PhantomData<*mut u8>);
+/// How many copies ahead the source is prefetched.
+const LOOKAHEAD: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Run {
+    src: *const u8,
+    dst: *mut u8,
+    len: usize,
+}
+
+/// Takes copies, and has made them all visible to other threads once it is dropped.
+#[derive(Default)]
+pub struct Streaming {
+    pending: [Option<Run>; LOOKAHEAD],
+    next: usize,
+}
 
 impl Streaming {
-    pub fn begin() -> Self {
-        Self(std::marker::PhantomData)
-    }
-
     /// # Safety
-    /// As `ptr::copy_nonoverlapping`; `dst` is not accessed again until `self` is dropped.
-    #[cfg(target_arch = "x86_64")]
-    pub unsafe fn copy(&self, src: *const u8, dst: *mut u8, len: usize) {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
-        const LINE: usize = 64;
-        // Only whole cache lines are streamed: partial ones are slower than ordinary stores.
-        let head = ((dst as usize).wrapping_neg() % LINE).min(len);
-        let tail = head + (len - head) / LINE * LINE;
-        // SAFETY: every offset is below `len`, `dst + head` is aligned to a line, and SSE2 is part
-        // of x86-64. `drop` fences the streaming stores.
-        unsafe {
-            ptr::copy_nonoverlapping(src, dst, head);
-            for offset in (head..tail).step_by(LINE) {
-                let (from, to) =
-                    (src.add(offset).cast::<__m128i>(), dst.add(offset).cast::<__m128i>());
-                let line = [0, 1, 2, 3].map(|quarter| _mm_loadu_si128(from.add(quarter)));
-                for (quarter, value) in line.into_iter().enumerate() {
-                    _mm_stream_si128(to.add(quarter), value);
-                }
-            }
-            ptr::copy_nonoverlapping(src.add(tail), dst.add(tail), len - tail);
+    /// As `ptr::copy_nonoverlapping`, at any time until `self` is dropped.
+    pub unsafe fn copy(&mut self, src: *const u8, dst: *mut u8, len: usize) {
+        if let Some(oldest) = self.pending[self.next].replace(Run { src, dst, len }) {
+            // SAFETY: the call that queued it vouched for it.
+            unsafe { oldest.copy(src) };
         }
-    }
-
-    /// # Safety
-    /// As `ptr::copy_nonoverlapping`.
-    #[cfg(not(target_arch = "x86_64"))]
-    pub unsafe fn copy(&self, src: *const u8, dst: *mut u8, len: usize) {
-        // SAFETY: the caller's contract is this function's.
-        unsafe { ptr::copy_nonoverlapping(src, dst, len) }
+        self.next = (self.next + 1) % LOOKAHEAD;
     }
 }
 
 impl Drop for Streaming {
     fn drop(&mut self) {
+        for run in self.pending.into_iter().flatten() {
+            // SAFETY: the call that queued it vouched for it.
+            unsafe { run.copy(run.src) };
+        }
         #[cfg(target_arch = "x86_64")]
         // SAFETY: SSE is part of x86-64, and a fence has no preconditions.
         unsafe {
             std::arch::x86_64::_mm_sfence();
+        }
+    }
+}
+
+impl Run {
+    /// # Safety
+    /// As `ptr::copy_nonoverlapping`, and a fence follows. `upcoming` is only a hint.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    unsafe fn copy(self, upcoming: *const u8) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx") {
+            // SAFETY: the CPU has AVX; the rest is the caller's word.
+            return unsafe { self.stream(upcoming) };
+        }
+        // SAFETY: the caller's contract is this call's.
+        unsafe { ptr::copy_nonoverlapping(self.src, self.dst, self.len) }
+    }
+
+    /// # Safety
+    /// As `copy`, on a CPU with AVX.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx")]
+    unsafe fn stream(self, upcoming: *const u8) {
+        use std::arch::x86_64::{
+            _MM_HINT_T1, _mm_prefetch, _mm256_loadu_si256, _mm256_stream_si256,
+        };
+        const LINE: usize = 64;
+        /// A longer run prefetches its own bytes, this far ahead.
+        const SHORT_RUN: usize = 8192;
+        let Self { src, dst, len } = self;
+        let ahead = if len <= SHORT_RUN { upcoming } else { src.wrapping_add(SHORT_RUN / 4) };
+        // Only whole cache lines are streamed: partial ones are slower than ordinary stores.
+        let head = ((dst as usize).wrapping_neg() % LINE).min(len);
+        let tail = head + (len - head) / LINE * LINE;
+        // SAFETY: every offset is below `len`, and `dst + head` is aligned to a line. A prefetch
+        // never faults.
+        unsafe {
+            for offset in (head..tail).step_by(LINE) {
+                _mm_prefetch(ahead.wrapping_add(offset).cast(), _MM_HINT_T1);
+                let (from, to) = (src.add(offset), dst.add(offset));
+                let (low, high) =
+                    (_mm256_loadu_si256(from.cast()), _mm256_loadu_si256(from.add(32).cast()));
+                _mm256_stream_si256(to.cast(), low);
+                _mm256_stream_si256(to.add(32).cast(), high);
+            }
+            if tail - head != len {
+                ptr::copy_nonoverlapping(src, dst, head);
+                ptr::copy_nonoverlapping(src.add(tail), dst.add(tail), len - tail);
+            }
         }
     }
 }
@@ -63,15 +103,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_length_and_misalignment_is_exact() {
-        let src: Vec<u8> = (0..400).map(|i| (i % 251) as u8).collect();
-        for (offset, len) in (0..65).flat_map(|offset| (0..260).map(move |len| (offset, len))) {
-            let (mut dst, mut expected) = (vec![0xff; 400], vec![0xff; 400]);
-            expected[offset..offset + len].copy_from_slice(&src[3..3 + len]);
-            // SAFETY: both ranges lie inside their vectors.
-            unsafe {
-                Streaming::begin().copy(src.as_ptr().add(3), dst.as_mut_ptr().add(offset), len)
-            };
+    fn every_length_misalignment_and_number_of_copies_is_exact() {
+        let src: Vec<u8> = (0..2000).map(|i| (i % 251) as u8).collect();
+        for (offset, len) in (0..65).flat_map(|offset| (0..200).map(move |len| (offset, len))) {
+            let (mut dst, mut expected) = (vec![0xff; 2000], vec![0xff; 2000]);
+            let (mut streaming, base) = (Streaming::default(), dst.as_mut_ptr());
+            for start in (0..=(offset + len) % 7).map(|copy| copy * 256 + offset) {
+                expected[start..][..len].copy_from_slice(&src[start + 3..][..len]);
+                // SAFETY: both ranges lie inside their vectors, which outlive `streaming`.
+                unsafe { streaming.copy(src.as_ptr().add(start + 3), base.add(start), len) };
+            }
+            drop(streaming);
             assert_eq!(dst, expected, "{len} bytes at {offset}");
         }
     }

@@ -16,6 +16,7 @@ const TILE: u64 = 512 << 10;
 const STREAMING_JOB: u64 = 8 << 20;
 /// A shorter run has too few whole cache lines to stream.
 const STREAMING_RUN: u64 = 256;
+const PAGE: u64 = 4096;
 
 /// A plan cut into tasks.
 pub struct HostJob {
@@ -30,15 +31,25 @@ impl HostJob {
     /// # Safety
     /// Until the job has ended, its ranges are valid host memory that nothing else writes, and
     /// nothing else reads its destinations, which overlap no other range of the plan.
-    pub unsafe fn new(plan: Plan) -> Self {
+    pub unsafe fn new(mut plan: Plan) -> Self {
+        let bytes = plan.bytes();
         let mut tasks = 0;
-        let tile = |copy| {
-            let tiling = Tiling::new(copy, Limits::bytes(TILE));
+        let tile = |copy: &mut Strided| {
+            let mut limits = Limits::bytes(TILE);
+            // A read that misses the TLB stalls the copy and a streaming store does not, so short
+            // runs are read in the order of their addresses.
+            if bytes >= STREAMING_JOB && copy.run <= PAGE {
+                copy.sort_by_source();
+                if copy.src.block_stride < PAGE && copy.blocks() as u64 * copy.run >= TILE / 8 {
+                    limits.planes = 1;
+                }
+            }
+            let tiling = Tiling::new(copy, limits);
             tasks += tiling.count();
             (tiling, tasks - tiling.count())
         };
-        let tilings = plan.copies.iter().map(tile).collect();
-        Self { bytes: plan.bytes(), plan, tilings, tasks }
+        let tilings = plan.copies.iter_mut().map(tile).collect();
+        Self { bytes, plan, tilings, tasks }
     }
 
     /// Finishes `request` when the job ends, which for a small job is before this returns.
@@ -73,7 +84,7 @@ impl HostJob {
     fn write(&self, tile: &Strided) {
         match self.plan.source {
             Source::Memory if self.bytes >= STREAMING_JOB && tile.run >= STREAMING_RUN => {
-                let streaming = Streaming::begin();
+                let mut streaming = Streaming::default();
                 // SAFETY: `new`'s caller vouched for the ranges, and none is written twice.
                 tile.for_each_run(|from, to, size| unsafe {
                     streaming.copy(from as *const u8, to as *mut u8, size as usize);

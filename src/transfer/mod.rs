@@ -49,7 +49,7 @@ pub struct Options {
 /// An operation that passed validation and has yet to move a byte. Its plan lies within its pools,
 /// and no destination overlaps another range; only this module can make one.
 pub struct Operation<'a> {
-    resources: &'a Resources,
+    resources: &'a Arc<Resources>,
     /// The source and the destination. A fill has its destination as both.
     pools: [&'a Arc<Pool>; 2],
     plan: Plan,
@@ -60,7 +60,7 @@ pub struct Operation<'a> {
 
 impl<'a> Operation<'a> {
     pub fn transfer(
-        resources: &'a Resources,
+        resources: &'a Arc<Resources>,
         src: &Blocks<'a>,
         dst: &Blocks<'a>,
         options: Options,
@@ -70,7 +70,7 @@ impl<'a> Operation<'a> {
     }
 
     pub fn fill(
-        resources: &'a Resources,
+        resources: &'a Arc<Resources>,
         dst: &Blocks<'a>,
         pattern: Pattern,
         options: Options,
@@ -80,7 +80,7 @@ impl<'a> Operation<'a> {
     }
 
     fn new(
-        resources: &'a Resources,
+        resources: &'a Arc<Resources>,
         ends: [&Blocks<'a>; 2],
         plan: Plan,
         options: Options,
@@ -92,9 +92,6 @@ impl<'a> Operation<'a> {
                 Abilities { batch_copy: false, staging_bytes: resources.settings.staging_bytes }
             }
         };
-        if options.stream.is_some() {
-            resources.timeline()?;
-        }
         let route = Route::choose(&plan, src, dst, options.preferences, abilities);
         let uses = (
             ends[0].pool.begin(ends[0].selection.name)?,
@@ -106,7 +103,7 @@ impl<'a> Operation<'a> {
             plan,
             route,
             options,
-            holds: vec![Box::new(uses)],
+            holds: vec![Box::new((uses, resources.clone()))],
         })
     }
 
@@ -114,8 +111,12 @@ impl<'a> Operation<'a> {
         &self.plan
     }
 
-    pub fn route(&self) -> Route {
-        self.route
+    /// Refuses a stream as `submit` would.
+    pub fn route(&self) -> Result<Route> {
+        if let Some(stream) = self.options.stream {
+            self.resources.timeline()?.queue(stream)?;
+        }
+        Ok(self.route)
     }
 
     /// On an error nothing is running.

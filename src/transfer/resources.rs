@@ -87,10 +87,3 @@ impl Resources {
         }
     }
 }
-
-impl Drop for Resources {
-    fn drop(&mut self) {
-        self.log.set_sink(None);
-        self.collect();
-    }
-}

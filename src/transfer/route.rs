@@ -56,6 +56,8 @@ pub struct Abilities {
 /// Runs this long keep the copy engine at 95% of the link: in a batch, and one call each.
 const LONG_BATCHED_RUN: u64 = 512 << 10;
 const LONG_SINGLE_RUN: u64 = 2 << 20;
+/// Staging needs less: the driver takes in one slot's batch while the last one is being copied.
+const STAGED_BATCHED_RUN: u64 = 64 << 10;
 /// On the GPU itself, the gap between two copies is worth megabytes.
 const LONG_DEVICE_RUN: u64 = 128 << 20;
 /// Up to here one narrow kernel ends sooner than a kernel and a copy do.
@@ -99,7 +101,10 @@ impl Method {
     }
 
     fn across_link(plan: &Plan, host: End, abilities: Abilities) -> Self {
-        let long_run = if abilities.batch_copy { LONG_BATCHED_RUN } else { LONG_SINGLE_RUN };
+        let (long_run, staged_run) = match abilities.batch_copy {
+            true => (LONG_BATCHED_RUN, STAGED_BATCHED_RUN),
+            false => (LONG_SINGLE_RUN, LONG_SINGLE_RUN),
+        };
         if has_long_runs(plan, long_run) {
             return Self::CopyEngine;
         }
@@ -111,7 +116,7 @@ impl Method {
         let worth = plan.bytes().saturating_mul(16 / widths.min().unwrap_or(16));
         let staged_runs =
             || plan.copies.iter().map(|copy| copy.staged_run_count(host, abilities.staging_bytes));
-        if worth > SMALL_JOB && worth / staged_runs().sum::<u64>() >= long_run {
+        if worth > SMALL_JOB && worth / staged_runs().sum::<u64>() >= staged_run {
             Self::Staged
         } else {
             Self::Kernel
@@ -158,12 +163,10 @@ mod tests {
         assert_eq!(down(offload(1 << 20, 2, 2), false), Method::Staged);
         assert_eq!(down(offload(32 << 10, 128, 2), true), Method::Staged);
         assert_eq!(down(offload(1 << 10, 4096, 1), true), Method::Staged);
-        assert_eq!(
-            down(offload(1 << 10, 4096, 2), true),
-            Method::Kernel,
-            "short runs on the host too"
-        );
-        assert_eq!(down(offload(1023, 4096, 2), true), Method::Staged, "too narrow for the link");
+        assert_eq!(down(offload(1 << 10, 4096, 2), true), Method::Staged);
+        assert_eq!(down(offload(1 << 10, 4096, 2), false), Method::Kernel, "too many calls");
+        assert_eq!(down(offload(256, 4096, 2), true), Method::Kernel, "short runs on the host too");
+        assert_eq!(down(offload(255, 4096, 2), true), Method::Staged, "too narrow for the link");
         assert_eq!(down(offload(32 << 10, 1, 1), true), Method::Kernel, "a small job");
         assert_eq!(method(&offload(2 << 20, 2, 2), Link::DeviceToDevice, true), Method::Kernel);
     }

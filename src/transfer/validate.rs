@@ -135,9 +135,12 @@ impl IdSet {
         }
     }
 
+    /// `id` may be of a twin with more blocks.
     fn contains(&self, id: u32) -> bool {
         match self {
-            Self::Dense(words) => words[id as usize / 64] >> (id % 64) & 1 == 1,
+            Self::Dense(words) => {
+                words.get(id as usize / 64).is_some_and(|word| word >> (id % 64) & 1 == 1)
+            }
             Self::Sparse(ids) => ids.contains(&id),
         }
     }

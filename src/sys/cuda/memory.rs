@@ -146,6 +146,15 @@ impl Current<'_> {
         })
     }
 
+    /// Whether this GPU may read `address` but not write it.
+    pub fn is_read_only(&self, address: u64) -> bool {
+        let (mut flags, attribute) = (0u32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS);
+        // SAFETY: the attribute is an unsigned int, as `flags` is.
+        let asked =
+            unsafe { cu!(cuPointerGetAttribute((&raw mut flags).cast(), attribute, address)) };
+        asked.is_ok() && flags == sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ as u32
+    }
+
     /// The allocation, registration or virtual-memory mapping around `address`, if this GPU may
     /// access it.
     pub fn piece_around(&self, address: u64) -> Option<Range<u64>> {

@@ -25,12 +25,15 @@ const MAX_PLANES: usize = 192;
 const MAX_BYTES: u64 = 1 << 30;
 const IDS_PER_TABLE: usize = 16_384;
 const MAX_TABLES: usize = 64;
+const THREADS: u32 = 512;
+/// The fewest that fill the link; each more would only be taken from the model.
+const NARROW_CTAS: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spread {
     /// Within GPU memory: every SM, for microseconds.
     Wide,
-    /// Across the link: four SMs fill it, and each more would only be taken from the model.
+    /// Across the link: a few SMs, for as long as the link takes.
     Narrow,
 }
 
@@ -144,9 +147,11 @@ impl Job {
             Source::Constant(_) | Source::Address => tile.access_width(&tile.dst),
         };
         let (block, total) = (tile.block_bytes() / width, tile.bytes() / width);
-        let (span, most_ctas, threads) = match spread {
-            Spread::Wide => (4096, u64::MAX, 512),
-            Spread::Narrow => (total.div_ceil(4).next_multiple_of(32).min(16_384), 4, 1024),
+        let (span, most_ctas) = match spread {
+            Spread::Wide => (4096, u64::MAX),
+            Spread::Narrow => {
+                (total.div_ceil(NARROW_CTAS).next_multiple_of(32).min(65_536), NARROW_CTAS)
+            }
         };
         let span = span.min((WINDOW - 1) * block);
         let (source, constant) = match source {
@@ -181,7 +186,7 @@ impl Job {
         if ids.is_none() {
             write_ids(tile, inline_ids);
         }
-        (job, width, (total.div_ceil(span).min(most_ctas) as u32, threads))
+        (job, width, (total.div_ceil(span).min(most_ctas) as u32, THREADS))
     }
 }
 

@@ -42,9 +42,11 @@ impl Strided {
     pub fn staged_run_count(&self, mirrored: End, buffer_bytes: u64) -> u64 {
         let alone = self.between(self.side(mirrored).clone(), self.side(mirrored).clone());
         let tiles = Tiling::new(self, Limits::bytes(buffer_bytes)).count() as u64;
-        // Each further tile may cut a run in every plane that it holds.
+        // Where blocks merge, each further tile may cut a run in every plane that it holds.
         let planes_per_tile = (buffer_bytes / alone.region_bytes()).clamp(1, alone.planes() as u64);
-        alone.run_count() + (tiles - 1) * if alone.blocks_can_merge() { planes_per_tile } else { 1 }
+        let runs = alone.run_count();
+        let has_merged_blocks = runs < alone.bytes() / alone.run;
+        if has_merged_blocks { runs + (tiles - 1) * planes_per_tile } else { runs.max(tiles) }
     }
 
     fn between(&self, src: Side, dst: Side) -> Strided {

@@ -97,6 +97,14 @@ impl Strided {
         self
     }
 
+    /// Visits the blocks in the source's address order.
+    pub fn sort_by_source(&mut self) {
+        let mut pairs: Vec<_> =
+            self.src.ids.iter().copied().zip(self.dst.ids.iter().copied()).collect();
+        pairs.sort_unstable();
+        (self.src.ids, self.dst.ids) = pairs.into_iter().unzip();
+    }
+
     fn swap_axes(&mut self) {
         self.counts.reverse();
         self.src.strides.reverse();

@@ -35,7 +35,7 @@ impl Timeline {
         request: &Arc<Request>,
         start: impl FnOnce() + Send + 'static,
     ) -> Result<()> {
-        let (queue, reached) = (self.queue(stream)?, self.signal()?);
+        let (queue, reached, ended) = (self.queue(stream)?, self.signal()?, self.signal()?);
         // SAFETY: the gatekeeper keeps the signal until it is raised, or for good.
         unsafe { reached.raise_on(&queue) }?;
 
@@ -48,7 +48,7 @@ impl Timeline {
             request: request.clone(),
             start,
         });
-        match self.hold(queue, request) {
+        match hold(queue, ended, request) {
             Ok(passed) => {
                 passed.on_end(move |result| {
                     drop(result.clone().map_err(|fault| abandoned.set(fault)))
@@ -61,16 +61,16 @@ impl Timeline {
             }
         }
     }
+}
 
-    /// Holds the stream until a host thread ends `request`. Returns a request for its passing.
-    pub(super) fn hold(&self, queue: Queue, request: &Request) -> Result<Arc<Request>> {
-        let ended = Arc::new(self.signal()?);
-        let to_raise = ended.clone();
-        request.on_end(move |_| to_raise.raise());
-        // SAFETY: `close` keeps the signal until the stream has passed.
-        let queued = unsafe { ended.await_on(&queue) };
-        queue.close(queued, vec![Box::new(ended)])
-    }
+/// Holds the stream until a host thread ends `request`. Returns a request for its passing.
+pub fn hold(queue: Queue, ended: Signal, request: &Request) -> Result<Arc<Request>> {
+    let ended = Arc::new(ended);
+    let to_raise = ended.clone();
+    request.on_end(move |_| to_raise.raise());
+    // SAFETY: `close` keeps the signal until the stream has passed.
+    let queued = unsafe { ended.await_on(&queue) };
+    queue.close(queued, vec![Box::new(ended)])
 }
 
 pub fn open_reached(waiting: &mut Vec<Gated>) {

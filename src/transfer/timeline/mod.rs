@@ -15,9 +15,10 @@ use crate::sys::poller::{Pace, Poller};
 use crate::sys::shelf::{Lease, Shelf};
 use flag::Flag;
 use gate::Gated;
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub struct Timeline {
     pub device: Arc<Device>,
@@ -33,6 +34,8 @@ pub struct Timeline {
 
 struct Tracked {
     stream_id: u64,
+    /// Its event was recorded at some moment in here.
+    recorded: Range<Instant>,
     request: Arc<Request>,
 }
 
@@ -79,7 +82,7 @@ impl Timeline {
         match request.event() {
             Some(event) => queue.current.wait_event(stream, event),
             None if request.poll().is_some() => Ok(()),
-            None => self.hold(queue, request).map(drop),
+            None => gate::hold(queue, self.signal()?, request).map(drop),
         }
     }
 
@@ -94,21 +97,31 @@ impl Queue<'_> {
     ///
     /// If queueing failed part way, this waits for what did get queued and returns the error.
     pub fn close(self, queued: Result<()>, holds: Holds) -> Result<Arc<Request>> {
+        let before = Instant::now();
         if let Err(error) = queued.and_then(|()| self.current.record(self.stream, &self.end)) {
             // This fails only in a broken context, where nothing runs any more.
             let _ = self.current.synchronize(self.stream);
             return Err(error);
         }
         let request = Request::on_gpu(self.end, holds);
-        self.reaper.watch(Tracked { stream_id: self.stream_id, request: request.clone() });
+        self.reaper.watch(Tracked {
+            stream_id: self.stream_id,
+            recorded: before..Instant::now(),
+            request: request.clone(),
+        });
         Ok(request)
     }
 }
 
 fn reap(tracked: &mut Vec<Tracked>) {
     // What follows a running request on its stream is running too, and needs no query.
-    let mut running = HashSet::new();
-    tracked.retain(|Tracked { stream_id, request }| {
-        running.contains(stream_id) || (request.poll().is_none() && running.insert(*stream_id))
+    let mut running_since = HashMap::new();
+    tracked.retain(|Tracked { stream_id, recorded, request }| {
+        let follows = running_since.get(stream_id).is_some_and(|since| *since < recorded.start);
+        let running = follows || request.poll().is_none();
+        if running {
+            running_since.entry(*stream_id).or_insert(recorded.end);
+        }
+        running
     });
 }
