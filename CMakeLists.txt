@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.20)
 file(STRINGS Cargo.toml kvlift_version REGEX "^version = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" kvlift_version "${kvlift_version}")
 project(kvlift VERSION ${kvlift_version} LANGUAGES C
-    DESCRIPTION "Moves LLM KV-cache blocks between GPU and host memory")
+    DESCRIPTION "Moves LLM KV-cache blocks between GPU memory, host memory and disk")
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)

@@ -19,6 +19,7 @@ int main() {
         is_sized_and_zero<kvlift_checksum_options>(KVLIFT_CHECKSUM_OPTIONS_INIT) &&
         is_sized_and_zero<kvlift_context_info>(KVLIFT_CONTEXT_INFO_INIT) &&
         is_sized_and_zero<kvlift_context_options>(KVLIFT_CONTEXT_OPTIONS_INIT) &&
+        is_sized_and_zero<kvlift_counters>(KVLIFT_COUNTERS_INIT) &&
         is_sized_and_zero<kvlift_fill_options>(KVLIFT_FILL_OPTIONS_INIT) &&
         is_sized_and_zero<kvlift_gpu_info>(KVLIFT_GPU_INFO_INIT) &&
         is_sized_and_zero<kvlift_layout_config>(KVLIFT_LAYOUT_CONFIG_INIT) &&

@@ -12,7 +12,7 @@ static void context_options(void) {
     kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
     CHECK_OK(kvlift_context_new(&options, &context));
     CHECK_OK(kvlift_context_get_info(context, &info));
-    CHECK(info.host_threads == 3 && info.staging_lanes == 4 && info.staging_bytes == 16 << 20);
+    CHECK(info.host_threads == 3 && info.staging_lanes == 8 && info.staging_bytes == 16 << 20);
     CHECK_OK(kvlift_context_get_preferences(context, &found));
     CHECK(memcmp(&found, &preferences, sizeof found) == 0);
     kvlift_context_release(context);

@@ -1,4 +1,4 @@
-/* kvlift moves an LLM's KV-cache blocks between GPU and host memory.
+/* kvlift moves an LLM's KV-cache blocks between GPU memory, host memory and disk.
  * SPDX-License-Identifier: Apache-2.0
  * Generated from src/ffi by cbindgen: do not edit.
  *
@@ -41,7 +41,7 @@
 #define KVLIFT_DIGEST_HEX_SIZE 65
 
 /**
- * A request failed after its call had returned.
+ * A request failed.
  */
 #define KVLIFT_LOG_ERROR 1
 
@@ -49,6 +49,21 @@
  * The right bytes move, but by a worse route than intended.
  */
 #define KVLIFT_LOG_WARNING 2
+
+/**
+ * Reopen the file, or make it if it is missing or empty.
+ */
+#define KVLIFT_OPEN_CREATE 0
+
+/**
+ * Reopen the file, which must exist.
+ */
+#define KVLIFT_OPEN_EXISTING 1
+
+/**
+ * As `KVLIFT_OPEN_EXISTING`, for reading only.
+ */
+#define KVLIFT_OPEN_READ_ONLY 2
 
 /**
  * One allocation, as [block][layer][role]; each block is padded to `alignment`.
@@ -91,6 +106,42 @@
 #define KVLIFT_STORAGE_DEVICE 3
 
 /**
+ * A range of a regular file; see `kvlift_memory_register_file` and `kvlift_pool_open_file`.
+ */
+#define KVLIFT_STORAGE_FILE 4
+
+/**
+ * The options' `stream` is given. The work starts after what is queued there, and what is queued
+ * later sees its result.
+ */
+#define KVLIFT_FLAG_STREAM 1
+
+/**
+ * The options' `stream` is given, and the work starts after what is queued there. Later work on
+ * the stream does not wait, so compute overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
+ */
+#define KVLIFT_FLAG_START_AFTER 2
+
+/**
+ * Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
+ */
+#define KVLIFT_PRIORITY_NORMAL 0
+
+#define KVLIFT_PRIORITY_HIGH 1
+
+#define KVLIFT_PRIORITY_LOW -1
+
+/**
+ * Every byte is `value`.
+ */
+#define KVLIFT_FILL_CONSTANT 0
+
+/**
+ * Byte i of a region is (block + layer + i) mod 256.
+ */
+#define KVLIFT_FILL_SEQUENCE 1
+
+/**
  * Native paths between memories, and NIXL for the rest.
  */
 #define KVLIFT_POLICY_AUTOMATIC 0
@@ -128,6 +179,16 @@
 #define KVLIFT_STRATEGY_CUDA_BLOCKING_D2D 7
 
 /**
+ * Native I/O from a file to memory.
+ */
+#define KVLIFT_STRATEGY_FILE_READ 8
+
+/**
+ * Native I/O to a file, from memory or from another file.
+ */
+#define KVLIFT_STRATEGY_FILE_WRITE 9
+
+/**
  * As a preference: choose by the size of the job and of its runs. No route reports it.
  */
 #define KVLIFT_METHOD_AUTOMATIC 0
@@ -158,20 +219,14 @@
 #define KVLIFT_METHOD_BOUNCE 5
 
 /**
- * The options' `stream` is given. The work starts after what is queued there, and what is queued
- * later sees its result.
+ * File I/O through io_uring.
  */
-#define KVLIFT_FLAG_STREAM 1
+#define KVLIFT_METHOD_IO_URING 6
 
 /**
- * Every byte is `value`.
+ * File I/O on threads: it is buffered or in parts of sectors, or io_uring is not allowed.
  */
-#define KVLIFT_FILL_CONSTANT 0
-
-/**
- * Byte i of a region is (block + layer + i) mod 256.
- */
-#define KVLIFT_FILL_SEQUENCE 1
+#define KVLIFT_METHOD_IO_THREADS 7
 
 /**
  * Worker threads, staging buffers and preferences, for one GPU or none.
@@ -242,7 +297,7 @@ typedef struct kvlift_checksum_options {
      */
     uint32_t flags;
     /**
-     * With `KVLIFT_FLAG_STREAM`: the call first waits for the work queued on it.
+     * With either flag: the call first waits for the work queued on it.
      */
     kvlift_stream stream;
 } kvlift_checksum_options;
@@ -290,11 +345,12 @@ typedef struct kvlift_context_options {
      */
     uint32_t host_threads;
     /**
-     * How many streams can have staged transfers in flight at once, up to 64. Default: 4.
+     * How many streams can have staged transfers in flight at once, up to 64. Default: 8.
      */
     uint32_t staging_lanes;
     /**
-     * The size of each of a lane's two slots: a multiple of 4096, up to 1 GiB. Default: 16 MiB.
+     * The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. A lane is two
+     * slots on the GPU or four on the host, allocated on first need.
      */
     uint64_t staging_bytes;
     /**
@@ -304,7 +360,7 @@ typedef struct kvlift_context_options {
 } kvlift_context_options;
 
 /**
- * A context's options, with the defaults filled in.
+ * A context's options, with the defaults filled in, and the memory that it has taken.
  */
 typedef struct kvlift_context_info {
     uint32_t struct_size;
@@ -313,6 +369,11 @@ typedef struct kvlift_context_info {
     uint32_t host_threads;
     uint32_t staging_lanes;
     uint64_t staging_bytes;
+    /**
+     * Staging allocated so far. It is kept until the context goes, so these are also the peaks.
+     */
+    uint64_t host_staging_total;
+    uint64_t device_staging_total;
 } kvlift_context_info;
 
 typedef struct kvlift_gpu_info {
@@ -341,10 +402,32 @@ typedef struct kvlift_gpu_info {
 
 /**
  * Gets one of `KVLIFT_LOG_*` and a message that is valid during the call. Calls come from any
- * thread, one at a time. Streams may be waiting for that thread, so the callback must return
- * quickly, and neither call CUDA nor submit or wait for work.
+ * thread, one at a time. That may be one that is inside a kvlift call, so the callback must
+ * not submit or wait for work.
  */
 typedef void (*kvlift_log_callback)(void *user_data, int32_t level, const char *message);
+
+/**
+ * A context's transfers on one route, since it was made. Refused calls and fills are not counted.
+ */
+typedef struct kvlift_counters {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /**
+     * All that were submitted.
+     */
+    uint64_t requests;
+    uint64_t in_flight;
+    /**
+     * Moved by the requests that succeeded.
+     */
+    uint64_t bytes;
+    /**
+     * Requests that failed, other than by being cancelled.
+     */
+    uint64_t failures;
+    uint64_t cancellations;
+} kvlift_counters;
 
 /**
  * A layout of a named kind. A region, one block's share of one layer and role, has
@@ -428,8 +511,15 @@ typedef struct kvlift_memory_info {
      * One of `KVLIFT_STORAGE_*`.
      */
     int32_t storage;
+    /**
+     * NULL in a file.
+     */
     void *address;
     size_t size;
+    /**
+     * Where it starts in its file; otherwise 0.
+     */
+    uint64_t file_offset;
 } kvlift_memory_info;
 
 /**
@@ -455,6 +545,11 @@ typedef struct kvlift_block_descriptor {
     uint32_t reserved;
 } kvlift_block_descriptor;
 
+/**
+ * Gets a request's final status; if that is a failure, `kvlift_last_error` has its message.
+ */
+typedef void (*kvlift_request_callback)(void *user_data, kvlift_status status);
+
 typedef struct kvlift_transfer_options {
     uint32_t struct_size;
     /**
@@ -462,13 +557,28 @@ typedef struct kvlift_transfer_options {
      */
     uint32_t flags;
     /**
-     * With `KVLIFT_FLAG_STREAM`. Without a stream, the transfer is ordered with no other work.
+     * With either flag. Without a stream, the transfer is ordered with no other work.
      */
     kvlift_stream stream;
     /**
      * For this transfer alone; NULL gives the context's.
      */
     const struct kvlift_preferences *preferences;
+    /**
+     * One of `KVLIFT_PRIORITY_*`.
+     */
+    int32_t priority;
+    uint32_t reserved;
+    /**
+     * NULL, or room for one digest a source block, which must last until the request ends. They
+     * are written just before that; a block that did not arrive whole gets zeros.
+     */
+    struct kvlift_digest *digests_out;
+    /**
+     * NULL, or one digest a source block, copied at submit. A block that does not match fails the
+     * request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
+     */
+    const struct kvlift_digest *expected_digests;
 } kvlift_transfer_options;
 
 /**
@@ -485,14 +595,17 @@ typedef struct kvlift_route_info {
      */
     int32_t method;
     /**
-     * 2 if the bytes pass through pinned staging on their way; otherwise 1.
+     * 2 if the bytes pass through staging in host memory on their way; otherwise 1.
      */
     uint32_t hops;
     /**
      * 1 if the transfer has ended when its call returns.
      */
     uint32_t blocking;
-    uint32_t reserved;
+    /**
+     * 1 if the route has files, and all are accessed with `O_DIRECT`.
+     */
+    uint32_t direct_io;
     uint64_t bytes;
     /**
      * How many contiguous copies the bytes make, with neighbours merged.
@@ -582,6 +695,26 @@ typedef struct kvlift_fill_options {
  */
 #define KVLIFT_ERR_INTERNAL 12
 
+/**
+ * A file could not be opened, read, written or made durable. The message has the OS's reason.
+ */
+#define KVLIFT_ERR_IO 13
+
+/**
+ * A block did not match its expected digest.
+ */
+#define KVLIFT_ERR_DIGEST_MISMATCH 14
+
+/**
+ * `kvlift_request_cancel` stopped some of the work.
+ */
+#define KVLIFT_ERR_CANCELLED 15
+
+/**
+ * Other streams have all the staging. Nothing was started; try again when one of theirs has ended.
+ */
+#define KVLIFT_ERR_BUSY 16
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -592,7 +725,8 @@ extern "C" {
  *
  * Ownership: borrows everything; NULL `options` gives the defaults.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_CUDA`; for a stream, as `kvlift_transfer`.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; for a stream, as
+ * `kvlift_transfer`.
  */
 kvlift_status kvlift_checksum(const struct kvlift_blocks *blocks,
                               const struct kvlift_checksum_options *options,
@@ -667,6 +801,62 @@ kvlift_status kvlift_context_get_gpu_info(const struct kvlift_context *context,
 kvlift_status kvlift_context_set_log_callback(const struct kvlift_context *context,
                                               kvlift_log_callback callback,
                                               void *user_data);
+
+/**
+ * Reports the counters of the route from one `KVLIFT_STORAGE_*` to another.
+ *
+ * Ownership: borrows `context`.
+ * Threads: any. A request that has been seen to end is included.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_context_get_counters(const struct kvlift_context *context,
+                                          int32_t src_storage,
+                                          int32_t dst_storage,
+                                          struct kvlift_counters *counters);
+
+/**
+ * Registers `size` bytes of a regular file, from `offset` on, with the access that `fd` has.
+ *
+ * Ownership: the caller releases `*memory`. kvlift keeps descriptors of its own, so `fd` may be
+ * closed at once; its position and flags are never changed.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file is shorter
+ * than that; `KVLIFT_ERR_INVALID_ARGUMENT` if it is no regular file, or `size` is 0.
+ */
+kvlift_status kvlift_memory_register_file(const struct kvlift_context *context,
+                                          int fd,
+                                          uint64_t offset,
+                                          uint64_t size,
+                                          struct kvlift_memory **memory);
+
+/**
+ * Creates or reopens a pool in the file at `path`; `mode` is one of `KVLIFT_OPEN_*`.
+ *
+ * The file holds the layout's allocations end to end, each padded to 4096 bytes, and no header:
+ * keep the layout and the digests yourself. A new file is private to its owner, reads as zeros,
+ * and has its space reserved where the file system can do that.
+ *
+ * Ownership: the caller releases `*pool`. The file stays.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_IO`, also for lack of space, and then no new file is left behind;
+ * `KVLIFT_ERR_SHAPE_MISMATCH` if the file has another size, and then it is left as it was.
+ */
+kvlift_status kvlift_pool_open_file(const struct kvlift_context *context,
+                                    const struct kvlift_layout *layout,
+                                    const char *path,
+                                    int32_t mode,
+                                    struct kvlift_pool **pool);
+
+/**
+ * Makes the blocks of every request that has ended survive a crash or a power cut, and returns
+ * when they will. It waits for no request.
+ *
+ * Ownership: borrows `pool`.
+ * Threads: any, also while others write.
+ * Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later call on this pool
+ * fails too; `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
+ */
+kvlift_status kvlift_pool_sync(const struct kvlift_pool *pool);
 
 /**
  * Makes a layout of a named kind.
@@ -816,7 +1006,8 @@ void kvlift_memory_release(struct kvlift_memory *memory);
  * Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
  * Threads: any.
  * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
- * unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes.
+ * unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes;
+ * `KVLIFT_ERR_UNSUPPORTED` if they are in different files.
  */
 kvlift_status kvlift_pool_new(const struct kvlift_layout *layout,
                               struct kvlift_memory *const *memories,
@@ -869,7 +1060,8 @@ kvlift_status kvlift_pool_get_memory(const struct kvlift_pool *pool,
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
+ * `KVLIFT_ERR_UNSUPPORTED` for a file pool.
  */
 kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
                                      uint32_t block,
@@ -882,7 +1074,8 @@ kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
- * Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous; `KVLIFT_ERR_OUT_OF_RANGE`.
+ * Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file;
+ * `KVLIFT_ERR_OUT_OF_RANGE`.
  */
 kvlift_status kvlift_pool_get_block(const struct kvlift_pool *pool,
                                     uint32_t block,
@@ -956,6 +1149,51 @@ kvlift_status kvlift_request_wait(const struct kvlift_request *request, uint64_t
  */
 kvlift_status kvlift_stream_wait_request(kvlift_stream stream,
                                          const struct kvlift_request *request);
+
+/**
+ * Has `callback` called once when the request ends, or soon if it has ended.
+ *
+ * Ownership: borrows `request`, which may be released at once; `user_data` is used until the call.
+ * Threads: any. A context's callbacks run one at a time on a thread of their own, which no
+ * transfer waits for: they may call kvlift and CUDA, and release any handle.
+ * Errors: only the common ones; then the callback is never called.
+ */
+kvlift_status kvlift_request_add_callback(const struct kvlift_request *request,
+                                          kvlift_request_callback callback,
+                                          void *user_data);
+
+/**
+ * Gives a descriptor that becomes readable when the request ends, for `poll` or `epoll`.
+ *
+ * Ownership: the handle's, and closed by its release. Do not read or close it.
+ * Threads: any; every call gives the same descriptor.
+ * Errors: `KVLIFT_ERR_SYSTEM` if the process has no descriptor to spare.
+ */
+kvlift_status kvlift_request_get_fd(const struct kvlift_request *request, int *fd);
+
+/**
+ * Stops the work that host threads have not started, and returns at once. Wait for the request as
+ * usual: it fails with `KVLIFT_ERR_CANCELLED` if anything was left out, and ends no sooner than its
+ * stream reaches it. Work that is queued on the GPU cannot be stopped.
+ *
+ * Ownership: borrows `request`.
+ * Threads: any, also while others wait.
+ * Errors: only the common ones; cancelling a request that has ended does nothing.
+ */
+kvlift_status kvlift_request_cancel(const struct kvlift_request *request);
+
+/**
+ * Reports which blocks did not arrive intact, as ascending indices into the source's `ids`. Every
+ * other block did. After an I/O failure or a mismatch the list is exact; after any other failure
+ * it may name more blocks than were harmed. After a success it is empty.
+ *
+ * Ownership: `*indices` is the handle's, and valid until its release.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running.
+ */
+kvlift_status kvlift_request_get_bad_blocks(const struct kvlift_request *request,
+                                            const uint32_t **indices,
+                                            size_t *count);
 
 /**
  * Releases a request handle. This neither cancels the work nor waits for it.
@@ -1037,15 +1275,18 @@ void kvlift_string_release(char *string);
  *
  * Between system and device memory, or with `force_blocking`, the transfer has ended when this
  * returns. Otherwise it may go on: until it ends, do not write `src` or touch `dst`, except from
- * later work on the same stream. A transfer that fails leaves `dst` unspecified.
+ * later work on a stream given with `KVLIFT_FLAG_STREAM`. A failure once bytes are moving is the
+ * request's, also on a blocking route: it lets the stream go on, and leaves bad blocks unspecified.
  *
- * Ownership: the caller releases `*request`. With a NULL `request`, a later failure reaches only
- * the log callback. The ids and `options` are copied; NULL `options` gives the defaults.
+ * Ownership: the caller releases `*request`. With a NULL `request`, a blocking route returns its
+ * failure, and any other's reaches only the log callback and the counters. The ids and `options`
+ * are copied; NULL `options` gives the defaults.
  * Threads: any. As in CUDA, this may block while the stream's queue is full.
  * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
  * names a block twice or overlaps `src`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture;
- * `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver. None of those changes a byte.
- * `KVLIFT_ERR_CUDA` may. After any error nothing is in flight.
+ * `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver; `KVLIFT_ERR_IO` for a file that is
+ * not open that way; `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging. None of
+ * those changes a byte. `KVLIFT_ERR_CUDA` may. After any error nothing is in flight.
  */
 kvlift_status kvlift_transfer(const struct kvlift_blocks *src,
                               const struct kvlift_blocks *dst,
@@ -1074,13 +1315,14 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 
 #define KVLIFT_BLOCK_DESCRIPTOR_INIT {sizeof(kvlift_block_descriptor), 0, 0, 0, 0, 0}
 #define KVLIFT_CHECKSUM_OPTIONS_INIT {sizeof(kvlift_checksum_options), 0, NULL}
-#define KVLIFT_CONTEXT_INFO_INIT {sizeof(kvlift_context_info), 0, 0, 0, 0, 0}
+#define KVLIFT_CONTEXT_INFO_INIT {sizeof(kvlift_context_info), 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_CONTEXT_OPTIONS_INIT {sizeof(kvlift_context_options), 0, 0, 0, 0, 0, NULL}
+#define KVLIFT_COUNTERS_INIT {sizeof(kvlift_counters), 0, 0, 0, 0, 0, 0}
 #define KVLIFT_FILL_OPTIONS_INIT {sizeof(kvlift_fill_options), 0, NULL, 0, 0}
 #define KVLIFT_GPU_INFO_INIT {sizeof(kvlift_gpu_info), 0, NULL, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_LAYOUT_CONFIG_INIT {sizeof(kvlift_layout_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_LAYOUT_INFO_INIT {sizeof(kvlift_layout_info), 0, 0, 0, 0, 0, 0, 0, 0}
-#define KVLIFT_MEMORY_INFO_INIT {sizeof(kvlift_memory_info), 0, NULL, 0}
+#define KVLIFT_MEMORY_INFO_INIT {sizeof(kvlift_memory_info), 0, NULL, 0, 0}
 #define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
-#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL}
+#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL}

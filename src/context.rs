@@ -4,14 +4,16 @@ use crate::error::{Result, bail};
 use crate::layout::Layout;
 use crate::memory::{self, Memory, Pool, PoolRegistry, Storage};
 use crate::sys::cuda::Device;
-use crate::transfer::{Preferences, Resources, Settings};
+use crate::sys::disk::OpenMode;
+use crate::transfer::{Options, Order, Preferences, Resources, Settings};
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
 /// More threads than this add little to a copy, and are taken from the server.
 const DEFAULT_HOST_THREADS: u32 = 8;
-const DEFAULT_STAGING_LANES: u32 = 4;
+const DEFAULT_STAGING_LANES: u32 = 8;
 const DEFAULT_STAGING_BYTES: u64 = 16 << 20;
 const STAGING_GRAIN: u64 = 4096;
 
@@ -63,6 +65,11 @@ impl Context {
         })
     }
 
+    /// For an operation that says only how it is ordered.
+    pub fn options(&self, order: Order) -> Options {
+        Options { order, priority: Default::default(), preferences: self.preferences }
+    }
+
     /// Starts what transfers of this storage need of CUDA, so that no submit has to.
     pub fn device_for(&self, storage: Storage) -> Result<Arc<Device>> {
         if storage == Storage::Device {
@@ -91,6 +98,22 @@ impl Context {
         alignment: u64,
     ) -> Result<Vec<Arc<Memory>>> {
         memory::allocate(storage, sizes, alignment, || self.device_for(storage))
+    }
+
+    pub fn register_file(&self, fd: i32, offset: u64, size: u64) -> Result<Arc<Memory>> {
+        let memory = Memory::register_file(fd, offset, size)?;
+        self.resources.disk().map(|_| Arc::new(memory))
+    }
+
+    pub fn open_file_pool(
+        &self,
+        layout: Arc<Layout>,
+        path: &Path,
+        mode: OpenMode,
+    ) -> Result<Arc<Pool>> {
+        self.resources.disk()?;
+        let memories = memory::open_file(path, &layout, mode)?;
+        self.bind(layout, memories)
     }
 
     /// The memories are this context's.

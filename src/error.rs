@@ -28,6 +28,14 @@ pub enum Error {
     Timeout(String),
     #[error("{0}")]
     System(String),
+    #[error("{0}")]
+    Io(String),
+    #[error("{0}")]
+    DigestMismatch(String),
+    #[error("the request was cancelled before all of it had started")]
+    Cancelled,
+    #[error("{0}")]
+    Busy(String),
     #[error("a bug in kvlift: {0}")]
     Internal(String),
 }

@@ -1,4 +1,4 @@
-//! kvlift moves an LLM's KV-cache blocks between GPU and host memory.
+//! kvlift moves an LLM's KV-cache blocks between GPU memory, host memory and disk.
 //!
 //! The product is the C API in `include/kvlift.h`; this crate has no Rust API of its own.
 //! `docs/architecture.md` maps the modules.

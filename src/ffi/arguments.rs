@@ -1,8 +1,10 @@
 //! How pointers, handles, strings and sized structs cross the ABI.
 
 use crate::error::{Error, Result, bail};
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::{self, NonNull};
 
 fn check_pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
@@ -37,6 +39,13 @@ pub(super) unsafe fn borrow_array<'a, T>(
     // SAFETY: it is not NULL, so the caller vouches for it.
     check_pointer(pointer, name)
         .map(|pointer| unsafe { std::slice::from_raw_parts(pointer.as_ptr(), count) })
+}
+
+/// As `borrow`, for a path that ends in a NUL.
+pub(super) unsafe fn borrow_path<'a>(pointer: *const c_char, name: &str) -> Result<&'a Path> {
+    // SAFETY: it is not NULL, so the caller vouches for it.
+    let text = unsafe { CStr::from_ptr(check_pointer(pointer, name)?.as_ptr()) };
+    Ok(Path::new(OsStr::from_bytes(text.to_bytes())))
 }
 
 /// As `borrow`, for a string that ends in a NUL.

@@ -1,8 +1,8 @@
 use super::arguments::{Out, borrow, extensible, read_options};
 use super::blocks::kvlift_blocks;
+use super::options::{kvlift_stream, read_order};
 use super::status::{guard, kvlift_status};
-use super::transfer::{kvlift_stream, read_stream};
-use crate::checksum;
+use crate::transfer;
 use std::ffi::c_char;
 
 /// The BLAKE3 hash of a block's selected bytes in logical order: by layer, role, token and head.
@@ -22,7 +22,7 @@ pub struct kvlift_checksum_options {
     pub struct_size: u32,
     /// `KVLIFT_FLAG_*`, or 0.
     pub flags: u32,
-    /// With `KVLIFT_FLAG_STREAM`: the call first waits for the work queued on it.
+    /// With either flag: the call first waits for the work queued on it.
     pub stream: kvlift_stream,
 }
 extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
@@ -32,7 +32,8 @@ extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
 ///
 /// Ownership: borrows everything; NULL `options` gives the defaults.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_CUDA`; for a stream, as `kvlift_transfer`.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; for a stream, as
+/// `kvlift_transfer`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_checksum(
     blocks: *const kvlift_blocks,
@@ -47,9 +48,9 @@ pub unsafe extern "C" fn kvlift_checksum(
         if !blocks.selection.ids.is_empty() {
             Out::new(digests, "digests")?;
         }
-        let stream = read_stream(options.flags, options.stream)?;
+        let options = context.options(read_order(options.flags, options.stream)?);
         for (index, bytes) in
-            checksum::digests(&context.resources, &blocks, stream)?.into_iter().enumerate()
+            transfer::checksum(&context.resources, &blocks, options)?.into_iter().enumerate()
         {
             digests.add(index).write(kvlift_digest { bytes });
         }

@@ -21,16 +21,17 @@ pub struct kvlift_context_options {
     pub worker_id: u64,
     /// Threads for host copies and checksums, up to 256. Default: one a core, at most 8.
     pub host_threads: u32,
-    /// How many streams can have staged transfers in flight at once, up to 64. Default: 4.
+    /// How many streams can have staged transfers in flight at once, up to 64. Default: 8.
     pub staging_lanes: u32,
-    /// The size of each of a lane's two slots: a multiple of 4096, up to 1 GiB. Default: 16 MiB.
+    /// The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. A lane is two
+    /// slots on the GPU or four on the host, allocated on first need.
     pub staging_bytes: u64,
     /// For transfers that bring none of their own. Copied; NULL gives the defaults.
     pub preferences: *const kvlift_preferences,
 }
 extensible!(kvlift_context_options, "KVLIFT_CONTEXT_OPTIONS_INIT");
 
-/// A context's options, with the defaults filled in.
+/// A context's options, with the defaults filled in, and the memory that it has taken.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_context_info {
@@ -40,6 +41,9 @@ pub struct kvlift_context_info {
     pub host_threads: u32,
     pub staging_lanes: u32,
     pub staging_bytes: u64,
+    /// Staging allocated so far. It is kept until the context goes, so these are also the peaks.
+    pub host_staging_total: u64,
+    pub device_staging_total: u64,
 }
 extensible!(kvlift_context_info, "KVLIFT_CONTEXT_INFO_INIT");
 
@@ -62,14 +66,14 @@ pub struct kvlift_gpu_info {
 }
 extensible!(kvlift_gpu_info, "KVLIFT_GPU_INFO_INIT");
 
-/// A request failed after its call had returned.
+/// A request failed.
 pub const KVLIFT_LOG_ERROR: i32 = 1;
 /// The right bytes move, but by a worse route than intended.
 pub const KVLIFT_LOG_WARNING: i32 = 2;
 
 /// Gets one of `KVLIFT_LOG_*` and a message that is valid during the call. Calls come from any
-/// thread, one at a time. Streams may be waiting for that thread, so the callback must return
-/// quickly, and neither call CUDA nor submit or wait for work.
+/// thread, one at a time. That may be one that is inside a kvlift call, so the callback must
+/// not submit or wait for work.
 pub type kvlift_log_callback =
     Option<unsafe extern "C" fn(user_data: *mut c_void, level: i32, message: *const c_char)>;
 
@@ -131,12 +135,15 @@ pub unsafe extern "C" fn kvlift_context_get_info(
         let Settings { device, host_threads, staging_lanes, staging_bytes } =
             context.resources.settings;
         let worker_id = context.worker_id;
+        let (host_staging_total, device_staging_total) = context.resources.staging_bytes();
         out.write(kvlift_context_info {
             device,
             worker_id,
             host_threads,
             staging_lanes,
             staging_bytes,
+            host_staging_total,
+            device_staging_total,
             ..Default::default()
         })
     })

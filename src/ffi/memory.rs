@@ -26,11 +26,14 @@ pub const KVLIFT_STORAGE_SYSTEM: i32 = 1;
 pub const KVLIFT_STORAGE_PINNED: i32 = 2;
 /// Memory of the context's GPU, including managed memory and virtual-memory mappings.
 pub const KVLIFT_STORAGE_DEVICE: i32 = 3;
+/// A range of a regular file; see `kvlift_memory_register_file` and `kvlift_pool_open_file`.
+pub const KVLIFT_STORAGE_FILE: i32 = 4;
 
 pub(super) const STORAGES: Constants<Storage> = constants! {
     KVLIFT_STORAGE_SYSTEM => Storage::System,
     KVLIFT_STORAGE_PINNED => Storage::Pinned,
     KVLIFT_STORAGE_DEVICE => Storage::Device,
+    KVLIFT_STORAGE_FILE => Storage::File,
 };
 
 #[repr(C)]
@@ -39,8 +42,11 @@ pub struct kvlift_memory_info {
     pub struct_size: u32,
     /// One of `KVLIFT_STORAGE_*`.
     pub storage: i32,
+    /// NULL in a file.
     pub address: *mut c_void,
     pub size: usize,
+    /// Where it starts in its file; otherwise 0.
+    pub file_offset: u64,
 }
 extensible!(kvlift_memory_info, "KVLIFT_MEMORY_INFO_INIT");
 
@@ -113,9 +119,12 @@ pub unsafe extern "C" fn kvlift_memory_get_info(
         // SAFETY: the header's contract covers both pointers.
         let (memory, out) =
             unsafe { (&borrow(memory, "memory")?.memory, OutStruct::new(info, "info")?) };
+        let (address, file_offset) =
+            if memory.storage == Storage::File { (0, memory.address) } else { (memory.address, 0) };
         out.write(kvlift_memory_info {
             storage: STORAGES.number(memory.storage),
-            address: memory.address as *mut c_void,
+            address: address as *mut c_void,
+            file_offset,
             size: memory.size as usize,
             ..Default::default()
         })

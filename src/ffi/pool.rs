@@ -45,11 +45,17 @@ pub struct kvlift_block_descriptor {
 extensible!(kvlift_block_descriptor, "KVLIFT_BLOCK_DESCRIPTOR_INIT");
 
 impl kvlift_pool {
-    fn view(&self, location: Location) -> kvlift_view {
-        kvlift_view {
+    fn view(&self, location: Location) -> Result<kvlift_view> {
+        if self.pool.file.is_some() {
+            bail!(
+                Unsupported,
+                "pool is in a file and has no addresses: use kvlift_layout_get_region"
+            );
+        }
+        Ok(kvlift_view {
             address: self.pool.address_of(location) as *mut c_void,
             size: location.size as usize,
-        }
+        })
     }
 }
 
@@ -58,7 +64,8 @@ impl kvlift_pool {
 /// Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
-/// unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes.
+/// unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes;
+/// `KVLIFT_ERR_UNSUPPORTED` if they are in different files.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_new(
     layout: *const kvlift_layout,
@@ -171,7 +178,8 @@ pub unsafe extern "C" fn kvlift_pool_get_memory(
 ///
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
+/// `KVLIFT_ERR_UNSUPPORTED` for a file pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_region(
     pool: *const kvlift_pool,
@@ -183,7 +191,7 @@ pub unsafe extern "C" fn kvlift_pool_get_region(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(view, "view")?) };
-        out.write(handle.view(handle.pool.layout().region(block, layer, role)?))
+        out.write(handle.view(handle.pool.layout().region(block, layer, role)?)?)
     })
 }
 
@@ -191,7 +199,8 @@ pub unsafe extern "C" fn kvlift_pool_get_region(
 ///
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous; `KVLIFT_ERR_OUT_OF_RANGE`.
+/// Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file;
+/// `KVLIFT_ERR_OUT_OF_RANGE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_block(
     pool: *const kvlift_pool,
@@ -201,7 +210,7 @@ pub unsafe extern "C" fn kvlift_pool_get_block(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(view, "view")?) };
-        out.write(handle.view(handle.pool.layout().block(block)?))
+        out.write(handle.view(handle.pool.layout().block(block)?)?)
     })
 }
 

@@ -1,17 +1,44 @@
 use super::arguments::{Out, borrow, release};
+use super::options::kvlift_stream;
 use super::status::{guard, kvlift_status};
-use super::transfer::kvlift_stream;
 use crate::context::Context;
+use crate::error::{Result, bail};
 use crate::sys::cuda::Stream;
+use crate::sys::notice::Notice;
 use crate::transfer::Request;
+use once_cell::sync::OnceCell;
+use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// A transfer or fill in progress, and then its result.
 pub struct kvlift_request {
-    pub(super) request: Arc<Request>,
-    pub(super) context: Arc<Context>,
+    request: Arc<Request>,
+    /// The source's count.
+    blocks: usize,
+    notice: OnceCell<Arc<Notice>>,
+    context: Arc<Context>,
 }
+
+impl kvlift_request {
+    pub(super) fn new(request: Arc<Request>, context: Arc<Context>, blocks: usize) -> Self {
+        Self { request, blocks, notice: OnceCell::new(), context }
+    }
+
+    fn new_notice(&self) -> Result<Arc<Notice>> {
+        let notice = Arc::new(Notice::new()?);
+        // Weak, so that the descriptor closes with the handle and leaves the caller's epoll set.
+        let weak = Arc::downgrade(&notice);
+        self.context.resources.on_end_promptly(&self.request, move |_| {
+            weak.upgrade().iter().for_each(|notice| notice.raise())
+        })?;
+        Ok(notice)
+    }
+}
+
+/// Gets a request's final status; if that is a failure, `kvlift_last_error` has its message.
+pub type kvlift_request_callback =
+    Option<unsafe extern "C" fn(user_data: *mut c_void, status: kvlift_status)>;
 
 /// A timeout that never comes.
 pub const KVLIFT_FOREVER: u64 = u64::MAX;
@@ -68,6 +95,89 @@ pub unsafe extern "C" fn kvlift_stream_wait_request(
         let (handle, stream) =
             unsafe { (borrow(request, "request")?, Stream::from_raw(stream as usize)) };
         handle.context.resources.timeline()?.make_wait(stream, &handle.request)
+    })
+}
+
+/// Has `callback` called once when the request ends, or soon if it has ended.
+///
+/// Ownership: borrows `request`, which may be released at once; `user_data` is used until the call.
+/// Threads: any. A context's callbacks run one at a time on a thread of their own, which no
+/// transfer waits for: they may call kvlift and CUDA, and release any handle.
+/// Errors: only the common ones; then the callback is never called.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_request_add_callback(
+    request: *const kvlift_request,
+    callback: kvlift_request_callback,
+    user_data: *mut c_void,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the pointer.
+        let (handle, user_data) = (unsafe { borrow(request, "request") }?, user_data as usize);
+        let Some(callback) = callback else { bail!(InvalidArgument, "callback is NULL") };
+        // The callback may release the handle before this call has returned.
+        let (resources, request) = (handle.context.resources.clone(), handle.request.clone());
+        resources.call_back(&request, move |result| {
+            // SAFETY: the caller keeps the callback and its data usable from any thread.
+            unsafe { callback(user_data as *mut c_void, guard(|| result)) }
+        })
+    })
+}
+
+/// Gives a descriptor that becomes readable when the request ends, for `poll` or `epoll`.
+///
+/// Ownership: the handle's, and closed by its release. Do not read or close it.
+/// Threads: any; every call gives the same descriptor.
+/// Errors: `KVLIFT_ERR_SYSTEM` if the process has no descriptor to spare.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_request_get_fd(
+    request: *const kvlift_request,
+    fd: *mut c_int,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers both pointers.
+        let (handle, out) = unsafe { (borrow(request, "request")?, Out::new(fd, "fd")?) };
+        out.write(handle.notice.get_or_try_init(|| handle.new_notice())?.fd())
+    })
+}
+
+/// Stops the work that host threads have not started, and returns at once. Wait for the request as
+/// usual: it fails with `KVLIFT_ERR_CANCELLED` if anything was left out, and ends no sooner than its
+/// stream reaches it. Work that is queued on the GPU cannot be stopped.
+///
+/// Ownership: borrows `request`.
+/// Threads: any, also while others wait.
+/// Errors: only the common ones; cancelling a request that has ended does nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_request_cancel(request: *const kvlift_request) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the pointer.
+        unsafe { borrow(request, "request") }?.request.cancel();
+        Ok(())
+    })
+}
+
+/// Reports which blocks did not arrive intact, as ascending indices into the source's `ids`. Every
+/// other block did. After an I/O failure or a mismatch the list is exact; after any other failure
+/// it may name more blocks than were harmed. After a success it is empty.
+///
+/// Ownership: `*indices` is the handle's, and valid until its release.
+/// Threads: any.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_request_get_bad_blocks(
+    request: *const kvlift_request,
+    indices: *mut *const u32,
+    count: *mut usize,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the three pointers.
+        let (handle, indices, count) = unsafe {
+            (borrow(request, "request")?, Out::new(indices, "indices")?, Out::new(count, "count")?)
+        };
+        let Some(bad) = handle.request.bad_entries(handle.blocks) else {
+            bail!(Timeout, "the request is still running")
+        };
+        indices.write(bad.as_ptr()).and(count.write(bad.len()))
     })
 }
 

@@ -1,8 +1,10 @@
 use super::arguments::{OutStruct, extensible};
 use super::blocks::kvlift_blocks;
+use super::options::kvlift_transfer_options;
 use super::status::{guard, kvlift_status};
-use super::transfer::{kvlift_transfer_options, read_transfer};
-use crate::transfer::{Link, Method, Path, Route};
+use super::transfer::with_transfer;
+use crate::error::Result;
+use crate::transfer::{FilePath, Link, Method, Operation, Path, Route};
 use std::ffi::c_char;
 
 /// Between system or pinned memories.
@@ -13,6 +15,10 @@ pub const KVLIFT_STRATEGY_CUDA_ASYNC_D2D: i32 = 4;
 pub const KVLIFT_STRATEGY_CUDA_BLOCKING_H2D: i32 = 5;
 pub const KVLIFT_STRATEGY_CUDA_BLOCKING_D2H: i32 = 6;
 pub const KVLIFT_STRATEGY_CUDA_BLOCKING_D2D: i32 = 7;
+/// Native I/O from a file to memory.
+pub const KVLIFT_STRATEGY_FILE_READ: i32 = 8;
+/// Native I/O to a file, from memory or from another file.
+pub const KVLIFT_STRATEGY_FILE_WRITE: i32 = 9;
 
 /// As a preference: choose by the size of the job and of its runs. No route reports it.
 pub const KVLIFT_METHOD_AUTOMATIC: i32 = 0;
@@ -26,6 +32,10 @@ pub const KVLIFT_METHOD_STAGED: i32 = 3;
 pub const KVLIFT_METHOD_CPU: i32 = 4;
 /// Two hops: the CPU between system memory and pinned staging, and the GPU from there.
 pub const KVLIFT_METHOD_BOUNCE: i32 = 5;
+/// File I/O through io_uring.
+pub const KVLIFT_METHOD_IO_URING: i32 = 6;
+/// File I/O on threads: it is buffered or in parts of sectors, or io_uring is not allowed.
+pub const KVLIFT_METHOD_IO_THREADS: i32 = 7;
 
 /// What a transfer would do.
 #[repr(C)]
@@ -36,11 +46,12 @@ pub struct kvlift_route_info {
     pub strategy: i32,
     /// One of `KVLIFT_METHOD_*`. `STAGED` falls back to `KERNEL` at submit if no lane is free.
     pub method: i32,
-    /// 2 if the bytes pass through pinned staging on their way; otherwise 1.
+    /// 2 if the bytes pass through staging in host memory on their way; otherwise 1.
     pub hops: u32,
     /// 1 if the transfer has ended when its call returns.
     pub blocking: u32,
-    pub reserved: u32,
+    /// 1 if the route has files, and all are accessed with `O_DIRECT`.
+    pub direct_io: u32,
     pub bytes: u64,
     /// How many contiguous copies the bytes make, with neighbours merged.
     pub runs: u64,
@@ -48,8 +59,11 @@ pub struct kvlift_route_info {
 extensible!(kvlift_route_info, "KVLIFT_ROUTE_INFO_INIT");
 
 fn strategy(route: Route) -> i32 {
-    let (Path::Gpu(link, _) | Path::Bounce(link)) = route.path else {
-        return KVLIFT_STRATEGY_MEMCPY;
+    let link = match route.path {
+        Path::Host => return KVLIFT_STRATEGY_MEMCPY,
+        Path::File(FilePath { writes: false, .. }) => return KVLIFT_STRATEGY_FILE_READ,
+        Path::File(FilePath { writes: true, .. }) => return KVLIFT_STRATEGY_FILE_WRITE,
+        Path::Gpu(link, _) | Path::Bounce(link) => link,
     };
     match (link, route.blocking) {
         (Link::HostToDevice, false) => KVLIFT_STRATEGY_CUDA_ASYNC_H2D,
@@ -61,14 +75,27 @@ fn strategy(route: Route) -> i32 {
     }
 }
 
-fn method_and_hops(route: Route) -> (i32, u32) {
-    match route.path {
-        Path::Host => (KVLIFT_METHOD_CPU, 1),
-        Path::Gpu(_, Method::CopyEngine) => (KVLIFT_METHOD_COPY_ENGINE, 1),
-        Path::Gpu(_, Method::Kernel) => (KVLIFT_METHOD_KERNEL, 1),
-        Path::Gpu(_, Method::Staged) => (KVLIFT_METHOD_STAGED, 1),
-        Path::Bounce(_) => (KVLIFT_METHOD_BOUNCE, 2),
-    }
+fn describe(operation: &Operation) -> Result<kvlift_route_info> {
+    let (route, (bytes, runs)) = (operation.route()?, operation.size());
+    let method = match route.path {
+        Path::Host => KVLIFT_METHOD_CPU,
+        Path::Gpu(_, Method::CopyEngine) => KVLIFT_METHOD_COPY_ENGINE,
+        Path::Gpu(_, Method::Kernel) => KVLIFT_METHOD_KERNEL,
+        Path::Gpu(_, Method::Staged) => KVLIFT_METHOD_STAGED,
+        Path::Bounce(_) => KVLIFT_METHOD_BOUNCE,
+        Path::File(FilePath { io_uring: true, .. }) => KVLIFT_METHOD_IO_URING,
+        Path::File(FilePath { io_uring: false, .. }) => KVLIFT_METHOD_IO_THREADS,
+    };
+    Ok(kvlift_route_info {
+        strategy: strategy(route),
+        method,
+        hops: 1 + u32::from(route.uses_host_staging(false)),
+        blocking: route.blocking.into(),
+        direct_io: matches!(route.path, Path::File(FilePath { direct: true, .. })).into(),
+        bytes,
+        runs,
+        ..Default::default()
+    })
 }
 
 /// Reports what `kvlift_transfer` would do with the same arguments, and moves nothing.
@@ -83,20 +110,10 @@ pub unsafe extern "C" fn kvlift_route(
     options: *const kvlift_transfer_options,
     info: *mut kvlift_route_info,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers the four pointers.
-        let ((_, operation), out) =
-            unsafe { (read_transfer(src, dst, options)?, OutStruct::new(info, "info")?) };
-        let (route, plan) = (operation.route()?, operation.plan());
-        let (method, hops) = method_and_hops(route);
-        out.write(kvlift_route_info {
-            strategy: strategy(route),
-            method,
-            hops,
-            blocking: route.blocking.into(),
-            bytes: plan.bytes(),
-            runs: plan.run_count(),
-            ..Default::default()
+    // SAFETY: the header's contract covers the four pointers.
+    guard(|| unsafe {
+        with_transfer(src, dst, options, |_, operation| {
+            OutStruct::new(info, "info")?.write(describe(&operation)?)
         })
     })
 }
@@ -116,6 +133,8 @@ pub extern "C" fn kvlift_strategy_name(strategy: i32) -> *const c_char {
         KVLIFT_STRATEGY_CUDA_BLOCKING_H2D => c"cuda_blocking_h2d",
         KVLIFT_STRATEGY_CUDA_BLOCKING_D2H => c"cuda_blocking_d2h",
         KVLIFT_STRATEGY_CUDA_BLOCKING_D2D => c"cuda_blocking_d2d",
+        KVLIFT_STRATEGY_FILE_READ => c"file_read",
+        KVLIFT_STRATEGY_FILE_WRITE => c"file_write",
         _ => c"unknown",
     }
     .as_ptr()
@@ -135,6 +154,8 @@ pub extern "C" fn kvlift_method_name(method: i32) -> *const c_char {
         KVLIFT_METHOD_STAGED => c"staged",
         KVLIFT_METHOD_CPU => c"cpu",
         KVLIFT_METHOD_BOUNCE => c"bounce",
+        KVLIFT_METHOD_IO_URING => c"io_uring",
+        KVLIFT_METHOD_IO_THREADS => c"io_threads",
         _ => c"unknown",
     }
     .as_ptr()

@@ -33,6 +33,14 @@ pub const KVLIFT_ERR_TIMEOUT: kvlift_status = 10;
 pub const KVLIFT_ERR_SYSTEM: kvlift_status = 11;
 /// A bug in kvlift.
 pub const KVLIFT_ERR_INTERNAL: kvlift_status = 12;
+/// A file could not be opened, read, written or made durable. The message has the OS's reason.
+pub const KVLIFT_ERR_IO: kvlift_status = 13;
+/// A block did not match its expected digest.
+pub const KVLIFT_ERR_DIGEST_MISMATCH: kvlift_status = 14;
+/// `kvlift_request_cancel` stopped some of the work.
+pub const KVLIFT_ERR_CANCELLED: kvlift_status = 15;
+/// Other streams have all the staging. Nothing was started; try again when one of theirs has ended.
+pub const KVLIFT_ERR_BUSY: kvlift_status = 16;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -55,6 +63,10 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> kvlift_status {
         Error::OutOfMemory(_) => KVLIFT_ERR_OUT_OF_MEMORY,
         Error::Timeout(_) => KVLIFT_ERR_TIMEOUT,
         Error::System(_) => KVLIFT_ERR_SYSTEM,
+        Error::Io(_) => KVLIFT_ERR_IO,
+        Error::DigestMismatch(_) => KVLIFT_ERR_DIGEST_MISMATCH,
+        Error::Cancelled => KVLIFT_ERR_CANCELLED,
+        Error::Busy(_) => KVLIFT_ERR_BUSY,
         Error::Internal(_) => KVLIFT_ERR_INTERNAL,
     }
 }
@@ -90,6 +102,10 @@ pub extern "C" fn kvlift_status_name(status: kvlift_status) -> *const c_char {
         KVLIFT_ERR_TIMEOUT => c"KVLIFT_ERR_TIMEOUT",
         KVLIFT_ERR_SYSTEM => c"KVLIFT_ERR_SYSTEM",
         KVLIFT_ERR_INTERNAL => c"KVLIFT_ERR_INTERNAL",
+        KVLIFT_ERR_IO => c"KVLIFT_ERR_IO",
+        KVLIFT_ERR_DIGEST_MISMATCH => c"KVLIFT_ERR_DIGEST_MISMATCH",
+        KVLIFT_ERR_CANCELLED => c"KVLIFT_ERR_CANCELLED",
+        KVLIFT_ERR_BUSY => c"KVLIFT_ERR_BUSY",
         _ => c"unknown",
     }
     .as_ptr()

@@ -9,7 +9,7 @@ mod named;
 mod selection;
 
 pub use named::{Config, HeadOrder, Kind};
-pub use selection::{Piece, Ranges, Selection};
+pub use selection::{Piece, Ranges, SavedSelection, Selection};
 
 use crate::error::{Result, bail};
 
@@ -63,6 +63,11 @@ impl Layout {
 
     pub fn plane(&self, layer: u32, role: u32) -> &Plane {
         &self.planes[(layer * self.roles + role) as usize]
+    }
+
+    /// Whether every block starts a multiple of `unit` bytes after the one before.
+    pub fn steps_by(&self, unit: u64) -> bool {
+        self.planes.iter().all(|plane| plane.shape.block_stride.is_multiple_of(unit))
     }
 
     /// Whether both put every cell that they share in the same place.

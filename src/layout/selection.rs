@@ -124,15 +124,35 @@ impl<'a> Selection<'a> {
             })
     }
 
-    /// The same selection, of only these entries of the id list.
-    pub fn narrowed(&self, entries: Range<usize>) -> Self {
-        let page = u64::from(self.layout.tokens);
-        let (before, held) = (entries.start as u64 * page, entries.len() as u64 * page);
-        let within = |token: u64| token.saturating_sub(before).min(held);
+    /// The same selection, of only these of its tokens, counted from its first.
+    pub fn narrowed(&self, tokens: Range<u64>) -> Self {
         Self {
-            ids: &self.ids[entries],
-            tokens: within(self.tokens.start)..within(self.tokens.end),
+            tokens: self.tokens.start + tokens.start..self.tokens.start + tokens.end,
             ..self.clone()
         }
+    }
+
+    pub fn save(&self) -> SavedSelection {
+        let Self { name, ids, layers, roles, tokens, heads, .. } = self.clone();
+        SavedSelection { name, ids: ids.to_vec(), layers, roles, tokens, heads }
+    }
+}
+
+/// A selection that has its own copy of the ids.
+pub struct SavedSelection {
+    name: &'static str,
+    ids: Vec<u32>,
+    layers: Range<u32>,
+    roles: Range<u32>,
+    tokens: Range<u64>,
+    heads: Range<u32>,
+}
+
+impl SavedSelection {
+    /// `layout` is the one that it was selected from.
+    pub fn of<'a>(&'a self, layout: &'a Layout) -> Selection<'a> {
+        let (layers, roles, tokens, heads) =
+            (self.layers.clone(), self.roles.clone(), self.tokens.clone(), self.heads.clone());
+        Selection { name: self.name, layout, ids: &self.ids, layers, roles, tokens, heads }
     }
 }

@@ -18,6 +18,8 @@ pub enum Alias {
 pub struct Extent {
     pub serial: u64,
     pub layout: Arc<Layout>,
+    /// The file that the addresses are offsets in, if any.
+    file: Option<(u64, u64)>,
     /// The start of each allocation.
     pub bases: Vec<u64>,
     /// The used part of each allocation, ascending and disjoint.
@@ -41,7 +43,7 @@ impl Extent {
             let next = other.spans.partition_point(|other| other.end <= span.start);
             other.spans.get(next).is_some_and(|other| other.start < span.end)
         };
-        if !self.spans.iter().any(touches_other) {
+        if self.file != other.file || !self.spans.iter().any(touches_other) {
             Alias::Disjoint
         } else if self.bases == other.bases && self.layout.has_planes_of(&other.layout) {
             Alias::Twin
@@ -59,11 +61,12 @@ impl PoolRegistry {
     pub(super) fn add(
         &self,
         layout: Arc<Layout>,
+        file: Option<(u64, u64)>,
         bases: Vec<u64>,
         spans: Vec<Range<u64>>,
     ) -> Arc<Extent> {
         let (made, live) = &mut *self.0.lock();
-        let mut extent = Extent { serial: *made, layout, bases, spans, aliases: Vec::new() };
+        let mut extent = Extent { serial: *made, layout, file, bases, spans, aliases: Vec::new() };
         live.retain(|older| {
             let Some(older) = older.upgrade() else { return false };
             match extent.compare(&older) {

@@ -35,6 +35,9 @@ pub fn allocate(
             let mapping = Mapping::new(total, alignment, None)?;
             (mapping.address(), Vec::new(), Arc::new(mapping))
         }
+        Storage::File => {
+            bail!(InvalidArgument, "storage is file, which takes kvlift_pool_open_file")
+        }
         Storage::Pinned => {
             let buffer = PinnedBuffer::new(&device()?, total, alignment)?;
             (buffer.address(), buffer.pieces().to_vec(), Arc::new(buffer))
@@ -49,6 +52,7 @@ pub fn allocate(
         storage,
         address: start + offset,
         size,
+        file: None,
         writable: true,
         seams: seams.clone(),
         _owner: Some(owner.clone()),

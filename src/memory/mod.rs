@@ -3,14 +3,17 @@
 mod activity;
 mod alias;
 mod allocate;
+mod file;
 mod pool;
 mod register;
 
 pub use alias::{Alias, PoolRegistry};
 pub use allocate::allocate;
+pub use file::{PoolFile, open_file};
 pub use pool::Pool;
 
 use crate::error::{Result, bail};
+use crate::sys::disk::File;
 use activity::Activity;
 use parking_lot::Mutex;
 use std::fmt;
@@ -22,6 +25,7 @@ pub enum Storage {
     System,
     Pinned,
     Device,
+    File,
 }
 
 impl fmt::Display for Storage {
@@ -30,6 +34,7 @@ impl fmt::Display for Storage {
             Self::System => "system",
             Self::Pinned => "pinned",
             Self::Device => "device",
+            Self::File => "file",
         })
     }
 }
@@ -37,7 +42,9 @@ impl fmt::Display for Storage {
 /// A range that was found to be of its kind of storage throughout.
 pub struct Memory {
     pub storage: Storage,
+    /// In a file, the offset.
     pub address: u64,
+    file: Option<Arc<File>>,
     pub size: u64,
     writable: bool,
     /// Where one of the driver's allocations or registrations ends and the next begins. The copy

@@ -2,16 +2,17 @@
 
 use super::activity::Activity;
 use super::alias::{Alias, Extent, PoolRegistry};
-use super::{Memory, Storage};
+use super::{Memory, PoolFile, Storage};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Location};
+use crate::sys::disk::Direction;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub struct Pool {
     pub storage: Storage,
-    pub writable: bool,
+    pub file: Option<PoolFile>,
     extent: Arc<Extent>,
     memories: Vec<Arc<Memory>>,
     seams: Vec<u64>,
@@ -29,6 +30,7 @@ impl Pool {
         memories: Vec<Arc<Memory>>,
     ) -> Result<Self> {
         Self::check_memory_count(&layout, memories.len())?;
+        let file = PoolFile::of(&layout, &memories)?;
         let spans = used_spans(&layout, &memories)?;
         let activity = Arc::<Activity>::default();
         if let Some(index) = memories.iter().position(|memory| !memory.attach(&activity)) {
@@ -40,10 +42,11 @@ impl Pool {
             memories.iter().flat_map(|memory| &memory.seams).chain(&bases).copied().collect();
         seams.sort_unstable();
         seams.dedup();
-        let extent = registry.add(layout, bases, spans);
+        let extent =
+            registry.add(layout, file.as_ref().map(|file| file.file.identity), bases, spans);
         Ok(Self {
             storage: memories[0].storage,
-            writable: memories.iter().all(|memory| memory.writable),
+            file,
             block_set_id: AtomicU64::new(extent.serial),
             extent,
             memories,
@@ -90,12 +93,43 @@ impl Pool {
         self.extent.alias(&other.extent)
     }
 
+    pub fn sync(&self) -> Result<()> {
+        let Some(file) = &self.file else {
+            bail!(
+                Unsupported,
+                "pool is in {} memory, and only a file can be made durable",
+                self.storage
+            );
+        };
+        file.file.sync()
+    }
+
     pub fn block_set_id(&self) -> u64 {
         self.block_set_id.load(Ordering::Relaxed)
     }
 
     pub fn set_block_set_id(&self, id: u64) {
         self.block_set_id.store(id, Ordering::Relaxed);
+    }
+
+    /// `name` is the argument that gave this pool.
+    pub fn check_allows(&self, direction: Direction, name: &str) -> Result<()> {
+        for memory in &self.memories {
+            if let Some((file, reason)) =
+                memory.file.as_ref().and_then(|file| Some((file, file.refusal(direction)?)))
+            {
+                let verb = if direction == Direction::Read { "reading" } else { "writing" };
+                bail!(
+                    Io,
+                    "{name}.pool lies in {}, which is not open for {verb}: {reason}",
+                    file.name
+                );
+            }
+            if direction == Direction::Write && !memory.writable {
+                bail!(InvalidArgument, "{name}.pool lies in read-only memory");
+            }
+        }
+        Ok(())
     }
 
     /// `name` is the argument that gave this pool.

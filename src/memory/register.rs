@@ -30,6 +30,9 @@ impl Memory {
         let claim = Claim { storage, range: address..end };
         let (seams, gpu_may_write) = match storage {
             Storage::System => (Vec::new(), true),
+            Storage::File => {
+                bail!(InvalidArgument, "storage is file, which takes kvlift_memory_register_file")
+            }
             Storage::Pinned | Storage::Device => claim.check_with_driver(&*device()?)?,
         };
         let writable = (storage == Storage::Device || claim.check_with_kernel()?) && gpu_may_write;
@@ -39,6 +42,7 @@ impl Memory {
             size,
             writable,
             seams,
+            file: None,
             _owner: None,
             users: Default::default(),
         })

@@ -4,9 +4,13 @@
 
 pub mod background;
 pub mod cuda;
+pub mod disk;
 pub mod mapping;
 pub mod memcpy;
+pub mod notice;
 pub mod poller;
+pub mod priority;
 pub mod protection;
+pub mod seats;
 pub mod shelf;
 pub mod workers;

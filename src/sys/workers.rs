@@ -1,15 +1,15 @@
-//! The threads that copy and hash host memory.
+//! A pool of threads, for copying and hashing host memory and for blocking I/O.
 //!
-//! Work comes as batches of short, numbered tasks. Batches take turns task by task, so a small
-//! transfer that holds a stream never waits for a large one to end; work-stealing pools finish
-//! what they have started first. Tasks must not call CUDA, since streams wait for them.
+//! Work comes as batches of short, numbered tasks. Batches of one priority take turns task by
+//! task, so a small transfer never waits for a large one to end; work-stealing pools finish what
+//! they have started first.
 
 use super::background;
+use super::priority::{Priority, PriorityQueue};
 use crate::error::{Result, catch_panic};
 use parking_lot::{Condvar, Mutex};
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 pub struct Workers {
@@ -25,12 +25,13 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Arc<Batch>>,
+    queue: PriorityQueue<Arc<Batch>>,
     busy: usize,
     closing: bool,
 }
 
 struct Batch {
+    priority: Priority,
     tasks: usize,
     next: AtomicUsize,
     work: Box<dyn Fn(usize) + Send + Sync>,
@@ -44,7 +45,7 @@ struct Progress {
 }
 
 impl Batch {
-    /// Runs the next task; false if all have been taken.
+    /// Runs the next task, if there is one. Returns whether any is left to take.
     fn step(&self) -> bool {
         let task = self.next.fetch_add(1, Ordering::Relaxed);
         if task >= self.tasks {
@@ -66,57 +67,54 @@ impl Batch {
             drop(progress);
             done(result);
         }
-        true
+        task + 1 < self.tasks
     }
 }
 
 impl Workers {
-    pub fn start(count: usize) -> Result<Self> {
+    /// Each thread calls `prepare` first.
+    pub fn start(name: &str, count: usize, prepare: fn()) -> Result<Self> {
         let mut workers = Self { shared: Arc::default(), threads: Vec::new() };
         for _ in 0..count {
             let shared = workers.shared.clone();
-            workers.threads.push(background::spawn("kvlift-worker", move || shared.serve())?);
+            workers.threads.push(background::spawn(name, move || {
+                prepare();
+                shared.serve();
+            })?);
         }
         Ok(workers)
     }
 
-    /// Queues `work(0)` to `work(tasks - 1)`. `done` is called once, when all have ended.
+    /// Queues `work(0)` to `work(tasks - 1)`. `done` is called once, when all have ended, which
+    /// with no tasks is at once. It must not panic.
     pub fn spawn(
         &self,
+        priority: Priority,
         tasks: usize,
         work: impl Fn(usize) + Send + Sync + 'static,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        self.enqueue(tasks, tasks, Box::new(work), Box::new(done));
-    }
-
-    /// As `spawn`, but the calling thread takes part and returns when all tasks have ended.
-    pub fn run(&self, tasks: usize, work: impl Fn(usize) + Send + Sync + 'static) -> Result<()> {
-        let (sender, receiver) = mpsc::sync_channel(1);
-        let done = move |result| drop(sender.send(result));
-        let batch = self.enqueue(tasks, tasks.saturating_sub(1), Box::new(work), Box::new(done));
-        while batch.as_ref().is_some_and(|batch| batch.step()) {}
-        receiver.recv().expect("every batch reports its end")
-    }
-
-    fn enqueue(
-        &self,
-        tasks: usize,
-        helpers: usize,
-        work: Box<dyn Fn(usize) + Send + Sync>,
-        done: Box<dyn FnOnce(Result<()>) + Send>,
-    ) -> Option<Arc<Batch>> {
         if tasks == 0 {
-            done(Ok(()));
-            return None;
+            return done(Ok(()));
         }
-        let progress = Mutex::new(Progress { left: tasks, result: Ok(()), done: Some(done) });
-        let batch = Arc::new(Batch { tasks, next: AtomicUsize::new(0), work, progress });
-        for _ in 0..helpers.min(self.threads.len()) {
-            self.shared.state.lock().queue.push_back(batch.clone());
+        let progress =
+            Mutex::new(Progress { left: tasks, result: Ok(()), done: Some(Box::new(done)) });
+        let batch = Arc::new(Batch {
+            priority,
+            tasks,
+            next: AtomicUsize::new(0),
+            work: Box::new(work),
+            progress,
+        });
+        for _ in 0..tasks.min(self.threads.len()) {
+            self.shared.state.lock().queue.push(priority, batch.clone());
             self.shared.wake.notify_one();
         }
-        Some(batch)
+    }
+
+    /// Queues one call, which must not panic.
+    pub fn call(&self, priority: Priority, call: impl FnOnce() + Send + 'static) {
+        self.spawn(priority, 1, drop, |_| call());
     }
 }
 
@@ -124,7 +122,7 @@ impl Shared {
     fn serve(&self) {
         let mut state = self.state.lock();
         loop {
-            let Some(batch) = state.queue.pop_front() else {
+            let Some(batch) = state.queue.pop() else {
                 if state.closing {
                     return;
                 }
@@ -136,7 +134,9 @@ impl Shared {
             let unfinished = batch.step().then_some(batch);
             state = self.state.lock();
             state.busy -= 1;
-            state.queue.extend(unfinished);
+            if let Some(batch) = unfinished {
+                state.queue.push(batch.priority, batch);
+            }
         }
     }
 }
@@ -146,7 +146,7 @@ impl Drop for Workers {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         state.closing = true;
-        let idle = state.busy == 0 && state.queue.is_empty();
+        let idle = state.busy == 0 && state.queue.peek().is_none();
         drop(state);
         self.shared.wake.notify_all();
         if idle {
@@ -159,31 +159,53 @@ impl Drop for Workers {
 mod tests {
     use super::*;
     use crate::error::Error;
+    use std::sync::mpsc;
+
+    fn run(
+        workers: &Workers,
+        tasks: usize,
+        work: impl Fn(usize) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (sender, receiver) = mpsc::channel();
+        workers.spawn(Priority::Normal, tasks, work, move |result| sender.send(result).unwrap());
+        receiver.recv().unwrap()
+    }
 
     #[test]
     fn every_task_runs_once_and_a_panic_fails_only_its_batch() {
-        let workers = Workers::start(3).unwrap();
-        let failed = workers.run(9, |task| assert!(task != 4, "task four"));
+        let workers = Workers::start("test", 3, || {}).unwrap();
+        let failed = run(&workers, 9, |task| assert!(task != 4, "task four"));
         assert_eq!(failed, Err(Error::Internal("task four".into())));
 
         let seen = Arc::new(Mutex::new(Vec::new()));
         let record = seen.clone();
-        workers.run(100, move |task| record.lock().push(task)).unwrap();
+        run(&workers, 100, move |task| record.lock().push(task)).unwrap();
         seen.lock().sort_unstable();
         assert_eq!(*seen.lock(), (0..100).collect::<Vec<_>>());
     }
 
     #[test]
-    fn a_small_batch_overtakes_a_large_one_and_both_outlive_the_pool() {
-        let workers = Workers::start(1).unwrap();
+    fn batches_end_by_priority_then_by_size_and_outlive_the_pool() {
+        let workers = Workers::start("test", 1, || {}).unwrap();
         let (ended, order) = mpsc::channel();
         let gate = Arc::new(Mutex::new(()));
         let closed = gate.lock();
-        for (name, tasks) in [("large", 50), ("small", 2)] {
+        let batches = [
+            ("large", Priority::Normal, 50),
+            ("low", Priority::Low, 1),
+            ("small", Priority::Normal, 2),
+            ("high", Priority::High, 99),
+        ];
+        for (name, priority, tasks) in batches {
             let (gate, ended) = (gate.clone(), ended.clone());
-            workers.spawn(tasks, move |_| drop(gate.lock()), move |_| ended.send(name).unwrap());
+            workers.spawn(
+                priority,
+                tasks,
+                move |_| drop(gate.lock()),
+                move |_| ended.send(name).unwrap(),
+            );
         }
         drop((workers, closed, ended));
-        assert_eq!(order.iter().collect::<Vec<_>>(), ["small", "large"]);
+        assert_eq!(order.iter().collect::<Vec<_>>(), ["high", "small", "large", "low"]);
     }
 }

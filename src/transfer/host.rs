@@ -2,11 +2,13 @@
 
 use super::plan::{Limits, Plan, Source, Strided, Tiling};
 use super::request::Request;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sys::memcpy::Streaming;
+use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A job up to this size is done before a worker would have woken.
 const INLINE_JOB: u64 = 256 << 10;
@@ -53,25 +55,41 @@ impl HostJob {
     }
 
     /// Finishes `request` when the job ends, which for a small job is before this returns.
-    pub fn start(self, workers: &Workers, request: Arc<Request>) {
-        if self.bytes <= INLINE_JOB {
-            request.finish(self.run(workers));
+    pub fn start(self, workers: &Workers, priority: Priority, request: Arc<Request>) {
+        if request.is_cancelled() {
+            request.finish(Err(Error::Cancelled));
+        } else if self.bytes <= INLINE_JOB {
+            self.plan.copies.iter().for_each(|copy| self.write(copy));
+            request.finish(Ok(()));
         } else {
-            workers.spawn(
-                self.tasks,
-                move |task| self.run_task(task),
-                move |result| request.finish(result),
-            );
+            self.spawn(workers, priority, Some(request.clone()), move |result| {
+                request.finish(result)
+            });
         }
     }
 
-    /// Runs the job to its end, on the calling thread too.
-    pub fn run(self, workers: &Workers) -> Result<()> {
-        if self.bytes <= INLINE_JOB {
-            self.plan.copies.iter().for_each(|copy| self.write(copy));
-            return Ok(());
-        }
-        workers.run(self.tasks, move |task| self.run_task(task))
+    /// Runs the job on the workers. Tasks that start after `request` is cancelled do nothing.
+    pub fn spawn(
+        self,
+        workers: &Workers,
+        priority: Priority,
+        request: Option<Arc<Request>>,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        let (tasks, skipped) = (self.tasks, Arc::new(AtomicBool::new(false)));
+        let noted = skipped.clone();
+        let work = move |task| match request.as_ref().is_some_and(|request| request.is_cancelled())
+        {
+            true => noted.store(true, Ordering::Relaxed),
+            false => self.run_task(task),
+        };
+        workers.spawn(priority, tasks, work, move |result| {
+            done(if skipped.load(Ordering::Relaxed) {
+                result.and(Err(Error::Cancelled))
+            } else {
+                result
+            });
+        });
     }
 
     fn run_task(&self, task: usize) {

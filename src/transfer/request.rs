@@ -6,7 +6,8 @@ use crate::sys::cuda::Event;
 use crate::sys::poller::Pace;
 use crate::sys::shelf::Lease;
 use parking_lot::{Condvar, Mutex};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// What an operation uses. It is dropped when the operation ends, before anyone is told so.
@@ -19,6 +20,8 @@ pub struct Request {
     event: Option<Lease<Event>>,
     state: Mutex<State>,
     ended: Condvar,
+    cancelled: AtomicBool,
+    bad_entries: OnceLock<Vec<u32>>,
 }
 
 #[derive(Default)]
@@ -43,17 +46,13 @@ impl Request {
         Self::new(Some(event), holds)
     }
 
-    pub fn succeeded() -> Arc<Self> {
-        let request = Self::on_host(Holds::new());
-        request.finish(Ok(()));
-        request
-    }
-
     fn new(event: Option<Lease<Event>>, holds: Holds) -> Arc<Self> {
         Arc::new(Self {
             event,
             state: Mutex::new(State { holds, ..State::default() }),
             ended: Condvar::new(),
+            cancelled: AtomicBool::new(false),
+            bad_entries: OnceLock::new(),
         })
     }
 
@@ -61,32 +60,51 @@ impl Request {
         self.event.as_deref()
     }
 
+    /// Asks host threads to leave out the work that they have not started.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
     /// Ends the request, unless it has ended already. Never waits for the GPU.
     pub fn finish(&self, result: Result<()>) {
+        self.finish_with(result, None);
+    }
+
+    /// As `finish`, where it is known which entries of the source's id list are bad.
+    pub fn finish_with(&self, result: Result<()>, bad_entries: Option<Vec<u32>>) {
         background::scope(|| {
             let mut state = self.state.lock();
             if state.result.is_some() {
                 return;
             }
             state.holds.clear();
-            state.result = Some(result.clone());
-            let hooks = std::mem::take(&mut state.hooks);
-            drop(state);
+            if let Some(entries) = bad_entries {
+                self.bad_entries.get_or_init(|| entries);
+            }
+            state.hooks.drain(..).for_each(|hook| hook(&result));
+            state.result = Some(result);
             self.ended.notify_all();
-            hooks.into_iter().for_each(|hook| hook(&result));
         });
     }
 
-    /// Calls `hook` once the request has ended, on whichever thread sees that first.
+    /// Calls `hook` as the request ends, on whichever thread sees that first and before any other
+    /// is told; or now, if it has ended. A hook is brief, and does not use this request.
     pub fn on_end(&self, hook: impl FnOnce(&Result<()>) + Send + 'static) {
         let mut state = self.state.lock();
-        match state.result.clone() {
-            Some(result) => {
-                drop(state);
-                hook(&result);
-            }
+        match &state.result {
+            Some(result) => hook(result),
             None => state.hooks.push(Box::new(hook)),
         }
+    }
+
+    /// Which of the source's `count` blocks did not arrive intact; `None` while it is running.
+    pub fn bad_entries(&self, count: usize) -> Option<&[u32]> {
+        let failed = self.poll()?.is_err();
+        Some(self.bad_entries.get_or_init(|| (0..if failed { count as u32 } else { 0 }).collect()))
     }
 
     /// The result, if the request has ended.

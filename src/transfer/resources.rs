@@ -1,52 +1,71 @@
 //! The threads, streams and buffers that transfers run on. Each starts on first need, so a context
 //! that only copies pageable memory never touches CUDA.
 
-use super::bounce::Bounce;
+use super::counters::Counters;
 use super::gpu::Gpu;
-use super::preferences::GpuMethod;
-use super::timeline::Timeline;
+use super::pipeline::Staging;
+use super::request::Request;
+use super::timeline::{Broken, HostWork, Order, Timeline};
 use crate::error::Result;
-use crate::log::Log;
-use crate::memory::Pool;
-use crate::sys::cuda::{Device, PinnedBuffer};
-use crate::sys::shelf::Shelf;
+use crate::log::{Level, Log};
+use crate::sys::cuda::Device;
+use crate::sys::disk::Disk;
+use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub device: u32,
     pub host_threads: u32,
     pub staging_lanes: u32,
-    /// The size of each of a lane's two slots.
+    /// The size of each slot of staging.
     pub staging_bytes: u64,
 }
 
 pub struct Resources {
     pub settings: Settings,
     pub log: Arc<Log>,
+    pub counters: Counters,
+    pub(super) staging: Arc<Staging>,
     workers: OnceCell<Arc<Workers>>,
+    /// Runs the caller's callbacks. Nothing waits for it, so they may do anything.
+    herald: OnceCell<Arc<Workers>>,
+    disk: OnceCell<Arc<Disk>>,
     timeline: OnceCell<Arc<Timeline>>,
     gpu: OnceCell<Arc<Gpu>>,
-    bounce_buffers: Arc<Shelf<PinnedBuffer>>,
 }
 
 impl Resources {
     pub fn new(settings: Settings) -> Self {
-        Self {
-            settings,
-            log: Arc::default(),
-            workers: OnceCell::new(),
-            timeline: OnceCell::new(),
-            gpu: OnceCell::new(),
-            bounce_buffers: Shelf::new(settings.staging_lanes as usize),
-        }
+        let (log, counters, workers, herald, disk, timeline, gpu) = Default::default();
+        let staging =
+            Arc::new(Staging::new(settings.staging_lanes as usize, settings.staging_bytes));
+        Self { settings, log, counters, staging, workers, herald, disk, timeline, gpu }
     }
 
-    pub fn workers(&self) -> Result<&Arc<Workers>> {
-        self.workers
-            .get_or_try_init(|| Workers::start(self.settings.host_threads as usize).map(Arc::new))
+    pub(super) fn workers(&self) -> Result<&Arc<Workers>> {
+        self.workers.get_or_try_init(|| {
+            Workers::start("kvlift-worker", self.settings.host_threads as usize, || {})
+                .map(Arc::new)
+        })
+    }
+
+    fn herald(&self) -> Result<&Arc<Workers>> {
+        self.herald.get_or_try_init(|| Workers::start("kvlift-callback", 1, || {}).map(Arc::new))
+    }
+
+    pub fn disk(&self) -> Result<&Arc<Disk>> {
+        let mut started = false;
+        let disk = self
+            .disk
+            .get_or_try_init(|| Disk::start().map(Arc::new).inspect(|_| started = true))?;
+        if started && let Err(error) = disk.check_ring() {
+            self.log.write(Level::Warning, &format!("using threads for file I/O: {error}"));
+        }
+        Ok(disk)
     }
 
     pub fn timeline(&self) -> Result<&Arc<Timeline>> {
@@ -67,17 +86,66 @@ impl Resources {
         })
     }
 
-    /// Waits for a pinned buffer through which to reach `device_pool`.
-    pub fn bounce<'a>(&'a self, device_pool: &'a Pool, method: GpuMethod) -> Result<Bounce<'a>> {
-        let (gpu, workers) = (self.gpu()?, self.workers()?);
-        let make = || PinnedBuffer::new(&gpu.timeline.device, 2 * self.settings.staging_bytes, 1);
-        Ok(Bounce {
-            gpu,
-            workers,
-            buffer: self.bounce_buffers.lease(make)?,
-            method,
-            seams: device_pool.seams(),
+    /// The staging allocated so far, on the host and on the GPU.
+    pub fn staging_bytes(&self) -> (u64, u64) {
+        (
+            self.staging.allocated_bytes.load(Ordering::Relaxed),
+            self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
+        )
+    }
+
+    /// Starts work that only host threads do, in its order. On an error nothing is running.
+    pub(super) fn start_on_host(
+        &self,
+        order: Order,
+        request: &Request,
+        broken: Broken,
+        start: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        let Some(stream) = order.stream() else {
+            start(Ok(()));
+            return Ok(());
+        };
+        let (timeline, hold) = (self.timeline()?, matches!(order, Order::Within(_)));
+        timeline.run_in_order(
+            timeline.queue(stream)?,
+            HostWork { request, broken, start, hold },
+            |_, _| Ok(()),
+        )
+    }
+
+    /// As `Request::on_end`, but a GPU request's end is noticed promptly with nobody waiting.
+    pub fn on_end_promptly(
+        &self,
+        request: &Arc<Request>,
+        hook: impl FnOnce(&Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        if request.event().is_some() {
+            self.timeline()?.watch_closely(request.clone());
+        }
+        request.on_end(hook);
+        Ok(())
+    }
+
+    /// Calls `callback` on a thread of its own once the request has ended.
+    pub fn call_back(
+        &self,
+        request: &Arc<Request>,
+        callback: impl FnOnce(Result<()>) + Send + 'static,
+    ) -> Result<()> {
+        let herald = self.herald()?.clone();
+        self.on_end_promptly(request, move |result| {
+            let result = result.clone();
+            herald.call(Priority::Normal, || callback(result));
         })
+    }
+
+    /// Logs from code that must not wait for the caller's callback.
+    pub(super) fn log_later(&self, level: Level, message: String) {
+        if let Ok(herald) = self.herald() {
+            let log = self.log.clone();
+            herald.call(Priority::Normal, move || log.write(level, &message));
+        }
     }
 
     /// Lets go of what ended requests still hold, so that a release that follows frees at once.

@@ -3,6 +3,7 @@
 use super::plan::{End, Plan, Source};
 use super::preferences::{GpuMethod, Preferences};
 use crate::memory::Storage;
+use crate::sys::disk::Alignment;
 
 /// Which of a copy's ends are on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,26 @@ pub enum Path {
     Gpu(Link, Method),
     /// Between the GPU and pageable memory, through a pinned buffer.
     Bounce(Link),
+    File(FilePath),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FilePath {
+    /// The destination is a file; the source may be one too.
+    pub writes: bool,
+    /// The bytes pass through staging in host memory.
+    pub staged: bool,
+    /// These two hold for every file of the route.
+    pub direct: bool,
+    pub io_uring: bool,
+}
+
+/// One end of a route.
+#[derive(Clone, Copy, Debug)]
+pub struct Tier {
+    pub storage: Storage,
+    /// For a file pool that uses direct I/O.
+    pub direct: Option<Alignment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +71,7 @@ pub struct Route {
 pub struct Abilities {
     /// The driver has the batch call, and the stream takes it.
     pub batch_copy: bool,
+    pub io_uring: bool,
     pub staging_bytes: u64,
 }
 
@@ -60,20 +82,24 @@ const LONG_SINGLE_RUN: u64 = 2 << 20;
 const STAGED_BATCHED_RUN: u64 = 64 << 10;
 /// On the GPU itself, the gap between two copies is worth megabytes.
 const LONG_DEVICE_RUN: u64 = 128 << 20;
+/// Below this, a disk spends more on each read or write than a copy into staging costs.
+const LONG_FILE_RUN: u64 = 256 << 10;
 /// Up to here one narrow kernel ends sooner than a kernel and a copy do.
 const SMALL_JOB: u64 = 4 << 20;
 
 impl Route {
     pub fn choose(
         plan: &Plan,
-        src: Storage,
-        dst: Storage,
+        tiers: [Tier; 2],
         preferences: Preferences,
         abilities: Abilities,
     ) -> Self {
         let gpu =
             |link| Path::Gpu(link, Method::choose(plan, link, preferences.gpu_method, abilities));
-        let path = match (src, dst) {
+        let path = match (tiers[0].storage, tiers[1].storage) {
+            (Storage::File, _) | (_, Storage::File) => {
+                Path::File(FilePath::choose(plan, tiers, abilities))
+            }
             (Storage::System | Storage::Pinned, Storage::System | Storage::Pinned) => Path::Host,
             (Storage::System, Storage::Device) => Path::Bounce(Link::HostToDevice),
             (Storage::Device, Storage::System) => Path::Bounce(Link::DeviceToHost),
@@ -82,6 +108,56 @@ impl Route {
             (Storage::Device, Storage::Device) => gpu(Link::DeviceToDevice),
         };
         Self { path, blocking: preferences.force_blocking || matches!(path, Path::Bounce(_)) }
+    }
+
+    /// Blocks that are copied within the GPU are fetched to the host for hashing.
+    pub fn uses_host_staging(self, hashed: bool) -> bool {
+        match self.path {
+            Path::Host => false,
+            Path::Gpu(link, _) => hashed && link == Link::DeviceToDevice,
+            Path::Bounce(_) => true,
+            Path::File(path) => path.staged,
+        }
+    }
+}
+
+impl FilePath {
+    fn choose(plan: &Plan, tiers: [Tier; 2], abilities: Abilities) -> Self {
+        let writes = tiers[1].storage == Storage::File;
+        let (file, other) = if writes { (End::Dst, End::Src) } else { (End::Src, End::Dst) };
+        let direct_of = |end: End| tiers[end as usize].direct;
+
+        // Host memory is read or written in place, unless staging would align or lengthen the runs.
+        let is_host = matches!(tiers[other as usize].storage, Storage::System | Storage::Pinned);
+        let suits = |Alignment { sector, memory }| {
+            plan.copies.iter().all(|copy| {
+                copy.run.is_multiple_of(sector)
+                    && copy.address_alignment(copy.side(other)) >= memory
+            })
+        };
+        let would_merge = || {
+            !has_long_runs(plan, LONG_FILE_RUN)
+                && 2 * plan.staged_run_count(file, abilities.staging_bytes) <= plan.run_count()
+        };
+        let staged = !is_host || !direct_of(file).is_none_or(suits) || would_merge();
+
+        let in_whole_sectors = |end: End| {
+            let sector = direct_of(end).map_or(u64::MAX, |alignment| alignment.sector);
+            let mut own_runs = plan.copies.iter().map(|copy| copy.alone(end));
+            own_runs
+                .all(|copy| (copy.run | copy.address_alignment(&copy.src)).is_multiple_of(sector))
+        };
+        // A fill has its destination as both ends, but its source's addresses are imaginary.
+        let is_real = |end: End| end == End::Dst || plan.source == Source::Memory;
+        let is_file = |end: &End| tiers[*end as usize].storage == Storage::File && is_real(*end);
+        let files = || [End::Src, End::Dst].into_iter().filter(is_file);
+        let direct = files().all(|end| direct_of(end).is_some());
+        Self {
+            writes,
+            staged,
+            direct,
+            io_uring: abilities.io_uring && direct && files().all(in_whole_sectors),
+        }
     }
 }
 
@@ -114,9 +190,8 @@ impl Method {
             .iter()
             .flat_map(|copy| [&copy.src, &copy.dst].map(|side| copy.access_width(side)));
         let worth = plan.bytes().saturating_mul(16 / widths.min().unwrap_or(16));
-        let staged_runs =
-            || plan.copies.iter().map(|copy| copy.staged_run_count(host, abilities.staging_bytes));
-        if worth > SMALL_JOB && worth / staged_runs().sum::<u64>() >= staged_run {
+        let staged_runs = || plan.staged_run_count(host, abilities.staging_bytes);
+        if worth > SMALL_JOB && worth / staged_runs() >= staged_run {
             Self::Staged
         } else {
             Self::Kernel
@@ -143,7 +218,10 @@ mod tests {
             strides: [0, 0],
         };
         let (src, dst) = (side(2, 1 << 40, region), side(host_id_step, region, 64 * region));
-        Plan::single(Strided { counts: [1, 1], run: region, src, dst })
+        Plan {
+            source: Source::Memory,
+            copies: vec![Strided { counts: [1, 1], run: region, src, dst }],
+        }
     }
 
     fn method(plan: &Plan, link: Link, batch_copy: bool) -> Method {
@@ -151,7 +229,7 @@ mod tests {
             plan,
             link,
             GpuMethod::Automatic,
-            Abilities { batch_copy, staging_bytes: 16 << 20 },
+            Abilities { batch_copy, io_uring: true, staging_bytes: 16 << 20 },
         )
     }
 

@@ -1,15 +1,17 @@
-//! Refuses a transfer or fill that could write a wrong byte, before any byte moves.
+//! Refuses an operation that could write a wrong byte, before any byte moves.
 
 use super::Blocks;
-use super::plan::footprint;
+use super::plan::for_each_range;
 use crate::error::{Error, Result, bail};
 use crate::layout::Selection;
 use crate::memory::Alias;
+use crate::sys::disk::Direction;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
     same_shape(&src.selection, &dst.selection)?;
+    source(src)?;
     let written = destination(dst)?;
     match src.pool.alias(dst.pool) {
         Alias::Disjoint => Ok(()),
@@ -20,6 +22,10 @@ pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
 
 pub fn fill(dst: &Blocks) -> Result<()> {
     destination(dst).map(drop)
+}
+
+pub fn source(src: &Blocks) -> Result<()> {
+    src.pool.check_allows(Direction::Read, src.selection.name)
 }
 
 fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
@@ -47,9 +53,7 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
 /// Checks that the blocks may be written, each once, and returns their ids.
 fn destination(dst: &Blocks) -> Result<IdSet> {
     let Selection { name, ids, layout, .. } = dst.selection;
-    if !dst.pool.writable {
-        bail!(InvalidArgument, "{name}.pool lies in read-only memory");
-    }
+    dst.pool.check_allows(Direction::Write, name)?;
     let mut seen = IdSet::new(layout.blocks, ids.len());
     if let Some(second) = ids.iter().position(|id| !seen.insert(*id)) {
         let id = ids[second];
@@ -96,27 +100,16 @@ fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<
 /// For pools that lay different geometries over shared bytes. This alone costs a step per run.
 fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
     let mut written = Vec::new();
-    for_each_range(dst, |entry, range| written.push((range, entry)));
+    for_each_range(dst.placed(), |entry, range| written.push((range, entry)));
     written.sort_unstable_by_key(|(range, _)| range.start);
     let mut found = None;
-    for_each_range(src, |entry, read| {
+    for_each_range(src.placed(), |entry, read| {
         let next = written.get(written.partition_point(|(range, _)| range.end <= read.start));
         found = found.or(next
             .filter(|(range, _)| intersect(range, &read))
             .map(|(_, other)| (entry, *other)));
     });
     found.map_or(Ok(()), |(entry, other)| Err(clash(&src.selection, entry, &dst.selection, other)))
-}
-
-fn for_each_range(blocks: &Blocks, mut visit: impl FnMut(usize, Range<u64>)) {
-    for (first, copy) in footprint(blocks.placed()) {
-        let copy = copy.simplified();
-        for block in 0..copy.blocks() {
-            copy.for_each_run_of(block, |address, _, size| {
-                visit(first + block, address..address + size)
-            });
-        }
-    }
 }
 
 /// A bitmap where clearing one costs no more than the ids do, else a hash set.

@@ -8,7 +8,7 @@ use crate::transfer::plan::Strided;
 const BATCH: usize = 1024;
 
 /// # Safety
-/// As `Gpu::submit`. `seams` are those of the source and of the destination, ascending.
+/// As `Gpu::enqueue`. `seams` are those of the source and of the destination, ascending.
 pub unsafe fn enqueue(
     current: &Current,
     stream: Stream,

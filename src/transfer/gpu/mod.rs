@@ -7,22 +7,21 @@ mod launch;
 mod staged;
 
 use super::plan::Plan;
-use super::request::{Holds, Request};
+use super::request::Holds;
 use super::route::{Abilities, Link, Method};
 use super::timeline::{Queue, Timeline};
 use crate::error::Result;
 use crate::log::Log;
-use crate::sys::cuda::{OwnedStream, Stream};
+use crate::sys::cuda::Stream;
 use lanes::Lanes;
 use launch::{Kernels, Spread};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 pub struct Gpu {
     pub timeline: Arc<Timeline>,
     kernels: Kernels,
-    lanes: Arc<Lanes>,
-    /// For work with no stream of the caller's: one for each link, so that all three can be busy.
-    streams: [OwnedStream; 3],
+    lanes: Lanes,
 }
 
 /// A plan, and how to run it.
@@ -45,12 +44,7 @@ impl Gpu {
         let device = &timeline.device;
         Ok(Self {
             kernels: Kernels::load(timeline.clone())?,
-            lanes: Arc::new(Lanes::new(device.clone(), lanes, staging_bytes, log)),
-            streams: [
-                OwnedStream::new(device)?,
-                OwnedStream::new(device)?,
-                OwnedStream::new(device)?,
-            ],
+            lanes: Lanes::new(device.clone(), lanes, staging_bytes, log),
             timeline,
         })
     }
@@ -58,30 +52,17 @@ impl Gpu {
     pub fn abilities(&self, stream: Option<Stream>) -> Abilities {
         let batch_copy =
             self.timeline.device.has_batch_copy() && !stream.is_some_and(Stream::is_legacy);
-        Abilities { batch_copy, staging_bytes: self.lanes.slot_bytes }
+        Abilities { batch_copy, io_uring: false, staging_bytes: self.lanes.slot_bytes }
     }
 
-    /// On an error nothing is running.
-    ///
-    /// # Safety
-    /// The plan's ranges are device or pinned memory, as the link says, and stay valid until the
-    /// request has ended. No destination overlaps another range.
-    pub unsafe fn submit(
-        self: &Arc<Self>,
-        job: GpuJob,
-        stream: Option<Stream>,
-        mut holds: Holds,
-    ) -> Result<Arc<Request>> {
-        let queue = self.timeline.queue(stream.unwrap_or(self.streams[job.link as usize].get()))?;
-        holds.push(Box::new(self.clone()));
-        // SAFETY: the caller vouches for the plan, and `close` keeps `holds` until the work has run.
-        let queued = unsafe { self.enqueue(&queue, &job, &mut holds) };
-        queue.close(queued, holds)
+    pub fn staging_bytes(&self) -> u64 {
+        self.lanes.allocated_bytes.load(Ordering::Relaxed)
     }
 
     /// # Safety
-    /// As `submit`; `self` and `holds` are kept until the stream has run what this queues.
-    unsafe fn enqueue(&self, queue: &Queue, job: &GpuJob, holds: &mut Holds) -> Result<()> {
+    /// The plan's ranges are device or pinned memory, as the link says, and no destination overlaps
+    /// another range. They, `self` and `holds` are kept until the stream has run what this queues.
+    pub unsafe fn enqueue(&self, queue: &Queue, job: &GpuJob, holds: &mut Holds) -> Result<()> {
         let (current, copies) = (&queue.current, &job.plan.copies);
         if job.method == Method::CopyEngine {
             // SAFETY: the caller's contract covers this call's.
@@ -93,7 +74,7 @@ impl Gpu {
         {
             // SAFETY: the caller's contract covers the plan, and the lane goes into `holds`.
             let queued = unsafe { staged::enqueue(queue, &self.kernels, &lane, job, holds) };
-            holds.push(Box::new(lane.into_use()));
+            holds.push(Box::new(lane.tenancy()));
             return queued;
         }
         let spread = if job.link == Link::DeviceToDevice { Spread::Wide } else { Spread::Narrow };

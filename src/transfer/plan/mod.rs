@@ -3,18 +3,21 @@
 //! Planning touches no memory or device, so it is testable anywhere. It costs a step per id and a
 //! step per plane, never one per region or cell.
 
+mod chunks;
 mod packing;
 mod strided;
 #[cfg(test)]
 mod tests;
 mod tiling;
 
+pub use chunks::{Chunk, Chunks, Contents, Saved, Station};
 pub use packing::End;
 pub use strided::{Side, Strided};
 pub use tiling::{Limits, Tiling};
 
 use crate::layout::{Piece, Plane, PlaneShape, Selection};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// A selection, and where each allocation of its layout starts.
 #[derive(Clone, Copy)]
@@ -48,6 +51,7 @@ pub struct Plan {
 
 /// Pairs of blocks that all exchange the same token ranges.
 struct Pairing {
+    entries: Entries,
     src_ids: Vec<u32>,
     dst_ids: Vec<u32>,
     src_token: u32,
@@ -55,34 +59,38 @@ struct Pairing {
     tokens: u32,
 }
 
-impl Plan {
-    /// Both sides select equally many layers, roles, tokens and heads, with equal cell sizes.
-    pub fn transfer(src: Placed, dst: Placed) -> Self {
-        let pairings = pair_blocks(src.selection, dst.selection);
-        let copies = pairings.iter().flat_map(|pairing| by_plane_shape(src, dst, pairing));
-        Self { source: Source::Memory, copies: copies.map(Strided::simplified).collect() }
-    }
+/// Where some source blocks stand in the caller's id list.
+#[derive(Clone)]
+enum Entries {
+    From(usize),
+    Listed(Vec<usize>),
+}
 
-    pub fn fill(dst: Placed, pattern: Pattern) -> Self {
-        let mut copies = Vec::new();
-        for piece in dst.selection.pieces() {
-            let mut planes = dst.selection.planes();
-            for mut copy in by_plane_shape(dst, dst, &Pairing::with_itself(dst.selection, &piece)) {
-                if pattern == Pattern::Sequence {
-                    count_from_block_and_layer(&mut copy.src, &mut planes, dst.selection, &piece);
-                }
-                copies.push(copy.simplified());
-            }
+impl Entries {
+    fn get(&self, block: usize) -> usize {
+        match self {
+            Self::From(first) => first + block,
+            Self::Listed(entries) => entries[block],
         }
-        let source = match pattern {
-            Pattern::Constant(value) => Source::Constant(value),
-            Pattern::Sequence => Source::Address,
-        };
-        Self { source, copies }
     }
+}
 
-    pub fn single(copy: Strided) -> Self {
-        Self { source: Source::Memory, copies: vec![copy] }
+/// A copy whose axes are still token and head, and which bytes of the source it stands for.
+struct Part {
+    copy: Strided,
+    entries: Entries,
+    /// Among the selected planes.
+    first_plane: usize,
+    token: u32,
+}
+
+impl Plan {
+    /// Both sides select equally many layers, roles, tokens and heads, with equal cell sizes. For
+    /// a fill they are the same blocks.
+    pub fn new(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Self {
+        let copies =
+            parts(src, dst, pattern).into_iter().map(|part| part.copy.simplified()).collect();
+        Self { source: Source::of(pattern), copies }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -93,36 +101,31 @@ impl Plan {
     pub fn run_count(&self) -> u64 {
         self.copies.iter().map(Strided::run_count).sum()
     }
-}
 
-/// A selection's bytes as copies onto themselves, each with the entry of the id list where it
-/// starts. For any one block, the copies and the runs within them come in logical order.
-pub fn footprint(blocks: Placed) -> Vec<(usize, Strided)> {
-    let of_piece = |piece: Piece| {
-        let copies =
-            by_plane_shape(blocks, blocks, &Pairing::with_itself(blocks.selection, &piece));
-        copies.into_iter().map(move |copy| (piece.entries.start, copy.folded()))
-    };
-    blocks.selection.pieces().flat_map(of_piece).collect()
-}
-
-impl Pairing {
-    fn with_itself(selection: &Selection, piece: &Piece) -> Self {
-        Self::in_step(
-            &selection.ids[piece.entries.clone()],
-            &selection.ids[piece.entries.clone()],
-            piece,
-        )
+    /// About how many it would be between one end and staging buffers of `buffer_bytes`.
+    pub fn staged_run_count(&self, end: End, buffer_bytes: u64) -> u64 {
+        self.copies.iter().map(|copy| copy.staged_run_count(end, buffer_bytes)).sum()
     }
+}
 
-    fn in_step(src_ids: &[u32], dst_ids: &[u32], piece: &Piece) -> Self {
-        let (token, tokens) = (piece.tokens.start, piece.tokens.end - piece.tokens.start);
-        Self {
-            src_ids: src_ids.into(),
-            dst_ids: dst_ids.into(),
-            src_token: token,
-            dst_token: token,
-            tokens,
+impl Source {
+    pub fn of(pattern: Option<Pattern>) -> Self {
+        match pattern {
+            None => Self::Memory,
+            Some(Pattern::Constant(value)) => Self::Constant(value),
+            Some(Pattern::Sequence) => Self::Address,
+        }
+    }
+}
+
+/// Visits the address ranges that a selection covers, each with its entry in the id list.
+pub fn for_each_range(blocks: Placed, mut visit: impl FnMut(usize, Range<u64>)) {
+    for Part { copy, entries, .. } in parts(blocks, blocks, None) {
+        let copy = copy.simplified();
+        for block in 0..copy.blocks() {
+            copy.for_each_run_of(block, |address, _, size| {
+                visit(entries.get(block), address..address + size)
+            });
         }
     }
 }
@@ -134,54 +137,84 @@ fn pair_blocks(src: &Selection, dst: &Selection) -> Vec<Pairing> {
     }
     let (src_page, dst_page) = (u64::from(src.layout.tokens), u64::from(dst.layout.tokens));
     if src_page == dst_page && src.tokens.start % src_page == dst.tokens.start % dst_page {
-        let pair = |(from, to): (Piece, Piece)| {
-            Pairing::in_step(&src.ids[from.entries.clone()], &dst.ids[to.entries], &from)
+        let pair = |(from, to): (Piece, Piece)| Pairing {
+            entries: Entries::From(from.entries.start),
+            src_ids: src.ids[from.entries].into(),
+            dst_ids: dst.ids[to.entries].into(),
+            src_token: from.tokens.start,
+            dst_token: to.tokens.start,
+            tokens: from.tokens.end - from.tokens.start,
         };
         return src.pieces().zip(dst.pieces()).map(pair).collect();
     }
     // The cuts repeat, so there are at most as many kinds of pair as tokens in the two pages.
-    let mut kinds = BTreeMap::new();
+    let mut kinds = BTreeMap::<[u64; 3], (Vec<usize>, Vec<u32>)>::new();
     let (mut from, mut to) = (src.tokens.start, dst.tokens.start);
     while from < src.tokens.end {
         let (src_token, dst_token) = (from % src_page, to % dst_page);
         let tokens = (src_page - src_token).min(dst_page - dst_token).min(src.tokens.end - from);
-        let pairing = kinds.entry((src_token, dst_token, tokens)).or_insert(Pairing {
-            src_ids: Vec::new(),
-            dst_ids: Vec::new(),
-            src_token: src_token as u32,
-            dst_token: dst_token as u32,
-            tokens: tokens as u32,
-        });
-        pairing.src_ids.push(src.ids[(from / src_page) as usize]);
-        pairing.dst_ids.push(dst.ids[(to / dst_page) as usize]);
+        let (entries, dst_ids) = kinds.entry([src_token, dst_token, tokens]).or_default();
+        entries.push((from / src_page) as usize);
+        dst_ids.push(dst.ids[(to / dst_page) as usize]);
         (from, to) = (from + tokens, to + tokens);
     }
-    kinds.into_values().collect()
+    let pair = |(kind, (entries, dst_ids)): ([u64; 3], (Vec<usize>, _))| {
+        let [src_token, dst_token, tokens] = kind.map(|count| count as u32);
+        let src_ids = entries.iter().map(|entry| src.ids[*entry]).collect();
+        Pairing {
+            entries: Entries::Listed(entries),
+            src_ids,
+            dst_ids,
+            src_token,
+            dst_token,
+            tokens,
+        }
+    };
+    kinds.into_iter().map(pair).collect()
 }
 
-/// One copy for each stretch of planes that have the same shapes; its axes are token, then head.
-fn by_plane_shape(src: Placed, dst: Placed, pairing: &Pairing) -> Vec<Strided> {
+/// One part for each pairing and each stretch of planes that have the same shapes.
+fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
     let side = |ids: &[u32], shape: PlaneShape| Side {
         ids: ids.into(),
         planes: Vec::with_capacity(src.selection.layers.len() * src.selection.roles.len()),
         block_stride: shape.block_stride,
         strides: [shape.token_stride, shape.head_stride],
     };
-    let (mut copies, mut shapes) = (Vec::new(), None);
-    for ((_, from), (_, to)) in src.selection.planes().zip(dst.selection.planes()) {
-        if shapes.replace((from.shape, to.shape)) != Some((from.shape, to.shape)) {
-            copies.push(Strided {
-                counts: [pairing.tokens.into(), src.selection.heads.len() as u64],
-                run: from.shape.cell,
-                src: side(&pairing.src_ids, from.shape),
-                dst: side(&pairing.dst_ids, to.shape),
-            });
+    let mut parts: Vec<Part> = Vec::new();
+    for pairing in pair_blocks(src.selection, dst.selection) {
+        let mut shapes = None;
+        for (index, ((layer, from), (_, to))) in
+            src.selection.planes().zip(dst.selection.planes()).enumerate()
+        {
+            if shapes.replace((from.shape, to.shape)) != Some((from.shape, to.shape)) {
+                let copy = Strided {
+                    counts: [pairing.tokens.into(), src.selection.heads.len() as u64],
+                    run: from.shape.cell,
+                    src: side(&pairing.src_ids, from.shape),
+                    dst: side(&pairing.dst_ids, to.shape),
+                };
+                parts.push(Part {
+                    copy,
+                    entries: pairing.entries.clone(),
+                    first_plane: index,
+                    token: pairing.src_token,
+                });
+            }
+            let copy = &mut parts.last_mut().expect("the first plane starts a part").copy;
+            copy.dst.planes.push(dst.first_cell(to, pairing.dst_token));
+            if pattern == Some(Pattern::Sequence) {
+                // Each source address is then block + layer + its offset within its region.
+                copy.src.block_stride = 1;
+                copy.src
+                    .planes
+                    .push(u64::from(layer) + cell_offset(from, pairing.src_token, src.selection));
+            } else {
+                copy.src.planes.push(src.first_cell(from, pairing.src_token));
+            }
         }
-        let copy: &mut Strided = copies.last_mut().expect("the first plane starts a copy");
-        copy.src.planes.push(src.first_cell(from, pairing.src_token));
-        copy.dst.planes.push(dst.first_cell(to, pairing.dst_token));
     }
-    copies
+    parts
 }
 
 impl Placed<'_> {
@@ -196,17 +229,4 @@ impl Placed<'_> {
 fn cell_offset(plane: &Plane, token: u32, selection: &Selection) -> u64 {
     u64::from(token) * plane.shape.token_stride
         + u64::from(selection.heads.start) * plane.shape.head_stride
-}
-
-/// Makes each address of `side` equal block + layer + its offset within its region.
-fn count_from_block_and_layer<'a>(
-    side: &mut Side,
-    planes: &mut impl Iterator<Item = (u32, &'a Plane)>,
-    selection: &Selection,
-    piece: &Piece,
-) {
-    side.block_stride = 1;
-    for (address, (layer, plane)) in side.planes.iter_mut().zip(planes) {
-        *address = u64::from(layer) + cell_offset(plane, piece.tokens.start, selection);
-    }
 }

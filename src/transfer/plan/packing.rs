@@ -21,26 +21,22 @@ impl Strided {
     /// The buffer is laid out like the `mirrored` end without its gaps. So the copy between the two
     /// is a few long runs, and all scattering and reordering falls to the other copy.
     pub fn through(&self, buffer: u64, mirrored: End) -> (Strided, Strided) {
-        let model = self.side(mirrored);
-        let group = model.planes_per_group(self.region_bytes());
-        let packed = self.packed(buffer, group, model.strides[0] < model.strides[1]);
-        (self.between(self.src.clone(), packed.clone()), self.between(packed, self.dst.clone()))
+        let packed = self.packed(buffer, Some(mirrored));
+        let (inward, outward) = (
+            self.between(self.src.clone(), packed.clone()),
+            self.between(packed, self.dst.clone()),
+        );
+        (inward.simplified(), outward.simplified())
     }
 
-    /// The copy of the source to `buffer`, block after block, each in this copy's own order.
-    pub fn gathered_at(&self, buffer: u64) -> Strided {
-        self.between(self.src.clone(), self.packed(buffer, self.planes(), false))
-    }
-
-    /// What `gathered_at` writes, as a footprint.
-    pub fn once_gathered_at(&self, buffer: u64) -> Strided {
-        let packed = self.packed(buffer, self.planes(), false);
-        self.between(packed.clone(), packed)
+    /// The copy of one end onto itself, which has that end's longest runs.
+    pub fn alone(&self, end: End) -> Strided {
+        self.between(self.side(end).clone(), self.side(end).clone()).simplified()
     }
 
     /// About how many runs cross between the `mirrored` end and buffers of `buffer_bytes`.
-    pub fn staged_run_count(&self, mirrored: End, buffer_bytes: u64) -> u64 {
-        let alone = self.between(self.side(mirrored).clone(), self.side(mirrored).clone());
+    pub(super) fn staged_run_count(&self, mirrored: End, buffer_bytes: u64) -> u64 {
+        let alone = self.alone(mirrored);
         let tiles = Tiling::new(self, Limits::bytes(buffer_bytes)).count() as u64;
         // Where blocks merge, each further tile may cut a run in every plane that it holds.
         let planes_per_tile = (buffer_bytes / alone.region_bytes()).clamp(1, alone.planes() as u64);
@@ -49,12 +45,17 @@ impl Strided {
         if has_merged_blocks { runs + (tiles - 1) * planes_per_tile } else { runs.max(tiles) }
     }
 
-    fn between(&self, src: Side, dst: Side) -> Strided {
-        Strided { counts: self.counts, run: self.run, src, dst }.simplified()
+    pub(super) fn between(&self, src: Side, dst: Side) -> Strided {
+        Strided { counts: self.counts, run: self.run, src, dst }
     }
 
-    /// A side with no gaps, ordered [plane / group][block][plane % group][axes].
-    fn packed(&self, buffer: u64, group: usize, inner_is_slower: bool) -> Side {
+    /// A side with no gaps, ordered [plane / group][block][plane % group][axes]. With no end to
+    /// mirror, each block is whole and in this copy's own order.
+    pub(super) fn packed(&self, buffer: u64, mirrored: Option<End>) -> Side {
+        let model = mirrored.map(|end| self.side(end));
+        let group =
+            model.map_or(self.planes(), |model| model.planes_per_group(self.region_bytes()));
+        let inner_is_slower = model.is_some_and(|model| model.strides[0] < model.strides[1]);
         let (region, blocks, group) = (self.region_bytes(), self.blocks() as u64, group as u64);
         let place = |plane: u64| buffer + (plane / group * blocks * group + plane % group) * region;
         Side {

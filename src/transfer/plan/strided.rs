@@ -64,11 +64,22 @@ impl Strided {
         if self.dst.strides[0] < self.dst.strides[1] {
             self.swap_axes();
         }
-        self.folded()
+        self = self.with_axes_folded();
+        if self.counts == [1, 1] {
+            let group =
+                gcd(self.src.planes_per_group(self.run), self.dst.planes_per_group(self.run));
+            if group > 1 {
+                self.run *= group as u64;
+                for side in [&mut self.src, &mut self.dst] {
+                    side.planes = side.planes.iter().copied().step_by(group).collect();
+                }
+            }
+        }
+        self
     }
 
-    /// The same copy with longer runs where its order allows: bytes are visited as before.
-    pub(super) fn folded(mut self) -> Self {
+    /// The same copy with longer runs within each plane. Bytes are visited in the same order.
+    pub(super) fn with_axes_folded(mut self) -> Self {
         for _ in 0..2 {
             if self.counts[1] > 1
                 && self.src.strides[1] == self.run
@@ -83,16 +94,6 @@ impl Strided {
         }
         if self.counts[0] == 1 {
             (self.src.strides[0], self.dst.strides[0]) = (0, 0);
-        }
-        if self.counts == [1, 1] {
-            let group =
-                gcd(self.src.planes_per_group(self.run), self.dst.planes_per_group(self.run));
-            if group > 1 {
-                self.run *= group as u64;
-                for side in [&mut self.src, &mut self.dst] {
-                    side.planes = side.planes.iter().copied().step_by(group).collect();
-                }
-            }
         }
         self
     }
@@ -147,23 +148,35 @@ impl Strided {
     }
 
     /// Visits the runs of one block, in the order plane, outer, inner.
-    pub fn for_each_run_of(&self, block: usize, mut visit: impl FnMut(u64, u64, u64)) {
+    pub(super) fn for_each_run_of(&self, block: usize, mut visit: impl FnMut(u64, u64, u64)) {
+        (0..self.planes()).for_each(|plane| self.for_each_run_in(block, plane, &mut visit));
+    }
+
+    #[inline]
+    pub(super) fn for_each_run_in(
+        &self,
+        block: usize,
+        plane: usize,
+        mut visit: impl FnMut(u64, u64, u64),
+    ) {
         let (src, dst) = (&self.src, &self.dst);
-        let (src_block, dst_block) = (src.block_offset(block), dst.block_offset(block));
-        for (src_plane, dst_plane) in src.planes.iter().zip(&dst.planes) {
-            for outer in 0..self.counts[0] {
-                let from = src_plane + src_block + outer * src.strides[0];
-                let to = dst_plane + dst_block + outer * dst.strides[0];
-                for inner in 0..self.counts[1] {
-                    visit(from + inner * src.strides[1], to + inner * dst.strides[1], self.run);
-                }
+        for outer in 0..self.counts[0] {
+            let from = src.planes[plane] + src.block_offset(block) + outer * src.strides[0];
+            let to = dst.planes[plane] + dst.block_offset(block) + outer * dst.strides[0];
+            for inner in 0..self.counts[1] {
+                visit(from + inner * src.strides[1], to + inner * dst.strides[1], self.run);
             }
         }
     }
 
-    /// The widest access, up to 16 bytes, to which every run of `side` is aligned.
-    pub fn access_width(&self, side: &Side) -> u64 {
-        let steps = 16 | self.run | side.block_stride | side.strides[0] | side.strides[1];
+    /// The largest power of two that divides the address of every run of `side`.
+    pub fn address_alignment(&self, side: &Side) -> u64 {
+        let steps = 1 << 63 | side.block_stride | side.strides[0] | side.strides[1];
         1 << side.planes.iter().fold(steps, |bits, plane| bits | plane).trailing_zeros()
+    }
+
+    /// The widest access, up to 16 bytes, that every run of `side` allows.
+    pub fn access_width(&self, side: &Side) -> u64 {
+        1 << (16 | self.run | self.address_alignment(side)).trailing_zeros()
     }
 }

@@ -5,6 +5,7 @@ use crate::layout::{Config, HeadOrder, Kind, Layout, Ranges};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 const KINDS: [Kind; 3] =
     [Kind::FullyContiguous, Kind::LayerSeparateBlockFirst, Kind::LayerSeparateOuterFirst];
@@ -139,7 +140,7 @@ proptest! {
     ) {
         let (src, dst) = random_pair(seed);
         let expected = sorted(src.bytes().iter().zip(dst.bytes()).map(|(from, to)| (from.1, to.1)));
-        let plan = src.with(|src| dst.with(|dst| Plan::transfer(src, dst)));
+        let plan = src.with(|src| dst.with(|dst| Plan::new(src, dst, None)));
         prop_assert_eq!(&sorted(plan.copies.iter().flat_map(byte_moves)), &expected);
 
         let mut staged = Vec::new();
@@ -156,26 +157,41 @@ proptest! {
     #[test]
     fn the_sequence_counts_from_block_and_layer(seed: u64) {
         let (case, _) = random_pair(seed);
-        let plan = case.with(|blocks| Plan::fill(blocks, Pattern::Sequence));
+        let plan = case.with(|blocks| Plan::new(blocks, blocks, Some(Pattern::Sequence)));
         let written = plan.copies.iter().flat_map(byte_moves).map(|(from, to)| (to, from as u8));
         prop_assert_eq!(sorted(written), sorted(case.bytes().into_iter().map(|(_, at, value)| (at, value))));
     }
 
     #[test]
-    fn gathered_tiles_keep_each_block_in_logical_order(seed: u64, bytes in 1u64..400) {
-        let (case, _) = random_pair(seed);
-        let (mut expected, mut seen) = (vec![Vec::new(); case.ids.len()], vec![Vec::new(); case.ids.len()]);
-        case.bytes().into_iter().for_each(|(entry, address, _)| expected[entry].push(address));
-        for (first, copy) in case.with(footprint) {
-            let tiling = Tiling::new(&copy, Limits::bytes(bytes));
-            for index in 0..tiling.count() {
-                let tile = tiling.tile(&copy, index);
-                for (to, from) in sorted(byte_moves(&tile.gathered_at(0)).into_iter().map(|(from, to)| (to, from))) {
-                    seen[first + tiling.first_block(index) + (to / tile.block_bytes()) as usize].push(from);
-                }
+    fn chunks_move_each_byte_once_and_show_each_block_in_logical_order(
+        seed: u64, bytes in 1u64..400, mirrored in 0usize..3,
+    ) {
+        let (src, dst) = random_pair(seed);
+        let expected = sorted(src.bytes().iter().zip(dst.bytes()).map(|(from, to)| (from.1, to.1)));
+        let (mut in_order, mut seen) = (vec![Vec::new(); src.ids.len()], vec![Vec::new(); src.ids.len()]);
+        src.bytes().into_iter().for_each(|(entry, address, _)| in_order[entry].push(address));
+
+        let save = |case: &Case| case.with(|placed| Saved::new(Arc::new(Layout::new(case.config).unwrap()), placed));
+        let chunks = Chunks::new([save(&src), save(&dst)], None, bytes, false);
+        let (mut moves, mut open) = (Vec::new(), false);
+        for chunk in (0..chunks.count()).map(|index| chunks.get(index)) {
+            prop_assert!(chunk.bytes() <= bytes && chunk.begins != open);
+            prop_assert!(chunk.entries.len() == 1 || (chunk.begins && chunk.ends));
+            open = !chunk.ends;
+            let slot = chunk.packed(BUFFER, [None, Some(End::Src), Some(End::Dst)][mirrored]);
+            let inward = chunk.copies(&chunk.end(End::Src), &slot);
+            let buffer: HashMap<u64, u64> = inward.iter().flat_map(byte_moves).map(|(from, to)| (to, from)).collect();
+            prop_assert!(sorted(buffer.keys().copied()).into_iter().eq(BUFFER..BUFFER + chunk.bytes()));
+            let outward = chunk.copies(&slot, &chunk.end(End::Dst));
+            moves.extend(outward.iter().flat_map(byte_moves).map(|(from, to)| (buffer[&from], to)));
+            let contents = chunk.contents(&slot);
+            for entry in chunk.entries.clone() {
+                contents.for_each_range(entry, |at, size| seen[entry].extend((at..at + size).map(|at| buffer[&at])));
             }
         }
-        prop_assert_eq!(seen, expected);
+        prop_assert!(!open);
+        prop_assert_eq!(sorted(moves), expected);
+        prop_assert_eq!(seen, in_order);
     }
 }
 
@@ -198,7 +214,7 @@ fn large_plan(kinds: [Kind; 2], ids: [Vec<u32>; 2]) -> Plan {
         ids: ids[side].clone(),
         ranges: [0..80, 0..2, 0..16 * 1024, 0..2],
     });
-    src.with(|src| dst.with(|dst| Plan::transfer(src, dst)))
+    src.with(|src| dst.with(|dst| Plan::new(src, dst, None)))
 }
 
 #[test]

@@ -30,6 +30,11 @@ impl Tiling {
     pub fn new(copy: &Strided, limits: Limits) -> Self {
         let extents =
             [copy.blocks() as u64, copy.planes() as u64, copy.counts[0], copy.counts[1], copy.run];
+        Self::over(extents, limits)
+    }
+
+    /// Each extent is at least 1.
+    pub(super) fn over(extents: [u64; 5], limits: Limits) -> Self {
         let caps = [limits.blocks as u64, limits.planes as u64, u64::MAX, u64::MAX, u64::MAX];
         let (mut steps, mut bytes) = ([1; 5], 1);
         for axis in (0..5).rev() {
@@ -43,7 +48,11 @@ impl Tiling {
         (0..5).map(|axis| self.extents[axis].div_ceil(self.steps[axis]) as usize).product()
     }
 
-    fn ranges(&self, index: usize) -> [Range<u64>; 5] {
+    pub(super) fn extents(&self) -> [u64; 5] {
+        self.extents
+    }
+
+    pub(super) fn ranges(&self, index: usize) -> [Range<u64>; 5] {
         let (mut ranges, mut rest) = ([const { 0..0 }; 5], index as u64);
         for axis in (0..5).rev() {
             let across = self.extents[axis].div_ceil(self.steps[axis]);
@@ -54,17 +63,18 @@ impl Tiling {
         ranges
     }
 
-    /// Where tile `index` starts in the copy's id lists.
-    pub fn first_block(&self, index: usize) -> usize {
-        self.ranges(index)[0].start as usize
-    }
-
     /// `copy` is the one that this tiling was made for.
     pub fn tile<'a>(&self, copy: &'a Strided, index: usize) -> Cow<'a, Strided> {
         if self.steps == self.extents {
             return Cow::Borrowed(copy);
         }
-        let [blocks, planes, outer, inner, bytes] = self.ranges(index);
+        Cow::Owned(copy.cut(self.ranges(index)))
+    }
+}
+
+impl Strided {
+    /// The part of this copy within a range of each axis, none of them empty.
+    pub(super) fn cut(&self, [blocks, planes, outer, inner, bytes]: [Range<u64>; 5]) -> Self {
         let cut = |side: &Side| {
             let shift = outer.start * side.strides[0] + inner.start * side.strides[1] + bytes.start;
             let planes = &side.planes[planes.start as usize..planes.end as usize];
@@ -74,16 +84,14 @@ impl Tiling {
                 ..*side
             }
         };
-        Cow::Owned(Strided {
+        Self {
             counts: [outer.end - outer.start, inner.end - inner.start],
             run: bytes.end - bytes.start,
-            src: cut(&copy.src),
-            dst: cut(&copy.dst),
-        })
+            src: cut(&self.src),
+            dst: cut(&self.dst),
+        }
     }
-}
 
-impl Strided {
     pub fn tiles(&self, limits: Limits) -> impl Iterator<Item = Cow<'_, Strided>> {
         let tiling = Tiling::new(self, limits);
         (0..tiling.count()).map(move |index| tiling.tile(self, index))

@@ -3,26 +3,31 @@
 use super::{Pinned, Queue, Timeline};
 use crate::error::Result;
 use crate::sys::shelf::Lease;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// The word is never reset: each use waits for a higher value than the one before.
+/// The word is never reset: each use counts on from where the one before could have got to.
 pub struct Flag {
     word: Pinned,
-    uses: AtomicU32,
+    used: AtomicU32,
 }
 
-/// One use of a flag: raised once, by the host or by a stream.
+/// One use of a flag: a count that either the host or a stream raises, and the other waits for.
 pub struct Signal {
     flag: Lease<Flag>,
-    value: u32,
+    zero: u32,
 }
 
 impl Timeline {
-    pub(super) fn signal(&self) -> Result<Signal> {
+    /// A signal that counts from 1 to `last`.
+    pub fn signal(&self, last: u32) -> Result<Arc<Signal>> {
         let flag =
-            self.flags.lease(|| Ok(Flag { word: self.slab.cut(4)?, uses: AtomicU32::new(0) }))?;
-        let value = flag.uses.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        Ok(Signal { flag, value })
+            self.flags.lease(|| Ok(Flag { word: self.slab.cut(4)?, used: AtomicU32::new(0) }))?;
+        let zero = flag.used.fetch_add(last, Ordering::Relaxed);
+        let signal = Signal { flag, zero };
+        // The last use may have stopped short, and the comparison wraps if the word falls far behind.
+        signal.raise(0);
+        Ok(Arc::new(signal))
     }
 }
 
@@ -32,25 +37,37 @@ impl Signal {
         unsafe { AtomicU32::from_ptr(self.flag.word.address as *mut u32) }
     }
 
-    pub fn raise(&self) {
-        self.word().store(self.value, Ordering::Release);
+    pub fn raise(&self, count: u32) {
+        self.word().store(self.zero.wrapping_add(count), Ordering::Release);
     }
 
-    pub fn is_raised(&self) -> bool {
-        self.word().load(Ordering::Acquire) == self.value
-    }
-
-    /// # Safety
-    /// `self` lives until the stream has passed this point.
-    pub unsafe fn raise_on(&self, queue: &Queue) -> Result<()> {
-        // SAFETY: the word is pinned for as long as `self` lives.
-        unsafe { queue.current.write_word(queue.stream, self.flag.word.address, self.value) }
+    pub fn has_reached(&self, count: u32) -> bool {
+        self.word().load(Ordering::Acquire).wrapping_sub(self.zero) >= count
     }
 
     /// # Safety
     /// `self` lives until the stream has passed this point.
-    pub unsafe fn await_on(&self, queue: &Queue) -> Result<()> {
+    pub unsafe fn raise_on(&self, queue: &Queue, count: u32) -> Result<()> {
         // SAFETY: the word is pinned for as long as `self` lives.
-        unsafe { queue.current.wait_word(queue.stream, self.flag.word.address, self.value) }
+        unsafe {
+            queue.current.write_word(
+                queue.stream,
+                self.flag.word.address,
+                self.zero.wrapping_add(count),
+            )
+        }
+    }
+
+    /// # Safety
+    /// `self` lives until the stream has passed this point.
+    pub unsafe fn await_on(&self, queue: &Queue, count: u32) -> Result<()> {
+        // SAFETY: the word is pinned for as long as `self` lives.
+        unsafe {
+            queue.current.wait_word(
+                queue.stream,
+                self.flag.word.address,
+                self.zero.wrapping_add(count),
+            )
+        }
     }
 }

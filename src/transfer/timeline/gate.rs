@@ -1,89 +1,112 @@
 //! Host work in stream order.
 //!
 //! The stream raises one flag when it reaches the work, then waits on another that the work raises
-//! when it ends. Both operations are queued at submit. The host side only reads and writes those
-//! words, because while a stream is held a CUDA call can block behind the caller's `cudaFree`,
-//! which itself waits for the stream.
+//! when it ends. Everything is queued at submit. The host side only reads and writes those words,
+//! because while a stream is held a CUDA call can block behind the caller's `cudaFree`, which
+//! itself waits for the stream.
 
 use super::flag::Signal;
 use super::{Queue, Timeline};
 use crate::error::{Error, Result};
-use crate::sys::cuda::Stream;
 use crate::sys::poller::Pace;
-use crate::transfer::request::Request;
+use crate::transfer::request::{Holds, Request};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub const PACE: Pace =
     Pace { spin: Duration::from_micros(200), shortest_nap: Duration::from_micros(10) };
 
-/// Work that waits for its stream.
-pub struct Gated {
-    reached: Signal,
-    /// Set if the stream may never get there.
-    abandoned: Arc<OnceLock<Error>>,
-    request: Arc<Request>,
-    start: Box<dyn FnOnce() + Send>,
+/// Set when a stream may never raise the signals that were asked of it.
+pub type Broken = Arc<OnceLock<Error>>;
+
+/// Host work that waits for a stream.
+pub struct Waiter {
+    signal: Arc<Signal>,
+    count: u32,
+    broken: Broken,
+    then: Box<dyn FnOnce(Result<()>) + Send>,
+}
+
+/// Host work to put on a stream.
+pub struct HostWork<'a, Start> {
+    pub request: &'a Request,
+    pub broken: Broken,
+    /// Gets an error if the stream broke first. It is brief, calls no CUDA, and either way leads to
+    /// the request's end.
+    pub start: Start,
+    /// Whether the stream's later work waits for that end.
+    pub hold: bool,
 }
 
 impl Timeline {
-    /// Calls `start` once `stream` has run its earlier work, and holds the stream until `request`
-    /// ends. `start` is brief, calls no CUDA, and leads to that end. On an error nothing is running.
+    /// Calls `then`, which is brief and calls no CUDA, once the signal has reached `count`.
+    pub fn when(
+        &self,
+        signal: Arc<Signal>,
+        count: u32,
+        broken: Broken,
+        then: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        self.gatekeeper.watch(Waiter { signal, count, broken, then: Box::new(then) });
+    }
+
+    /// Starts host work once the stream has run its earlier work. `beside` queues what the GPU does
+    /// meanwhile. On an error nothing is running.
     pub fn run_in_order(
         &self,
-        stream: Stream,
-        request: &Arc<Request>,
-        start: impl FnOnce() + Send + 'static,
+        queue: Queue,
+        work: HostWork<impl FnOnce(Result<()>) + Send + 'static>,
+        beside: impl FnOnce(&Queue, &mut Holds) -> Result<()>,
     ) -> Result<()> {
-        let (queue, reached, ended) = (self.queue(stream)?, self.signal()?, self.signal()?);
-        // SAFETY: the gatekeeper keeps the signal until it is raised, or for good.
-        unsafe { reached.raise_on(&queue) }?;
-
+        let HostWork { request, broken, start, hold } = work;
+        let (reached, ended) = (self.signal(1)?, hold.then(|| self.signal(1)).transpose()?);
+        let mut holds: Holds = vec![Box::new(reached.clone())];
+        // SAFETY: `close` keeps `holds` until the stream has passed.
+        unsafe { reached.raise_on(&queue, 1) }?;
         // The work is handed over before the stream is held, since any later call here may block.
-        let abandoned = Arc::<OnceLock<Error>>::default();
-        let start = Box::new(start);
-        self.gatekeeper.watch(Gated {
-            reached,
-            abandoned: abandoned.clone(),
-            request: request.clone(),
-            start,
-        });
-        match hold(queue, ended, request) {
+        self.when(reached, 1, broken.clone(), start);
+
+        let mut queued = beside(&queue, &mut holds);
+        if let Some(ended) = ended {
+            queued = queued.and_then(|()| hold_until_end(&queue, ended, request, &mut holds));
+        }
+        if let Err(error) = &queued {
+            // The work then ends and frees the stream, which `close` is about to wait for.
+            let _ = broken.set(error.clone());
+        }
+        match queue.close(queued, holds) {
             Ok(passed) => {
-                passed.on_end(move |result| {
-                    drop(result.clone().map_err(|fault| abandoned.set(fault)))
-                });
+                passed
+                    .on_end(move |result| drop(result.clone().map_err(|fault| broken.set(fault))));
                 Ok(())
             }
             Err(error) => {
-                let _ = abandoned.set(error.clone());
-                request.join().and(Err(error))
+                let _ = (broken.set(error.clone()), request.join());
+                Err(error)
             }
         }
     }
 }
 
-/// Holds the stream until a host thread ends `request`. Returns a request for its passing.
-pub fn hold(queue: Queue, ended: Signal, request: &Request) -> Result<Arc<Request>> {
-    let ended = Arc::new(ended);
+/// Holds the stream until a host thread ends `request`. The caller closes the queue with `holds`.
+pub fn hold_until_end(
+    queue: &Queue,
+    ended: Arc<Signal>,
+    request: &Request,
+    holds: &mut Holds,
+) -> Result<()> {
     let to_raise = ended.clone();
-    request.on_end(move |_| to_raise.raise());
-    // SAFETY: `close` keeps the signal until the stream has passed.
-    let queued = unsafe { ended.await_on(&queue) };
-    queue.close(queued, vec![Box::new(ended)])
+    request.on_end(move |_| to_raise.raise(1));
+    holds.push(Box::new(ended.clone()));
+    // SAFETY: `close` keeps `holds` until the stream has passed.
+    unsafe { ended.await_on(queue, 1) }
 }
 
-pub fn open_reached(waiting: &mut Vec<Gated>) {
-    for gated in
-        waiting.extract_if(.., |gated| gated.reached.is_raised() || gated.abandoned.get().is_some())
-    {
-        match gated.abandoned.get() {
-            Some(error) => {
-                // The stream might still write the flag, so it must never be used again.
-                std::mem::forget(gated.reached);
-                gated.request.finish(Err(error.clone()));
-            }
-            None => (gated.start)(),
-        }
+pub fn open_reached(waiting: &mut Vec<Waiter>) {
+    let ready = |waiter: &mut Waiter| {
+        waiter.signal.has_reached(waiter.count) || waiter.broken.get().is_some()
+    };
+    for Waiter { broken, then, .. } in waiting.extract_if(.., ready) {
+        then(broken.get().cloned().map_or(Ok(()), Err));
     }
 }

@@ -4,17 +4,22 @@
 
 mod flag;
 mod gate;
+mod side;
 mod slab;
 
+pub use flag::Signal;
+pub use gate::{Broken, HostWork};
+pub use side::{Kind, Order};
 pub use slab::{Pinned, Slab};
 
 use super::request::{Holds, Request};
 use crate::error::Result;
-use crate::sys::cuda::{Current, Device, Event, Stream};
+use crate::sys::cuda::{Current, Device, Event, OwnedStream, Stream};
 use crate::sys::poller::{Pace, Poller};
+use crate::sys::seats::Seats;
 use crate::sys::shelf::{Lease, Shelf};
 use flag::Flag;
-use gate::Gated;
+use gate::Waiter;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,7 +34,11 @@ pub struct Timeline {
     /// so no stream may depend on it.
     reaper: Poller<Tracked>,
     /// Starts host work when its stream reaches it. Streams depend on it, so it never calls CUDA.
-    gatekeeper: Poller<Gated>,
+    gatekeeper: Poller<Waiter>,
+    /// Ends GPU requests whose end somebody has asked to be told of.
+    lookout: Poller<Arc<Request>>,
+    /// By the caller's stream that they start after, if any.
+    side_streams: Arc<Seats<(Option<u64>, Kind), OwnedStream>>,
 }
 
 struct Tracked {
@@ -51,6 +60,9 @@ pub struct Queue<'a> {
 
 const REAPER_PACE: Pace = Pace { spin: Duration::ZERO, shortest_nap: Duration::from_millis(1) };
 
+const LOOKOUT_PACE: Pace =
+    Pace { spin: Duration::from_micros(20), shortest_nap: Duration::from_micros(50) };
+
 impl Timeline {
     pub fn new(device: Arc<Device>) -> Result<Self> {
         Ok(Self {
@@ -60,6 +72,14 @@ impl Timeline {
             flags: Shelf::new(usize::MAX),
             reaper: Poller::start("kvlift-reaper", REAPER_PACE, reap)?,
             gatekeeper: Poller::start("kvlift-gate", gate::PACE, gate::open_reached)?,
+            lookout: Poller::start(
+                "kvlift-lookout",
+                LOOKOUT_PACE,
+                |requests: &mut Vec<Arc<Request>>| {
+                    requests.retain(|request| request.poll().is_none())
+                },
+            )?,
+            side_streams: Seats::new(side::MAX_SIDE_STREAMS),
         })
     }
 
@@ -82,8 +102,16 @@ impl Timeline {
         match request.event() {
             Some(event) => queue.current.wait_event(stream, event),
             None if request.poll().is_some() => Ok(()),
-            None => gate::hold(queue, self.signal()?, request).map(drop),
+            None => {
+                let mut holds = Holds::new();
+                let queued = gate::hold_until_end(&queue, self.signal(1)?, request, &mut holds);
+                queue.close(queued, holds).map(drop)
+            }
         }
+    }
+
+    pub fn watch_closely(&self, request: Arc<Request>) {
+        self.lookout.watch(request);
     }
 
     /// Lets go of what ended requests hold, without waiting for the reaper's next round.

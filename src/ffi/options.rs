@@ -1,0 +1,133 @@
+use super::arguments::{Constants, borrow_array, constants, extensible};
+use super::checksum::kvlift_digest;
+use super::preferences::kvlift_preferences;
+use crate::checksum::Digest;
+use crate::error::{Result, bail};
+use crate::sys::cuda::Stream;
+use crate::sys::priority::Priority;
+use crate::transfer::{Order, Pattern, Verification};
+use std::ffi::c_void;
+
+/// A `cudaStream_t` or `CUstream` of the context's GPU. 0 and `cudaStreamLegacy` are the legacy
+/// default stream, even in code compiled for per-thread streams; `cudaStreamPerThread` is the
+/// calling thread's.
+pub type kvlift_stream = *mut c_void;
+
+/// The options' `stream` is given. The work starts after what is queued there, and what is queued
+/// later sees its result.
+pub const KVLIFT_FLAG_STREAM: u32 = 1;
+/// The options' `stream` is given, and the work starts after what is queued there. Later work on
+/// the stream does not wait, so compute overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
+pub const KVLIFT_FLAG_START_AFTER: u32 = 2;
+
+/// Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
+pub const KVLIFT_PRIORITY_NORMAL: i32 = 0;
+pub const KVLIFT_PRIORITY_HIGH: i32 = 1;
+pub const KVLIFT_PRIORITY_LOW: i32 = -1;
+
+pub(super) const PRIORITIES: Constants<Priority> = constants! {
+    KVLIFT_PRIORITY_LOW => Priority::Low,
+    KVLIFT_PRIORITY_NORMAL => Priority::Normal,
+    KVLIFT_PRIORITY_HIGH => Priority::High,
+};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct kvlift_transfer_options {
+    pub struct_size: u32,
+    /// `KVLIFT_FLAG_*`, or 0.
+    pub flags: u32,
+    /// With either flag. Without a stream, the transfer is ordered with no other work.
+    pub stream: kvlift_stream,
+    /// For this transfer alone; NULL gives the context's.
+    pub preferences: *const kvlift_preferences,
+    /// One of `KVLIFT_PRIORITY_*`.
+    pub priority: i32,
+    pub reserved: u32,
+    /// NULL, or room for one digest a source block, which must last until the request ends. They
+    /// are written just before that; a block that did not arrive whole gets zeros.
+    pub digests_out: *mut kvlift_digest,
+    /// NULL, or one digest a source block, copied at submit. A block that does not match fails the
+    /// request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
+    pub expected_digests: *const kvlift_digest,
+}
+extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
+
+/// Every byte is `value`.
+pub const KVLIFT_FILL_CONSTANT: i32 = 0;
+/// Byte i of a region is (block + layer + i) mod 256.
+pub const KVLIFT_FILL_SEQUENCE: i32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct kvlift_fill_options {
+    pub struct_size: u32,
+    /// `KVLIFT_FLAG_*`, or 0.
+    pub flags: u32,
+    /// As for a transfer.
+    pub stream: kvlift_stream,
+    /// One of `KVLIFT_FILL_*`.
+    pub pattern: i32,
+    /// 0 to 255 for `KVLIFT_FILL_CONSTANT`; otherwise 0.
+    pub value: u32,
+}
+extensible!(kvlift_fill_options, "KVLIFT_FILL_OPTIONS_INIT");
+
+/// `stream` is a live stream if a flag says that it is given.
+pub(super) unsafe fn read_order(flags: u32, stream: kvlift_stream) -> Result<Order> {
+    const KNOWN: u32 = KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER;
+    if flags & !KNOWN != 0 {
+        bail!(Unsupported, "options.flags is {flags:#x}, but this kvlift knows only {KNOWN:#x}");
+    }
+    // SAFETY: the caller vouches for it.
+    let given = || unsafe { Stream::from_raw(stream as usize) };
+    match flags {
+        0 if stream.is_null() => Ok(Order::Unordered),
+        0 => bail!(
+            InvalidArgument,
+            "options.stream is {stream:p}, but options.flags lacks KVLIFT_FLAG_STREAM"
+        ),
+        KVLIFT_FLAG_STREAM => Ok(Order::Within(given())),
+        _ => Ok(Order::After(given())),
+    }
+}
+
+impl kvlift_transfer_options {
+    /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
+    pub(super) unsafe fn verification(&self, count: usize) -> Result<Verification> {
+        // SAFETY: the caller vouches for it.
+        let read = || unsafe { borrow_array(self.expected_digests, count, "expected_digests") };
+        let expected = (!self.expected_digests.is_null()).then(read).transpose()?;
+        let out = self.digests_out as usize;
+        // SAFETY: the caller vouches for it, and a `kvlift_digest` is a `Digest`.
+        let receiver = move |digests: &[Digest]| unsafe {
+            (out as *mut Digest).copy_from_nonoverlapping(digests.as_ptr(), digests.len())
+        };
+        Ok(Verification {
+            expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
+            receiver: (out != 0).then(|| Box::new(receiver) as _),
+        })
+    }
+}
+
+impl kvlift_fill_options {
+    pub(super) fn pattern(&self) -> Result<Pattern> {
+        match (self.pattern, self.value) {
+            (KVLIFT_FILL_CONSTANT, value @ 0..=255) => Ok(Pattern::Constant(value as u8)),
+            (KVLIFT_FILL_CONSTANT, value) => {
+                bail!(InvalidArgument, "options.value is {value}, but the limit is 255")
+            }
+            (KVLIFT_FILL_SEQUENCE, 0) => Ok(Pattern::Sequence),
+            (KVLIFT_FILL_SEQUENCE, value) => {
+                bail!(
+                    InvalidArgument,
+                    "options.value is {value}, but must be 0 with KVLIFT_FILL_SEQUENCE"
+                )
+            }
+            (pattern, _) => bail!(
+                InvalidArgument,
+                "options.pattern is {pattern}, but must be KVLIFT_FILL_CONSTANT (0) or KVLIFT_FILL_SEQUENCE (1)"
+            ),
+        }
+    }
+}

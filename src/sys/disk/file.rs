@@ -1,0 +1,131 @@
+//! An open file: our own descriptors for it, with and without `O_DIRECT`.
+
+use crate::error::{Error, Result, bail};
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::sync::OnceLock;
+
+/// Satisfies every device, for kernels that cannot say what direct I/O needs.
+const SAFE_ALIGNMENT: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+pub struct File {
+    /// For messages only: the file may have been renamed or removed since.
+    pub name: String,
+    /// Device and inode.
+    pub identity: (u64, u64),
+    pub(super) buffered: fs::File,
+    pub(super) direct: Option<(fs::File, Alignment)>,
+    /// Why the descriptor cannot be read, and why it cannot be written.
+    refusals: [Option<io::Error>; 2],
+    /// The kernel reports a failed write-back once, and the data stays lost.
+    sync_failure: OnceLock<Error>,
+}
+
+/// What direct I/O needs each offset and length, and each buffer address, to be a multiple of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alignment {
+    pub sector: u64,
+    pub memory: u64,
+}
+
+impl File {
+    /// Takes a duplicate of `fd`. Its position and flags, which the caller shares, are left alone.
+    pub fn adopt(fd: RawFd) -> Result<Self> {
+        let failed = |error: io::Error| Error::Io(format!("fd is {fd}: {error}"));
+        // SAFETY: `fcntl` checks the descriptor, and the duplicate belongs to nothing else.
+        let (shared, flags) = unsafe {
+            match libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) {
+                -1 => return Err(failed(io::Error::last_os_error())),
+                duplicate => {
+                    (fs::File::from_raw_fd(duplicate), libc::fcntl(duplicate, libc::F_GETFL))
+                }
+            }
+        };
+        let link = format!("/proc/self/fd/{}", shared.as_raw_fd());
+        let name = fs::read_link(&link)
+            .map_or_else(|_| format!("fd {fd}"), |path| path.display().to_string());
+        let metadata = shared.metadata().map_err(failed)?;
+        if !metadata.is_file() {
+            bail!(InvalidArgument, "fd {fd} is {name}, which is not a regular file");
+        }
+        let refusals = [shared.read_at(&mut [], 0).err(), shared.write_at(&[], 0).err()];
+        let reopen = |extra: i32| {
+            let mut options = OpenOptions::new();
+            options.read(refusals[0].is_none()).write(refusals[1].is_none());
+            options.custom_flags(extra | flags & libc::O_SYNC).open(&link)
+        };
+        // A write of part of a sector reads it first, so direct I/O takes a readable file.
+        let direct = reopen(libc::O_DIRECT).ok().filter(|_| refusals[0].is_none());
+        let direct =
+            direct.and_then(|file| direct_alignment(&file).map(|alignment| (file, alignment)));
+        // A description of our own is immune to whatever flags the caller sets on theirs.
+        let buffered = match reopen(0) {
+            Ok(own) => own,
+            Err(_) if flags & (libc::O_APPEND | libc::O_DIRECT) == 0 => shared,
+            Err(error) => bail!(
+                Io,
+                "{name} has O_APPEND or O_DIRECT, and could not be reopened without: {error}"
+            ),
+        };
+        let identity = (metadata.dev(), metadata.ino());
+        Ok(Self { name, identity, buffered, direct, refusals, sync_failure: OnceLock::new() })
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.buffered
+            .metadata()
+            .map(|metadata| metadata.len())
+            .map_err(|error| Error::Io(format!("{}: {error}", self.name)))
+    }
+
+    /// `None` where the file system refuses direct I/O.
+    pub fn alignment(&self) -> Option<Alignment> {
+        self.direct.as_ref().map(|(_, alignment)| *alignment)
+    }
+
+    /// The OS's reason, if the descriptor does not allow this direction.
+    pub fn refusal(&self, direction: Direction) -> Option<&io::Error> {
+        self.refusals[direction as usize].as_ref()
+    }
+
+    /// Makes every write that has ended durable.
+    pub fn sync(&self) -> Result<()> {
+        if let Err(error) = self.buffered.sync_data() {
+            let _ = self
+                .sync_failure
+                .set(Error::Io(format!("could not make {} durable: {error}", self.name)));
+        }
+        self.sync_failure.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+fn direct_alignment(file: &fs::File) -> Option<Alignment> {
+    // SAFETY: zero is valid for every field, and the call only fills the struct in.
+    let (status, info) = unsafe {
+        let mut info: libc::statx = std::mem::zeroed();
+        (
+            libc::statx(
+                file.as_raw_fd(),
+                c"".as_ptr(),
+                libc::AT_EMPTY_PATH,
+                libc::STATX_DIOALIGN,
+                &mut info,
+            ),
+            info,
+        )
+    };
+    if status != 0 || info.stx_mask & libc::STATX_DIOALIGN == 0 {
+        return Some(Alignment { sector: SAFE_ALIGNMENT, memory: SAFE_ALIGNMENT });
+    }
+    let (sector, memory) =
+        (u64::from(info.stx_dio_offset_align), u64::from(info.stx_dio_mem_align));
+    (sector.is_power_of_two() && memory.is_power_of_two()).then_some(Alignment { sector, memory })
+}

@@ -1,0 +1,156 @@
+//! File I/O: io_uring for aligned direct I/O, and a pool of threads for everything else.
+//!
+//! Neither calls CUDA, so streams may wait for them.
+
+mod blocking;
+mod create;
+mod file;
+mod ring;
+
+pub use create::OpenMode;
+pub use file::{Alignment, Direction, File};
+
+use super::priority::Priority;
+use super::workers::Workers;
+use crate::error::{Error, Result};
+use parking_lot::Mutex;
+use ring::Ring;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// They spend their time waiting for the device, so this is a queue depth and not a core count.
+const THREADS: usize = 16;
+/// A longer run is cut up, so that several of its parts are in flight and others get a turn.
+const LARGEST_OP: u64 = 2 << 20;
+/// A thread takes at most this many ops at a turn.
+const OPS_PER_TASK: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Op {
+    offset: u64,
+    address: u64,
+    size: u64,
+}
+
+impl Op {
+    fn advance(&mut self, bytes: u64) {
+        (self.offset, self.address, self.size) =
+            (self.offset + bytes, self.address + bytes, self.size - bytes);
+    }
+
+    fn is_aligned(&self, alignment: Alignment) -> bool {
+        (self.offset | self.size).is_multiple_of(alignment.sector)
+            && self.address.is_multiple_of(alignment.memory)
+    }
+}
+
+/// Independent reads, or writes, of one file.
+pub struct Batch {
+    file: Arc<File>,
+    direct: bool,
+    direction: Direction,
+    priority: Priority,
+    ops: Vec<Op>,
+}
+
+impl Batch {
+    pub fn new(file: Arc<File>, direct: bool, direction: Direction, priority: Priority) -> Self {
+        Self { file, direct, direction, priority, ops: Vec::new() }
+    }
+
+    pub fn push(&mut self, offset: u64, address: u64, size: u64) {
+        let part = |done| Op {
+            offset: offset + done,
+            address: address + done,
+            size: LARGEST_OP.min(size - done),
+        };
+        self.ops.extend((0..size).step_by(LARGEST_OP as usize).map(part));
+    }
+}
+
+/// The bytes of the file that a batch did not move, and the reason for one of them.
+pub struct Failure {
+    pub ranges: Vec<Range<u64>>,
+    pub error: Error,
+}
+
+pub struct Disk {
+    /// The ring, or why there is none.
+    ring: Result<Ring>,
+    threads: Workers,
+}
+
+impl Disk {
+    pub fn start() -> Result<Self> {
+        Ok(Self {
+            ring: Ring::start(),
+            threads: Workers::start("kvlift-io", THREADS, blocking::block_size_signal)?,
+        })
+    }
+
+    pub fn check_ring(&self) -> Result<()> {
+        self.ring.as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    /// Runs every op, whatever becomes of the others, and then calls `done`.
+    ///
+    /// # Safety
+    /// Until then the ops' memory is valid, and for a read nothing else uses it.
+    pub unsafe fn spawn(
+        self: &Arc<Self>,
+        batch: Batch,
+        done: impl FnOnce(Option<Failure>) + Send + 'static,
+    ) {
+        let alignment = batch.file.alignment().filter(|_| batch.direct && !batch.ops.is_empty());
+        let aligned =
+            alignment.is_some_and(|alignment| batch.ops.iter().all(|op| op.is_aligned(alignment)));
+        let disk = self.clone();
+        // SAFETY: the caller's contract is these calls', and the ring's own demands were checked.
+        unsafe {
+            match &self.ring {
+                Ok(ring) if aligned => {
+                    ring.spawn(batch, move |unfinished| disk.spawn_on_threads(unfinished, done))
+                }
+                _ => self.spawn_on_threads(batch, done),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As `spawn`.
+    unsafe fn spawn_on_threads(
+        &self,
+        batch: Batch,
+        done: impl FnOnce(Option<Failure>) + Send + 'static,
+    ) {
+        let (priority, per_task) =
+            (batch.priority, (batch.ops.len() / THREADS).clamp(1, OPS_PER_TASK));
+        let failure = Arc::<Mutex<Option<Failure>>>::default();
+        let (tasks, noted) = (batch.ops.len().div_ceil(per_task), failure.clone());
+        let work = move |task: usize| {
+            for mut op in batch.ops.iter().copied().skip(task * per_task).take(per_task) {
+                // SAFETY: the caller vouches for the memory, and each op is run once.
+                let moved =
+                    unsafe { blocking::run(&batch.file, batch.direct, batch.direction, &mut op) };
+                if let Err(reason) = moved {
+                    let verb = if batch.direction == Direction::Read { "read" } else { "write" };
+                    let error = Error::Io(format!(
+                        "could not {verb} {} at byte {}: {reason}",
+                        batch.file.name, op.offset
+                    ));
+                    noted
+                        .lock()
+                        .get_or_insert(Failure { ranges: Vec::new(), error })
+                        .ranges
+                        .push(op.offset..op.offset + op.size);
+                }
+            }
+        };
+        self.threads.spawn(priority, tasks, work, move |result| {
+            let everything =
+                |error| Failure { ranges: std::iter::once(0..u64::MAX).collect(), error };
+            let failure = failure.lock().take();
+            done(result.err().map(everything).or(failure));
+        });
+    }
+}

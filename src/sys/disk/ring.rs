@@ -1,0 +1,197 @@
+//! Aligned, direct reads and writes through one io_uring, on a thread of its own.
+//!
+//! Batches of one priority take turns op by op, and wait while a higher one has anything in flight.
+//! The device's queue is kept deep but short in bytes, which bounds what a newcomer waits behind.
+
+use super::{Batch, Direction, Op, blocking};
+use crate::error::{Error, Result};
+use crate::sys::background;
+use crate::sys::notice::Notice;
+use crate::sys::priority::{Priority, PriorityQueue};
+use io_uring::{IoUring, Probe, opcode, squeue, types::Fd};
+use parking_lot::Mutex;
+use std::cell::RefCell;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+/// The most ops and bytes in flight for each priority.
+const DEPTH: usize = 64;
+const BYTES_IN_FLIGHT: u64 = 32 << 20;
+const WAKE_UP: u64 = u64::MAX;
+
+/// Gets the batch back, holding only what is still to do.
+type Done = Box<dyn FnOnce(Batch) + Send>;
+
+pub struct Ring {
+    inbox: Arc<Inbox>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Inbox {
+    /// `None` once the ring is closing.
+    batches: Mutex<Option<Vec<(Batch, Done)>>>,
+    notice: Notice,
+}
+
+impl Ring {
+    /// Fails where io_uring is missing, too old or forbidden.
+    pub fn start() -> Result<Self> {
+        let refused =
+            |error: std::io::Error| Error::System(format!("io_uring is unavailable: {error}"));
+        let (ring, mut probe) = (IoUring::new(4 * DEPTH as u32).map_err(refused)?, Probe::new());
+        ring.submitter().register_probe(&mut probe).map_err(refused)?;
+        // A sandbox may allow making a ring and forbid using it.
+        ring.submit().map_err(refused)?;
+        let inbox =
+            Arc::new(Inbox { batches: Mutex::new(Some(Vec::new())), notice: Notice::new()? });
+        let served = inbox.clone();
+        let thread = background::spawn("kvlift-ring", move || {
+            blocking::block_size_signal();
+            let load = Default::default();
+            Server { ring, inbox: served, waiting: Default::default(), flights: Vec::new(), load }
+                .serve();
+        })?;
+        Ok(Self { inbox, thread: Some(thread) })
+    }
+
+    /// # Safety
+    /// As `Disk::spawn`. The batch has ops, all aligned, and its file has a direct descriptor.
+    pub unsafe fn spawn(&self, batch: Batch, done: impl FnOnce(Batch) + Send + 'static) {
+        self.inbox.batches.lock().get_or_insert_default().push((batch, Box::new(done)));
+        self.inbox.notice.raise();
+    }
+}
+
+impl Drop for Ring {
+    /// Work in flight keeps its `Disk`, so there is none now.
+    fn drop(&mut self) {
+        *self.inbox.batches.lock() = None;
+        self.inbox.notice.raise();
+        if let Some(thread) = self.thread.take().filter(|_| !background::is_active()) {
+            background::join(thread);
+        }
+    }
+}
+
+/// A batch that has begun. The last of its ops to end takes it apart.
+struct Active {
+    batch: Batch,
+    unsent: RefCell<std::vec::IntoIter<Op>>,
+    unfinished: RefCell<Vec<Op>>,
+    done: Done,
+}
+
+struct Server {
+    ring: IoUring,
+    inbox: Arc<Inbox>,
+    waiting: PriorityQueue<Rc<Active>>,
+    /// By the number that each was submitted with.
+    flights: Vec<Option<(Rc<Active>, Op)>>,
+    /// Ops and bytes in flight, by priority.
+    load: [(usize, u64); 3],
+}
+
+impl Server {
+    fn serve(mut self) {
+        self.listen();
+        loop {
+            self.send();
+            // The errors here are passing ones, such as a signal; what was not taken stays queued.
+            if self.ring.submit_and_wait(1).is_err() {
+                thread::sleep(Duration::from_micros(100));
+            }
+            let ended: Vec<_> =
+                self.ring.completion().map(|entry| (entry.user_data(), entry.result())).collect();
+            for (number, result) in ended {
+                if number != WAKE_UP {
+                    self.land(number as usize, result);
+                } else if !self.take_in() {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn listen(&mut self) {
+        let poll = opcode::PollAdd::new(Fd(self.inbox.notice.fd()), libc::POLLIN as u32);
+        // SAFETY: a poll refers to no memory.
+        unsafe { self.push(poll.build().user_data(WAKE_UP)) };
+    }
+
+    /// False if the ring is closing.
+    fn take_in(&mut self) -> bool {
+        self.inbox.notice.lower();
+        let Some(batches) = self.inbox.batches.lock().as_mut().map(std::mem::take) else {
+            return false;
+        };
+        for (mut batch, done) in batches {
+            let unsent = RefCell::new(std::mem::take(&mut batch.ops).into_iter());
+            self.waiting.push(
+                batch.priority,
+                Rc::new(Active { batch, unsent, unfinished: RefCell::default(), done }),
+            );
+        }
+        self.listen();
+        true
+    }
+
+    fn has_room(&self, priority: Priority) -> bool {
+        let (higher, (ops, bytes)) =
+            (&self.load[..priority as usize], self.load[priority as usize]);
+        higher.iter().all(|(ops, _)| *ops == 0) && ops < DEPTH && bytes < BYTES_IN_FLIGHT
+    }
+
+    fn send(&mut self) {
+        while self.waiting.peek().is_some_and(|active| self.has_room(active.batch.priority))
+            && let Some(active) = self.waiting.pop()
+        {
+            let Batch { ref file, direction, priority, .. } = active.batch;
+            let op = active.unsent.borrow_mut().next().expect("a waiting batch has an op to send");
+            let fd = Fd(file.direct.as_ref().map_or(-1, |(descriptor, _)| descriptor.as_raw_fd()));
+            let entry = match direction {
+                Direction::Read => opcode::Read::new(fd, op.address as *mut u8, op.size as u32)
+                    .offset(op.offset)
+                    .build(),
+                Direction::Write => opcode::Write::new(fd, op.address as *const u8, op.size as u32)
+                    .offset(op.offset)
+                    .build(),
+            };
+            if active.unsent.borrow().len() > 0 {
+                self.waiting.push(priority, active.clone());
+            }
+            let number = self.flights.iter().position(Option::is_none).unwrap_or_else(|| {
+                self.flights.push(None);
+                self.flights.len() - 1
+            });
+            self.flights[number] = Some((active, op));
+            let (ops, bytes) = &mut self.load[priority as usize];
+            (*ops, *bytes) = (*ops + 1, *bytes + op.size);
+            // SAFETY: `spawn`'s caller keeps the memory until `done`, which follows this op's end.
+            unsafe { self.push(entry.user_data(number as u64)) };
+        }
+    }
+
+    /// # Safety
+    /// What the entry refers to stays valid until it has ended.
+    unsafe fn push(&mut self, entry: squeue::Entry) {
+        // SAFETY: the caller's contract is this call's.
+        unsafe { self.ring.submission().push(&entry) }
+            .expect("the ring has room for every priority's depth");
+    }
+
+    fn land(&mut self, number: usize, result: i32) {
+        let (active, mut op) = self.flights[number].take().expect("each op ends once");
+        let (ops, bytes) = &mut self.load[active.batch.priority as usize];
+        (*ops, *bytes) = (*ops - 1, *bytes - op.size);
+        op.advance(result.max(0) as u64);
+        if op.size > 0 {
+            active.unfinished.borrow_mut().push(op);
+        }
+        if let Some(Active { batch, unfinished, done, .. }) = Rc::into_inner(active) {
+            done(Batch { ops: unfinished.into_inner(), ..batch });
+        }
+    }
+}

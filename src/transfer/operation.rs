@@ -1,0 +1,227 @@
+//! Takes an operation from the caller's arguments to the executor that its route names.
+
+use super::gpu::GpuJob;
+use super::host::HostJob;
+use super::pipeline::{Pipeline, Place, Recipe, Verification};
+use super::plan::{Pattern, Plan, Source};
+use super::request::{Holds, Request};
+use super::route::{Abilities, Path, Route, Tier};
+use super::timeline::{Kind, Order};
+use super::{Blocks, Options, Resources, validate};
+use crate::checksum::Digest;
+use crate::error::{Error, Result};
+use crate::log::Level;
+use crate::memory::Storage;
+use std::sync::{Arc, mpsc};
+
+/// A transfer or fill that passed validation and has yet to move a byte. Its plan lies within its
+/// pools, and no destination overlaps another range; only this module can make one.
+pub struct Operation<'a> {
+    resources: &'a Arc<Resources>,
+    /// The source and the destination. A fill has its destination as both.
+    ends: [&'a Blocks<'a>; 2],
+    pattern: Option<Pattern>,
+    verification: Verification,
+    options: Options,
+    plan: Plan,
+    route: Route,
+    holds: Holds,
+}
+
+impl<'a> Operation<'a> {
+    /// The verification has one digest for each of the source's ids.
+    pub fn transfer(
+        resources: &'a Arc<Resources>,
+        ends: [&'a Blocks<'a>; 2],
+        options: Options,
+        verification: Verification,
+    ) -> Result<Self> {
+        validate::transfer(ends[0], ends[1])?;
+        Self::new(resources, ends, None, options, verification)
+    }
+
+    pub fn fill(
+        resources: &'a Arc<Resources>,
+        dst: &'a Blocks<'a>,
+        pattern: Pattern,
+        options: Options,
+    ) -> Result<Self> {
+        validate::fill(dst)?;
+        Self::new(resources, [dst, dst], Some(pattern), options, Verification::default())
+    }
+
+    fn new(
+        resources: &'a Arc<Resources>,
+        ends: [&'a Blocks<'a>; 2],
+        pattern: Option<Pattern>,
+        options: Options,
+        verification: Verification,
+    ) -> Result<Self> {
+        let has = |storage| ends.iter().any(|end| end.pool.storage == storage);
+        let own_stream =
+            if let Order::Within(stream) = options.order { Some(stream) } else { None };
+        let abilities = Abilities {
+            batch_copy: has(Storage::Device) && resources.gpu()?.abilities(own_stream).batch_copy,
+            io_uring: has(Storage::File) && resources.disk()?.check_ring().is_ok(),
+            staging_bytes: resources.settings.staging_bytes,
+        };
+        let tiers = ends.map(|end| Tier {
+            storage: end.pool.storage,
+            direct: end.pool.file.as_ref().and_then(|file| file.direct),
+        });
+        let plan = Plan::new(ends[0].placed(), ends[1].placed(), pattern);
+        let route = Route::choose(&plan, tiers, options.preferences, abilities);
+        let holds = hold(resources, ends)?;
+        Ok(Self { resources, ends, pattern, verification, options, plan, route, holds })
+    }
+
+    /// The bytes to move, and the contiguous copies that they make.
+    pub fn size(&self) -> (u64, u64) {
+        (self.plan.bytes(), self.plan.run_count())
+    }
+
+    pub fn source_blocks(&self) -> usize {
+        self.ends[0].selection.ids.len()
+    }
+
+    pub fn is_blocking(&self) -> bool {
+        self.route.blocking
+    }
+
+    /// Refuses a stream as `submit` would.
+    pub fn route(&self) -> Result<Route> {
+        if let Some(stream) = self.options.order.stream() {
+            self.resources.timeline()?.queue(stream)?;
+        }
+        Ok(self.route)
+    }
+
+    /// On an error nothing is running. On a blocking route the request has ended, well or badly.
+    ///
+    /// # Safety
+    /// Until the request ends, nothing that is not ordered with it writes its source or touches
+    /// its destination.
+    pub unsafe fn submit(self) -> Result<Arc<Request>> {
+        let (resources, blocking, bytes) =
+            (self.resources.clone(), self.route.blocking, self.plan.bytes());
+        let counted = self.pattern.is_none().then(|| self.ends.map(|end| end.pool.storage));
+        // SAFETY: the caller's contract is this call's.
+        let request = unsafe { self.start() }?;
+        counted.inspect(|route| resources.counters.begin(*route));
+        request.on_end(move |result| {
+            counted.inspect(|route| resources.counters.end(*route, bytes, result));
+            if let Some(error) = result.as_ref().err().filter(|error| **error != Error::Cancelled) {
+                resources.log_later(Level::Error, format!("a request failed: {error}"));
+            }
+        });
+        if blocking {
+            let _ = request.join();
+        }
+        Ok(request)
+    }
+
+    /// # Safety
+    /// As `submit`.
+    unsafe fn start(self) -> Result<Arc<Request>> {
+        let Self { resources, ends, pattern, verification, options, plan, route, mut holds } = self;
+        let (Options { order, priority, .. }, hashed) = (options, verification.is_wanted());
+        match route.path {
+            Path::Host if !hashed => {
+                let (workers, request) = (resources.workers()?.clone(), Request::on_host(holds));
+                // SAFETY: the plan is validated, the request holds both pools until the job ends
+                // it, and the caller keeps other users away.
+                let (job, to_finish) = (unsafe { HostJob::new(plan) }, request.clone());
+                resources.start_on_host(order, &request, Default::default(), move |reached| {
+                    match reached {
+                        Ok(()) => job.start(&workers, priority, to_finish),
+                        Err(error) => to_finish.finish(Err(error)),
+                    }
+                })?;
+                Ok(request)
+            }
+            Path::Gpu(link, method) if !hashed => {
+                let gpu = resources.gpu()?;
+                let queue = gpu.timeline.queue_for(
+                    order,
+                    Kind { link, priority, pipelined: false },
+                    &mut holds,
+                )?;
+                let job =
+                    GpuJob { plan: &plan, link, method, seams: ends.map(|end| end.pool.seams()) };
+                // SAFETY: the plan is validated, the route follows the pools' checked storage, and
+                // `close` keeps the pools and the resources until the work has run.
+                let queued = unsafe { gpu.enqueue(&queue, &job, &mut holds) };
+                queue.close(queued, holds)
+            }
+            _ => {
+                let src = if pattern.is_some() { Place::Host } else { Place::of(ends[0].pool) };
+                let (dst, staged) =
+                    (Some(Place::of(ends[1].pool)), route.uses_host_staging(hashed));
+                let recipe = Recipe { src, source: plan.source, dst, staged, hashed };
+                let (bytes, blocking) = (plan.bytes(), route.blocking);
+                // SAFETY: the operation is validated, and the caller keeps other users away.
+                unsafe {
+                    Pipeline {
+                        resources,
+                        ends,
+                        pattern,
+                        recipe,
+                        bytes,
+                        options,
+                        verification,
+                        blocking,
+                    }
+                    .submit(holds)
+                }
+            }
+        }
+    }
+}
+
+/// Work in flight keeps the context's resources too, so that no release waits for it.
+fn hold(resources: &Arc<Resources>, [src, dst]: [&Blocks; 2]) -> Result<Holds> {
+    Ok(vec![Box::new((
+        src.pool.begin(src.selection.name)?,
+        dst.pool.begin(dst.selection.name)?,
+        resources.clone(),
+    ))])
+}
+
+/// One digest for each listed block: a pipeline with no destination, run to its end.
+///
+/// # Safety
+/// Nothing that is not ordered with this call writes the blocks until it returns.
+pub unsafe fn checksum(
+    resources: &Arc<Resources>,
+    blocks: &Blocks,
+    options: Options,
+) -> Result<Vec<Digest>> {
+    validate::source(blocks)?;
+    let (ends, src, (sender, receiver)) =
+        ([blocks, blocks], Place::of(blocks.pool), mpsc::channel());
+    let recipe = Recipe {
+        staged: !matches!(src, Place::Host),
+        src,
+        source: Source::Memory,
+        dst: None,
+        hashed: true,
+    };
+    let verification = Verification {
+        expected: None,
+        receiver: Some(Box::new(move |digests| drop(sender.send(digests.to_vec())))),
+    };
+    let bytes = Plan::new(blocks.placed(), blocks.placed(), None).bytes();
+    let pipeline = Pipeline {
+        resources,
+        ends,
+        pattern: None,
+        recipe,
+        bytes,
+        options,
+        verification,
+        blocking: true,
+    };
+    // SAFETY: the blocks are only read, and the caller keeps writers away.
+    unsafe { pipeline.submit(hold(resources, ends)?) }?.join()?;
+    receiver.try_recv().map_err(|_| Error::Internal("a checksum ended without digests".into()))
+}

@@ -1,0 +1,82 @@
+//! What became of each source block: its digest, and whether it can be trusted.
+
+use crate::checksum::{Digest, Partial};
+use crate::error::{Error, Result};
+
+type Receiver = Box<dyn FnOnce(&[Digest]) + Send>;
+
+/// What the caller wants of an operation's digests. There is one for each source block.
+#[derive(Default)]
+pub struct Verification {
+    pub expected: Option<Vec<Digest>>,
+    /// Gets the digests just before the request ends. A block that did not arrive whole has zeros.
+    pub receiver: Option<Receiver>,
+}
+
+impl Verification {
+    pub fn is_wanted(&self) -> bool {
+        self.expected.is_some() || self.receiver.is_some()
+    }
+}
+
+pub struct Ledger {
+    verification: Verification,
+    /// Empty if none are wanted. A block with nothing selected keeps the digest of no bytes.
+    pub digests: Vec<Digest>,
+    lost: Vec<bool>,
+    error: Option<Error>,
+}
+
+impl Ledger {
+    pub fn new(blocks: usize, verification: Verification) -> Self {
+        let digests =
+            vec![Partial::default().digest(); if verification.is_wanted() { blocks } else { 0 }];
+        Self { verification, digests, lost: vec![false; blocks], error: None }
+    }
+
+    /// The request reports the first error, but any other before a cancellation.
+    pub fn lose(&mut self, entries: impl IntoIterator<Item = usize>, error: Error) {
+        entries.into_iter().for_each(|entry| self.lost[entry] = true);
+        if matches!(self.error, None | Some(Error::Cancelled)) {
+            self.error = Some(error);
+        }
+    }
+
+    pub fn lose_all(&mut self, error: Error) {
+        self.lose(0..self.lost.len(), error);
+    }
+
+    /// Hands over the digests. Returns the result, and the entries of the bad blocks.
+    pub fn close(&mut self) -> (Result<()>, Vec<u32>) {
+        let expected = self.verification.expected.as_deref().unwrap_or_default();
+        let mismatched = |entry: usize| {
+            expected.get(entry).is_some_and(|expected| *expected != self.digests[entry])
+        };
+        let bad: Vec<u32> = (0..self.lost.len())
+            .filter(|entry| self.lost[*entry] || mismatched(*entry))
+            .map(|entry| entry as u32)
+            .collect();
+        let mismatch = || {
+            let (first, hex) = (*bad.first()? as usize, |digest: Digest| {
+                blake3::Hash::from_bytes(digest).to_hex()
+            });
+            Some(Error::DigestMismatch(format!(
+                "{} of {} blocks do not match expected_digests; the block at src.ids[{first}] has {}, not {}",
+                bad.len(),
+                self.lost.len(),
+                hex(self.digests[first]),
+                hex(expected[first])
+            )))
+        };
+        let result = self.error.take().or_else(mismatch).map_or(Ok(()), Err);
+        if let Some(receiver) = self.verification.receiver.take() {
+            self.digests
+                .iter_mut()
+                .zip(&self.lost)
+                .filter(|(_, lost)| **lost)
+                .for_each(|(digest, _)| digest.fill(0));
+            receiver(&self.digests);
+        }
+        (result, bad)
+    }
+}

@@ -1,0 +1,21 @@
+//! Moves an operation chunk by chunk, with every link on its way busy at once.
+//!
+//! This serves whatever needs host threads and more than a plain copy: files, pageable memory to or
+//! from the GPU, and digests. Several *tracks* each take one chunk at a time through its steps, in
+//! one slot of staging, so staging is bounded whatever the operation's size. The GPU's legs are all
+//! queued at submit and meet the tracks through flags; no step calls CUDA.
+
+mod gpu_legs;
+mod ledger;
+mod recipe;
+mod slots;
+mod submit;
+mod track;
+
+pub use ledger::Verification;
+pub use recipe::{Place, Recipe};
+pub use slots::Staging;
+pub use submit::Pipeline;
+
+/// Chunks in flight for one operation.
+const TRACKS: usize = 4;

@@ -1,0 +1,129 @@
+//! Sets a pipeline up: its chunks, its staging, and its place on a stream.
+
+use super::gpu_legs::{GpuLegs, Meeting};
+use super::ledger::{Ledger, Verification};
+use super::recipe::{Place, Recipe};
+use super::track::{self, Job};
+use crate::error::Result;
+use crate::transfer::plan::{Chunks, Pattern, Saved};
+use crate::transfer::request::{Holds, Request};
+use crate::transfer::route::Link;
+use crate::transfer::timeline::{HostWork, Kind};
+use crate::transfer::{Blocks, Options, Resources};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// An operation is cut into about this many chunks, so that its first and last, which overlap with
+/// nothing, are a small part of it.
+const WANTED_CHUNKS: u64 = 32;
+const SMALLEST_CHUNK: u64 = 1 << 20;
+
+pub struct Pipeline<'a> {
+    pub resources: &'a Resources,
+    pub ends: [&'a Blocks<'a>; 2],
+    pub pattern: Option<Pattern>,
+    pub recipe: Recipe,
+    pub bytes: u64,
+    pub options: Options,
+    pub verification: Verification,
+    /// The caller waits for the end, so it may wait for staging too.
+    pub blocking: bool,
+}
+
+impl Pipeline<'_> {
+    /// On an error nothing is running.
+    ///
+    /// # Safety
+    /// The operation is validated and `holds` keeps its pools. Until the request ends, nothing that
+    /// is not ordered with it writes its source or touches its destination.
+    pub unsafe fn submit(self, mut holds: Holds) -> Result<Arc<Request>> {
+        let (resources, Options { order, priority, preferences }) = (self.resources, self.options);
+        let Some(link) = self.recipe.link() else {
+            let job = self.into_job(holds, None)?;
+            let (request, broken) = (job.request.clone(), job.broken.clone());
+            // SAFETY: the caller's contract is this call's.
+            let start = move |_| unsafe { track::start(job) };
+            resources.start_on_host(order, &request, broken, start)?;
+            return Ok(request);
+        };
+
+        let (gpu, staging, staged) = (resources.gpu()?, &resources.staging, self.recipe.staged);
+        let (timeline, mut claim, mut lane) = (&gpu.timeline, None, 0);
+        let queue = if self.blocking && staged {
+            order.stream().map_or(Ok(()), |stream| timeline.catch_up(stream))?;
+            let lease = staging.await_lane(&timeline.device)?;
+            let queue = timeline.queue(lease.1.get())?;
+            lane = lease.0.address();
+            holds.push(Box::new(lease));
+            queue
+        } else {
+            let queue =
+                timeline.queue_for(order, Kind { link, priority, pipelined: true }, &mut holds)?;
+            if staged {
+                // The claim lasts until the stream is held, so the lane's next user comes after us.
+                let claim = claim.insert(staging.claim_lane(&timeline.device, queue.stream_id)?);
+                lane = claim.address();
+                holds.push(Box::new(claim.tenancy()));
+            }
+            queue
+        };
+
+        let mut seams: Vec<u64> = self
+            .ends
+            .iter()
+            .filter(|end| end.pool.file.is_none())
+            .flat_map(|end| end.pool.seams())
+            .copied()
+            .collect();
+        seams.sort_unstable();
+        // If queueing fails part way, the request ends while the GPU still works: then this call's
+        // own share of the holds lasts until the stream has been waited for.
+        let shared = Arc::new(Mutex::new(holds));
+        let job = self.into_job(vec![Box::new(shared.clone())], Some((link, lane)))?;
+        let (to_start, legs) =
+            (job.clone(), GpuLegs { gpu, method: preferences.gpu_method, seams: &seams });
+        // SAFETY: the caller vouches for the pools, the holds keep the lane, and `run_in_order`
+        // breaks the job if the legs below cannot be queued.
+        let start = move |_| unsafe { track::start(to_start) };
+        let work =
+            HostWork { request: &job.request, broken: job.broken.clone(), start, hold: true };
+        timeline.run_in_order(queue, work, |queue, holds| {
+            // SAFETY: the request and `shared` keep the pools and the lane for that long.
+            job.meeting
+                .iter()
+                .try_for_each(|meeting| unsafe { legs.enqueue(&job, meeting, queue, holds) })
+        })?;
+        Ok(job.request.clone())
+    }
+
+    /// `gpu` is the link that chunks cross, and where their lane starts.
+    fn into_job(self, holds: Holds, gpu: Option<(Link, u64)>) -> Result<Arc<Job>> {
+        let Self { resources, ends, pattern, recipe, bytes, options, verification, .. } = self;
+        let staging = resources.staging.clone();
+        let chunk_bytes = (bytes / WANTED_CHUNKS)
+            .max(SMALLEST_CHUNK)
+            .next_power_of_two()
+            .min(staging.slot_bytes / recipe.copies_in_slot());
+        let saved = ends.map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
+        // Whole blocks hash side by side, where the parts of one would have to take turns.
+        let chunks = Chunks::new(saved, pattern, chunk_bytes, recipe.hashed && !recipe.staged);
+        let meet = |(link, lane)| {
+            Meeting::new(resources.timeline()?, link, chunks.count(), lane, staging.slot_bytes)
+        };
+        let has_file =
+            matches!(recipe.src, Place::File(_)) || matches!(recipe.dst, Some(Place::File(_)));
+        Ok(Arc::new(Job {
+            meeting: gpu.map(meet).transpose()?,
+            workers: resources.workers()?.clone(),
+            disk: has_file.then(|| resources.disk().cloned()).transpose()?,
+            ledger: Mutex::new(Ledger::new(ends[0].selection.ids.len(), verification)),
+            request: Request::on_host(holds),
+            priority: options.priority,
+            broken: Default::default(),
+            progress: Default::default(),
+            chunks,
+            recipe,
+            staging,
+        }))
+    }
+}

@@ -1,0 +1,357 @@
+//! Takes chunks through their steps. A track has no thread: each step hands it to whatever does the
+//! work, and the thread that ends the step starts the next. When the last track is dropped, the
+//! request ends.
+
+use super::TRACKS;
+use super::gpu_legs::{Meeting, TrackFlags};
+use super::ledger::Ledger;
+use super::recipe::{HostLeg, Recipe};
+use super::slots::{Slot, Staging};
+use crate::checksum::{Feeder, Partial};
+use crate::error::{Error, Result, catch_panic};
+use crate::memory::PoolFile;
+use crate::sys::disk::{Batch, Direction, Disk, Failure};
+use crate::sys::priority::Priority;
+use crate::sys::workers::Workers;
+use crate::transfer::host::HostJob;
+use crate::transfer::plan::{Chunk, Chunks, Contents, End, Strided};
+use crate::transfer::request::Request;
+use crate::transfer::timeline::Broken;
+use parking_lot::Mutex;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Small blocks are hashed in tasks of about this size.
+const HASH_TASK_BYTES: u64 = 256 << 10;
+
+/// What an operation's tracks share. Its request keeps the pools and the lane.
+pub struct Job {
+    pub chunks: Chunks,
+    pub recipe: Recipe,
+    pub meeting: Option<Meeting>,
+    pub priority: Priority,
+    pub request: Arc<Request>,
+    /// Once set, the tracks stop where they are and every block is bad.
+    pub broken: Broken,
+    pub workers: Arc<Workers>,
+    pub disk: Option<Arc<Disk>>,
+    pub staging: Arc<Staging>,
+    pub ledger: Mutex<Ledger>,
+    pub progress: Progress,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// With no GPU, a track takes whichever chunk is next, once it has a slot for it. So the chunk
+    /// whose hash another waits for never itself waits for a slot.
+    next_chunk: AtomicUsize,
+    /// The hash of a block that spans chunks is relayed from each to the next, by that one's index.
+    relay: Mutex<HashMap<usize, Baton>>,
+}
+
+enum Baton {
+    Ready(Box<Partial>),
+    Awaited(Track),
+}
+
+/// Ends the request when the last track lets go of it.
+struct Running(Arc<Job>);
+
+enum Step {
+    AwaitGpu(u32),
+    TellGpu(u32),
+    Leg(HostLeg),
+    Hash(Contents),
+}
+
+struct Track {
+    // The slot is returned before the request can end.
+    slot: Option<Slot>,
+    running: Arc<Running>,
+    index: usize,
+    round: u32,
+    chunk: Option<(usize, Arc<Chunk>)>,
+    steps: VecDeque<Step>,
+    hash: Option<Box<Partial>>,
+}
+
+/// # Safety
+/// Until the request ends, the job's pools and lane are valid, nothing else writes its source or
+/// touches its destination, and the two do not overlap. Its GPU legs are queued, or it is broken.
+pub unsafe fn start(job: Arc<Job>) {
+    let (tracks, running) = (job.chunks.count().min(TRACKS), Arc::new(Running(job)));
+    for index in 0..tracks {
+        let running = running.clone();
+        Track {
+            slot: None,
+            running,
+            index,
+            round: 0,
+            chunk: None,
+            steps: VecDeque::new(),
+            hash: None,
+        }
+        .advance();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let job = &self.0;
+        let mut ledger = job.ledger.lock();
+        if let Some(error) = job.broken.get() {
+            ledger.lose_all(error.clone());
+            // A stream that still runs must not wait for rounds that will never come.
+            job.meeting
+                .iter()
+                .flat_map(|meeting| &meeting.tracks)
+                .for_each(|track| track.host_done.raise(track.rounds));
+        }
+        let (result, bad) = ledger.close();
+        drop(ledger);
+        job.request.finish_with(result, Some(bad));
+    }
+}
+
+impl Job {
+    /// Stops the tracks, and lets go of those that wait for another's hash.
+    fn abandon(&self, error: Error) {
+        let _ = self.broken.set(error);
+        let waiting = std::mem::take(&mut *self.progress.relay.lock());
+        drop(waiting);
+    }
+
+    fn pass_hash(&self, to_chunk: usize, hash: Box<Partial>) {
+        let mut relay = self.progress.relay.lock();
+        match relay.remove(&to_chunk) {
+            Some(Baton::Awaited(mut track)) => {
+                drop(relay);
+                track.hash = Some(hash);
+                track.advance();
+            }
+            _ => drop(relay.insert(to_chunk, Baton::Ready(hash))),
+        }
+    }
+}
+
+impl Track {
+    fn job(&self) -> Arc<Job> {
+        self.running.0.clone()
+    }
+
+    fn resume(self, result: Result<()>) {
+        match result {
+            Ok(()) => self.advance(),
+            Err(error) => self.job().abandon(error),
+        }
+    }
+
+    /// Runs steps until one has to wait.
+    fn advance(self) {
+        // This keeps the request from ending between a panic and its being noted.
+        let running = self.running.clone();
+        let (job, mut track) = (&running.0, Some(self));
+        let stepped = catch_panic(|| {
+            while let Some(next) = track.take() {
+                job.broken.get().cloned().map_or(Ok(()), Err)?;
+                track = next.step(job)?;
+            }
+            Ok(())
+        });
+        stepped.unwrap_or_else(|error| job.abandon(error));
+    }
+
+    /// Gives the track back if its next step can follow at once.
+    fn step(mut self, job: &Job) -> Result<Option<Self>> {
+        let index = self.index;
+        let flags = job.meeting.as_ref().map(|meeting| (meeting, &meeting.tracks[index]));
+        Ok(match (self.steps.pop_front(), flags) {
+            (None, None) => self.take_any_chunk(job)?,
+            (None, Some((meeting, flags))) => self.take_own_chunk(job, meeting, flags),
+            (Some(Step::AwaitGpu(rounds)), Some((meeting, flags)))
+                if !flags.gpu_done.has_reached(rounds) =>
+            {
+                meeting.timeline.when(
+                    flags.gpu_done.clone(),
+                    rounds,
+                    job.broken.clone(),
+                    |result| self.resume(result),
+                );
+                None
+            }
+            (Some(Step::TellGpu(rounds)), Some((_, flags))) => {
+                flags.host_done.raise(rounds);
+                Some(self)
+            }
+            (Some(Step::AwaitGpu(_) | Step::TellGpu(_)), _) => Some(self),
+            (Some(step), _) if job.request.is_cancelled() => Some(self.skip(job, &step)),
+            (Some(Step::Leg(HostLeg::Copy(plan))), _) => {
+                // SAFETY: each end is a pool that `start`'s caller vouches for, or this track's slot.
+                unsafe { HostJob::new(plan) }
+                    .spawn(&job.workers, job.priority, None, |result| self.resume(result));
+                None
+            }
+            (Some(Step::Leg(HostLeg::Io(file, direction, copies))), _) => {
+                self.start_io(job, file, direction, &copies)
+            }
+            (Some(Step::Hash(contents)), _) => self.start_hash(job, contents),
+        })
+    }
+
+    fn take_any_chunk(mut self, job: &Job) -> Result<Option<Self>> {
+        if self.chunk.take().is_some() {
+            self.slot = None;
+        }
+        let (next, count) = (&job.progress.next_chunk, job.chunks.count());
+        if job.recipe.staged
+            && self.slot.is_none()
+            && next.load(Ordering::Relaxed) < count
+            && !job.request.is_cancelled()
+        {
+            let (workers, priority) = (job.workers.clone(), job.priority);
+            // By way of a worker, since a slot may come from deep inside another track's step.
+            job.staging.with_slot(priority, move |slot| {
+                self.slot = Some(slot);
+                workers.call(priority, move || self.advance())
+            });
+            return Ok(None);
+        }
+        let slot = self.slot.as_mut().map_or(Ok(0), Slot::address)?;
+        let index = next.fetch_add(1, Ordering::Relaxed);
+        Ok((index < count).then(|| {
+            self.load(job, index, slot, [None, None]);
+            self
+        }))
+    }
+
+    fn take_own_chunk(mut self, job: &Job, meeting: &Meeting, flags: &TrackFlags) -> Option<Self> {
+        let (round, tell) = (self.round, Some(Step::TellGpu(self.round + 1)));
+        self.round += 1;
+        if round >= flags.rounds {
+            // The request must not end before the GPU's last leg has.
+            self.steps.push_back(Step::AwaitGpu(flags.rounds));
+            return (round == flags.rounds).then_some(self);
+        }
+        let (gpu_rounds, tells) =
+            if meeting.gpu_first { (round + 1, [None, tell]) } else { (round, [tell, None]) };
+        self.steps
+            .extend((meeting.gpu_first || job.recipe.staged).then_some(Step::AwaitGpu(gpu_rounds)));
+        self.load(job, round as usize * TRACKS + self.index, flags.slot, tells);
+        Some(self)
+    }
+
+    /// Queues a chunk's legs and its hash, with a step before the hash and one after it.
+    fn load(&mut self, job: &Job, index: usize, slot: u64, [before, after]: [Option<Step>; 2]) {
+        let chunk = job.chunks.get(index);
+        let legs = job.recipe.legs(&chunk, slot);
+        self.steps.extend(
+            legs.host
+                .into_iter()
+                .map(Step::Leg)
+                .chain(before)
+                .chain(legs.contents.map(Step::Hash))
+                .chain(after),
+        );
+        self.chunk = Some((index, Arc::new(chunk)));
+    }
+
+    fn chunk(&self) -> (usize, Arc<Chunk>) {
+        self.chunk.clone().expect("work belongs to a chunk")
+    }
+
+    fn skip(mut self, job: &Job, step: &Step) -> Self {
+        let (index, chunk) = self.chunk();
+        job.ledger.lock().lose(chunk.entries.clone(), Error::Cancelled);
+        self.hash = None;
+        if matches!(step, Step::Hash(_)) && !chunk.ends {
+            job.pass_hash(index + 1, Box::default());
+        }
+        self
+    }
+
+    fn start_io(
+        self,
+        job: &Job,
+        file: PoolFile,
+        direction: Direction,
+        copies: &[Strided],
+    ) -> Option<Self> {
+        let mut batch = Batch::new(file.file, file.direct.is_some(), direction, job.priority);
+        copies.iter().for_each(|copy| {
+            copy.for_each_run(|from, to, size| match direction {
+                Direction::Read => batch.push(from, to, size),
+                Direction::Write => batch.push(to, from, size),
+            })
+        });
+        let done = move |failure: Option<Failure>| {
+            let noted = catch_panic(|| {
+                failure.into_iter().for_each(|failure| self.note(direction, failure));
+                Ok(())
+            });
+            self.resume(noted);
+        };
+        // SAFETY: the memory is a pool that `start`'s caller vouches for, or this track's slot.
+        unsafe { job.disk.as_ref().expect("a job with a file has a disk").spawn(batch, done) };
+        None
+    }
+
+    /// Marks the blocks that have a byte in a range that failed, and no others.
+    fn note(&self, direction: Direction, Failure { mut ranges, error }: Failure) {
+        let (_, chunk) = self.chunk();
+        let contents = chunk.contents(&chunk.end(if direction == Direction::Read {
+            End::Src
+        } else {
+            End::Dst
+        }));
+        // A source may repeat, so ranges may overlap: each is stretched to the farthest end so far.
+        ranges.sort_unstable_by_key(|range| range.start);
+        (1..ranges.len())
+            .for_each(|next| ranges[next].end = ranges[next].end.max(ranges[next - 1].end));
+        let is_hit = |entry: &usize| {
+            let mut hit = false;
+            contents.for_each_range(*entry, |offset, size| {
+                let next = ranges.get(ranges.partition_point(|range| range.end <= offset));
+                hit |= next.is_some_and(|range| range.start < offset + size);
+            });
+            hit
+        };
+        self.running.0.ledger.lock().lose(chunk.entries.clone().filter(is_hit), error);
+    }
+
+    fn start_hash(mut self, job: &Job, contents: Contents) -> Option<Self> {
+        let (index, chunk) = self.chunk();
+        if !chunk.begins && self.hash.is_none() {
+            self.steps.push_front(Step::Hash(contents));
+            let mut relay = job.progress.relay.lock();
+            match relay.remove(&index) {
+                Some(Baton::Ready(hash)) => self.hash = Some(hash),
+                // `abandon` may have emptied the relay already.
+                _ if job.broken.get().is_some() => {}
+                _ => return relay.insert(index, Baton::Awaited(self)).and(None),
+            }
+            return Some(self);
+        }
+        let per_task =
+            (HASH_TASK_BYTES * chunk.entries.len() as u64 / chunk.bytes().max(1)).max(1) as usize;
+        let (tasks, shared, relayed) =
+            (chunk.entries.len().div_ceil(per_task), self.job(), Mutex::new(self.hash.take()));
+        let work = move |task: usize| {
+            let mut feeder = Feeder::default();
+            for entry in chunk.entries.clone().skip(task * per_task).take(per_task) {
+                let mut hash = relayed.lock().take().unwrap_or_default();
+                // SAFETY: the bytes are in a pool that `start`'s caller vouches for, or in this
+                // track's slot, and the legs that write them have ended.
+                unsafe { feeder.feed(&mut hash, |add| contents.for_each_range(entry, add)) };
+                if chunk.ends {
+                    let digest = hash.digest();
+                    shared.ledger.lock().digests[entry] = digest;
+                } else {
+                    shared.pass_hash(index + 1, hash);
+                }
+            }
+        };
+        job.workers.spawn(job.priority, tasks, work, |result| self.resume(result));
+        None
+    }
+}

@@ -1,0 +1,181 @@
+//! Cuts an operation into chunks of bounded size, for a pipeline.
+//!
+//! A chunk is some whole source blocks, or else one stretch of a single block, and chunks come in
+//! logical order. So digests can be computed as the chunks go by, whatever the two layouts are.
+
+use super::{End, Limits, Part, Pattern, Placed, Side, Strided, Tiling, parts};
+use crate::layout::{Layout, SavedSelection};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A `Placed` that borrows nothing.
+pub struct Saved {
+    layout: Arc<Layout>,
+    selection: SavedSelection,
+    bases: Vec<u64>,
+}
+
+impl Saved {
+    /// `layout` is the one that `placed` selects from.
+    pub fn new(layout: Arc<Layout>, placed: Placed) -> Self {
+        Self { layout, selection: placed.selection.save(), bases: placed.bases.to_vec() }
+    }
+}
+
+pub struct Chunks {
+    ends: [Saved; 2],
+    pattern: Option<Pattern>,
+    /// The first entry of the source's id list that has anything selected.
+    first_entry: usize,
+    /// Over entries, planes, tokens, heads and the bytes of a cell; `None` if nothing is selected.
+    tiling: Option<Tiling>,
+}
+
+pub struct Chunk {
+    /// Of the source's id list.
+    pub entries: Range<usize>,
+    /// Whether this chunk has the first bytes of its blocks, and whether it has the last.
+    pub begins: bool,
+    pub ends: bool,
+    parts: Vec<Part>,
+}
+
+impl Chunks {
+    /// Each chunk has at most `bytes`, or with `whole_blocks` at least one block.
+    pub fn new(ends: [Saved; 2], pattern: Option<Pattern>, bytes: u64, whole_blocks: bool) -> Self {
+        let src = ends[0].selection.of(&ends[0].layout);
+        let page = u64::from(src.layout.tokens);
+        let entries = src.tokens.start / page..src.tokens.end.div_ceil(page);
+        let cell = src.planes().map(|(_, plane)| plane.shape.cell).max().unwrap_or(0);
+        let planes = (src.layers.len() * src.roles.len()) as u64;
+        let extents = [
+            entries.end - entries.start,
+            planes,
+            page.min(src.token_count()),
+            src.heads.len() as u64,
+            cell,
+        ];
+        let bytes = if whole_blocks { bytes.max(extents[1..].iter().product()) } else { bytes };
+        let tiling = (!src.is_empty()).then(|| Tiling::over(extents, Limits::bytes(bytes)));
+        Self { first_entry: entries.start as usize, tiling, pattern, ends }
+    }
+
+    pub fn count(&self) -> usize {
+        self.tiling.map_or(0, |tiling| tiling.count())
+    }
+
+    /// `index` is below `count()`.
+    pub fn get(&self, index: usize) -> Chunk {
+        let tiling = self.tiling.expect("there is a chunk");
+        let window = tiling.ranges(index);
+        let [entries, planes, tokens, heads, bytes] = window.clone();
+        let entries =
+            self.first_entry + entries.start as usize..self.first_entry + entries.end as usize;
+        let [src, dst] = self.ends.each_ref().map(|end| end.selection.of(&end.layout));
+
+        // The window's tokens count from the first one selected in each block.
+        let at = |entry: usize, token: u64| {
+            let selected = src.tokens_of(entry);
+            entry as u64 * u64::from(src.layout.tokens)
+                + (u64::from(selected.start) + token).min(selected.end.into())
+        };
+        let tokens = at(entries.start, tokens.start) - src.tokens.start
+            ..at(entries.end - 1, tokens.end) - src.tokens.start;
+        let [src, dst] = [src, dst].map(|side| side.narrowed(tokens.clone()));
+        let [src, dst] = [(&src, 0), (&dst, 1)]
+            .map(|(selection, end)| Placed { selection, bases: &self.ends[end].bases });
+
+        let cut = |mut part: Part| {
+            let first = part.first_plane as u64;
+            let planes = planes.start.saturating_sub(first)
+                ..planes.end.saturating_sub(first).min(part.copy.planes() as u64);
+            let bytes = bytes.start..bytes.end.min(part.copy.run);
+            (!planes.is_empty() && !bytes.is_empty()).then(|| {
+                part.copy = part.copy.cut([
+                    0..part.copy.blocks() as u64,
+                    planes,
+                    0..part.copy.counts[0],
+                    heads.clone(),
+                    bytes,
+                ]);
+                part
+            })
+        };
+        Chunk {
+            entries,
+            begins: window[1..].iter().all(|range| range.start == 0),
+            ends: window
+                .iter()
+                .zip(tiling.extents())
+                .skip(1)
+                .all(|(range, extent)| range.end == extent),
+            parts: parts(src, dst, self.pattern).into_iter().filter_map(cut).collect(),
+        }
+    }
+}
+
+/// A place that holds a chunk's bytes: one side for each of its parts.
+pub type Station = Vec<Side>;
+
+impl Chunk {
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.copy.bytes()).sum()
+    }
+
+    pub fn end(&self, end: End) -> Station {
+        self.parts.iter().map(|part| part.copy.side(end).clone()).collect()
+    }
+
+    /// In the `bytes()` from `buffer` on, laid out like one of the ends or else in logical order.
+    pub fn packed(&self, mut buffer: u64, mirrored: Option<End>) -> Station {
+        let pack = |Part { copy, .. }: &Part| {
+            buffer += copy.bytes();
+            copy.packed(buffer - copy.bytes(), mirrored)
+        };
+        self.parts.iter().map(pack).collect()
+    }
+
+    pub fn copies(&self, from: &Station, to: &Station) -> Vec<Strided> {
+        let sides = from.iter().cloned().zip(to.iter().cloned());
+        self.parts
+            .iter()
+            .zip(sides)
+            .map(|(part, (from, to))| part.copy.between(from, to).simplified())
+            .collect()
+    }
+
+    /// Where each block's bytes are at a station.
+    pub fn contents(&self, station: &Station) -> Contents {
+        let (mut copies, mut pieces) = (Vec::new(), Vec::new());
+        for (index, (part, side)) in self.parts.iter().zip(station).enumerate() {
+            copies.push(part.copy.between(side.clone(), side.clone()).with_axes_folded());
+            pieces.extend((0..part.copy.blocks()).map(|block| {
+                (part.entries.get(block), part.first_plane, part.token, index, block)
+            }));
+        }
+        pieces.sort_unstable();
+        Contents { copies, pieces }
+    }
+}
+
+pub struct Contents {
+    copies: Vec<Strided>,
+    /// Entry, first plane and first token, then the copy and the block within it; ascending.
+    pieces: Vec<(usize, usize, u32, usize, usize)>,
+}
+
+impl Contents {
+    /// Visits the (address, size) ranges of one source block, in logical order.
+    pub fn for_each_range(&self, entry: usize, mut visit: impl FnMut(u64, u64)) {
+        let [first, end] =
+            [entry, entry + 1].map(|entry| self.pieces.partition_point(|piece| piece.0 < entry));
+        for same_planes in self.pieces[first..end].chunk_by(|a, b| a.1 == b.1) {
+            for plane in 0..self.copies[same_planes[0].3].planes() {
+                for &(.., copy, block) in same_planes {
+                    self.copies[copy]
+                        .for_each_run_in(block, plane, |address, _, size| visit(address, size));
+                }
+            }
+        }
+    }
+}
