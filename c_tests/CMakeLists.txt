@@ -12,7 +12,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 add_compile_options(-O2 -g -Wall -Wextra -Werror)
 
-add_library(support STATIC support/check.c support/cuda.c support/mirror.c)
+add_library(support STATIC support/check.c support/cuda.c support/forbid.c support/mirror.c support/raw.c)
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_check name)
@@ -20,10 +20,11 @@ function(add_check name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 180)
 endfunction()
 
-set(host_only layouts options without_cuda)
+set(host_only durability file_pools layouts options without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
-set(every_storage large_offsets lifetimes overlap pools property refusals routes threads vectors)
-set(gpu_only good_guest gpu_fault held_streams lazy_loading pieces stream_order)
+set(every_storage completion file_fallbacks file_faults large_offsets lifetimes overlap pools property refusals
+    routes stalled threads vectors)
+set(gpu_only disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)
     add_executable(${name} ${name}.c)

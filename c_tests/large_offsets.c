@@ -5,13 +5,6 @@
 
 enum { MIB = 1 << 20, POOL_BLOCKS = 4097 };
 
-static kvlift_layout_config mebibyte_blocks(uint32_t blocks) {
-    kvlift_layout_config config = default_config();
-    config.num_blocks = blocks;
-    config.inner_dim = MIB / 32;
-    return config;
-}
-
 static bool block_is(int32_t storage, const unsigned char *base, size_t block, const unsigned char *expected) {
     static unsigned char found[MIB];
     raw_copy(storage, found, base + block * MIB, MIB);
@@ -24,7 +17,7 @@ static void run(kvlift_context *context, mirror *small, int32_t storage, unsigne
     memset(ones, 0xff, MIB);
     const size_t watched[] = {0, 2047, 2048, 2049, 4095, 4096};
     for (size_t i = 0; i < COUNT(watched); i++) raw_copy(storage, base + watched[i] * MIB, ones, MIB);
-    kvlift_pool *large = pool_over(context, mebibyte_blocks(POOL_BLOCKS), storage, base, (size_t)POOL_BLOCKS * MIB, 0);
+    kvlift_pool *large = pool_over(context, sized_config(POOL_BLOCKS, MIB), storage, base, (size_t)POOL_BLOCKS * MIB, 0);
     kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     preferences.gpu_method = method;
@@ -55,13 +48,13 @@ int main(int argc, char **argv) {
     kvlift_context *context = new_context();
     const size_t size = (size_t)POOL_BLOCKS * MIB;
     for (size_t k = 0; k < kinds.count; k++) {
-        /* Pageable memory is left untouched, so the test needs only a few blocks of it. */
+        /* Pageable memory and the file stay sparse, so the test needs only a few blocks of them. */
         const int32_t storage = kinds.kinds[k];
         void *base = k ? raw_allocate(storage, size)
                        : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         CHECK(base != MAP_FAILED);
         for (size_t other = 0; other < kinds.count; other++) {
-            mirror small = mirror_open(context, mebibyte_blocks(8), kinds.kinds[other], 1);
+            mirror small = mirror_open(context, sized_config(8, MIB), kinds.kinds[other], 1);
             for (int32_t method = 0; method <= KVLIFT_METHOD_STAGED; method++) run(context, &small, storage, base, method);
             mirror_close(&small);
         }
@@ -69,7 +62,7 @@ int main(int argc, char **argv) {
     }
 
     /* 2^31 blocks of 2^33 bytes, which is 0 in 64 bits. */
-    kvlift_layout_config config = mebibyte_blocks(1u << 31);
+    kvlift_layout_config config = sized_config(1u << 31, MIB);
     config.inner_dim = 1u << 28;
     kvlift_layout *layout = NULL;
     CHECK_REFUSED(kvlift_layout_new(&config, &layout), KVLIFT_ERR_INVALID_ARGUMENT, "overflows: num_blocks 2147483648");

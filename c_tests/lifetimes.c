@@ -74,9 +74,10 @@ static void with_an_allocated_source(int32_t storage) {
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    void *stream = kinds.count > 1 ? new_stream() : NULL;
+    void *stream = kinds.gpu ? new_stream() : NULL;
     for (size_t pair = 0; pair < kinds.count * kinds.count; pair++)
         run(kinds.kinds[pair / kinds.count], kinds.kinds[pair % kinds.count], stream);
-    for (size_t k = 0; k < kinds.count; k++) with_an_allocated_source(kinds.kinds[k]);
+    for (size_t k = 0; k < kinds.count; k++)
+        if (kinds.kinds[k] != KVLIFT_STORAGE_FILE) with_an_allocated_source(kinds.kinds[k]);
     return 0;
 }

@@ -61,9 +61,9 @@ static void in_a_large_pool(kvlift_context *context, int32_t storage) {
 
     /* A pool of only its first blocks has no id as large as the source's. */
     config.num_blocks = 8;
-    kvlift_pool *first_blocks = pool_over(context, config, storage, m.memory + m.lead, 8 * 64, 0);
-    exact(&m, BLOCKS(m.pool, 70001), BLOCKS(first_blocks, 3));
-    kvlift_pool_release(first_blocks);
+    kvlift_pool *prefix_pool = pool_over(context, config, storage, m.memory + m.lead, 8 * 64, 0);
+    exact(&m, BLOCKS(m.pool, 70001), BLOCKS(prefix_pool, 3));
+    kvlift_pool_release(prefix_pool);
     mirror_close(&m);
 }
 

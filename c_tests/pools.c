@@ -93,7 +93,9 @@ static void allocation(const kvlift_layout *layout, int32_t storage) {
 }
 
 int main(int argc, char **argv) {
-    const storages kinds = storages_from(argc, argv);
+    storages kinds = storages_from(argc, argv);
+    /* Files are registered and opened by other calls: see file_pools.c. */
+    kinds.kinds[1] = kinds.kinds[--kinds.count];
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.worker_id = UINT64_MAX - 1;
     CHECK_OK(kvlift_context_new(&options, &context));

@@ -1,4 +1,4 @@
-/* Random transfers, fills and checksums agree with the byte-by-byte model, for every pair of
+/* Random transfers, verified or not, fills and checksums agree with the byte-by-byte model, for every pair of
  * storages. KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
 #include "support/cuda.h"
 #include "support/mirror.h"
@@ -15,6 +15,8 @@ typedef struct shape {
     uint32_t layers, roles, tokens, heads, cell, page;
     /* Select whole blocks, as most callers do. */
     bool whole, aligned;
+    /* Blocks lie on sector boundaries, as direct I/O needs. */
+    bool sectors;
 } shape;
 
 static shape random_shape(void) {
@@ -37,6 +39,9 @@ static shape random_shape(void) {
         break;
     case 4: /* A real model's cells. */
         s.cell = 256, s.page = 16, blocks = between(8, 40);
+        break;
+    case 5 ... 14: /* Whole sectors, or cells that are parts of them. */
+        s.sectors = true, s.page = 8 * between(1, 2), s.cell = one_in(2) ? 512 : 64 * between(1, 3), blocks = between(1, 24);
         break;
     }
     s.tokens = blocks * s.page - (s.whole || one_in(2) ? 0 : below(s.page));
@@ -72,7 +77,7 @@ static void random_side(side *out, kvlift_context *context, shape s, int32_t sto
     c.page_size = spare && small && one_in(4) ? between(1, 9) : s.page;
     for (c.dtype_width_bytes = 1u << below(4); s.cell % c.dtype_width_bytes;) c.dtype_width_bytes /= 2;
     c.inner_dim = c.num_heads * s.cell / c.dtype_width_bytes;
-    c.alignment = one_in(3) ? 1u << below(10) : 0;
+    c.alignment = s.sectors ? 4096 : one_in(3) ? 1u << below(10) : 0;
 
     const uint32_t first_token = spare && one_in(2) ? below(2 * c.page_size) : 0;
     const uint32_t count = (first_token + s.tokens + c.page_size - 1) / c.page_size + spare * below(2);
@@ -87,7 +92,8 @@ static void random_side(side *out, kvlift_context *context, shape s, int32_t sto
         out->ranges[axis] = (kvlift_range){start, start + lengths[axis]};
         given[axis] = lengths[axis] == extents[axis] && !one_in(4) ? NULL : &out->ranges[axis];
     }
-    const size_t shift = s.aligned && !one_in(4) ? 0 : below(32), gap = one_in(2) ? 0 : s.aligned ? 32 : 7;
+    size_t shift = s.aligned && !one_in(4) ? 0 : below(32), gap = one_in(2) ? 0 : s.aligned ? 32 : 7;
+    if (s.sectors && !one_in(8)) shift = storage == KVLIFT_STORAGE_FILE ? 0 : 4096 - 256, gap = 4096 * below(2);
     out->mirror = mirror_open_in(context, c, storage, next_random(&state), arena, ARENA, shift, gap);
     out->blocks = (kvlift_blocks){out->mirror.pool, out->ids, count, given[0], given[1], given[2], given[3]};
 }
@@ -106,15 +112,33 @@ static kvlift_digest plain_digest(kvlift_context *context, unsigned char *bytes,
     return digest;
 }
 
+static kvlift_digest digests[MOST_IDS];
+
 static void check_digests(kvlift_context *context, const side *s) {
-    static kvlift_digest digests[MOST_IDS];
     static unsigned char contents[ARENA / 8];
-    CHECK_OK(kvlift_checksum(&s->blocks, NULL, digests));
     const size_t entries[] = {0, s->blocks.count - 1, below((uint32_t)s->blocks.count)};
     for (size_t i = 0; i < COUNT(entries); i++) {
         const size_t size = expected_contents(&s->mirror, s->blocks, entries[i], contents);
         CHECK(memcmp(plain_digest(context, contents, size).bytes, digests[entries[i]].bytes, 32) == 0);
     }
+}
+
+/* The transfer gives the source's digests, and objects to exactly those expected ones that are wrong. */
+static void copy_verified(kvlift_context *context, const side *src, const side *dst, kvlift_transfer_options options) {
+    static kvlift_digest expected[MOST_IDS];
+    static uint32_t spoilt[MOST_IDS];
+    size_t count = 0;
+    CHECK_OK(kvlift_checksum(&src->blocks, NULL, expected));
+    const bool spoil = one_in(2);
+    for (uint32_t i = 0; i < src->blocks.count; i++)
+        if (spoil && one_in(4)) expected[spoilt[count++] = i].bytes[i % 32] ^= 1;
+    options.expected_digests = expected;
+    options.digests_out = memset(digests, 0xee, src->blocks.count * sizeof *digests);
+    kvlift_request *request = start_copy(src->blocks, dst->blocks, &options);
+    CHECK(kvlift_request_wait(request, PATIENCE) == (count ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
+    CHECK(bad_blocks_are(request, spoilt, count));
+    kvlift_request_release(request);
+    check_digests(context, src);
 }
 
 static void check_fill(side *s, const kvlift_transfer_options *order) {
@@ -136,8 +160,8 @@ static unsigned long setting(const char *name, unsigned long usual) {
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    const bool gpu = kinds.count > 1;
-    void *arenas[2][3], *streams[] = {NULL, gpu ? new_stream() : NULL};
+    const bool gpu = kinds.gpu;
+    void *arenas[2][4], *streams[] = {NULL, gpu ? new_stream() : NULL};
     for (size_t i = 0; i < 2 * kinds.count; i++) arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
 
     /* Small staging makes even small jobs take several turns of each slot. */
@@ -146,8 +170,8 @@ int main(int argc, char **argv) {
     small_staging.staging_bytes = 4096;
     CHECK_OK(kvlift_context_new(&small_staging, &contexts[1]));
 
-    unsigned methods_seen = 0;
-    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", gpu ? 4500 : 2000);
+    unsigned methods_seen = 0, direct_hops_seen = 0;
+    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", gpu ? 4800 : 2400);
     for (unsigned long seed = first; seed < first + cases; seed++) {
         state = seed * UINT64_C(0x9e3779b97f4a7c15) | 1;
         const size_t from = seed % kinds.count, to = seed / kinds.count % kinds.count;
@@ -163,23 +187,33 @@ int main(int argc, char **argv) {
         preferences.force_blocking = one_in(8);
         kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
         if (gpu && !one_in(3)) options = on_stream(streams[below(2)]);
+        if (options.flags && one_in(4)) options.flags = KVLIFT_FLAG_START_AFTER;
+        options.priority = (int32_t)below(3) - 1;
         options.preferences = &preferences;
-        kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
-        CHECK_OK(kvlift_route(&src.blocks, &dst.blocks, &options, &route));
+        const kvlift_route_info route = route_of(src.blocks, dst.blocks, &options);
         CHECK(route.bytes == (uint64_t)s.layers * s.roles * s.tokens * s.heads * s.cell);
         methods_seen |= 1u << route.method;
+        direct_hops_seen |= route.direct_io * route.hops;
 
-        copy_and_wait(src.blocks, dst.blocks, &options);
+        if (one_in(3)) copy_verified(context, &src, &dst, options);
+        else copy_and_wait(src.blocks, dst.blocks, &options);
         expect_copy(&src.mirror, src.blocks, &dst.mirror, dst.blocks);
         CHECK(mirror_matches(&dst.mirror) && mirror_matches(&src.mirror));
-        if (one_in(2)) check_digests(context, one_in(2) ? &src : &dst);
+        if (one_in(2)) {
+            const side *hashed = one_in(2) ? &src : &dst;
+            CHECK_OK(kvlift_checksum(&hashed->blocks, NULL, digests));
+            check_digests(context, hashed);
+        }
         if (one_in(3)) check_fill(&dst, &options);
         mirror_close(&src.mirror);
         mirror_close(&dst.mirror);
     }
     const unsigned on_gpu = 1u << KVLIFT_METHOD_COPY_ENGINE | 1u << KVLIFT_METHOD_KERNEL | 1u << KVLIFT_METHOD_STAGED |
                             1u << KVLIFT_METHOD_BOUNCE;
-    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | (gpu ? on_gpu : 0)));
+    /* Not every machine has io_uring or direct I/O. */
+    methods_seen &= ~(1u << KVLIFT_METHOD_IO_URING);
+    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | 1u << KVLIFT_METHOD_IO_THREADS | (gpu ? on_gpu : 0)));
+    CHECK(cases < 500 || direct_hops_seen == 0 || direct_hops_seen == (1 | 2));
 
     for (size_t i = 0; i < 2 * kinds.count; i++) raw_free(kinds.kinds[i / 2], arenas[i % 2][i / 2]);
     kvlift_context_release(contexts[0]);

@@ -1,14 +1,16 @@
 /* `kvlift_route` gives each pair of storages its strategy and moves nothing; transfers keep to it. */
 #include "support/mirror.h"
 
-static const char *const STRATEGIES[2][3][3] = {
-    {{"memcpy", "memcpy", "cuda_blocking_h2d"},
-     {"memcpy", "memcpy", "cuda_async_h2d"},
-     {"cuda_blocking_d2h", "cuda_async_d2h", "cuda_async_d2d"}},
+static const char *const STRATEGIES[2][4][4] = {
+    {{"memcpy", "memcpy", "cuda_blocking_h2d", "file_write"},
+     {"memcpy", "memcpy", "cuda_async_h2d", "file_write"},
+     {"cuda_blocking_d2h", "cuda_async_d2h", "cuda_async_d2d", "file_write"},
+     {"file_read", "file_read", "file_read", "file_write"}},
     /* With force_blocking. */
-    {{"memcpy", "memcpy", "cuda_blocking_h2d"},
-     {"memcpy", "memcpy", "cuda_blocking_h2d"},
-     {"cuda_blocking_d2h", "cuda_blocking_d2h", "cuda_blocking_d2d"}},
+    {{"memcpy", "memcpy", "cuda_blocking_h2d", "file_write"},
+     {"memcpy", "memcpy", "cuda_blocking_h2d", "file_write"},
+     {"cuda_blocking_d2h", "cuda_blocking_d2h", "cuda_blocking_d2d", "file_write"},
+     {"file_read", "file_read", "file_read", "file_write"}},
 };
 
 static void run(mirror *src, mirror *dst, uint32_t forced, const char *strategy) {
@@ -26,7 +28,9 @@ static void run(mirror *src, mirror *dst, uint32_t forced, const char *strategy)
     const bool on_gpu = src->storage == KVLIFT_STORAGE_DEVICE || dst->storage == KVLIFT_STORAGE_DEVICE;
     const bool bounced = on_gpu && (src->storage == KVLIFT_STORAGE_SYSTEM || dst->storage == KVLIFT_STORAGE_SYSTEM);
     const char *method = !on_gpu ? "cpu" : bounced ? "bounce" : src->storage == dst->storage ? "kernel" : "copy_engine";
-    CHECK(strcmp(kvlift_method_name(route.method), method) == 0 && route.hops == 1u + bounced);
+    /* A file's method depends on the machine: file_fallbacks.c checks it. */
+    if (strstr(strategy, "file")) CHECK(route.hops == 2 || !(on_gpu || src->storage == dst->storage));
+    else CHECK(strcmp(kvlift_method_name(route.method), method) == 0 && route.hops == 1u + bounced && !route.direct_io);
 
     kvlift_request *request = NULL;
     CHECK_OK(kvlift_transfer(&from, &to, &options, &request));
@@ -46,7 +50,7 @@ int main(int argc, char **argv) {
     for (size_t pair = 0; pair < kinds.count * kinds.count; pair++) {
         const size_t from = pair / kinds.count, to = pair % kinds.count;
         mirror src = mirror_open(context, config, kinds.kinds[from], 1), dst = mirror_open(context, config, kinds.kinds[to], 2);
-        for (uint32_t forced = 0; forced < 2; forced++) run(&src, &dst, forced, STRATEGIES[forced][from][to]);
+        for (uint32_t forced = 0; forced < 2; forced++) run(&src, &dst, forced, STRATEGIES[forced][src.storage - 1][dst.storage - 1]);
         mirror_close(&src);
         mirror_close(&dst);
     }

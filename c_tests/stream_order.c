@@ -19,10 +19,9 @@ static unsigned char *device_block_of(unsigned char value) {
 
 /* "System" memory is really pinned here: a stream could not write pageable memory in order. */
 static mirror open_pool(kvlift_context *context, int32_t storage, uint64_t seed) {
-    static void *memories[2][2];
-    const bool device = storage == KVLIFT_STORAGE_DEVICE;
-    void **memory = &memories[seed % 2][device];
-    if (!*memory) *memory = raw_allocate(device ? storage : KVLIFT_STORAGE_PINNED, 9 * BLOCK);
+    static void *memories[2][KVLIFT_STORAGE_FILE + 1];
+    void **memory = &memories[seed % 2][storage];
+    if (!*memory) *memory = raw_allocate(storage == KVLIFT_STORAGE_SYSTEM ? KVLIFT_STORAGE_PINNED : storage, 9 * BLOCK);
     kvlift_layout_config config = default_config();
     config.inner_dim = BLOCK / 32;
     return mirror_open_in(context, config, storage, seed, *memory, 9 * BLOCK, 0, 0);
@@ -109,13 +108,13 @@ int main(void) {
     CHECK_OK(kvlift_context_new(&options, &context));
 
     void *const streams[] = {new_stream(), (void *)0, (void *)1, (void *)2};
-    for (int32_t pair = 0; pair < 9; pair++)
+    for (int32_t pair = 0; pair < 12; pair++)
         for (size_t s = 0; s < COUNT(streams); s++)
             for (int32_t method = KVLIFT_METHOD_COPY_ENGINE; method <= KVLIFT_METHOD_STAGED; method++) {
-                mirror live = open_pool(context, 1 + pair / 3, 1), cache = open_pool(context, 1 + pair % 3, 2);
+                mirror live = open_pool(context, 1 + pair / 4, 1), cache = open_pool(context, 1 + pair % 4, 2);
                 CASE("storage %d and %d, stream %p, method %d", live.storage, cache.storage, streams[s], method);
                 run(&live, &cache, streams[s], method);
-                if (pair / 3 == pair % 3) checksum_in_order(&live, streams[s]);
+                if (pair / 4 == pair % 4) checksum_in_order(&live, streams[s]);
                 mirror_close(&live);
                 mirror_close(&cache);
             }

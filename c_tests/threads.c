@@ -37,7 +37,7 @@ static void *work(void *argument) {
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    shared_stream = kinds.count > 1 ? new_stream() : NULL;
+    shared_stream = kinds.gpu ? new_stream() : NULL;
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_lanes = 2;
     options.staging_bytes = 65536;

@@ -818,7 +818,8 @@ kvlift_status kvlift_context_get_counters(const struct kvlift_context *context,
  * Registers `size` bytes of a regular file, from `offset` on, with the access that `fd` has.
  *
  * Ownership: the caller releases `*memory`. kvlift keeps descriptors of its own, so `fd` may be
- * closed at once; its position and flags are never changed.
+ * closed at once; its position and flags are never changed. As any `close` does, closing them
+ * drops the process's `fcntl` locks on the file: use `flock` or `F_OFD_SETLK`.
  * Threads: any.
  * Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file is shorter
  * than that; `KVLIFT_ERR_INVALID_ARGUMENT` if it is no regular file, or `size` is 0.

@@ -2,6 +2,7 @@
 
 #include "cuda.h"
 
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,7 +30,17 @@ void require_gpu(void) {
 storages storages_from(int argc, char **argv) {
     const bool gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
     if (gpu) require_gpu();
-    return (storages){gpu ? 3 : 1, {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
+    return (storages){gpu, gpu ? 4 : 2, {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
+}
+
+void in_a_child(void (*part)(void)) {
+    const pid_t child = fork();
+    if (child == 0) {
+        part();
+        _exit(0);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
 void sleep_ms(unsigned milliseconds) {
@@ -60,10 +71,27 @@ void wait_and_release(kvlift_request *request) {
     kvlift_request_release(request);
 }
 
-void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
+kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
+    kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
+    CHECK_OK(kvlift_route(&from, &to, options, &route));
+    return route;
+}
+
+kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
     kvlift_request *request = NULL;
     CHECK_OK(kvlift_transfer(&from, &to, options, &request));
-    wait_and_release(request);
+    return request;
+}
+
+void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
+    wait_and_release(start_copy(from, to, options));
+}
+
+bool bad_blocks_are(const kvlift_request *request, const uint32_t *entries, size_t count) {
+    const uint32_t *bad = NULL;
+    size_t found = SIZE_MAX;
+    CHECK_OK(kvlift_request_get_bad_blocks(request, &bad, &found));
+    return found == count && (count == 0 || memcmp(bad, entries, count * sizeof *bad) == 0);
 }
 
 bool is_running(const kvlift_request *request) {

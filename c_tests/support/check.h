@@ -32,12 +32,17 @@ _Noreturn void skip(const char *reason);
 /* Starts CUDA, or skips the test; with KVLIFT_REQUIRE_GPU=1 it fails instead. */
 void require_gpu(void);
 
-/* The storages to test: system alone, or all three if the program's argument is "gpu". */
+/* The storages to test: system and file, or all four if the program's argument is "gpu". */
 typedef struct storages {
+    bool gpu;
     size_t count;
-    int32_t kinds[3];
+    int32_t kinds[4];
 } storages;
 storages storages_from(int argc, char **argv);
+
+/* Runs a part of a test in a process of its own, for what cannot be undone. It must not have CUDA
+ * started, nor use a context from before. */
+void in_a_child(void (*part)(void));
 
 void sleep_ms(unsigned milliseconds);
 bool all_bytes_are(const void *bytes, size_t size, unsigned char value);
@@ -47,3 +52,8 @@ kvlift_transfer_options on_stream(kvlift_stream stream);
 void wait_and_release(kvlift_request *request);
 void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
 bool is_running(const kvlift_request *request);
+kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
+/* Submits a transfer that must be accepted. */
+kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
+/* Whether the request names exactly these entries of its source as bad. */
+bool bad_blocks_are(const kvlift_request *request, const uint32_t *entries, size_t count);

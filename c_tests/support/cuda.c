@@ -27,6 +27,13 @@ void *new_stream(void) {
     return stream;
 }
 
+static void *load_kernel(const char *ptx, const char *name) {
+    void *module = NULL, *kernel = NULL;
+    CHECK_CUDA(cuModuleLoadData(&module, ptx));
+    CHECK_CUDA(cuModuleGetFunction(&kernel, module, name));
+    return kernel;
+}
+
 void *load_fill_kernel(void) {
     static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
                               ".visible .entry fill(.param .u64 base, .param .u8 value) {\n"
@@ -34,14 +41,27 @@ void *load_fill_kernel(void) {
                               "  ld.param.u64 %at, [base]; ld.param.u8 %byte, [value];\n"
                               "  mov.u32 %index, %ctaid.x; cvt.u64.u32 %offset, %index;\n"
                               "  add.u64 %at, %at, %offset; st.global.u8 [%at], %byte; ret;\n}\n";
-    void *module = NULL, *kernel = NULL;
-    CHECK_CUDA(cuModuleLoadData(&module, ptx));
-    CHECK_CUDA(cuModuleGetFunction(&kernel, module, "fill"));
-    return kernel;
+    return load_kernel(ptx, "fill");
 }
 
 void launch_fill(void *kernel, void *stream, void *address, unsigned size, unsigned char value) {
     void *arguments[] = {&address, &value};
+    CHECK_CUDA(cuLaunchKernel(kernel, size, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+}
+
+void *load_copy_kernel(void) {
+    static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
+                              ".visible .entry copy(.param .u64 dst, .param .u64 src) {\n"
+                              "  .reg .u64 %to, %from, %offset; .reg .u32 %index; .reg .u16 %byte;\n"
+                              "  ld.param.u64 %to, [dst]; ld.param.u64 %from, [src];\n"
+                              "  mov.u32 %index, %ctaid.x; cvt.u64.u32 %offset, %index;\n"
+                              "  add.u64 %to, %to, %offset; add.u64 %from, %from, %offset;\n"
+                              "  ld.global.u8 %byte, [%from]; st.global.u8 [%to], %byte; ret;\n}\n";
+    return load_kernel(ptx, "copy");
+}
+
+void launch_copy(void *kernel, void *stream, void *to, void *from, unsigned size) {
+    void *arguments[] = {&to, &from};
     CHECK_CUDA(cuLaunchKernel(kernel, size, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
 }
 

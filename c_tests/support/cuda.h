@@ -54,6 +54,10 @@ void *new_stream(void);
 void *load_fill_kernel(void);
 void launch_fill(void *kernel, void *stream, void *address, unsigned size, unsigned char value);
 
+/* One that copies `size` bytes. */
+void *load_copy_kernel(void);
+void launch_copy(void *kernel, void *stream, void *to, void *from, unsigned size);
+
 /* Holds streams until it is opened. */
 typedef struct gate {
     volatile uint32_t *word;

@@ -1,8 +1,7 @@
 #include "mirror.h"
 
-#include "cuda.h"
-
-enum { GUARD = 256 };
+/* In a file it is a whole sector, so that a pool can use direct I/O. */
+static size_t guard_size(int32_t storage) { return storage == KVLIFT_STORAGE_FILE ? 4096 : 256; }
 
 kvlift_layout_config default_config(void) {
     kvlift_layout_config config = KVLIFT_LAYOUT_CONFIG_INIT;
@@ -16,35 +15,25 @@ kvlift_layout_config default_config(void) {
     return config;
 }
 
+kvlift_layout_config sized_config(uint32_t blocks, uint32_t block_bytes) {
+    kvlift_layout_config config = default_config();
+    config.num_blocks = blocks;
+    config.inner_dim = block_bytes / 32;
+    return config;
+}
+
+kvlift_blocks first_blocks(const kvlift_pool *pool, size_t count) {
+    static uint32_t ids[4096];
+    CHECK(count <= COUNT(ids));
+    for (uint32_t i = 0; i < count; i++) ids[i] = i;
+    return (kvlift_blocks){.pool = pool, .ids = ids, .count = count};
+}
+
 uint64_t next_random(uint64_t *state) {
     *state ^= *state << 13;
     *state ^= *state >> 7;
     *state ^= *state << 17;
     return *state;
-}
-
-void *raw_allocate(int32_t storage, size_t size) {
-    void *memory = NULL;
-    if (storage == KVLIFT_STORAGE_DEVICE) CHECK_CUDA(cuMemAlloc_v2(&memory, size));
-    if (storage == KVLIFT_STORAGE_PINNED) CHECK_CUDA(cuMemHostAlloc(&memory, size, 0));
-    if (storage == KVLIFT_STORAGE_SYSTEM) CHECK(posix_memalign(&memory, 4096, size) == 0);
-    return memory;
-}
-
-void raw_free(int32_t storage, void *memory) {
-    if (storage == KVLIFT_STORAGE_DEVICE) CHECK_CUDA(cuMemFree_v2(memory));
-    if (storage == KVLIFT_STORAGE_PINNED) CHECK_CUDA(cuMemFreeHost(memory));
-    if (storage == KVLIFT_STORAGE_SYSTEM) free(memory);
-}
-
-void raw_copy(int32_t storage, void *to, const void *from, size_t size) {
-    if (storage != KVLIFT_STORAGE_DEVICE) {
-        memcpy(to, from, size);
-        return;
-    }
-    /* A copy from pageable memory may return before it has landed. */
-    CHECK_CUDA(cuMemcpy(to, from, size));
-    CHECK_CUDA(cuStreamSynchronize(NULL));
 }
 
 static size_t allocation_count(const kvlift_layout_config *c) {
@@ -81,8 +70,7 @@ kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int
     kvlift_layout *layout = NULL;
     kvlift_pool *pool = NULL;
     CHECK_OK(kvlift_layout_new(&config, &layout));
-    for (size_t i = 0; i < count; i++)
-        CHECK_OK(kvlift_memory_register(context, storage, (char *)first + i * pitch, size, &memories[i]));
+    for (size_t i = 0; i < count; i++) memories[i] = raw_register(context, storage, (char *)first + i * pitch, size);
     CHECK_OK(kvlift_pool_new(layout, memories, count, &pool));
     for (size_t i = 0; i < count; i++) kvlift_memory_release(memories[i]);
     kvlift_layout_release(layout);
@@ -90,14 +78,14 @@ kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int
     return pool;
 }
 
-static size_t memory_size(const kvlift_layout_config *c, size_t shift, size_t gap) {
-    return GUARD + shift + allocation_count(c) * (allocation_size(c) + gap) + GUARD;
+static size_t memory_size(const kvlift_layout_config *c, int32_t storage, size_t shift, size_t gap) {
+    return 2 * guard_size(storage) + shift + allocation_count(c) * (allocation_size(c) + gap);
 }
 
 mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed,
                       void *memory, size_t capacity, size_t shift, size_t gap) {
-    mirror m = {.config = config, .storage = storage, .memory = memory, .size = memory_size(&config, shift, gap),
-                .lead = GUARD + shift, .pitch = allocation_size(&config) + gap};
+    mirror m = {.config = config, .storage = storage, .memory = memory, .size = memory_size(&config, storage, shift, gap),
+                .lead = guard_size(storage) + shift, .pitch = allocation_size(&config) + gap};
     CHECK(m.size <= capacity && (m.expected = malloc(m.size + 8)));
     seed = seed * UINT64_C(0x9e3779b97f4a7c15) | 1;
     for (size_t i = 0; i < m.size; i += 8) memcpy(m.expected + i, &(uint64_t){next_random(&seed)}, 8);
@@ -107,8 +95,8 @@ mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int3
 }
 
 mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed) {
-    const size_t size = memory_size(&config, 0, GUARD);
-    mirror m = mirror_open_in(context, config, storage, seed, raw_allocate(storage, size), size, 0, GUARD);
+    const size_t gap = guard_size(storage), size = memory_size(&config, storage, 0, gap);
+    mirror m = mirror_open_in(context, config, storage, seed, raw_allocate(storage, size), size, 0, gap);
     m.owns_memory = true;
     return m;
 }
@@ -188,6 +176,13 @@ size_t expected_contents(const mirror *m, kvlift_blocks blocks, size_t entry, un
     const cells read = cells_of(m, blocks);
     for (size_t n = 0; n < read.count; n++) memcpy(contents + n * read.size, m->expected + cell_at(&read, n).in_memory, read.size);
     return read.count * read.size;
+}
+
+void expect_anything(mirror *m, uint32_t block) {
+    for (uint32_t plane = 0; plane < m->config.num_layers * m->config.outer_dim; plane++) {
+        const size_t at = mirror_region(m, block, plane / m->config.outer_dim, plane % m->config.outer_dim);
+        raw_copy(m->storage, m->expected + at, m->memory + at, region_size(&m->config));
+    }
 }
 
 bool mirror_matches(const mirror *m) {

@@ -4,7 +4,7 @@
  * does the same thing to both, then compares all of the memory. */
 #pragma once
 
-#include "check.h"
+#include "raw.h"
 
 typedef struct mirror {
     kvlift_layout_config config;
@@ -19,11 +19,6 @@ typedef struct mirror {
 /* 8 blocks of 2 layers, K and V, 4 tokens and 2 heads of 8 two-byte elements: 512 bytes each. */
 kvlift_layout_config default_config(void);
 
-/* Memory made and read without kvlift. */
-void *raw_allocate(int32_t storage, size_t size);
-void raw_free(int32_t storage, void *memory);
-void raw_copy(int32_t storage, void *to, const void *from, size_t size);
-
 /* A pool over `count` allocations of `size` bytes, `pitch` apart. */
 kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int32_t storage, void *first,
                        size_t size, size_t pitch);
@@ -35,6 +30,11 @@ mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int3
                       void *memory, size_t capacity, size_t shift, size_t gap);
 void mirror_close(mirror *mirror);
 
+/* `default_config` with this many blocks, of this many bytes: a multiple of 64. */
+kvlift_layout_config sized_config(uint32_t blocks, uint32_t block_bytes);
+/* A selection of blocks 0 to `count` - 1, which is at most 4096. */
+kvlift_blocks first_blocks(const kvlift_pool *pool, size_t count);
+
 /* Where a region starts in `memory` and in `expected`. */
 size_t mirror_region(const mirror *mirror, uint32_t block, uint32_t layer, uint32_t role);
 
@@ -42,6 +42,9 @@ void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_bloc
 void expect_fill(mirror *dst, kvlift_blocks blocks, const kvlift_fill_options *options);
 /* Writes the selected bytes of `blocks.ids[entry]` in logical order, and returns their number. */
 size_t expected_contents(const mirror *mirror, kvlift_blocks blocks, size_t entry, unsigned char *contents);
+
+/* Accepts whatever a block holds now: a failed request leaves its bad blocks unspecified. */
+void expect_anything(mirror *mirror, uint32_t block);
 
 bool mirror_matches(const mirror *mirror);
 

@@ -80,10 +80,11 @@ impl PoolFile {
             }
         }
         // Direct I/O writes whole sectors, so no sector may hold anything but one block's bytes.
+        // Nor may a page be shared with a neighbour, which the page cache would write back whole.
         let owns_its_sectors = |&Alignment { sector, .. }: &Alignment| {
             let fits = |(memory, needed): (&Arc<Memory>, &u64)| {
-                memory.address.is_multiple_of(sector)
-                    && needed.next_multiple_of(sector) <= memory.size
+                let page = sector.max(ALLOCATION_GRAIN);
+                memory.address.is_multiple_of(page) && needed.next_multiple_of(page) <= memory.size
             };
             layout.steps_by(sector) && memories.iter().zip(layout.allocations()).all(fits)
         };

@@ -1,7 +1,7 @@
 //! One read or write of any size and alignment, on the calling thread. Every error that a request
 //! reports comes from here: the ring passes on whatever it could not finish.
 
-use super::{Alignment, Direction, File, Op};
+use super::{Alignment, Batch, Direction, Op};
 use parking_lot::Mutex;
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -17,19 +17,26 @@ static SECTOR_LOCKS: [Mutex<()>; 251] = [const { Mutex::new(()) }; 251];
 ///
 /// # Safety
 /// The op's memory is valid, and for a read nothing else uses it.
-pub unsafe fn run(file: &File, direct: bool, direction: Direction, op: &mut Op) -> io::Result<()> {
+pub unsafe fn run(batch: &Batch, op: &mut Op) -> io::Result<()> {
+    let Batch { ref file, direct, direction, end, .. } = *batch;
+    if op.end() > end {
+        return Err(early_end());
+    }
     if let Some((descriptor, alignment)) = file.direct.as_ref().filter(|_| direct) {
         // SAFETY: the caller's contract is this call's.
         match unsafe { run_direct(descriptor, file.identity.1, *alignment, direction, op) } {
-            // The file system refuses this op or this memory, or the op was cut short within a
+            // The file system refuses this op, or the op was cut short within a
             // sector. The page cache takes anything, and gives the true reason if there is one.
-            Err(error)
-                if matches!(error.raw_os_error(), None | Some(libc::EINVAL | libc::EFAULT)) => {}
+            Err(error) if matches!(error.raw_os_error(), None | Some(libc::EINVAL)) => {}
             result => return result,
         }
     }
     // SAFETY: the caller's contract is this call's.
     unsafe { run_whole(&file.buffered, direction, op) }
+}
+
+fn early_end() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, "the file ends early")
 }
 
 /// Resumes after short reads and writes. Safety is as for `run`.
@@ -45,9 +52,7 @@ unsafe fn run_whole(descriptor: &fs::File, direction: Direction, op: &mut Op) ->
         };
         match moved {
             1.. => op.advance(moved as u64),
-            0 if direction == Direction::Read => {
-                return Err(io::Error::new(ErrorKind::UnexpectedEof, "the file ends early"));
-            }
+            0 if direction == Direction::Read => return Err(early_end()),
             0 => return Err(ErrorKind::WriteZero.into()),
             _ => Some(io::Error::last_os_error())
                 .filter(|error| error.kind() != ErrorKind::Interrupted)
@@ -67,7 +72,11 @@ unsafe fn run_direct(
 ) -> io::Result<()> {
     if op.is_aligned(alignment) {
         // SAFETY: the caller's contract is this call's.
-        return unsafe { run_whole(descriptor, direction, op) };
+        match unsafe { run_whole(descriptor, direction, op) } {
+            // The kernel cannot pin some memory, such as a driver's mapping.
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => {}
+            result => return result,
+        }
     }
     let Alignment { sector, memory } = alignment;
     let most = op.size.min(BOUNCE_BYTES).next_multiple_of(sector);

@@ -38,6 +38,10 @@ impl Op {
             (self.offset + bytes, self.address + bytes, self.size - bytes);
     }
 
+    fn end(&self) -> u64 {
+        self.offset + self.size
+    }
+
     fn is_aligned(&self, alignment: Alignment) -> bool {
         (self.offset | self.size).is_multiple_of(alignment.sector)
             && self.address.is_multiple_of(alignment.memory)
@@ -51,11 +55,14 @@ pub struct Batch {
     direction: Direction,
     priority: Priority,
     ops: Vec<Op>,
+    /// No write may pass this. One that grew a truncated file would turn its lost blocks into zeros.
+    end: u64,
 }
 
 impl Batch {
     pub fn new(file: Arc<File>, direct: bool, direction: Direction, priority: Priority) -> Self {
-        Self { file, direct, direction, priority, ops: Vec::new() }
+        let end = if direction == Direction::Write { file.size().unwrap_or(0) } else { u64::MAX };
+        Self { file, direct, direction, priority, ops: Vec::new(), end }
     }
 
     pub fn push(&mut self, offset: u64, address: u64, size: u64) {
@@ -102,8 +109,9 @@ impl Disk {
         done: impl FnOnce(Option<Failure>) + Send + 'static,
     ) {
         let alignment = batch.file.alignment().filter(|_| batch.direct && !batch.ops.is_empty());
-        let aligned =
-            alignment.is_some_and(|alignment| batch.ops.iter().all(|op| op.is_aligned(alignment)));
+        let suits =
+            |op: &Op| op.end() <= batch.end && alignment.is_some_and(|to| op.is_aligned(to));
+        let aligned = alignment.is_some() && batch.ops.iter().all(suits);
         let disk = self.clone();
         // SAFETY: the caller's contract is these calls', and the ring's own demands were checked.
         unsafe {
@@ -130,8 +138,7 @@ impl Disk {
         let work = move |task: usize| {
             for mut op in batch.ops.iter().copied().skip(task * per_task).take(per_task) {
                 // SAFETY: the caller vouches for the memory, and each op is run once.
-                let moved =
-                    unsafe { blocking::run(&batch.file, batch.direct, batch.direction, &mut op) };
+                let moved = unsafe { blocking::run(&batch, &mut op) };
                 if let Err(reason) = moved {
                     let verb = if batch.direction == Direction::Read { "read" } else { "write" };
                     let error = Error::Io(format!(
@@ -142,7 +149,7 @@ impl Disk {
                         .lock()
                         .get_or_insert(Failure { ranges: Vec::new(), error })
                         .ranges
-                        .push(op.offset..op.offset + op.size);
+                        .push(op.offset..op.end());
                 }
             }
         };

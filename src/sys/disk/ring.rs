@@ -1,16 +1,16 @@
 //! Aligned, direct reads and writes through one io_uring, on a thread of its own.
 //!
-//! Batches of one priority take turns op by op, and wait while a higher one has anything in flight.
+//! Batches of one priority take turns op by op, and trickle while a higher one has anything in flight.
 //! The device's queue is kept deep but short in bytes, which bounds what a newcomer waits behind.
 
 use super::{Batch, Direction, Op, blocking};
 use crate::error::{Error, Result};
 use crate::sys::background;
 use crate::sys::notice::Notice;
-use crate::sys::priority::{Priority, PriorityQueue};
 use io_uring::{IoUring, Probe, opcode, squeue, types::Fd};
 use parking_lot::Mutex;
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -87,7 +87,8 @@ struct Active {
 struct Server {
     ring: IoUring,
     inbox: Arc<Inbox>,
-    waiting: PriorityQueue<Rc<Active>>,
+    /// By priority, the highest first.
+    waiting: [VecDeque<Rc<Active>>; 3],
     /// By the number that each was submitted with.
     flights: Vec<Option<(Rc<Active>, Op)>>,
     /// Ops and bytes in flight, by priority.
@@ -98,7 +99,7 @@ impl Server {
     fn serve(mut self) {
         self.listen();
         loop {
-            self.send();
+            (0..self.waiting.len()).for_each(|priority| self.send(priority));
             // The errors here are passing ones, such as a signal; what was not taken stays queued.
             if self.ring.submit_and_wait(1).is_err() {
                 thread::sleep(Duration::from_micros(100));
@@ -129,26 +130,28 @@ impl Server {
         };
         for (mut batch, done) in batches {
             let unsent = RefCell::new(std::mem::take(&mut batch.ops).into_iter());
-            self.waiting.push(
-                batch.priority,
-                Rc::new(Active { batch, unsent, unfinished: RefCell::default(), done }),
-            );
+            self.waiting[batch.priority as usize].push_back(Rc::new(Active {
+                batch,
+                unsent,
+                unfinished: RefCell::default(),
+                done,
+            }));
         }
         self.listen();
         true
     }
 
-    fn has_room(&self, priority: Priority) -> bool {
-        let (higher, (ops, bytes)) =
-            (&self.load[..priority as usize], self.load[priority as usize]);
-        higher.iter().all(|(ops, _)| *ops == 0) && ops < DEPTH && bytes < BYTES_IN_FLIGHT
+    fn has_room(&self, priority: usize) -> bool {
+        let (outranked, (ops, bytes)) =
+            (self.load[..priority].iter().any(|(ops, _)| *ops > 0), self.load[priority]);
+        ops < if outranked { 1 } else { DEPTH } && bytes < BYTES_IN_FLIGHT
     }
 
-    fn send(&mut self) {
-        while self.waiting.peek().is_some_and(|active| self.has_room(active.batch.priority))
-            && let Some(active) = self.waiting.pop()
+    fn send(&mut self, priority: usize) {
+        while self.has_room(priority)
+            && let Some(active) = self.waiting[priority].pop_front()
         {
-            let Batch { ref file, direction, priority, .. } = active.batch;
+            let Batch { ref file, direction, .. } = active.batch;
             let op = active.unsent.borrow_mut().next().expect("a waiting batch has an op to send");
             let fd = Fd(file.direct.as_ref().map_or(-1, |(descriptor, _)| descriptor.as_raw_fd()));
             let entry = match direction {
@@ -160,14 +163,14 @@ impl Server {
                     .build(),
             };
             if active.unsent.borrow().len() > 0 {
-                self.waiting.push(priority, active.clone());
+                self.waiting[priority].push_back(active.clone());
             }
             let number = self.flights.iter().position(Option::is_none).unwrap_or_else(|| {
                 self.flights.push(None);
                 self.flights.len() - 1
             });
             self.flights[number] = Some((active, op));
-            let (ops, bytes) = &mut self.load[priority as usize];
+            let (ops, bytes) = &mut self.load[priority];
             (*ops, *bytes) = (*ops + 1, *bytes + op.size);
             // SAFETY: `spawn`'s caller keeps the memory until `done`, which follows this op's end.
             unsafe { self.push(entry.user_data(number as u64)) };

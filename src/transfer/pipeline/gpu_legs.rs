@@ -57,8 +57,8 @@ pub struct GpuLegs<'a> {
 
 impl GpuLegs<'_> {
     /// # Safety
-    /// The job's pools and lane stay valid until its request has ended or, if this fails, until the
-    /// stream has run what was queued. `holds` is kept for that long in either case.
+    /// The job's holds keep its pools and lane, and `holds` is kept until the stream has run what
+    /// this queues.
     pub unsafe fn enqueue(
         &self,
         job: &Job,
@@ -66,7 +66,7 @@ impl GpuLegs<'_> {
         queue: &Queue,
         holds: &mut Holds,
     ) -> Result<()> {
-        holds.push(Box::new((self.gpu.clone(), meeting.tracks.clone())));
+        holds.push(Box::new((self.gpu.clone(), meeting.tracks.clone(), job.holds.clone())));
         let abilities = self.gpu.abilities(Some(queue.stream));
         for index in 0..job.chunks.count() {
             let (track, round) = (&meeting.tracks[index % TRACKS], (index / TRACKS) as u32);

@@ -5,10 +5,11 @@ use super::TRACKS;
 use crate::error::{Result, bail};
 use crate::sys::cuda::{Device, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::Mapping;
-use crate::sys::priority::{Priority, PriorityQueue};
+use crate::sys::priority::Priority;
 use crate::sys::seats::{Claim, Seats};
 use crate::sys::shelf::{Lease, Shelf};
 use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -23,19 +24,21 @@ pub struct Staging {
     /// These serve calls that block, on a stream of their own that nothing else can hold.
     for_blocking: Arc<Shelf<(PinnedBuffer, OwnedStream)>>,
     /// Single pageable slots, for routes with no GPU. Each is taken for one chunk, once it can run.
-    pageable: Mutex<Pageable>,
+    /// Each priority has its own, so that none waits for a lower one.
+    pageable: [Mutex<Pageable>; 3],
 }
 
 struct Pageable {
     free: Vec<Mapping>,
     unmade: usize,
-    waiters: PriorityQueue<Box<dyn FnOnce(Slot) + Send>>,
+    waiters: VecDeque<Box<dyn FnOnce(Slot) + Send>>,
 }
 
 /// The right to one pageable slot, which is made when first asked for.
 pub struct Slot {
     mapping: Option<Mapping>,
     staging: Arc<Staging>,
+    priority: Priority,
 }
 
 impl Staging {
@@ -46,10 +49,12 @@ impl Staging {
             lanes,
             by_stream: Seats::new(lanes),
             for_blocking: Shelf::new(lanes),
-            pageable: Mutex::new(Pageable {
-                free: Vec::new(),
-                unmade: lanes * TRACKS,
-                waiters: Default::default(),
+            pageable: std::array::from_fn(|_| {
+                Mutex::new(Pageable {
+                    free: Vec::new(),
+                    unmade: lanes * TRACKS,
+                    waiters: VecDeque::new(),
+                })
             }),
         }
     }
@@ -90,14 +95,14 @@ impl Staging {
         priority: Priority,
         then: impl FnOnce(Slot) + Send + 'static,
     ) {
-        let mut pageable = self.pageable.lock();
+        let mut pageable = self.pageable[priority as usize].lock();
         let mapping = pageable.free.pop();
         if mapping.is_none() && pageable.unmade == 0 {
-            return pageable.waiters.push(priority, Box::new(then));
+            return pageable.waiters.push_back(Box::new(then));
         }
         pageable.unmade -= usize::from(mapping.is_none());
         drop(pageable);
-        then(Slot { mapping, staging: self.clone() });
+        then(Slot { mapping, staging: self.clone(), priority });
     }
 }
 
@@ -114,11 +119,11 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut pageable = self.staging.pageable.lock();
-        match (pageable.waiters.pop(), self.mapping.take()) {
+        let mut pageable = self.staging.pageable[self.priority as usize].lock();
+        match (pageable.waiters.pop_front(), self.mapping.take()) {
             (Some(waiter), mapping) => {
                 drop(pageable);
-                waiter(Slot { mapping, staging: self.staging.clone() });
+                waiter(Slot { mapping, staging: self.staging.clone(), priority: self.priority });
             }
             (None, Some(mapping)) => pageable.free.push(mapping),
             (None, None) => pageable.unmade += 1,

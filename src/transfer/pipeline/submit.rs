@@ -76,10 +76,7 @@ impl Pipeline<'_> {
             .copied()
             .collect();
         seams.sort_unstable();
-        // If queueing fails part way, the request ends while the GPU still works: then this call's
-        // own share of the holds lasts until the stream has been waited for.
-        let shared = Arc::new(Mutex::new(holds));
-        let job = self.into_job(vec![Box::new(shared.clone())], Some((link, lane)))?;
+        let job = self.into_job(holds, Some((link, lane)))?;
         let (to_start, legs) =
             (job.clone(), GpuLegs { gpu, method: preferences.gpu_method, seams: &seams });
         // SAFETY: the caller vouches for the pools, the holds keep the lane, and `run_in_order`
@@ -88,7 +85,7 @@ impl Pipeline<'_> {
         let work =
             HostWork { request: &job.request, broken: job.broken.clone(), start, hold: true };
         timeline.run_in_order(queue, work, |queue, holds| {
-            // SAFETY: the request and `shared` keep the pools and the lane for that long.
+            // SAFETY: the job's holds are the pools and the lane.
             job.meeting
                 .iter()
                 .try_for_each(|meeting| unsafe { legs.enqueue(&job, meeting, queue, holds) })
@@ -117,7 +114,8 @@ impl Pipeline<'_> {
             workers: resources.workers()?.clone(),
             disk: has_file.then(|| resources.disk().cloned()).transpose()?,
             ledger: Mutex::new(Ledger::new(ends[0].selection.ids.len(), verification)),
-            request: Request::on_host(holds),
+            request: Request::on_host(Holds::new()),
+            holds: Arc::new(Mutex::new(holds)),
             priority: options.priority,
             broken: Default::default(),
             progress: Default::default(),

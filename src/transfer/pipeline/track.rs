@@ -10,12 +10,13 @@ use super::slots::{Slot, Staging};
 use crate::checksum::{Feeder, Partial};
 use crate::error::{Error, Result, catch_panic};
 use crate::memory::PoolFile;
+use crate::sys::background;
 use crate::sys::disk::{Batch, Direction, Disk, Failure};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use crate::transfer::host::HostJob;
 use crate::transfer::plan::{Chunk, Chunks, Contents, End, Strided};
-use crate::transfer::request::Request;
+use crate::transfer::request::{Holds, Request};
 use crate::transfer::timeline::Broken;
 use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
@@ -25,13 +26,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Small blocks are hashed in tasks of about this size.
 const HASH_TASK_BYTES: u64 = 256 << 10;
 
-/// What an operation's tracks share. Its request keeps the pools and the lane.
+/// What an operation's tracks share.
 pub struct Job {
     pub chunks: Chunks,
     pub recipe: Recipe,
     pub meeting: Option<Meeting>,
     pub priority: Priority,
     pub request: Arc<Request>,
+    /// The pools and the lane. The GPU's legs share them, since they run on if the job is broken.
+    pub holds: Arc<Mutex<Holds>>,
     /// Once set, the tracks stop where they are and every block is bad.
     pub broken: Broken,
     pub workers: Arc<Workers>,
@@ -110,6 +113,9 @@ impl Drop for Running {
         }
         let (result, bad) = ledger.close();
         drop(ledger);
+        if job.meeting.is_none() || job.broken.get().is_none() {
+            background::scope(|| job.holds.lock().clear());
+        }
         job.request.finish_with(result, Some(bad));
     }
 }

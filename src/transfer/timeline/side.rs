@@ -55,12 +55,14 @@ impl Timeline {
             bail!(Busy, "all {MAX_SIDE_STREAMS} of the context's own streams have work in flight");
         };
         holds.push(Box::new(side.tenancy()));
-        let queue = self.queue(side.get())?;
         if let Some((stream, _)) = leader {
-            let started = self.events.lease(|| Event::new(&self.device))?;
+            let (queue, started) =
+                (self.queue(side.get())?, self.events.lease(|| Event::new(&self.device))?);
             queue.current.record(stream, &started)?;
             queue.current.wait_event(queue.stream, &started)?;
+            // Our stream stays this leader's while it waits, even if the work is then refused.
+            queue.close(Ok(()), vec![Box::new(side.tenancy())])?;
         }
-        Ok(queue)
+        self.queue(side.get())
     }
 }

@@ -1,0 +1,135 @@
+/* H4 and H22 on transfers that cannot go on: their memory is kept, waiting costs no CPU, and once
+ * they can go on, a higher priority goes first.
+ *
+ * With a GPU a gate holds their stream. Without, the context's one worker is stopped in a page
+ * fault, which this test's handler resolves when it chooses. */
+#include "support/cuda.h"
+#include "support/mirror.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { BLOCK = 1 << 20, POOL_BLOCKS = 16, SECONDS = 5 };
+
+static kvlift_context *context;
+static kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+static gate stream_gate;
+static sem_t stopped, may_go_on;
+static char *trap;
+
+static void wait_in_the_fault(int number) {
+    (void)number;
+    sem_post(&stopped);
+    sem_wait(&may_go_on);
+    mprotect(trap, 2 * BLOCK, PROT_READ | PROT_WRITE);
+}
+
+static void stall(void) {
+    if (options.flags) {
+        gate_hold(stream_gate = gate_new(), options.stream);
+        return;
+    }
+    trap = mmap(NULL, 2 * BLOCK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    kvlift_pool *pool = pool_over(context, sized_config(2, BLOCK), KVLIFT_STORAGE_SYSTEM, trap, 2 * BLOCK, 0);
+    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = wait_in_the_fault, .sa_flags = SA_RESETHAND}, NULL) == 0);
+    CHECK(mprotect(trap, 2 * BLOCK, PROT_NONE) == 0);
+    CHECK_OK(kvlift_transfer(&BLOCKS(pool, 0), &BLOCKS(pool, 1), NULL, NULL));
+    kvlift_pool_release(pool);
+    CHECK(sem_wait(&stopped) == 0);
+}
+
+static void resume(void) {
+    if (options.flags) gate_open(stream_gate);
+    else sem_post(&may_go_on);
+}
+
+static double cpu_seconds(void) {
+    struct timespec now;
+    CHECK(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now) == 0);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void check_cpu_since(double start, const char *doing) {
+    const double share = (cpu_seconds() - start) / SECONDS;
+    printf("%s: %.2f%% of a core\n", doing, 100 * share);
+    CHECK(share < 0.02);
+}
+
+static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
+    /* The head orders differ, so each block needs a worker or the GPU on its way. */
+    mirror src = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), storage, 1);
+    kvlift_layout_config config = src.config;
+    config.head_order = KVLIFT_HEAD_ORDER_HND;
+    mirror file = mirror_open(context, config, KVLIFT_STORAGE_FILE, 2);
+    const kvlift_blocks from = BLOCKS(src.pool, 0, 1), to = BLOCKS(file.pool, 2, 3);
+    copy_and_wait(BLOCKS(src.pool, 4), BLOCKS(file.pool, 5), &options);
+    expect_copy(&src, BLOCKS(src.pool, 4), &file, BLOCKS(file.pool, 5));
+    double start = cpu_seconds();
+    sleep_ms(1000 * SECONDS);
+    check_cpu_since(start, "idle");
+
+    stall();
+    kvlift_request *request = start_copy(from, to, &options);
+    start = cpu_seconds();
+    CHECK_REFUSED(kvlift_request_wait(request, 1000 * SECONDS * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
+    check_cpu_since(start, "waiting");
+
+    kvlift_memory *memory = NULL;
+    CHECK_OK(kvlift_pool_get_memory(file.pool, 0, &memory));
+    kvlift_request_release(request);
+    kvlift_pool_release(file.pool);
+    file.pool = NULL;
+    CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT, "still in use");
+    CHECK(mirror_matches(&file));
+    resume();
+    CHECK_OK(kvlift_memory_unregister(memory, PATIENCE));
+    expect_copy(&src, from, &file, to);
+    CHECK(mirror_matches(&file));
+    kvlift_memory_release(memory);
+    mirror_close(&src);
+    mirror_close(&file);
+}
+
+static char order_of_ends[4];
+
+static void note_end(void *name, kvlift_status status) {
+    CHECK_OK(status);
+    strcat(order_of_ends, name);
+    sem_post(&stopped);
+}
+
+/* The lowest priority is submitted first and has the least to do. */
+static void priorities(void) {
+    mirror m = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 3);
+    const kvlift_blocks targets[] = {BLOCKS(m.pool, 15), BLOCKS(m.pool, 13, 14), BLOCKS(m.pool, 9, 10, 11, 12)};
+    static char names[][2] = {"L", "N", "H"};
+    stall();
+    for (int i = 0; i < 3; i++) {
+        options.priority = KVLIFT_PRIORITY_LOW + i;
+        kvlift_request *request = start_copy(first_blocks(m.pool, targets[i].count), targets[i], &options);
+        expect_copy(&m, first_blocks(m.pool, targets[i].count), &m, targets[i]);
+        CHECK_OK(kvlift_request_add_callback(request, note_end, names[i]));
+        kvlift_request_release(request);
+    }
+    resume();
+    for (int i = 0; i < 3; i++) CHECK(sem_wait(&stopped) == 0);
+    CHECK(strcmp(order_of_ends, "HNL") == 0 && mirror_matches(&m));
+    options.priority = 2;
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "priority is 2");
+    mirror_close(&m);
+}
+
+int main(int argc, char **argv) {
+    const bool gpu = storages_from(argc, argv).gpu;
+    if (gpu) options = on_stream(new_stream());
+    kvlift_context_options one_worker = KVLIFT_CONTEXT_OPTIONS_INIT;
+    one_worker.host_threads = 1;
+    CHECK_OK(kvlift_context_new(&one_worker, &context));
+    CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&may_go_on, 0, 0) == 0);
+    memory_is_kept_and_no_cpu_is_used(gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
+    if (!gpu) priorities();
+    kvlift_context_release(context);
+    return 0;
+}
