@@ -15,9 +15,10 @@ add_compile_options(-O2 -g -Wall -Wextra -Werror)
 add_library(support STATIC support/check.c support/cuda.c support/forbid.c support/mirror.c support/raw.c)
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 
+set(test_timeout 180 CACHE STRING "Seconds after which a test counts as hung")
 function(add_check name)
     add_test(NAME ${name} COMMAND ${ARGN})
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 180)
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${test_timeout})
 endfunction()
 
 set(host_only durability file_pools layouts options without_cuda)

@@ -25,7 +25,11 @@ static void *work(void *argument) {
         const kvlift_blocks from = BLOCKS(src.pool, (round + thread) % 32, round % 32, thread);
         const kvlift_blocks to = BLOCKS(dst.pool, first + round % 4, first + (round + 1) % 4, first + (round + 2) % 4);
         kvlift_digest sent[3], arrived[3];
-        copy_and_wait(from, to, &options);
+        kvlift_request *request = NULL;
+        kvlift_status status;
+        while ((status = kvlift_transfer(&from, &to, &options, &request)) == KVLIFT_ERR_BUSY) sleep_ms(1);
+        CHECK_OK(status);
+        wait_and_release(request);
         expect_copy(&src, from, &dst, to);
         CHECK_OK(kvlift_checksum(&from, NULL, sent));
         CHECK_OK(kvlift_checksum(&to, NULL, arrived));

@@ -16,7 +16,7 @@ pub struct Pace {
     pub shortest_nap: Duration,
 }
 
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+const LONGEST_NAP: Duration = Duration::from_millis(16);
 
 impl Pace {
     /// The nap to take after `waited` with no news, if any.
