@@ -1,9 +1,13 @@
 //! Owning handles over the C API.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use kvlift::ffi::*;
-use std::ffi::{CStr, c_char};
+use parking_lot::Mutex;
+use serde::Serialize;
+use std::ffi::{CStr, c_char, c_void};
+use std::fs::File;
 use std::marker::PhantomData;
+use std::os::fd::AsRawFd;
 use std::ptr::{self, null, null_mut};
 
 /// For strings that the library returns, which are never NULL and are valid when returned.
@@ -82,6 +86,35 @@ impl Context {
         .map(Memory)
     }
 
+    pub fn register_file(&self, file: &File, offset: u64, size: u64) -> Result<Memory> {
+        // SAFETY: the handle is live, and the library duplicates the descriptor.
+        output(null_mut(), |out| unsafe {
+            kvlift_memory_register_file(self.0, file.as_raw_fd(), offset, size, out)
+        })
+        .map(Memory)
+    }
+
+    /// The result of `work`, and the warnings that the context logged meanwhile.
+    pub fn with_warnings<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Vec<String>)> {
+        type Warnings = Mutex<Vec<String>>;
+        unsafe extern "C" fn note(warnings: *mut c_void, level: i32, message: *const c_char) {
+            if level == KVLIFT_LOG_WARNING {
+                // SAFETY: it is the list below, which outlives the callback.
+                unsafe { &*warnings.cast::<Warnings>() }.lock().push(text(message));
+            }
+        }
+        // It is freed only once the callback is gone, so a panic in `work` leaks it.
+        let warnings = Box::into_raw(Box::<Warnings>::default());
+        // SAFETY: the handle is live. Replacing a callback waits for its last call.
+        unsafe {
+            check(kvlift_context_set_log_callback(self.0, Some(note), warnings.cast()))?;
+            let result = work();
+            check(kvlift_context_set_log_callback(self.0, None, null_mut()))?;
+            let warnings = Box::from_raw(warnings).into_inner();
+            Ok((result?, warnings))
+        }
+    }
+
     pub fn allocate_pool(&self, layout: &Layout, storage: i32) -> Result<Pool> {
         // SAFETY: both handles are live.
         output(null_mut(), |out| unsafe { kvlift_pool_allocate(self.0, layout.0, storage, out) })
@@ -138,6 +171,14 @@ impl Pool {
     }
 }
 
+/// How a transfer would run.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Route {
+    pub strategy: String,
+    pub method: String,
+    pub direct_io: bool,
+}
+
 /// A selection that borrows all it points to. Each call on it returns only when its work has
 /// ended, and the command has one thread, so nothing else touches the blocks meanwhile.
 #[derive(Clone, Copy)]
@@ -154,6 +195,17 @@ impl<'a> Blocks<'a> {
         output(null_mut(), |out| unsafe { kvlift_transfer(&self.0, &dst.0, &options, out) })
             .map(Request)?
             .wait()
+    }
+
+    /// Copies, with each block checked against its digest. Returns the indices of those that differ.
+    pub fn copy_verified_to(self, dst: Blocks, expected: &[kvlift_digest]) -> Result<Vec<u32>> {
+        assert_eq!(expected.len(), self.0.count, "there is one digest a block");
+        let options =
+            kvlift_transfer_options { expected_digests: expected.as_ptr(), ..Default::default() };
+        // SAFETY: as in `copy_to`, and there are enough digests.
+        output(null_mut(), |out| unsafe { kvlift_transfer(&self.0, &dst.0, &options, out) })
+            .map(Request)?
+            .mismatches()
     }
 
     /// # Safety
@@ -174,18 +226,17 @@ impl<'a> Blocks<'a> {
         check(unsafe { kvlift_transfer(&self.0, &dst.0, &options, ptr::null_mut()) })
     }
 
-    /// The names of the strategy and the method.
-    pub fn route_to(
-        self,
-        dst: Blocks,
-        preferences: &kvlift_preferences,
-    ) -> Result<(String, String)> {
+    pub fn route_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<Route> {
         let options = kvlift_transfer_options { preferences, ..Default::default() };
         // SAFETY: every pointer comes from a borrow.
         let route = output(Default::default(), |out| unsafe {
             kvlift_route(&self.0, &dst.0, &options, out)
         })?;
-        Ok((text(kvlift_strategy_name(route.strategy)), text(kvlift_method_name(route.method))))
+        Ok(Route {
+            strategy: text(kvlift_strategy_name(route.strategy)),
+            method: text(kvlift_method_name(route.method)),
+            direct_io: route.direct_io != 0,
+        })
     }
 
     pub fn digests(self) -> Result<Vec<kvlift_digest>> {
@@ -199,5 +250,20 @@ impl Request {
     fn wait(self) -> Result<()> {
         // SAFETY: the handle is live.
         check(unsafe { kvlift_request_wait(self.0, KVLIFT_FOREVER) })
+    }
+
+    /// Waits. Any failure but a mismatch is an error.
+    fn mismatches(self) -> Result<Vec<u32>> {
+        let (mut indices, mut count) = (null(), 0);
+        // SAFETY: the handle is live, and its list is copied before it is released.
+        unsafe {
+            let status = kvlift_request_wait(self.0, KVLIFT_FOREVER);
+            if status != KVLIFT_ERR_DIGEST_MISMATCH {
+                return check(status).map(|()| Vec::new());
+            }
+            check(kvlift_request_get_bad_blocks(self.0, &mut indices, &mut count))?;
+            ensure!(count > 0, "a request failed with a mismatch, but names no bad block");
+            Ok(std::slice::from_raw_parts(indices, count).to_vec())
+        }
     }
 }

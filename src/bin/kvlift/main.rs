@@ -8,12 +8,13 @@ mod info;
 mod machine;
 mod output;
 mod replay;
+mod scratch;
 
 use clap::{Parser, Subcommand};
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-/// Moves LLM KV-cache blocks between GPU and host memory, and proves the bytes.
+/// Moves LLM KV-cache blocks between GPU memory, host memory and disk, and proves the bytes.
 #[derive(Parser)]
 #[command(
     version,
@@ -37,10 +38,10 @@ struct Arguments {
 enum Command {
     /// Play a serving trace through a tiered LRU cache, checking every block that is loaded
     Replay(replay::Arguments),
-    /// Time each route beside a contiguous copy, a copy loop and the driver's batch call
+    /// Time each route beside its baselines: plain copies, the driver's calls and fio
     Bench(bench::Arguments),
     /// Say what was found on this machine, and why anything is unavailable
-    Info,
+    Info(info::Arguments),
 }
 
 /// Bytes did not arrive as they were sent.
@@ -53,7 +54,7 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
     match &arguments.command {
         Command::Replay(replay) => replay::run(replay, open, arguments.json),
         Command::Bench(bench) => bench::run(bench, &open()?, arguments.json),
-        Command::Info => info::run(&open()?, arguments.json),
+        Command::Info(info) => info::run(info, &open()?, arguments.json),
     }
 }
 

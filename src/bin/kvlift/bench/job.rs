@@ -1,6 +1,7 @@
 //! The job that every way of copying is given: random blocks of one pool to random blocks of another.
 
-use crate::api::{Context, Layout, Pool};
+use super::store::Store;
+use crate::api::{Layout, Pool};
 use crate::baseline::Copies;
 use anyhow::{Result, ensure};
 use kvlift::ffi::*;
@@ -16,6 +17,8 @@ pub const POOL_PER_JOB: u64 = 2;
 pub enum Role {
     Runtime,
     Cache,
+    /// The tier above a file: fully contiguous too, but with the runtime's ids.
+    UpperCache,
 }
 
 pub struct Job {
@@ -54,11 +57,15 @@ impl Job {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.blocks * self.layers * ROLES * self.region
+        self.blocks * self.block_bytes()
+    }
+
+    pub fn block_bytes(&self) -> u64 {
+        self.layers * ROLES * self.region
     }
 
     pub fn ids(&self, role: Role) -> &[u32] {
-        if role == Role::Runtime { &self.runtime_ids } else { &self.cache_ids }
+        if role == Role::Cache { &self.cache_ids } else { &self.runtime_ids }
     }
 
     /// Where a region lies in its pool's memory, worked out without kvlift.
@@ -67,7 +74,7 @@ impl Job {
         self.region
             * match role {
                 Role::Runtime => plane * POOL_PER_JOB * self.blocks + id,
-                Role::Cache => id * self.layers * ROLES + plane,
+                Role::Cache | Role::UpperCache => id * self.layers * ROLES + plane,
             }
     }
 
@@ -84,18 +91,22 @@ impl Job {
         copies
     }
 
+    /// One copy a block, between fully contiguous pools.
+    pub fn block_copies(&self, roles: [Role; 2], bases: [u64; 2]) -> Copies {
+        let mut copies = Copies::default();
+        for entry in 0..self.blocks as usize {
+            let [from, to] = [0, 1].map(|end| bases[end] + self.offset(roles[end], entry, 0));
+            copies.push(from, to, self.block_bytes());
+        }
+        copies
+    }
+
     /// # Safety
-    /// `POOL_PER_JOB * self.bytes()` bytes at `base` stay allocated while the pool is used.
-    pub unsafe fn pool(
-        &self,
-        context: &Context,
-        role: Role,
-        storage: i32,
-        base: u64,
-    ) -> Result<Pool> {
+    /// The pool is not used after the store is dropped.
+    pub unsafe fn pool(&self, role: Role, store: &Store) -> Result<Pool> {
         let (kind, allocations) = match role {
             Role::Runtime => (KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST, self.layers),
-            Role::Cache => (KVLIFT_LAYOUT_FULLY_CONTIGUOUS, 1),
+            Role::Cache | Role::UpperCache => (KVLIFT_LAYOUT_FULLY_CONTIGUOUS, 1),
         };
         let layout = Layout::new(&kvlift_layout_config {
             kind,
@@ -107,10 +118,7 @@ impl Job {
             dtype_width_bytes: 1,
             ..Default::default()
         })?;
-        let size = POOL_PER_JOB * self.bytes() / allocations;
-        // SAFETY: the slices make up the range that the caller vouches for.
-        let slices = (0..allocations)
-            .map(|index| unsafe { context.register(storage, base + index * size, size as usize) });
-        Pool::new(&layout, &slices.collect::<Result<Vec<_>>>()?)
+        // SAFETY: the caller's contract is this call's.
+        unsafe { store.pool(&layout, allocations, POOL_PER_JOB * self.bytes() / allocations) }
     }
 }

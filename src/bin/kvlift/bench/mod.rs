@@ -1,26 +1,42 @@
 //! `kvlift bench`: each route beside what a runtime would use instead, in one run.
 
+mod file_loop;
+mod file_report;
+mod file_rig;
+mod fio;
+mod images;
 mod job;
 mod report;
 mod rig;
+mod route;
+mod staging;
+mod store;
 
 use crate::baseline::Driver;
 use crate::machine::Machine;
 use crate::output::{self, parse_size};
+use crate::scratch::Folder;
 use anyhow::{Result, bail};
 use clap::{ValueEnum, value_parser};
-use job::{Job, POOL_PER_JOB, Role};
+use file_report::FileReport;
+use file_rig::FileRig;
+use images::Images;
+use job::{Job, POOL_PER_JOB};
 use kvlift::ffi::*;
 use report::Report;
-use rig::{Images, Rig};
-use serde::Serialize;
-use std::fmt;
+use rig::Rig;
+use route::Route;
+use std::path::PathBuf;
+use store::Site;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Which routes to time [default: all that this machine has]
     #[arg(long, value_delimiter = ',')]
     routes: Vec<Route>,
+    /// Time the file routes too, on files in this folder that leave nothing behind
+    #[arg(long, value_name = "DIR")]
+    disk: Option<PathBuf>,
     /// The contiguous bytes of one layer's keys in one block
     #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = parse_size, default_value = "1KiB,4KiB,32KiB,2MiB")]
     regions: Vec<u64>,
@@ -36,7 +52,7 @@ pub struct Arguments {
     /// How kvlift moves bytes on GPU routes
     #[arg(long, default_value = "automatic")]
     method: Method,
-    /// Timed runs of each way, after one to warm up; a way stops early after a second
+    /// Timed runs of each way, after one to warm up; slow ways stop early
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 15)]
     repeats: u32,
 }
@@ -51,60 +67,51 @@ enum Method {
     Staged = KVLIFT_METHOD_STAGED,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Route {
-    DeviceToPinned,
-    PinnedToDevice,
-    DeviceToDevice,
-    DeviceToSystem,
-    SystemToDevice,
-    SystemToSystem,
-}
-
-impl Route {
-    fn storages(self) -> [i32; 2] {
-        match self {
-            Self::DeviceToPinned => [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED],
-            Self::PinnedToDevice => [KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE],
-            Self::DeviceToDevice => [KVLIFT_STORAGE_DEVICE; 2],
-            Self::DeviceToSystem => [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_SYSTEM],
-            Self::SystemToDevice => [KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_DEVICE],
-            Self::SystemToSystem => [KVLIFT_STORAGE_SYSTEM; 2],
-        }
+impl Arguments {
+    fn preferences(&self) -> kvlift_preferences {
+        kvlift_preferences { gpu_method: self.method as i32, ..Default::default() }
     }
 
-    fn roles(self) -> [Role; 2] {
-        match self {
-            Self::PinnedToDevice | Self::SystemToDevice => [Role::Cache, Role::Runtime],
-            _ => [Role::Runtime, Role::Cache],
+    /// The routes that were named, or else all that can run.
+    fn routes(&self, machine: &Machine) -> Result<Vec<Route>> {
+        let lack = |route: &Route| match &machine.gpu {
+            Err(reason) if route.needs_gpu() => Some(format!("a GPU: {reason}")),
+            _ if route.needs_disk() && self.disk.is_none() => Some("--disk DIR".into()),
+            _ => None,
+        };
+        if self.routes.is_empty() {
+            let all = Route::value_variants().iter().copied();
+            return Ok(all.filter(|route| lack(route).is_none()).collect());
         }
-    }
-
-    fn needs_gpu(self) -> bool {
-        self.storages().contains(&KVLIFT_STORAGE_DEVICE)
+        for route in &self.routes {
+            if let Some(lack) = lack(route) {
+                bail!("--routes has {route}, which needs {lack}");
+            }
+        }
+        Ok(self.routes.clone())
     }
 }
 
-impl fmt::Display for Route {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+fn check_disk_fits(folder: &Folder, route: Route, job_bytes: u64) -> Result<()> {
+    let in_files = |sizes: [u64; 2]| -> Vec<u64> {
+        let ends = sizes.into_iter().zip(route.storages());
+        ends.filter_map(|(size, storage)| (storage == KVLIFT_STORAGE_FILE).then_some(size))
+            .collect()
+    };
+    let pools = in_files([job_bytes.saturating_mul(POOL_PER_JOB); 2]);
+    folder.check_fits(&pools, &format!("--size is {job_bytes}, so {route} would take"))?;
+    if route.is_staged_file() {
+        let cause = format!("--routes has {route}, whose measure of staging takes");
+        folder.check_fits(&in_files(staging::store_bytes()), &cause)?;
     }
+    Ok(())
 }
 
 pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
-    let mut routes = arguments.routes.clone();
-    if let (Err(reason), Some(route)) =
-        (&machine.gpu, routes.iter().find(|route| route.needs_gpu()))
-    {
-        bail!("--routes has {route}, which needs a GPU: {reason}");
-    }
-    if routes.is_empty() {
-        routes.extend(
-            Route::value_variants()
-                .iter()
-                .filter(|route| machine.gpu.is_ok() || !route.needs_gpu()),
-        );
+    let routes = arguments.routes(machine)?;
+    let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
+    if let Some(folder) = &folder {
+        routes.iter().try_for_each(|route| check_disk_fits(folder, *route, arguments.size))?;
     }
     machine.check_host_fits(
         arguments.size.saturating_mul(Images::HOST_POOLS * POOL_PER_JOB),
@@ -115,20 +122,42 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
     };
     let jobs = arguments.regions.iter().map(job).collect::<Result<Vec<_>>>()?;
 
-    let driver = machine.gpu.as_ref().ok().map(|gpu| Driver::open(gpu.device)).transpose()?;
-    let (mut images, mut results) = (Images::new(arguments.size), Vec::new());
+    let device = machine.gpu.as_ref().ok().map(|gpu| gpu.device);
+    let driver = device.map(Driver::open).transpose()?;
+    let site = Site { context: &machine.context, driver: driver.as_ref(), folder: folder.as_ref() };
+    let mut images = Images::new(arguments.size);
+    let (mut results, mut file_results, mut staging) = (Vec::new(), Vec::new(), Vec::new());
     let progress = output::progress(routes.len() * jobs.len(), "cases")?;
     for route in routes {
-        let mut rig = Rig::new(route, &machine.context, driver.as_ref(), &mut images, arguments)?;
-        for job in &jobs {
-            results.push(rig.compare(job)?);
-            progress.inc(1);
+        if route.is_staged_file() {
+            staging.push(staging::measure(route, site, device.unwrap_or(0))?);
+        }
+        if route.needs_disk() {
+            let mut rig = FileRig::new(route, site, &mut images, arguments)?;
+            for job in &jobs {
+                file_results.push(rig.compare(job)?);
+                progress.inc(1);
+            }
+        } else {
+            let mut rig = Rig::new(route, site, &mut images, arguments)?;
+            for job in &jobs {
+                results.push(rig.compare(job)?);
+                progress.inc(1);
+            }
         }
     }
     drop(progress);
-    let (hardware, host_threads) = (machine.describe(), machine.context.info()?.host_threads);
-    output::print(
-        &Report { hardware, host_threads, consecutive_cache: arguments.consecutive_cache, results },
-        json,
-    )
+    let files = folder.filter(|_| !file_results.is_empty()).map(|folder| FileReport {
+        folder: folder.path.display().to_string(),
+        results: file_results,
+        staging,
+    });
+    let report = Report {
+        hardware: machine.describe(),
+        host_threads: machine.context.info()?.host_threads,
+        consecutive_cache: arguments.consecutive_cache,
+        results,
+        files,
+    };
+    output::print(&report, json)
 }

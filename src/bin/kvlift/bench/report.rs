@@ -1,6 +1,7 @@
 //! The benchmark's table.
 
 use super::Route;
+use super::file_report::FileReport;
 use crate::output::size;
 use serde::Serialize;
 use std::fmt;
@@ -11,6 +12,7 @@ pub struct Report {
     pub host_threads: u32,
     pub consecutive_cache: bool,
     pub results: Vec<Row>,
+    pub files: Option<FileReport>,
 }
 
 #[derive(Serialize)]
@@ -25,6 +27,8 @@ pub struct Row {
     pub kvlift_gb_per_s: f64,
     pub contiguous_gb_per_s: f64,
     pub share_of_contiguous: f64,
+    /// Between pageable memory and the GPU, where the contiguous copy is the driver's own.
+    pub times_driver_pageable: Option<f64>,
     pub loop_gb_per_s: f64,
     pub batch_gb_per_s: Option<f64>,
 }
@@ -39,8 +43,21 @@ impl fmt::Display for Report {
         writeln!(out, "{}; {} copy threads", self.hardware, self.host_threads)?;
         writeln!(
             out,
-            "Median GB/s from submit to completion, with {ids}. Every byte was checked.\n"
+            "Median GB/s from submit to completion, with {ids}. Every byte was checked."
         )?;
+        if !self.results.is_empty() {
+            self.write_table(out)?;
+        }
+        if self.results.iter().any(|row| row.times_driver_pageable.is_some()) {
+            writeln!(out, "A share with an x is the ratio to the driver's own pageable copy.")?;
+        }
+        self.files.iter().try_for_each(|files| write!(out, "{files}"))
+    }
+}
+
+impl Report {
+    fn write_table(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out)?;
         let mut line = |[
             route,
             region,
@@ -76,7 +93,10 @@ impl fmt::Display for Report {
                 &size(row.bytes),
                 &row.method,
                 &rate(row.kvlift_gb_per_s),
-                &format!("{:.0}%", 100.0 * row.share_of_contiguous),
+                &match row.times_driver_pageable {
+                    Some(times) => format!("{times:.2}x"),
+                    None => format!("{:.0}%", 100.0 * row.share_of_contiguous),
+                },
                 &rate(row.contiguous_gb_per_s),
                 &rate(row.loop_gb_per_s),
                 &row.batch_gb_per_s.map_or("-".into(), rate),

@@ -1,8 +1,13 @@
-//! The bookkeeping of a two-tier LRU cache: which block is in which slot. It moves no bytes.
+//! The bookkeeping of a tiered LRU cache: which block is in which slot. It moves no bytes.
 //!
-//! A block is in one tier at most. Eviction offloads it to the next tier, and a hit loads it back.
+//! A block is in one tier at most. Eviction offloads it to the next tier, and a hit loads it
+//! straight back to the primary one.
 
 use lru::LruCache;
+
+/// Indices of the tiers below the primary.
+pub const SECONDARY: usize = 0;
+pub const DISK: usize = 1;
 
 struct Tier {
     slots: LruCache<u64, u32>,
@@ -48,8 +53,10 @@ impl Moves {
 /// What it takes to have some blocks in the primary tier, in the order to do it.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Step {
-    pub offloads: Moves,
-    pub loads: Moves,
+    /// Into each lower tier from the one above it. The lowest goes first, to make room.
+    pub offloads: Vec<Moves>,
+    /// From each lower tier to the primary.
+    pub loads: Vec<Moves>,
     /// Blocks in no tier, and the primary slot to compute each in.
     pub misses: Vec<(u64, u32)>,
     /// Blocks that left the last tier.
@@ -58,43 +65,61 @@ pub struct Step {
 
 pub struct Cache {
     primary: Tier,
-    secondary: Tier,
+    lower: Vec<Tier>,
     /// The most blocks in one step: then none evicts another of the same step.
     pub step_limit: usize,
 }
 
 impl Cache {
-    /// The secondary tier has two slots or more.
-    pub fn new(primary: u32, secondary: u32) -> Self {
-        let step_limit = primary.min(secondary / 2) as usize;
-        Self { primary: Tier::new(primary), secondary: Tier::new(secondary), step_limit }
+    /// Each lower tier has two slots or more.
+    pub fn new(primary: u32, lower: &[u32]) -> Self {
+        let step_limit = lower.iter().map(|slots| slots / 2).fold(primary, u32::min) as usize;
+        let lower = lower.iter().copied().map(Tier::new).collect();
+        Self { primary: Tier::new(primary), lower, step_limit }
     }
 
     pub fn step(&mut self, ids: &[u64]) -> Step {
         // Hits are claimed first, so that making room for the rest cannot push them out.
-        let claim = |id: &u64| {
-            self.primary.slots.get(id).is_none().then(|| self.secondary.slots.pop(id))?
-        };
-        let sources: Vec<Option<u32>> = ids.iter().map(claim).collect();
-        let mut step = Step::default();
+        let claim =
+            |id: &u64| self.primary.slots.get(id).is_none().then(|| take(&mut self.lower, *id))?;
+        let sources: Vec<Option<(usize, u32)>> = ids.iter().map(claim).collect();
+        let none = || self.lower.iter().map(|_| Moves::default()).collect();
+        let mut step = Step { offloads: none(), loads: none(), ..Default::default() };
         for (&id, source) in ids.iter().zip(sources) {
             if self.primary.slots.contains(&id) {
                 continue;
             }
-            let (slot, evicted) = self.primary.admit(id);
-            if let Some(evicted) = evicted {
-                let (below, dropped) = self.secondary.admit(evicted);
-                step.offloads.push(evicted, slot, below);
-                step.dropped.extend(dropped);
+            let (slot, mut evicted) = self.primary.admit(id);
+            let mut above = slot;
+            for (tier, offloads) in self.lower.iter_mut().zip(&mut step.offloads) {
+                let Some(falling) = evicted else { break };
+                let (below, next) = tier.admit(falling);
+                offloads.push(falling, above, below);
+                (above, evicted) = (below, next);
             }
+            step.dropped.extend(evicted);
             match source {
-                Some(source) => step.loads.push(id, source, slot),
+                Some((tier, source)) => step.loads[tier].push(id, source, slot),
                 None => step.misses.push((id, slot)),
             }
         }
-        self.secondary.free.extend(&step.loads.from);
+        for (tier, loads) in self.lower.iter_mut().zip(&step.loads) {
+            tier.free.extend(&loads.from);
+        }
         step
     }
+
+    /// Drops a block from the lower tiers, so that its next use is a miss.
+    pub fn forget(&mut self, id: u64) {
+        if let Some((tier, slot)) = take(&mut self.lower, id) {
+            self.lower[tier].free.push(slot);
+        }
+    }
+}
+
+/// Takes `id` out of its tier, and says where it was. The slot is not yet free.
+fn take(tiers: &mut [Tier], id: u64) -> Option<(usize, u32)> {
+    tiers.iter_mut().enumerate().find_map(|(index, tier)| Some((index, tier.slots.pop(&id)?)))
 }
 
 #[cfg(test)]
@@ -102,43 +127,75 @@ mod tests {
     use super::*;
     use std::collections::{HashMap, HashSet};
 
+    fn one(id: u64, from: u32, to: u32) -> Moves {
+        Moves { ids: vec![id], from: vec![from], to: vec![to] }
+    }
+
     #[test]
     fn the_least_recently_used_block_goes_down_and_comes_back() {
-        let mut cache = Cache::new(2, 4);
+        let mut cache = Cache::new(2, &[4]);
         assert_eq!(cache.step(&[10, 11]).misses, [(10, 0), (11, 1)]);
-        assert_eq!(cache.step(&[10]), Step::default());
-        assert_eq!(cache.step(&[12]).offloads, Moves { ids: vec![11], from: vec![1], to: vec![0] });
+        assert_eq!(cache.step(&[10]), cache.step(&[]));
+        assert_eq!(cache.step(&[12]).offloads, [one(11, 1, 0)]);
         let step = cache.step(&[11, 11]);
-        assert_eq!(step.offloads, Moves { ids: vec![10], from: vec![0], to: vec![1] });
-        assert_eq!(
-            (step.loads, step.misses),
-            (Moves { ids: vec![11], from: vec![0], to: vec![0] }, vec![])
-        );
+        assert_eq!(step.offloads, [one(10, 0, 1)]);
+        assert_eq!((step.loads, step.misses), (vec![one(11, 0, 0)], vec![]));
+    }
+
+    #[test]
+    fn a_block_falls_tier_by_tier_and_comes_back_in_one_move() {
+        let mut cache = Cache::new(1, &[2, 2]);
+        (10..13).for_each(|id| drop(cache.step(&[id])));
+        assert_eq!(cache.step(&[13]).offloads, [one(12, 0, 0), one(10, 0, 0)]);
+        let step = cache.step(&[10]);
+        assert_eq!(step.offloads, [one(13, 0, 1), one(11, 1, 1)]);
+        assert_eq!(step.loads, [Moves::default(), one(10, 0, 0)]);
+        assert!(cache.step(&[14]).dropped.is_empty(), "the load freed a slot");
+        assert_eq!(cache.step(&[15]).dropped, [11]);
+        cache.forget(12);
+        assert_eq!(cache.step(&[12]).misses, [(12, 0)]);
+    }
+
+    /// What each slot holds, by tier and slot. The primary tier is 0.
+    type Contents = HashMap<(usize, u32), u64>;
+
+    fn carry_out(moves: &Moves, [src, dst]: [usize; 2], contents: &mut Contents) {
+        for ((&id, &from), &to) in moves.ids.iter().zip(&moves.from).zip(&moves.to) {
+            assert_eq!(contents.remove(&(src, from)), Some(id));
+            assert_eq!(contents.insert((dst, to), id), None, "a cached block was overwritten");
+        }
     }
 
     #[test]
     fn following_the_steps_leaves_every_requested_block_in_the_primary_tier() {
         let rng = &mut fastrand::Rng::with_seed(1);
-        for (primary, secondary) in [(1, 2), (3, 2), (4, 9), (9, 5)] {
-            let (mut cache, mut upper, mut lower) =
-                (Cache::new(primary, secondary), HashMap::new(), HashMap::new());
+        let two_tiers: [&[u32]; 4] = [&[1, 2], &[3, 2], &[4, 9], &[9, 5]];
+        let three_tiers: [&[u32]; 4] = [&[1, 2, 2], &[2, 4, 9], &[3, 7, 4], &[4, 8, 8]];
+        for sizes in two_tiers.into_iter().chain(three_tiers) {
+            let (mut cache, mut contents) = (Cache::new(sizes[0], &sizes[1..]), Contents::new());
             for _ in 0..2000 {
                 let ids: Vec<u64> =
-                    (0..rng.usize(..=cache.step_limit)).map(|_| rng.u64(..20)).collect();
-                let Step { offloads, loads, misses, .. } = cache.step(&ids);
-                assert_eq!(offloads.to.iter().collect::<HashSet<_>>().len(), offloads.to.len());
-                lower.extend(
-                    offloads.from.iter().zip(offloads.to).map(|(from, to)| (to, upper[from])),
-                );
-                assert!(loads.from.iter().map(|from| lower[from]).eq(loads.ids.iter().copied()));
-                upper.extend(
-                    loads
-                        .to
-                        .into_iter()
-                        .zip(loads.ids)
-                        .chain(misses.into_iter().map(|(id, slot)| (slot, id))),
-                );
-                assert!(ids.iter().all(|id| upper.values().any(|held| held == id)));
+                    (0..rng.usize(..=cache.step_limit)).map(|_| rng.u64(..30)).collect();
+                let Step { offloads, loads, misses, dropped } = cache.step(&ids);
+                assert!(misses.iter().all(|(id, _)| contents.values().all(|held| held != id)));
+                contents.retain(|_, id| !dropped.contains(id));
+                for (tier, moves) in offloads.iter().enumerate().rev() {
+                    carry_out(moves, [tier, tier + 1], &mut contents);
+                }
+                for (tier, moves) in loads.iter().enumerate() {
+                    carry_out(moves, [tier + 1, 0], &mut contents);
+                }
+                for (id, slot) in misses {
+                    assert_eq!(contents.insert((0, slot), id), None);
+                }
+                let in_primary = |id| contents.iter().any(|(at, held)| at.0 == 0 && held == id);
+                assert!(ids.iter().all(in_primary));
+                assert!(contents.keys().all(|(tier, slot)| *slot < sizes[*tier]));
+                assert_eq!(contents.values().collect::<HashSet<_>>().len(), contents.len());
+
+                let forgotten = rng.u64(..300);
+                cache.forget(forgotten);
+                contents.retain(|(tier, _), id| *tier == 0 || *id != forgotten);
             }
         }
     }

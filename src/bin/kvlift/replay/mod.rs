@@ -1,6 +1,7 @@
-//! `kvlift replay`: a serving trace through a two-tier cache, with every loaded block checked.
+//! `kvlift replay`: a serving trace through a tiered cache, with every loaded block checked.
 
 mod cache;
+mod disk;
 mod model;
 mod report;
 mod scale;
@@ -10,9 +11,11 @@ mod trace;
 use crate::WrongBytes;
 use crate::machine::Machine;
 use crate::output::{self, parse_size};
+use crate::scratch::Folder;
 use anyhow::{Context, Result, bail};
 use cache::Cache;
 use clap::value_parser;
+use disk::Disk;
 use kvlift::ffi::{KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM};
 use model::{MODELS, Model};
 use report::{Mismatch, Report, Setup};
@@ -47,7 +50,13 @@ pub struct Arguments {
     /// Size of the tier in host memory that evicted blocks go to [default: to fit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     secondary_size: Option<u64>,
-    /// Flip a bit in every Nth offloaded block, to see the check catch it
+    /// Add a third tier, in a file in this folder that leaves nothing behind
+    #[arg(long, value_name = "DIR")]
+    disk: Option<PathBuf>,
+    /// Size of the tier on disk [default: a quarter of the free space, up to 64GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "disk")]
+    disk_size: Option<u64>,
+    /// Flip a bit in every Nth block that enters each lower tier, to see the checks catch it
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     corrupt_every: Option<u64>,
 }
@@ -66,24 +75,35 @@ pub fn run(
             "generated conversations, not a real trace".into(),
         ),
     };
+    let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
     let (machine, distinct_ids) =
         (open()?, requests.iter().flatten().collect::<HashSet<_>>().len());
-    let scale = Scale::choose(arguments, &machine, distinct_ids)?;
+    let scale = Scale::choose(arguments, &machine, folder.as_ref(), distinct_ids)?;
     let (storages, [primary_storage, secondary_storage]) = match machine.gpu {
         Ok(_) => ([KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED], ["device", "pinned"]),
         Err(_) => ([KVLIFT_STORAGE_SYSTEM; 2], ["system"; 2]),
     };
-    let mut tiers =
-        Tiers::new(&machine.context, storages, &arguments.model, &scale, arguments.corrupt_every)
-            .context("allocating the tiers (see --primary-size and --secondary-size)")?;
+    let disk =
+        folder.as_ref().map(|folder| Disk::new(&machine.context, folder, &arguments.model, &scale));
+    let disk = disk.transpose().context("making the disk tier (see --disk-size)")?;
+    let mut tiers = Tiers::new(
+        &machine.context,
+        storages,
+        disk,
+        &arguments.model,
+        &scale,
+        arguments.corrupt_every,
+    )
+    .context("allocating the tiers (see --primary-size and --secondary-size)")?;
 
-    let mut cache = Cache::new(scale.primary_blocks, scale.secondary_blocks);
+    let mut cache = Cache::new(scale.primary_blocks, &scale.lower_blocks());
     let start = Instant::now();
     for ids in output::progress(requests.len(), "requests")?.wrap_iter(requests.iter()) {
         for part in ids.chunks(cache.step_limit) {
-            tiers
+            let spoiled = tiers
                 .apply(&cache.step(part))
                 .with_context(|| format!("request {}", tiers.tally.requests + 1))?;
+            spoiled.into_iter().for_each(|id| cache.forget(id));
         }
         tiers.tally.requests += 1;
         tiers.tally.references += ids.len() as u64;
@@ -96,16 +116,17 @@ pub fn run(
         hardware,
         primary_storage,
         secondary_storage,
+        disk_folder: folder.map(|folder| folder.path.display().to_string()),
         model,
         scale,
         distinct_ids,
     };
     let report = Report::new(setup, tiers.tally, start.elapsed());
     output::print(&report, json)?;
-    if let Some(Mismatch { request, id }) = report.mismatches.first() {
+    if let Some(Mismatch { request, id, .. }) = report.mismatches.first() {
         let count = report.mismatches.len();
         bail!(WrongBytes(format!(
-            "{count} loaded blocks had the wrong digest; the first was id {id} in request {request}"
+            "{count} blocks had the wrong digest; the first was id {id} in request {request}"
         )));
     }
     Ok(())

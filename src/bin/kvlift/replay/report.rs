@@ -2,6 +2,7 @@
 
 use super::model::Model;
 use super::scale::Scale;
+use crate::api;
 use crate::output::{gigabytes_per_second, size};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -16,7 +17,15 @@ pub struct Tally {
     pub verified: u64,
     pub offloads: Traffic,
     pub loads: Traffic,
+    pub spills: Traffic,
+    pub disk_loads: Traffic,
     pub mismatches: Vec<Mismatch>,
+}
+
+impl Tally {
+    pub fn mismatch(&mut self, id: u64, found_by: Check) {
+        self.mismatches.push(Mismatch { request: self.requests + 1, id, found_by });
+    }
 }
 
 #[derive(Default)]
@@ -24,8 +33,8 @@ pub struct Traffic {
     pub blocks: u64,
     /// From each submit to its completion.
     pub time: Duration,
-    /// Blocks by strategy and method.
-    pub routes: BTreeMap<(String, String), u64>,
+    /// Blocks by route.
+    pub routes: BTreeMap<api::Route, u64>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -33,6 +42,18 @@ pub struct Mismatch {
     /// Counted from 1.
     pub request: u64,
     pub id: u64,
+    pub found_by: Check,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// The verified transfer to disk.
+    Spill,
+    /// The verified transfer from disk.
+    DiskLoad,
+    /// Hashing a block again after it was loaded.
+    Checksum,
 }
 
 /// What was played, and on what.
@@ -43,6 +64,7 @@ pub struct Setup {
     pub hardware: String,
     pub primary_storage: &'static str,
     pub secondary_storage: &'static str,
+    pub disk_folder: Option<String>,
     pub model: Model,
     pub scale: Scale,
     pub distinct_ids: usize,
@@ -56,9 +78,12 @@ pub struct Report {
     references: u64,
     primary_hits: Share,
     secondary_hits: Share,
+    disk_hits: Share,
     misses: Share,
     offloads: Flow,
     loads: Flow,
+    spills: Flow,
+    disk_loads: Flow,
     verified_blocks: u64,
     pub mismatches: Vec<Mismatch>,
     seconds: f64,
@@ -81,21 +106,29 @@ struct Flow {
 
 #[derive(Serialize)]
 struct Route {
-    strategy: String,
-    method: String,
+    #[serde(flatten)]
+    taken: api::Route,
     blocks: u64,
 }
 
 impl Report {
     pub fn new(setup: Setup, tally: Tally, elapsed: Duration) -> Self {
-        let Tally { requests, references, misses, verified, offloads, loads, mismatches } = tally;
+        let Tally {
+            requests,
+            references,
+            misses,
+            verified,
+            offloads,
+            loads,
+            spills,
+            disk_loads,
+            mismatches,
+        } = tally;
         let share = |blocks: u64| Share { blocks, rate: blocks as f64 / references as f64 };
         let flow = |Traffic { blocks, time, routes }| {
             let bytes = blocks * setup.scale.block_bytes;
-            let routes = routes
-                .into_iter()
-                .map(|((strategy, method), blocks)| Route { strategy, method, blocks })
-                .collect();
+            let routes =
+                routes.into_iter().map(|(taken, blocks)| Route { taken, blocks }).collect();
             Flow {
                 blocks,
                 bytes,
@@ -107,11 +140,14 @@ impl Report {
         Self {
             requests,
             references,
-            primary_hits: share(references - loads.blocks - misses),
+            primary_hits: share(references - loads.blocks - disk_loads.blocks - misses),
             secondary_hits: share(loads.blocks),
+            disk_hits: share(disk_loads.blocks),
             misses: share(misses),
             offloads: flow(offloads),
             loads: flow(loads),
+            spills: flow(spills),
+            disk_loads: flow(disk_loads),
             verified_blocks: verified,
             mismatches,
             seconds: elapsed.as_secs_f64(),
@@ -132,8 +168,10 @@ impl fmt::Display for Flow {
             return write!(out, "nothing");
         }
         write!(out, "{} blocks, {} at {:.1} GB/s", self.blocks, size(self.bytes), self.gb_per_s)?;
-        self.routes.iter().try_for_each(|Route { strategy, method, blocks }| {
-            write!(out, "\n             {blocks} by {strategy} ({method})")
+        self.routes.iter().try_for_each(|Route { taken, blocks }| {
+            let api::Route { strategy, method, direct_io } = taken;
+            let direct = if *direct_io { ", direct" } else { "" };
+            write!(out, "\n             {blocks} by {strategy} ({method}{direct})")
         })
     }
 }
@@ -160,19 +198,39 @@ impl fmt::Display for Report {
         writeln!(out, "scale      {tokens} of each id's {of} tokens, so a block is {block}")?;
         writeln!(out, "primary    {}", tier(scale.primary_blocks, self.setup.primary_storage))?;
         writeln!(out, "secondary  {}", tier(scale.secondary_blocks, self.setup.secondary_storage))?;
+        let disk = self.setup.disk_folder.as_ref();
+        if let Some(folder) = disk {
+            let (blocks, bytes) = (scale.disk_blocks, size(scale.disk_bytes()));
+            writeln!(out, "disk       {blocks} blocks, {bytes} in {folder}")?;
+        }
+        let disk_hits = disk.map_or(String::new(), |_| format!("{} disk, ", self.disk_hits));
         writeln!(
             out,
-            "hits       {} primary, {} secondary, {} missed",
+            "hits       {} primary, {} secondary, {disk_hits}{} missed",
             self.primary_hits, self.secondary_hits, self.misses
         )?;
         writeln!(out, "offloaded  {}", self.offloads)?;
         writeln!(out, "loaded     {}", self.loads)?;
+        if disk.is_some() {
+            writeln!(out, "to disk    {}", self.spills)?;
+            writeln!(out, "from disk  {}", self.disk_loads)?;
+        }
+        let spilled =
+            disk.map_or(String::new(), |_| format!(" and {} spilled", self.spills.blocks));
         writeln!(
             out,
-            "verified   {} loaded blocks by BLAKE3: {} mismatches",
+            "verified   {} loaded{spilled} blocks by BLAKE3: {} mismatches",
             self.verified_blocks,
             self.mismatches.len()
         )?;
+        if disk.is_some() && !self.mismatches.is_empty() {
+            let [spill, load, checksum] = [Check::Spill, Check::DiskLoad, Check::Checksum]
+                .map(|check| self.mismatches.iter().filter(|bad| bad.found_by == check).count());
+            writeln!(
+                out,
+                "             {spill} going to disk, {load} coming from it, {checksum} after loading"
+            )?;
+        }
         writeln!(out, "time       {:.1} s, with making and hashing the blocks", self.seconds)
     }
 }

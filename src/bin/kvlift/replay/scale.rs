@@ -2,6 +2,7 @@
 
 use super::Arguments;
 use crate::machine::Machine;
+use crate::scratch::Folder;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -18,10 +19,17 @@ pub struct Scale {
     pub block_bytes: u64,
     pub primary_blocks: u32,
     pub secondary_blocks: u32,
+    /// 0 with no disk tier.
+    pub disk_blocks: u32,
 }
 
 impl Scale {
-    pub fn choose(arguments: &Arguments, machine: &Machine, distinct_ids: usize) -> Result<Self> {
+    pub fn choose(
+        arguments: &Arguments,
+        machine: &Machine,
+        folder: Option<&Folder>,
+        distinct_ids: usize,
+    ) -> Result<Self> {
         let host = machine.available_bytes;
         let (primary, secondary) = match &machine.gpu {
             Ok(gpu) => ((gpu.free_bytes / 4).min(2 << 30), (host / 4).min(32 << 30)),
@@ -40,21 +48,28 @@ impl Scale {
 
         // Slots that could never be filled are left out. A step needs two below for each above.
         let most = (2 * distinct_ids as u64).min(u32::MAX.into());
-        let blocks = |flag: &str, bytes: u64, least: u64| {
-            let needed = least * block_bytes;
+        let blocks = |flag: &str, bytes: u64, least: u64, slot_bytes: u64| {
+            let needed = least * slot_bytes;
             ensure!(
                 bytes >= needed,
                 "{flag} is {bytes} bytes, but must be at least {needed} for blocks of {block_bytes}: \
                  raise it, or lower --tokens-per-id"
             );
-            Ok((bytes / block_bytes).min(most) as u32)
+            Ok((bytes / slot_bytes).min(most) as u32)
+        };
+        let disk_blocks = |folder: &Folder| {
+            let usual = (folder.free_bytes / 4).min(64 << 30).min(folder.largest_file);
+            let bytes = arguments.disk_size.unwrap_or(usual);
+            folder.check_fits(&[bytes], "--disk-size is")?;
+            blocks("--disk-size", bytes, 2, Self::disk_slot_bytes(block_bytes))
         };
         let scale = Self {
             tokens_per_id,
             trace_tokens_per_id: super::trace::TOKENS_PER_ID,
             block_bytes,
-            primary_blocks: blocks("--primary-size", primary, 1)?,
-            secondary_blocks: blocks("--secondary-size", secondary, 2)?,
+            primary_blocks: blocks("--primary-size", primary, 1, block_bytes)?,
+            secondary_blocks: blocks("--secondary-size", secondary, 2, block_bytes)?,
+            disk_blocks: folder.map_or(Ok(0), disk_blocks)?,
         };
         let primary_on_host = if machine.gpu.is_ok() { 0 } else { scale.primary_blocks };
         let on_host: u64 = [scale.secondary_blocks, primary_on_host, 2 * MATERIAL_BLOCKS]
@@ -66,5 +81,18 @@ impl Scale {
             "the tiers' sizes and --tokens-per-id",
         )?;
         Ok(scale)
+    }
+
+    /// The blocks in each tier below the primary.
+    pub fn lower_blocks(&self) -> Vec<u32> {
+        [self.secondary_blocks, self.disk_blocks].into_iter().filter(|blocks| *blocks > 0).collect()
+    }
+
+    pub fn disk_slot_bytes(block_bytes: u64) -> u64 {
+        block_bytes.next_multiple_of(super::disk::ALIGNMENT.into())
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        u64::from(self.disk_blocks) * Self::disk_slot_bytes(self.block_bytes)
     }
 }

@@ -1,0 +1,149 @@
+//! Times a file route beside its baselines. A disk's speed drifts, so the ways take turns.
+//!
+//! They share one file, which fio overwrites, so each is checked in an untimed run of its own.
+
+use super::file_loop::FileLoop;
+use super::file_report::FileRow;
+use super::fio::Fio;
+use super::images::Images;
+use super::job::Job;
+use super::store::{Site, Store};
+use super::{Arguments, Route};
+use crate::api;
+use crate::output::gigabytes_per_second;
+use anyhow::{Context, Result};
+use kvlift::ffi::*;
+use std::time::{Duration, Instant};
+
+/// The ways stop taking turns after this long, once each has had this many.
+const PATIENCE: Duration = Duration::from_secs(8);
+const FEWEST_ROUNDS: u32 = 3;
+
+/// Runs once, and gives GB/s.
+type Way<'a> = Box<dyn Fn() -> Result<f64> + 'a>;
+
+pub struct FileRig<'a> {
+    route: Route,
+    site: Site<'a>,
+    images: &'a mut Images,
+    arguments: &'a Arguments,
+    stores: [Store<'a>; 2],
+    /// The route's pinned twin, and the memory that stands in for the GPU's there.
+    twin: Option<(Route, Store<'a>)>,
+}
+
+impl<'a> FileRig<'a> {
+    pub fn new(
+        route: Route,
+        site: Site<'a>,
+        images: &'a mut Images,
+        arguments: &'a Arguments,
+    ) -> Result<Self> {
+        let stores = [images.store(site, route, 0)?, images.store(site, route, 1)?];
+        let memory_end = usize::from(stores[0].scratch().is_some());
+        let twin = match route.pinned_twin() {
+            Some(twin) => Some((twin, images.store(site, twin, memory_end)?)),
+            None => None,
+        };
+        Ok(Self { route, site, images, arguments, stores, twin })
+    }
+
+    pub fn compare(&mut self, job: &Job) -> Result<FileRow> {
+        let (route, stores) = (self.route, self.stores.each_ref());
+        let preferences = self.arguments.preferences();
+        let (kvlift, taken) = transfer(self.images, job, route, stores, preferences)?;
+        let (mut fio, mut fio_unavailable, mut plain, mut pinned) = (None, None, None, None);
+
+        if let Some((twin, memory)) = &self.twin {
+            let stores = stores.map(|store| if store.scratch().is_some() { store } else { memory });
+            pinned = Some(transfer(self.images, job, *twin, stores, preferences)?.0);
+        } else {
+            let blocks = || job.block_copies(route.roles(), stores.map(|store| store.base));
+            let file_loop = FileLoop::new(self.site, stores, blocks(), taken.direct_io)?;
+            // SAFETY: a route with no twin has files and host memory, which the rig owns.
+            let way = timed(job, move || unsafe { file_loop.run() });
+            self.images.check(("the loop", route), stores, &blocks(), &way)?;
+            plain = Some(way);
+        }
+
+        let like = Fio::like(job, stores[1].scratch().is_some(), taken.direct_io);
+        if !route.is_staged_file() {
+            let scratch = stores.into_iter().find_map(Store::scratch).context("no file")?;
+            let way: Way = Box::new(|| like.run(&scratch.file));
+            match way() {
+                Ok(_) => fio = Some(way),
+                Err(reason) => fio_unavailable = Some(format!("{reason:#}")),
+            }
+        }
+
+        let [kvlift, fio, plain, pinned] =
+            take_turns([Some(kvlift), fio, plain, pinned], self.arguments.repeats)?;
+        let kvlift = kvlift.context("kvlift was not timed")?;
+        Ok(FileRow {
+            route,
+            taken,
+            region_bytes: job.region,
+            layers: job.layers,
+            blocks: job.blocks,
+            block_bytes: job.block_bytes(),
+            bytes: job.bytes(),
+            kvlift_gb_per_s: kvlift,
+            fio_gb_per_s: fio,
+            share_of_fio: fio.map(|fio| kvlift / fio),
+            fio_io_bytes: fio.map(|_| like.io_bytes),
+            fio_depth: fio.map(|_| like.depth),
+            fio_unavailable,
+            pinned_gb_per_s: pinned,
+            share_of_pinned: pinned.map(|pinned| kvlift / pinned),
+            loop_gb_per_s: plain,
+        })
+    }
+}
+
+fn timed<'a>(job: &'a Job, run: impl Fn() -> Result<()> + 'a) -> Way<'a> {
+    Box::new(move || {
+        let start = Instant::now();
+        run().map(|()| gigabytes_per_second(job.bytes(), start.elapsed()))
+    })
+}
+
+/// kvlift's way between two stores, checked once, and the route that it takes.
+fn transfer<'a>(
+    images: &mut Images,
+    job: &'a Job,
+    route: Route,
+    stores: [&'a Store; 2],
+    preferences: kvlift_preferences,
+) -> Result<(Way<'a>, api::Route)> {
+    let roles = route.roles();
+    // SAFETY: the pools go into the way, which lives no longer than the stores are borrowed.
+    let [src, dst] = [0, 1].map(|end| unsafe { job.pool(roles[end], stores[end]) });
+    let (src, dst, [from, to]) = (src?, dst?, roles.map(|role| job.ids(role)));
+    let taken = src.blocks(from).route_to(dst.blocks(to), &preferences)?;
+    let way = timed(job, move || src.blocks(from).copy_to(dst.blocks(to), &preferences));
+    let regions = job.copies(roles, stores.map(|store| store.base));
+    images.check(("kvlift", route), stores, &regions, &way)?;
+    Ok((way, taken))
+}
+
+/// The median of each way that is present. Each round has a new order, so that no way always
+/// follows the same other.
+fn take_turns<const N: usize>(ways: [Option<Way>; N], rounds: u32) -> Result<[Option<f64>; N]> {
+    let mut rates = [const { Vec::new() }; N];
+    let mut turns: Vec<_> = ways
+        .iter()
+        .zip(&mut rates)
+        .filter_map(|(way, rates)| Some((way.as_ref()?, rates)))
+        .collect();
+    let (mut rng, began) = (fastrand::Rng::with_seed(4), Instant::now());
+    for _ in (0..rounds).take_while(|round| *round < FEWEST_ROUNDS || began.elapsed() < PATIENCE) {
+        rng.shuffle(&mut turns);
+        for (way, rates) in &mut turns {
+            rates.push(way()?);
+        }
+    }
+    Ok(rates.map(|mut rates: Vec<f64>| {
+        rates.sort_by(f64::total_cmp);
+        rates.get(rates.len() / 2).copied()
+    }))
+}

@@ -1,0 +1,37 @@
+//! The third tier's pool, in a file that has no name.
+
+use super::model::Model;
+use super::scale::Scale;
+use crate::api::{Context, Layout, Pool};
+use crate::scratch::{Folder, Scratch};
+use anyhow::Result;
+use kvlift::ffi::*;
+
+/// Each block starts on a multiple of this, so that direct I/O is possible for any block size.
+pub const ALIGNMENT: u32 = 4096;
+
+pub struct Disk {
+    pub pool: Pool,
+    scratch: Scratch,
+    scale: Scale,
+}
+
+impl Disk {
+    pub fn new(context: &Context, folder: &Folder, model: &Model, scale: &Scale) -> Result<Self> {
+        let config =
+            model.config(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, scale.disk_blocks, scale.tokens_per_id);
+        let layout = Layout::new(&kvlift_layout_config { alignment: ALIGNMENT, ..config })?;
+        let scratch = folder.create(scale.disk_bytes())?;
+        let memory = context.register_file(&scratch.file, 0, scale.disk_bytes())?;
+        Ok(Self { pool: Pool::new(&layout, &[memory])?, scratch, scale: *scale })
+    }
+
+    /// Changes a block behind kvlift's back.
+    pub fn change_block(&self, slot: u32, change: impl FnOnce(&mut [u8])) -> Result<()> {
+        let offset = u64::from(slot) * Scale::disk_slot_bytes(self.scale.block_bytes);
+        let mut bytes = vec![0; self.scale.block_bytes as usize];
+        self.scratch.read(offset, &mut bytes)?;
+        change(&mut bytes);
+        self.scratch.write(offset, &bytes)
+    }
+}
