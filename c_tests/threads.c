@@ -8,6 +8,7 @@ enum { THREADS = 8, BLOCKS_EACH = 4, ROUNDS = 50 };
 
 static mirror src, dst;
 static void *shared_stream;
+static pthread_barrier_t all_have_failed;
 
 static void *work(void *argument) {
     const uint32_t thread = (uint32_t)(uintptr_t)argument, first = thread * BLOCKS_EACH;
@@ -21,6 +22,8 @@ static void *work(void *argument) {
     char own_error[32];
     snprintf(own_error, sizeof own_error, "is %u,", 1000 + thread);
     CHECK(kvlift_fill(&BLOCKS(dst.pool, 1000 + thread), NULL, NULL) == KVLIFT_ERR_OUT_OF_RANGE);
+    pthread_barrier_wait(&all_have_failed);
+    CHECK(strstr(kvlift_last_error(), own_error));
     for (uint32_t round = 0; round < ROUNDS; round++) {
         const kvlift_blocks from = BLOCKS(src.pool, (round + thread) % 32, round % 32, thread);
         const kvlift_blocks to = BLOCKS(dst.pool, first + round % 4, first + (round + 1) % 4, first + (round + 2) % 4);
@@ -35,13 +38,13 @@ static void *work(void *argument) {
         CHECK_OK(kvlift_checksum(&to, NULL, arrived));
         CHECK(memcmp(sent, arrived, sizeof sent) == 0);
     }
-    CHECK(strstr(kvlift_last_error(), own_error));
     return NULL;
 }
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
     shared_stream = kinds.gpu ? new_stream() : NULL;
+    CHECK(pthread_barrier_init(&all_have_failed, NULL, THREADS) == 0);
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_lanes = 2;
     options.staging_bytes = 65536;
