@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.20)
 file(STRINGS Cargo.toml kvlift_version REGEX "^version = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" kvlift_version "${kvlift_version}")
 project(kvlift VERSION ${kvlift_version} LANGUAGES C
-    DESCRIPTION "Moves LLM KV-cache blocks between GPU memory, host memory and disk")
+    DESCRIPTION "Moves LLM KV-cache blocks between GPUs, host memory, disk and other machines")
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -14,13 +14,19 @@ if(NOT KVLIFT_CARGO)
 endif()
 set(KVLIFT_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 
+option(KVLIFT_NIXL "Build the NIXL routes and peers, which takes g++ and libclang" ON)
+if(NOT KVLIFT_NIXL)
+    set(kvlift_features --no-default-features)
+endif()
+
 set(kvlift_soname libkvlift.so.${PROJECT_VERSION_MAJOR})
 set(kvlift_library "${PROJECT_BINARY_DIR}/lib/${kvlift_soname}")
 set(kvlift_command "${PROJECT_BINARY_DIR}/bin/kvlift")
 
 # Cargo knows best what is out of date, so it runs on every build.
 add_custom_target(kvlift_build ALL
-    COMMAND "${KVLIFT_CARGO}" build --release --locked --target-dir "${KVLIFT_CARGO_TARGET_DIR}"
+    COMMAND "${KVLIFT_CARGO}" build --release --locked ${kvlift_features}
+        --target-dir "${KVLIFT_CARGO_TARGET_DIR}"
     COMMAND "${CMAKE_COMMAND}" -E make_directory "${PROJECT_BINARY_DIR}/lib" "${PROJECT_BINARY_DIR}/bin"
     COMMAND "${CMAKE_COMMAND}" -E copy_if_different
         "${KVLIFT_CARGO_TARGET_DIR}/release/libkvlift.so" "${kvlift_library}"

@@ -12,7 +12,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 add_compile_options(-O2 -g -Wall -Wextra -Werror)
 
-add_library(support STATIC support/check.c support/cuda.c support/forbid.c support/mirror.c support/raw.c)
+add_library(support STATIC support/check.c support/cuda.c support/forbid.c support/mirror.c support/peer.c support/raw.c)
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 
 set(test_timeout 180 CACHE STRING "Seconds after which a test counts as hung")
@@ -21,10 +21,10 @@ function(add_check name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${test_timeout})
 endfunction()
 
-set(host_only durability file_pools layouts options without_cuda)
+set(host_only durability file_pools layouts options peer_metadata peer_stalled without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
-set(every_storage completion file_fallbacks file_faults large_offsets lifetimes overlap pools property refusals
-    routes stalled threads vectors)
+set(every_storage completion file_fallbacks file_faults large_offsets lifetimes overlap peer_notifications
+    peer_processes pools property refusals routes stalled strategies threads vectors)
 set(gpu_only disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)
@@ -36,6 +36,20 @@ foreach(name IN LISTS host_only every_storage gpu_only)
     if(NOT name IN_LIST host_only)
         add_check(gpu.${name} ${name} gpu)
     endif()
+endforeach()
+
+foreach(name file_faults property)
+    add_check(${name}.nixl ${name} nixl)
+    add_check(gpu.${name}.nixl ${name} gpu nixl)
+endforeach()
+add_check(peer_processes.tcp peer_processes tcp)
+foreach(name nixl_missing peer_faults)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE support)
+endforeach()
+add_check(nixl_missing nixl_missing $<TARGET_FILE:kvlift::kvlift>)
+foreach(fault kill_sender kill_receiver stop cut)
+    add_check(peer_faults.${fault} peer_faults ${fault})
 endforeach()
 
 add_executable(header header.cpp)

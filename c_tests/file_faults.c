@@ -1,7 +1,7 @@
 /* H9: a failed read or write names the file, the OS's reason and exactly the blocks that it harmed,
  * and the context goes on working. */
 #include "support/forbid.h"
-#include "support/mirror.h"
+#include "support/peer.h"
 
 #include <errno.h>
 #include <sys/resource.h>
@@ -105,8 +105,10 @@ static void on_a_full_disk(void) {
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    if (!kinds.gpu) in_a_child(on_a_full_disk);
-    context = new_context();
+    const bool nixl = has_argument(argc, argv, "nixl");
+    if (nixl) require_nixl();
+    else if (!kinds.gpu) in_a_child(on_a_full_disk);
+    context = nixl ? nixl_context((nixl_settings){0}) : new_context();
     const uint32_t sizes[] = {320, 512, 4096, 3 << 20};
     for (size_t k = 0; k < kinds.count; k++)
         for (size_t s = 0; s < COUNT(sizes); s++) {

@@ -35,7 +35,8 @@ static void preferences_as_json(void) {
     CHECK_REFUSED(kvlift_preferences_from_json("{\"policy\": \"fast\"}", &preferences), KVLIFT_ERR_BAD_FORMAT, "`prefer_nixl`");
     CHECK_REFUSED(kvlift_preferences_from_json("[]", &preferences), KVLIFT_ERR_BAD_FORMAT, "must be an object");
     CHECK_OK(kvlift_preferences_to_json(&preferences, &json));
-    CHECK(strcmp(json, "{\"policy\":\"automatic\",\"gpu_method\":\"copy_engine\",\"force_blocking\":true}") == 0);
+    CHECK(strcmp(json, "{\"policy\":\"automatic\",\"gpu_method\":\"copy_engine\",\"force_blocking\":true,"
+                       "\"allow_gds\":false,\"allow_gpu_rdma\":false}") == 0);
     kvlift_string_release(json);
 }
 
@@ -43,18 +44,18 @@ static void structs_of_other_ages(void) {
     struct {
         kvlift_preferences known;
         uint32_t newer;
-    } longer = {{sizeof longer, KVLIFT_POLICY_PREFER_NIXL, 0, 0}, 0};
+    } longer = {{sizeof longer, KVLIFT_POLICY_PREFER_NIXL, 0, 0, 0, 0}, 0};
     char *json = NULL;
     CHECK_OK(kvlift_preferences_to_json(&longer.known, &json));
     CHECK(strstr(json, "prefer_nixl"));
     kvlift_string_release(json);
     longer.newer = 1;
-    CHECK_REFUSED(kvlift_preferences_to_json(&longer.known, &json), KVLIFT_ERR_UNSUPPORTED, "a field at byte 16");
+    CHECK_REFUSED(kvlift_preferences_to_json(&longer.known, &json), KVLIFT_ERR_UNSUPPORTED, "a field at byte 24");
     CHECK_OK(kvlift_preferences_from_json("{}", &longer.known));
     CHECK(longer.newer == 0 && longer.known.policy == 0 && longer.known.struct_size == sizeof longer);
 
     /* What lies past a short struct is neither read nor written. */
-    kvlift_preferences shorter = {8, KVLIFT_POLICY_PREFER_NATIVE, 99, 99};
+    kvlift_preferences shorter = {8, KVLIFT_POLICY_PREFER_NATIVE, 99, 99, 99, 99};
     CHECK_OK(kvlift_preferences_to_json(&shorter, &json));
     CHECK(strstr(json, "\"prefer_native\",\"gpu_method\":\"automatic\""));
     kvlift_string_release(json);

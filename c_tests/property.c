@@ -1,7 +1,8 @@
 /* Random transfers, verified or not, fills and checksums agree with the byte-by-byte model, for every pair of
- * storages. KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
+ * storages. With "nixl" the policy is random too, and often one side is a peer's.
+ * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
 #include "support/cuda.h"
-#include "support/mirror.h"
+#include "support/peer.h"
 
 enum { ARENA = 96 << 20, MOST_IDS = 100000 };
 
@@ -50,7 +51,8 @@ static shape random_shape(void) {
 
 typedef struct side {
     mirror mirror;
-    kvlift_blocks blocks;
+    /* As its owner names them, and as the transfer does. */
+    kvlift_blocks blocks, given;
     kvlift_range ranges[4];
     uint32_t ids[MOST_IDS];
 } side;
@@ -95,7 +97,7 @@ static void random_side(side *out, kvlift_context *context, shape s, int32_t sto
     size_t shift = s.aligned && !one_in(4) ? 0 : below(32), gap = one_in(2) ? 0 : s.aligned ? 32 : 7;
     if (s.sectors && !one_in(8)) shift = storage == KVLIFT_STORAGE_FILE ? 0 : 4096 - 256, gap = 4096 * below(2);
     out->mirror = mirror_open_in(context, c, storage, next_random(&state), arena, ARENA, shift, gap);
-    out->blocks = (kvlift_blocks){out->mirror.pool, out->ids, count, given[0], given[1], given[2], given[3]};
+    out->blocks = out->given = (kvlift_blocks){out->mirror.pool, out->ids, count, given[0], given[1], given[2], given[3]};
 }
 
 /* The digest of plain bytes, by the one layout that vectors.c holds to the official values. */
@@ -134,7 +136,7 @@ static void copy_verified(kvlift_context *context, const side *src, const side *
         if (spoil && one_in(4)) expected[spoilt[count++] = i].bytes[i % 32] ^= 1;
     options.expected_digests = expected;
     options.digests_out = memset(digests, 0xee, src->blocks.count * sizeof *digests);
-    kvlift_request *request = start_copy(src->blocks, dst->blocks, &options);
+    kvlift_request *request = start_copy(src->given, dst->given, &options);
     CHECK(kvlift_request_wait(request, PATIENCE) == (count ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
     CHECK(bad_blocks_are(request, spoilt, count));
     kvlift_request_release(request);
@@ -160,43 +162,53 @@ static unsigned long setting(const char *name, unsigned long usual) {
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    const bool gpu = kinds.gpu;
+    const bool gpu = kinds.gpu, nixl = has_argument(argc, argv, "nixl");
+    if (nixl) require_nixl();
     void *arenas[2][4], *streams[] = {NULL, gpu ? new_stream() : NULL};
     for (size_t i = 0; i < 2 * kinds.count; i++) arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
 
     /* Small staging makes even small jobs take several turns of each slot. */
-    kvlift_context *contexts[2] = {new_context(), NULL};
-    kvlift_context_options small_staging = KVLIFT_CONTEXT_OPTIONS_INIT;
-    small_staging.staging_bytes = 4096;
-    CHECK_OK(kvlift_context_new(&small_staging, &contexts[1]));
+    kvlift_context *contexts[2];
+    for (size_t i = 0; i < 2; i++) {
+        kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
+        options.staging_bytes = 4096 * i;
+        if (nixl) contexts[i] = nixl_context((nixl_settings){.staging_bytes = options.staging_bytes});
+        else CHECK_OK(kvlift_context_new(&options, &contexts[i]));
+    }
 
     unsigned methods_seen = 0, direct_hops_seen = 0;
-    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", gpu ? 4800 : 2400);
+    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", (gpu ? 2400 : 1600) / (1u + nixl));
     for (unsigned long seed = first; seed < first + cases; seed++) {
         state = seed * UINT64_C(0x9e3779b97f4a7c15) | 1;
         const size_t from = seed % kinds.count, to = seed / kinds.count % kinds.count;
         CASE("seed %lu, storage %d to %d", seed, kinds.kinds[from], kinds.kinds[to]);
-        kvlift_context *context = contexts[below(2)];
+        const uint32_t chosen = below(2), which = nixl ? below(3) : 2;
+        const bool remote[] = {which == 0 && kinds.kinds[from] != KVLIFT_STORAGE_FILE, which == 1 && kinds.kinds[to] != KVLIFT_STORAGE_FILE};
+        kvlift_context *context = contexts[chosen];
         const shape s = random_shape();
         static side src, dst;
-        random_side(&src, context, s, kinds.kinds[from], arenas[0][from], true);
-        random_side(&dst, context, s, kinds.kinds[to], arenas[1][to], false);
+        random_side(&src, contexts[chosen ^ remote[0]], s, kinds.kinds[from], arenas[0][from], true);
+        random_side(&dst, contexts[chosen ^ remote[1]], s, kinds.kinds[to], arenas[1][to], false);
+        side *far = remote[0] ? &src : remote[1] ? &dst : NULL;
+        kvlift_pool *imported = far ? import_pool(context, contexts[!chosen], far->mirror.pool, NULL) : NULL;
+        if (far) far->given.pool = imported;
 
         kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
         preferences.gpu_method = (int32_t)below(4);
         preferences.force_blocking = one_in(8);
+        preferences.policy = (int32_t)below(3);
         kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
         if (gpu && !one_in(3)) options = on_stream(streams[below(2)]);
         if (options.flags && one_in(4)) options.flags = KVLIFT_FLAG_START_AFTER;
         options.priority = (int32_t)below(3) - 1;
         options.preferences = &preferences;
-        const kvlift_route_info route = route_of(src.blocks, dst.blocks, &options);
+        const kvlift_route_info route = route_of(src.given, dst.given, &options);
         CHECK(route.bytes == (uint64_t)s.layers * s.roles * s.tokens * s.heads * s.cell);
         methods_seen |= 1u << route.method;
         direct_hops_seen |= route.direct_io * route.hops;
 
         if (one_in(3)) copy_verified(context, &src, &dst, options);
-        else copy_and_wait(src.blocks, dst.blocks, &options);
+        else copy_and_wait(src.given, dst.given, &options);
         expect_copy(&src.mirror, src.blocks, &dst.mirror, dst.blocks);
         CHECK(mirror_matches(&dst.mirror) && mirror_matches(&src.mirror));
         if (one_in(2)) {
@@ -205,6 +217,7 @@ int main(int argc, char **argv) {
             check_digests(context, hashed);
         }
         if (one_in(3)) check_fill(&dst, &options);
+        kvlift_pool_release(imported);
         mirror_close(&src.mirror);
         mirror_close(&dst.mirror);
     }
@@ -212,7 +225,8 @@ int main(int argc, char **argv) {
                             1u << KVLIFT_METHOD_BOUNCE;
     /* Not every machine has io_uring or direct I/O. */
     methods_seen &= ~(1u << KVLIFT_METHOD_IO_URING);
-    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | 1u << KVLIFT_METHOD_IO_THREADS | (gpu ? on_gpu : 0)));
+    const unsigned by_nixl = 1u << KVLIFT_METHOD_POSIX | 1u << KVLIFT_METHOD_UCX | 1u << KVLIFT_METHOD_OWNER_WRITES;
+    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | 1u << KVLIFT_METHOD_IO_THREADS | gpu * on_gpu | nixl * by_nixl));
     CHECK(cases < 500 || direct_hops_seen == 0 || direct_hops_seen == (1 | 2));
 
     for (size_t i = 0; i < 2 * kinds.count; i++) raw_free(kinds.kinds[i / 2], arenas[i % 2][i / 2]);

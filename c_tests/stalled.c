@@ -9,9 +9,8 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <time.h>
 
-enum { BLOCK = 1 << 20, POOL_BLOCKS = 16, SECONDS = 5 };
+enum { BLOCK = 1 << 20, POOL_BLOCKS = 16 };
 
 static kvlift_context *context;
 static kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
@@ -45,18 +44,6 @@ static void resume(void) {
     else sem_post(&may_go_on);
 }
 
-static double cpu_seconds(void) {
-    struct timespec now;
-    CHECK(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now) == 0);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-static void check_cpu_since(double start, const char *doing) {
-    const double share = (cpu_seconds() - start) / SECONDS;
-    printf("%s: %.2f%% of a core\n", doing, 100 * share);
-    CHECK(share < 0.02);
-}
-
 static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
     /* The head orders differ, so each block needs a worker or the GPU on its way. */
     mirror src = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), storage, 1);
@@ -66,15 +53,11 @@ static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
     const kvlift_blocks from = BLOCKS(src.pool, 0, 1), to = BLOCKS(file.pool, 2, 3);
     copy_and_wait(BLOCKS(src.pool, 4), BLOCKS(file.pool, 5), &options);
     expect_copy(&src, BLOCKS(src.pool, 4), &file, BLOCKS(file.pool, 5));
-    double start = cpu_seconds();
-    sleep_ms(1000 * SECONDS);
-    check_cpu_since(start, "idle");
+    check_idle_for_five_seconds(NULL);
 
     stall();
     kvlift_request *request = start_copy(from, to, &options);
-    start = cpu_seconds();
-    CHECK_REFUSED(kvlift_request_wait(request, 1000 * SECONDS * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
-    check_cpu_since(start, "waiting");
+    check_idle_for_five_seconds(request);
 
     kvlift_memory *memory = NULL;
     CHECK_OK(kvlift_pool_get_memory(file.pool, 0, &memory));

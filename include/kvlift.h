@@ -1,4 +1,4 @@
-/* kvlift moves an LLM's KV-cache blocks between GPU memory, host memory and disk.
+/* kvlift moves an LLM's KV-cache blocks between GPU memory, host memory, disk and other machines.
  * SPDX-License-Identifier: Apache-2.0
  * Generated from src/ffi by cbindgen: do not edit.
  *
@@ -111,6 +111,28 @@
 #define KVLIFT_STORAGE_FILE 4
 
 /**
+ * A peer's pool; see `kvlift_peer_get_pool`.
+ */
+#define KVLIFT_STORAGE_REMOTE 5
+
+/**
+ * Whichever UCX finds best for each peer: shared memory, RDMA or TCP.
+ */
+#define KVLIFT_TRANSPORT_AUTOMATIC 0
+
+#define KVLIFT_TRANSPORT_TCP 1
+
+/**
+ * Peers on this machine only. Nothing listens on the network.
+ */
+#define KVLIFT_TRANSPORT_SHARED_MEMORY 2
+
+/**
+ * The most bytes in a notification, counting 32 for each digest.
+ */
+#define KVLIFT_MAX_NOTIFICATION_SIZE 16777216
+
+/**
  * The options' `stream` is given. The work starts after what is queued there, and what is queued
  * later sees its result.
  */
@@ -121,6 +143,12 @@
  * the stream does not wait, so compute overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
  */
 #define KVLIFT_FLAG_START_AFTER 2
+
+/**
+ * For transfers with a peer: hash each source block, and put the digests in the notification. One
+ * is then sent even if the options have none.
+ */
+#define KVLIFT_FLAG_SEND_DIGESTS 4
 
 /**
  * Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
@@ -140,6 +168,11 @@
  * Byte i of a region is (block + layer + i) mod 256.
  */
 #define KVLIFT_FILL_SEQUENCE 1
+
+/**
+ * The most bytes of metadata.
+ */
+#define KVLIFT_MAX_METADATA_SIZE 16777216
 
 /**
  * Native paths between memories, and NIXL for the rest.
@@ -189,6 +222,16 @@
 #define KVLIFT_STRATEGY_FILE_WRITE 9
 
 /**
+ * Through NIXL, from a file or a peer.
+ */
+#define KVLIFT_STRATEGY_NIXL_READ 10
+
+/**
+ * Through NIXL, to a file or a peer, or between memories.
+ */
+#define KVLIFT_STRATEGY_NIXL_WRITE 11
+
+/**
  * As a preference: choose by the size of the job and of its runs. No route reports it.
  */
 #define KVLIFT_METHOD_AUTOMATIC 0
@@ -229,6 +272,26 @@
 #define KVLIFT_METHOD_IO_THREADS 7
 
 /**
+ * File I/O through NIXL's POSIX backend.
+ */
+#define KVLIFT_METHOD_POSIX 8
+
+/**
+ * Between the GPU and a file through NIXL's GPUDirect Storage backend.
+ */
+#define KVLIFT_METHOD_GDS 9
+
+/**
+ * We write through NIXL's UCX backend.
+ */
+#define KVLIFT_METHOD_UCX 10
+
+/**
+ * A pull: we ask, and the owner writes through UCX. A read over TCP could crash the owner.
+ */
+#define KVLIFT_METHOD_OWNER_WRITES 11
+
+/**
  * Worker threads, staging buffers and preferences, for one GPU or none.
  */
 typedef struct kvlift_context kvlift_context;
@@ -242,6 +305,11 @@ typedef struct kvlift_layout kvlift_layout;
  * A registered range of memory: borrowed from the caller, or allocated by kvlift.
  */
 typedef struct kvlift_memory kvlift_memory;
+
+/**
+ * Another context, usually in another process, and the pools that it exported.
+ */
+typedef struct kvlift_peer kvlift_peer;
 
 /**
  * A layout bound to memory.
@@ -316,7 +384,7 @@ typedef struct kvlift_digest {
 typedef struct kvlift_preferences {
     uint32_t struct_size;
     /**
-     * One of `KVLIFT_POLICY_*`. This release has no NIXL, so all three give the native routes.
+     * One of `KVLIFT_POLICY_*`. In a context without NIXL, all three give the native routes.
      */
     int32_t policy;
     /**
@@ -328,7 +396,40 @@ typedef struct kvlift_preferences {
      * 1 if a transfer must have ended when its call returns; otherwise 0.
      */
     uint32_t force_blocking;
+    /**
+     * 1 to try GPUDirect Storage between the GPU and files. Where it is used, the route is blocking.
+     */
+    uint32_t allow_gds;
+    /**
+     * 1 to let NIXL read and write device memory in place for peers, if `nixl.devices` has an RDMA
+     * adapter. It must be set for the context too.
+     */
+    uint32_t allow_gpu_rdma;
 } kvlift_preferences;
+
+/**
+ * Switches NIXL on for a context. No socket is opened before the first export or import.
+ */
+typedef struct kvlift_nixl_options {
+    uint32_t struct_size;
+    /**
+     * One of `KVLIFT_TRANSPORT_*`.
+     */
+    int32_t transport;
+    /**
+     * The path of `libnixl_capi.so`. Default: `$KVLIFT_NIXL_LIBRARY`, or else the loader's search.
+     */
+    const char *library;
+    /**
+     * The network devices to listen and connect on, as UCX names them: "eth0" or
+     * "mlx5_0:1,mlx5_1:1". Whoever can reach them can read and write this process. Default: "lo".
+     */
+    const char *devices;
+    /**
+     * A peer that takes longer than this over one answer is lost. Default: 30 s.
+     */
+    uint64_t timeout_ns;
+} kvlift_nixl_options;
 
 typedef struct kvlift_context_options {
     uint32_t struct_size;
@@ -349,14 +450,18 @@ typedef struct kvlift_context_options {
      */
     uint32_t staging_lanes;
     /**
-     * The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. A lane is two
-     * slots on the GPU or four on the host, allocated on first need.
+     * The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
+     * staging has its own lanes, of two slots on the GPU or four on the host, made on first need.
      */
     uint64_t staging_bytes;
     /**
      * For transfers that bring none of their own. Copied; NULL gives the defaults.
      */
     const struct kvlift_preferences *preferences;
+    /**
+     * Copied. NULL leaves NIXL off: there are no peers, and every route is native.
+     */
+    const struct kvlift_nixl_options *nixl;
 } kvlift_context_options;
 
 /**
@@ -523,6 +628,46 @@ typedef struct kvlift_memory_info {
 } kvlift_memory_info;
 
 /**
+ * What a peer sent. Only kvlift makes these, and later releases may add fields.
+ */
+typedef struct kvlift_notification {
+    /**
+     * The sending context's.
+     */
+    uint64_t worker_id;
+    const void *data;
+    size_t size;
+    /**
+     * With `KVLIFT_FLAG_SEND_DIGESTS`, one for each source block of the transfer.
+     */
+    const struct kvlift_digest *digests;
+    size_t digest_count;
+} kvlift_notification;
+
+/**
+ * Bytes to pass to peers over a channel of your own.
+ */
+typedef struct kvlift_metadata {
+    const void *data;
+    size_t size;
+} kvlift_metadata;
+
+typedef struct kvlift_peer_info {
+    uint32_t struct_size;
+    uint32_t pool_count;
+    uint64_t worker_id;
+    /**
+     * Unique to one life of the peer's context. Valid until the handle is released.
+     */
+    const char *name;
+    /**
+     * 1 once the peer has been removed, has timed out or has been found dead; import it again.
+     */
+    uint32_t lost;
+    uint32_t reserved;
+} kvlift_peer_info;
+
+/**
  * Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
  */
 typedef struct kvlift_view {
@@ -542,7 +687,10 @@ typedef struct kvlift_block_descriptor {
      * One of `KVLIFT_STORAGE_*`.
      */
     int32_t storage;
-    uint32_t reserved;
+    /**
+     * For a remote pool, the storage that it has in its owner; otherwise as `storage`.
+     */
+    int32_t owner_storage;
 } kvlift_block_descriptor;
 
 /**
@@ -579,6 +727,16 @@ typedef struct kvlift_transfer_options {
      * request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
      */
     const struct kvlift_digest *expected_digests;
+    /**
+     * NULL, or bytes for the remote pool's owner, copied at submit. It gets them only after every block
+     * has arrived, and the request succeeds only once it has.
+     */
+    const void *notification;
+    size_t notification_size;
+    /**
+     * For each answer of a peer, in place of the context's.
+     */
+    uint64_t timeout_ns;
 } kvlift_transfer_options;
 
 /**
@@ -595,7 +753,7 @@ typedef struct kvlift_route_info {
      */
     int32_t method;
     /**
-     * 2 if the bytes pass through staging in host memory on their way; otherwise 1.
+     * 2 if the bytes pass through staging in host memory, here or in a peer; otherwise 1.
      */
     uint32_t hops;
     /**
@@ -656,7 +814,7 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_ERR_OVERLAP 4
 
 /**
- * JSON is malformed, incomplete, or of an unknown version.
+ * JSON or a peer's metadata is malformed, incomplete, or of an unknown version.
  */
 #define KVLIFT_ERR_BAD_FORMAT 5
 
@@ -715,6 +873,21 @@ typedef struct kvlift_fill_options {
  */
 #define KVLIFT_ERR_BUSY 16
 
+/**
+ * NIXL is missing or too old, or the context or this build has none. The message says what to do.
+ */
+#define KVLIFT_ERR_NIXL_UNAVAILABLE 17
+
+/**
+ * A NIXL call failed. NIXL prints its reason to standard error.
+ */
+#define KVLIFT_ERR_NIXL 18
+
+/**
+ * A peer is lost, did not answer in time, or refused. The message names it.
+ */
+#define KVLIFT_ERR_PEER 19
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -746,7 +919,8 @@ kvlift_status kvlift_digest_to_hex(const struct kvlift_digest *digest, char *hex
  *
  * Ownership: the caller releases `*context`. `options` is copied; NULL gives the defaults.
  * Threads: any.
- * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an option outside its limits.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an option outside its limits;
+ * `KVLIFT_ERR_NIXL_UNAVAILABLE`, and then a context without `options.nixl` still works.
  */
 kvlift_status kvlift_context_new(const struct kvlift_context_options *options,
                                  struct kvlift_context **context);
@@ -1002,6 +1176,125 @@ kvlift_status kvlift_memory_unregister(const struct kvlift_memory *memory, uint6
 void kvlift_memory_release(struct kvlift_memory *memory);
 
 /**
+ * Sends bytes to a peer. The request succeeds once they wait in its context.
+ *
+ * Ownership: `data` is copied. The caller releases `*request`; `request` may be NULL.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for too many bytes; `KVLIFT_ERR_PEER` if the peer is lost.
+ */
+kvlift_status kvlift_peer_notify(const struct kvlift_peer *peer,
+                                 const void *data,
+                                 size_t size,
+                                 struct kvlift_request **request);
+
+/**
+ * Takes the oldest notification from any peer, waiting up to `timeout_ns` for one: 0 only looks,
+ * and `KVLIFT_FOREVER` has no limit. Past 65,536 or 256 MiB untaken, senders are refused.
+ *
+ * Ownership: the caller passes `*notification` to `kvlift_notification_release`.
+ * Threads: any; each notification goes to one.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if none came; `KVLIFT_ERR_NIXL_UNAVAILABLE`.
+ */
+kvlift_status kvlift_context_wait_notification(const struct kvlift_context *context,
+                                               uint64_t timeout_ns,
+                                               struct kvlift_notification **notification);
+
+/**
+ * Gives a descriptor that is readable while a notification is waiting, for `poll` or `epoll`.
+ *
+ * Ownership: the context's. Do not read or close it.
+ * Threads: any; every call gives the same descriptor.
+ * Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE`.
+ */
+kvlift_status kvlift_context_get_notification_fd(const struct kvlift_context *context, int *fd);
+
+/**
+ * Frees a notification, with its bytes and digests.
+ *
+ * Ownership: takes `notification`. NULL is ignored.
+ * Threads: any.
+ * Errors: none.
+ */
+void kvlift_notification_release(struct kvlift_notification *notification);
+
+/**
+ * Lets peers read and write these pools, and describes them in `*metadata`. The first export or
+ * import makes the context listen. A pool is served until it is released or its memory is
+ * unregistered; keep out of the blocks that peers are using. `count` may be 0, for notifications alone.
+ *
+ * Ownership: the caller passes `*metadata` to `kvlift_metadata_release`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`, as for a device that does not exist;
+ * `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool; `KVLIFT_ERR_OUT_OF_RANGE` past 1,024 pools.
+ */
+kvlift_status kvlift_context_export(const struct kvlift_context *context,
+                                    struct kvlift_pool *const *pools,
+                                    size_t count,
+                                    struct kvlift_metadata *metadata);
+
+/**
+ * Frees what `kvlift_context_export` gave, and zeroes `*metadata`. The pools stay exported.
+ *
+ * Ownership: takes the bytes. NULL and zeroed metadata are ignored.
+ * Threads: any.
+ * Errors: none.
+ */
+void kvlift_metadata_release(struct kvlift_metadata *metadata);
+
+/**
+ * Connects to the context that exported `data`, and returns once it has answered. Import again
+ * after a peer is lost: the same bytes if its context still lives, or else its new ones.
+ *
+ * Ownership: the caller releases `*peer`. `data` is copied.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_BAD_FORMAT` for truncated, damaged or newer metadata; `KVLIFT_ERR_PEER` if it
+ * cannot be reached or does not answer in time; `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`.
+ */
+kvlift_status kvlift_peer_import(const struct kvlift_context *context,
+                                 const void *data,
+                                 size_t size,
+                                 struct kvlift_peer **peer);
+
+/**
+ * Describes a peer.
+ *
+ * Ownership: borrows `peer`.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_peer_get_info(const struct kvlift_peer *peer, struct kvlift_peer_info *info);
+
+/**
+ * Gives one of a peer's pools, in the order of its export, to use as one end of transfers.
+ *
+ * Ownership: the caller releases `*pool`, which keeps the connection.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE`.
+ */
+kvlift_status kvlift_peer_get_pool(const struct kvlift_peer *peer,
+                                   uint32_t index,
+                                   struct kvlift_pool **pool);
+
+/**
+ * Makes a peer lost now: its requests in flight soon fail with `KVLIFT_ERR_PEER`, and so do new
+ * ones. It does not stop that peer from using our pools.
+ *
+ * Ownership: borrows `peer`; the caller still releases it and its pools.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_peer_remove(const struct kvlift_peer *peer);
+
+/**
+ * Releases a peer handle. The connection closes once its pools and their work are gone too.
+ *
+ * Ownership: takes `peer`. NULL is ignored.
+ * Threads: any; see "Freeing" above.
+ * Errors: none.
+ */
+void kvlift_peer_release(struct kvlift_peer *peer);
+
+/**
  * Binds a layout to memories: one for each of its allocations, all of one context and storage.
  *
  * Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
@@ -1197,6 +1490,19 @@ kvlift_status kvlift_request_get_bad_blocks(const struct kvlift_request *request
                                             size_t *count);
 
 /**
+ * Reports the bad blocks whose destination a lost peer may still write, as
+ * `kvlift_request_get_bad_blocks` does. Do not reuse those: the list becomes empty once the peer has
+ * answered after all, or its connection is gone.
+ *
+ * Ownership: `*indices` is the handle's, and valid until its release.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running.
+ */
+kvlift_status kvlift_request_get_unsettled_blocks(const struct kvlift_request *request,
+                                                  const uint32_t **indices,
+                                                  size_t *count);
+
+/**
  * Releases a request handle. This neither cancels the work nor waits for it.
  *
  * Ownership: takes `request`. NULL is ignored.
@@ -1283,7 +1589,8 @@ void kvlift_string_release(char *string);
  * failure, and any other's reaches only the log callback and the counters. The ids and `options`
  * are copied; NULL `options` gives the defaults.
  * Threads: any. As in CUDA, this may block while the stream's queue is full.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
+ * Errors: `KVLIFT_ERR_PEER` for a peer that is lost; `KVLIFT_ERR_UNSUPPORTED` for two remote pools;
+ * `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
  * names a block twice or overlaps `src`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture;
  * `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver; `KVLIFT_ERR_IO` for a file that is
  * not open that way; `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging. None of
@@ -1295,7 +1602,7 @@ kvlift_status kvlift_transfer(const struct kvlift_blocks *src,
                               struct kvlift_request **request);
 
 /**
- * Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any storage.
+ * Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any local storage.
  *
  * Ownership: as `kvlift_transfer`. NULL `options` writes zeros.
  * Threads: as `kvlift_transfer`.
@@ -1317,13 +1624,15 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_BLOCK_DESCRIPTOR_INIT {sizeof(kvlift_block_descriptor), 0, 0, 0, 0, 0}
 #define KVLIFT_CHECKSUM_OPTIONS_INIT {sizeof(kvlift_checksum_options), 0, NULL}
 #define KVLIFT_CONTEXT_INFO_INIT {sizeof(kvlift_context_info), 0, 0, 0, 0, 0, 0, 0}
-#define KVLIFT_CONTEXT_OPTIONS_INIT {sizeof(kvlift_context_options), 0, 0, 0, 0, 0, NULL}
+#define KVLIFT_CONTEXT_OPTIONS_INIT {sizeof(kvlift_context_options), 0, 0, 0, 0, 0, NULL, NULL}
 #define KVLIFT_COUNTERS_INIT {sizeof(kvlift_counters), 0, 0, 0, 0, 0, 0}
 #define KVLIFT_FILL_OPTIONS_INIT {sizeof(kvlift_fill_options), 0, NULL, 0, 0}
 #define KVLIFT_GPU_INFO_INIT {sizeof(kvlift_gpu_info), 0, NULL, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_LAYOUT_CONFIG_INIT {sizeof(kvlift_layout_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_LAYOUT_INFO_INIT {sizeof(kvlift_layout_info), 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_MEMORY_INFO_INIT {sizeof(kvlift_memory_info), 0, NULL, 0, 0}
-#define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0}
+#define KVLIFT_NIXL_OPTIONS_INIT {sizeof(kvlift_nixl_options), 0, NULL, NULL, 0}
+#define KVLIFT_PEER_INFO_INIT {sizeof(kvlift_peer_info), 0, 0, NULL, 0, 0}
+#define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
-#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL}
+#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, 0}

@@ -45,10 +45,25 @@ compile_kernels() {
     "$venv/bin/python" "$root/scripts/ptx.py" "$@" "$root"/kernels/*.cu
 }
 
+# nixl-sys is built with g++ and bindgen.
+need_build_tools() {
+    command -v cargo >/dev/null || fail "kvlift is built with Rust 1.89 or later: see https://rustup.rs"
+    need_commands g++:build-essential make:build-essential cmake:cmake
+    compgen -G '/usr/lib/llvm-*/lib/clang/*/include/stddef.h' >/dev/null && compgen -G '/usr/lib/*/libclang-*.so*' >/dev/null ||
+        [ -n "${LIBCLANG_PATH:-}" ] || apt_install libclang-dev
+}
+
+# Installs NIXL from its makers' wheel, unless KVLIFT_NIXL_LIBRARY names one. It works without a GPU.
+need_nixl() {
+    [ -z "${KVLIFT_NIXL_LIBRARY:-}" ] || return 0
+    local folder=$root/.tools/nixl-1.5.2
+    export KVLIFT_NIXL_LIBRARY=$folder/.nixl_cu13.mesonpy.libs/libnixl_capi.so
+    [ -f "$KVLIFT_NIXL_LIBRARY" ] || need_python_packages --no-deps --target "$folder" nixl-cu13==1.5.2
+}
+
 # Builds the package and installs it in $prefix.
 build_package() {
-    command -v cargo >/dev/null || fail "kvlift is built with Rust 1.89 or later: see https://rustup.rs"
-    need_commands cc:build-essential make:build-essential cmake:cmake
+    need_build_tools
     {
         cmake -S "$root" -B "$root/build" -DKVLIFT_CARGO_TARGET_DIR="$root/target" --log-level=WARNING
         cmake --build "$root/build"

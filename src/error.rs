@@ -36,6 +36,12 @@ pub enum Error {
     Cancelled,
     #[error("{0}")]
     Busy(String),
+    #[error("NIXL is unavailable: {0}")]
+    NixlUnavailable(String),
+    #[error("{0}")]
+    Nixl(String),
+    #[error("{0}")]
+    Peer(String),
     #[error("a bug in kvlift: {0}")]
     Internal(String),
 }

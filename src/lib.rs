@@ -1,4 +1,4 @@
-//! kvlift moves an LLM's KV-cache blocks between GPU memory, host memory and disk.
+//! kvlift moves an LLM's KV-cache blocks between GPU memory, host memory, disk and other machines.
 //!
 //! The product is the C API in `include/kvlift.h`; this crate has no Rust API of its own.
 //! `docs/architecture.md` maps the modules.
@@ -15,5 +15,6 @@ mod json;
 mod layout;
 mod log;
 mod memory;
+mod peer;
 mod sys;
 mod transfer;

@@ -27,8 +27,14 @@ void require_gpu(void) {
     if (missing) skip(missing);
 }
 
+bool has_argument(int argc, char **argv, const char *word) {
+    while (--argc > 0)
+        if (strcmp(argv[argc], word) == 0) return true;
+    return false;
+}
+
 storages storages_from(int argc, char **argv) {
-    const bool gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
+    const bool gpu = has_argument(argc, argv, "gpu");
     if (gpu) require_gpu();
     return (storages){gpu, gpu ? 4 : 2, {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
 }
@@ -45,6 +51,15 @@ void in_a_child(void (*part)(void)) {
 
 void sleep_ms(unsigned milliseconds) {
     nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000L}, NULL);
+}
+
+void check_idle_for_five_seconds(const kvlift_request *stalled) {
+    const clock_t start = clock();
+    if (stalled) CHECK_REFUSED(kvlift_request_wait(stalled, 5000 * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
+    else sleep_ms(5000);
+    const double share = (double)(clock() - start) / CLOCKS_PER_SEC / 5;
+    printf("%s: %.2f%% of a core\n", stalled ? "waiting" : "idle", 100 * share);
+    CHECK(share < 0.02);
 }
 
 bool all_bytes_are(const void *bytes, size_t size, unsigned char value) {

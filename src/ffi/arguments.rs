@@ -64,6 +64,11 @@ impl<T> Out<T> {
         check_pointer(pointer, name).map(Self)
     }
 
+    /// As `new`, for an output that the caller may do without.
+    pub(super) unsafe fn optional(pointer: *mut T, name: &str) -> Result<Option<Self>> {
+        (!pointer.is_null()).then(|| check_pointer(pointer, name).map(Self)).transpose()
+    }
+
     pub(super) fn write(self, value: T) -> Result<()> {
         // SAFETY: `new`'s caller vouched for the pointer.
         unsafe { self.0.write(value) };

@@ -1,4 +1,5 @@
 use super::arguments::{Out, OutStruct, borrow, c_string, extensible, read_options, release};
+use super::nixl::kvlift_nixl_options;
 use super::preferences::kvlift_preferences;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
@@ -23,11 +24,13 @@ pub struct kvlift_context_options {
     pub host_threads: u32,
     /// How many streams can have staged transfers in flight at once, up to 64. Default: 8.
     pub staging_lanes: u32,
-    /// The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. A lane is two
-    /// slots on the GPU or four on the host, allocated on first need.
+    /// The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
+    /// staging has its own lanes, of two slots on the GPU or four on the host, made on first need.
     pub staging_bytes: u64,
     /// For transfers that bring none of their own. Copied; NULL gives the defaults.
     pub preferences: *const kvlift_preferences,
+    /// Copied. NULL leaves NIXL off: there are no peers, and every route is native.
+    pub nixl: *const kvlift_nixl_options,
 }
 extensible!(kvlift_context_options, "KVLIFT_CONTEXT_OPTIONS_INIT");
 
@@ -81,7 +84,8 @@ pub type kvlift_log_callback =
 ///
 /// Ownership: the caller releases `*context`. `options` is copied; NULL gives the defaults.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an option outside its limits.
+/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an option outside its limits;
+/// `KVLIFT_ERR_NIXL_UNAVAILABLE`, and then a context without `options.nixl` still works.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_context_new(
     options: *const kvlift_context_options,
@@ -94,6 +98,10 @@ pub unsafe extern "C" fn kvlift_context_new(
         // SAFETY: the header's contract covers pointers inside structs too.
         let preferences =
             unsafe { kvlift_preferences::read_or(options.preferences, Preferences::default()) }?;
+        // SAFETY: as above.
+        let nixl = (!options.nixl.is_null())
+            .then(|| unsafe { kvlift_nixl_options::read(options.nixl) })
+            .transpose()?;
         let kvlift_context_options {
             device,
             host_threads,
@@ -103,7 +111,7 @@ pub unsafe extern "C" fn kvlift_context_new(
             ..
         } = options;
         let settings = Settings { device, host_threads, staging_lanes, staging_bytes };
-        out.give(kvlift_context(Arc::new(Context::new(settings, preferences, worker_id)?)))
+        out.give(kvlift_context(Arc::new(Context::new(settings, nixl, preferences, worker_id)?)))
     })
 }
 

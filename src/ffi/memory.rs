@@ -28,12 +28,15 @@ pub const KVLIFT_STORAGE_PINNED: i32 = 2;
 pub const KVLIFT_STORAGE_DEVICE: i32 = 3;
 /// A range of a regular file; see `kvlift_memory_register_file` and `kvlift_pool_open_file`.
 pub const KVLIFT_STORAGE_FILE: i32 = 4;
+/// A peer's pool; see `kvlift_peer_get_pool`.
+pub const KVLIFT_STORAGE_REMOTE: i32 = 5;
 
 pub(super) const STORAGES: Constants<Storage> = constants! {
     KVLIFT_STORAGE_SYSTEM => Storage::System,
     KVLIFT_STORAGE_PINNED => Storage::Pinned,
     KVLIFT_STORAGE_DEVICE => Storage::Device,
     KVLIFT_STORAGE_FILE => Storage::File,
+    KVLIFT_STORAGE_REMOTE => Storage::Remote,
 };
 
 #[repr(C)]

@@ -3,6 +3,7 @@ use super::checksum::kvlift_digest;
 use super::preferences::kvlift_preferences;
 use crate::checksum::Digest;
 use crate::error::{Result, bail};
+use crate::peer::Notification;
 use crate::sys::cuda::Stream;
 use crate::sys::priority::Priority;
 use crate::transfer::{Order, Pattern, Verification};
@@ -19,6 +20,10 @@ pub const KVLIFT_FLAG_STREAM: u32 = 1;
 /// The options' `stream` is given, and the work starts after what is queued there. Later work on
 /// the stream does not wait, so compute overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
 pub const KVLIFT_FLAG_START_AFTER: u32 = 2;
+
+/// For transfers with a peer: hash each source block, and put the digests in the notification. One
+/// is then sent even if the options have none.
+pub const KVLIFT_FLAG_SEND_DIGESTS: u32 = 4;
 
 /// Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
 pub const KVLIFT_PRIORITY_NORMAL: i32 = 0;
@@ -50,6 +55,12 @@ pub struct kvlift_transfer_options {
     /// NULL, or one digest a source block, copied at submit. A block that does not match fails the
     /// request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
     pub expected_digests: *const kvlift_digest,
+    /// NULL, or bytes for the remote pool's owner, copied at submit. It gets them only after every block
+    /// has arrived, and the request succeeds only once it has.
+    pub notification: *const c_void,
+    pub notification_size: usize,
+    /// For each answer of a peer, in place of the context's.
+    pub timeout_ns: u64,
 }
 extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
 
@@ -77,7 +88,7 @@ extensible!(kvlift_fill_options, "KVLIFT_FILL_OPTIONS_INIT");
 pub(super) unsafe fn read_order(flags: u32, stream: kvlift_stream) -> Result<Order> {
     const KNOWN: u32 = KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER;
     if flags & !KNOWN != 0 {
-        bail!(Unsupported, "options.flags is {flags:#x}, but this kvlift knows only {KNOWN:#x}");
+        bail!(Unsupported, "options.flags is {flags:#x}, but this call knows only {KNOWN:#x}");
     }
     // SAFETY: the caller vouches for it.
     let given = || unsafe { Stream::from_raw(stream as usize) };
@@ -94,7 +105,7 @@ pub(super) unsafe fn read_order(flags: u32, stream: kvlift_stream) -> Result<Ord
 
 impl kvlift_transfer_options {
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
-    pub(super) unsafe fn verification(&self, count: usize) -> Result<Verification> {
+    pub(super) unsafe fn verification(&self, count: usize, worker_id: u64) -> Result<Verification> {
         // SAFETY: the caller vouches for it.
         let read = || unsafe { borrow_array(self.expected_digests, count, "expected_digests") };
         let expected = (!self.expected_digests.is_null()).then(read).transpose()?;
@@ -103,7 +114,17 @@ impl kvlift_transfer_options {
         let receiver = move |digests: &[Digest]| unsafe {
             (out as *mut Digest).copy_from_nonoverlapping(digests.as_ptr(), digests.len())
         };
+        let with_digests = self.flags & KVLIFT_FLAG_SEND_DIGESTS != 0;
+        Notification::check_size(self.notification_size, if with_digests { count } else { 0 })?;
+        // SAFETY: the caller vouches for it.
+        let bytes = unsafe {
+            borrow_array(self.notification.cast(), self.notification_size, "options.notification")
+        }?
+        .to_vec();
+        let notification = Notification { worker_id, bytes, digests: Vec::new() };
         Ok(Verification {
+            notification: (with_digests || !self.notification.is_null())
+                .then_some((notification, with_digests)),
             expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
             receiver: (out != 0).then(|| Box::new(receiver) as _),
         })

@@ -40,12 +40,16 @@ pub struct kvlift_block_descriptor {
     pub worker_id: u64,
     /// One of `KVLIFT_STORAGE_*`.
     pub storage: i32,
-    pub reserved: u32,
+    /// For a remote pool, the storage that it has in its owner; otherwise as `storage`.
+    pub owner_storage: i32,
 }
 extensible!(kvlift_block_descriptor, "KVLIFT_BLOCK_DESCRIPTOR_INIT");
 
 impl kvlift_pool {
     fn view(&self, location: Location) -> Result<kvlift_view> {
+        if self.pool.remote.is_some() {
+            bail!(Unsupported, "pool is remote and has no addresses here");
+        }
         if self.pool.file.is_some() {
             bail!(
                 Unsupported,
@@ -165,6 +169,9 @@ pub unsafe extern "C" fn kvlift_pool_get_memory(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(memory, "memory")?) };
+        if handle.pool.remote.is_some() {
+            bail!(Unsupported, "pool is remote and has no memory here");
+        }
         let memories = handle.pool.memories();
         check_index("allocation", allocation, memories.len() as u32)?;
         out.give(kvlift_memory {
@@ -230,10 +237,13 @@ pub unsafe extern "C" fn kvlift_pool_get_descriptor(
         let (handle, out) =
             unsafe { (borrow(pool, "pool")?, OutStruct::new(descriptor, "descriptor")?) };
         handle.pool.layout().check_block(block)?;
+        let remote = handle.pool.remote.as_ref();
         out.write(kvlift_block_descriptor {
             block_id: block,
             block_set_id: handle.pool.block_set_id(),
-            worker_id: handle.context.worker_id,
+            worker_id: remote.map_or(handle.context.worker_id, |remote| remote.session.worker_id),
+            owner_storage: STORAGES
+                .number(remote.map_or(handle.pool.storage, |remote| remote.owner_storage)),
             storage: STORAGES.number(handle.pool.storage),
             ..Default::default()
         })

@@ -34,13 +34,18 @@ const GPU_METHODS: Constants<GpuMethod> = constants! {
 #[derive(Clone, Copy)]
 pub struct kvlift_preferences {
     pub struct_size: u32,
-    /// One of `KVLIFT_POLICY_*`. This release has no NIXL, so all three give the native routes.
+    /// One of `KVLIFT_POLICY_*`. In a context without NIXL, all three give the native routes.
     pub policy: i32,
     /// `KVLIFT_METHOD_AUTOMATIC`, or `COPY_ENGINE`, `KERNEL` or `STAGED` to use that method
     /// wherever it applies.
     pub gpu_method: i32,
     /// 1 if a transfer must have ended when its call returns; otherwise 0.
     pub force_blocking: u32,
+    /// 1 to try GPUDirect Storage between the GPU and files. Where it is used, the route is blocking.
+    pub allow_gds: u32,
+    /// 1 to let NIXL read and write device memory in place for peers, if `nixl.devices` has an RDMA
+    /// adapter. It must be set for the context too.
+    pub allow_gpu_rdma: u32,
 }
 extensible!(kvlift_preferences, "KVLIFT_PREFERENCES_INIT");
 
@@ -48,18 +53,18 @@ impl kvlift_preferences {
     /// `pointer` is as for `read_struct`.
     unsafe fn read(pointer: *const Self) -> Result<Preferences> {
         // SAFETY: the caller's contract is this call's.
-        let Self { policy, gpu_method, force_blocking, .. } =
+        let Self { policy, gpu_method, force_blocking, allow_gds, allow_gpu_rdma, .. } =
             unsafe { read_struct(pointer, "preferences") }?;
-        if force_blocking > 1 {
-            bail!(
-                InvalidArgument,
-                "preferences.force_blocking is {force_blocking}, but must be 0 or 1"
-            );
-        }
+        let switch = |value: u32, name: &str| match value {
+            0 | 1 => Ok(value == 1),
+            _ => bail!(InvalidArgument, "preferences.{name} is {value}, but must be 0 or 1"),
+        };
         Ok(Preferences {
             policy: POLICIES.parse(policy, "preferences.policy")?,
             gpu_method: GPU_METHODS.parse(gpu_method, "preferences.gpu_method")?,
-            force_blocking: force_blocking == 1,
+            force_blocking: switch(force_blocking, "force_blocking")?,
+            allow_gds: switch(allow_gds, "allow_gds")?,
+            allow_gpu_rdma: switch(allow_gpu_rdma, "allow_gpu_rdma")?,
         })
     }
 
@@ -77,6 +82,8 @@ impl kvlift_preferences {
             policy: POLICIES.number(preferences.policy),
             gpu_method: GPU_METHODS.number(preferences.gpu_method),
             force_blocking: preferences.force_blocking.into(),
+            allow_gds: preferences.allow_gds.into(),
+            allow_gpu_rdma: preferences.allow_gpu_rdma.into(),
             ..Self::default()
         }
     }

@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::sys::cuda::Stream;
 use crate::sys::notice::Notice;
-use crate::transfer::Request;
+use crate::transfer::{Harm, Request};
 use once_cell::sync::OnceCell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -169,16 +169,42 @@ pub unsafe extern "C" fn kvlift_request_get_bad_blocks(
     indices: *mut *const u32,
     count: *mut usize,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers the three pointers.
-        let (handle, indices, count) = unsafe {
-            (borrow(request, "request")?, Out::new(indices, "indices")?, Out::new(count, "count")?)
-        };
-        let Some(bad) = handle.request.bad_entries(handle.blocks) else {
-            bail!(Timeout, "the request is still running")
-        };
-        indices.write(bad.as_ptr()).and(count.write(bad.len()))
-    })
+    // SAFETY: the header's contract covers the three pointers.
+    guard(|| unsafe { list_blocks(request, indices, count, |harm| &harm.bad) })
+}
+
+/// Reports the bad blocks whose destination a lost peer may still write, as
+/// `kvlift_request_get_bad_blocks` does. Do not reuse those: the list becomes empty once the peer has
+/// answered after all, or its connection is gone.
+///
+/// Ownership: `*indices` is the handle's, and valid until its release.
+/// Threads: any.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_request_get_unsettled_blocks(
+    request: *const kvlift_request,
+    indices: *mut *const u32,
+    count: *mut usize,
+) -> kvlift_status {
+    // SAFETY: the header's contract covers the three pointers.
+    guard(|| unsafe { list_blocks(request, indices, count, Harm::still_unsettled) })
+}
+
+/// The pointers are as the header's contract says.
+unsafe fn list_blocks(
+    request: *const kvlift_request,
+    indices: *mut *const u32,
+    count: *mut usize,
+    pick: fn(&Harm) -> &[u32],
+) -> Result<()> {
+    // SAFETY: the caller vouches for them.
+    let (handle, indices, count) = unsafe {
+        (borrow(request, "request")?, Out::new(indices, "indices")?, Out::new(count, "count")?)
+    };
+    let Some(listed) = handle.request.harm(handle.blocks).map(pick) else {
+        bail!(Timeout, "the request is still running")
+    };
+    indices.write(listed.as_ptr()).and(count.write(listed.len()))
 }
 
 /// Releases a request handle. This neither cancels the work nor waits for it.

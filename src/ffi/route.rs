@@ -4,7 +4,7 @@ use super::options::kvlift_transfer_options;
 use super::status::{guard, kvlift_status};
 use super::transfer::with_transfer;
 use crate::error::Result;
-use crate::transfer::{FilePath, Link, Method, Operation, Path, Route};
+use crate::transfer::{FileEngine, FilePath, Link, Method, Operation, Path, RemotePath, Route};
 use std::ffi::c_char;
 
 /// Between system or pinned memories.
@@ -19,6 +19,11 @@ pub const KVLIFT_STRATEGY_CUDA_BLOCKING_D2D: i32 = 7;
 pub const KVLIFT_STRATEGY_FILE_READ: i32 = 8;
 /// Native I/O to a file, from memory or from another file.
 pub const KVLIFT_STRATEGY_FILE_WRITE: i32 = 9;
+
+/// Through NIXL, from a file or a peer.
+pub const KVLIFT_STRATEGY_NIXL_READ: i32 = 10;
+/// Through NIXL, to a file or a peer, or between memories.
+pub const KVLIFT_STRATEGY_NIXL_WRITE: i32 = 11;
 
 /// As a preference: choose by the size of the job and of its runs. No route reports it.
 pub const KVLIFT_METHOD_AUTOMATIC: i32 = 0;
@@ -36,6 +41,14 @@ pub const KVLIFT_METHOD_BOUNCE: i32 = 5;
 pub const KVLIFT_METHOD_IO_URING: i32 = 6;
 /// File I/O on threads: it is buffered or in parts of sectors, or io_uring is not allowed.
 pub const KVLIFT_METHOD_IO_THREADS: i32 = 7;
+/// File I/O through NIXL's POSIX backend.
+pub const KVLIFT_METHOD_POSIX: i32 = 8;
+/// Between the GPU and a file through NIXL's GPUDirect Storage backend.
+pub const KVLIFT_METHOD_GDS: i32 = 9;
+/// We write through NIXL's UCX backend.
+pub const KVLIFT_METHOD_UCX: i32 = 10;
+/// A pull: we ask, and the owner writes through UCX. A read over TCP could crash the owner.
+pub const KVLIFT_METHOD_OWNER_WRITES: i32 = 11;
 
 /// What a transfer would do.
 #[repr(C)]
@@ -46,7 +59,7 @@ pub struct kvlift_route_info {
     pub strategy: i32,
     /// One of `KVLIFT_METHOD_*`. `STAGED` falls back to `KERNEL` at submit if no lane is free.
     pub method: i32,
-    /// 2 if the bytes pass through staging in host memory on their way; otherwise 1.
+    /// 2 if the bytes pass through staging in host memory, here or in a peer; otherwise 1.
     pub hops: u32,
     /// 1 if the transfer has ended when its call returns.
     pub blocking: u32,
@@ -61,6 +74,12 @@ extensible!(kvlift_route_info, "KVLIFT_ROUTE_INFO_INIT");
 fn strategy(route: Route) -> i32 {
     let link = match route.path {
         Path::Host => return KVLIFT_STRATEGY_MEMCPY,
+        Path::File(FilePath { writes, engine: FileEngine::Nixl, .. })
+        | Path::Gds { writes }
+        | Path::Remote(RemotePath { pushes: writes, .. }) => {
+            return if writes { KVLIFT_STRATEGY_NIXL_WRITE } else { KVLIFT_STRATEGY_NIXL_READ };
+        }
+        Path::NixlCopy => return KVLIFT_STRATEGY_NIXL_WRITE,
         Path::File(FilePath { writes: false, .. }) => return KVLIFT_STRATEGY_FILE_READ,
         Path::File(FilePath { writes: true, .. }) => return KVLIFT_STRATEGY_FILE_WRITE,
         Path::Gpu(link, _) | Path::Bounce(link) => link,
@@ -83,15 +102,19 @@ fn describe(operation: &Operation) -> Result<kvlift_route_info> {
         Path::Gpu(_, Method::Kernel) => KVLIFT_METHOD_KERNEL,
         Path::Gpu(_, Method::Staged) => KVLIFT_METHOD_STAGED,
         Path::Bounce(_) => KVLIFT_METHOD_BOUNCE,
-        Path::File(FilePath { io_uring: true, .. }) => KVLIFT_METHOD_IO_URING,
-        Path::File(FilePath { io_uring: false, .. }) => KVLIFT_METHOD_IO_THREADS,
+        Path::File(FilePath { engine: FileEngine::Ring, .. }) => KVLIFT_METHOD_IO_URING,
+        Path::File(FilePath { engine: FileEngine::Threads, .. }) => KVLIFT_METHOD_IO_THREADS,
+        Path::File(FilePath { engine: FileEngine::Nixl, .. }) => KVLIFT_METHOD_POSIX,
+        Path::Gds { .. } => KVLIFT_METHOD_GDS,
+        Path::NixlCopy | Path::Remote(RemotePath { pushes: true, .. }) => KVLIFT_METHOD_UCX,
+        Path::Remote(RemotePath { pushes: false, .. }) => KVLIFT_METHOD_OWNER_WRITES,
     };
     Ok(kvlift_route_info {
         strategy: strategy(route),
         method,
-        hops: 1 + u32::from(route.uses_host_staging(false)),
+        hops: route.hops(),
         blocking: route.blocking.into(),
-        direct_io: matches!(route.path, Path::File(FilePath { direct: true, .. })).into(),
+        direct_io: operation.has_direct_io().into(),
         bytes,
         runs,
         ..Default::default()
@@ -135,6 +158,8 @@ pub extern "C" fn kvlift_strategy_name(strategy: i32) -> *const c_char {
         KVLIFT_STRATEGY_CUDA_BLOCKING_D2D => c"cuda_blocking_d2d",
         KVLIFT_STRATEGY_FILE_READ => c"file_read",
         KVLIFT_STRATEGY_FILE_WRITE => c"file_write",
+        KVLIFT_STRATEGY_NIXL_READ => c"nixl_read",
+        KVLIFT_STRATEGY_NIXL_WRITE => c"nixl_write",
         _ => c"unknown",
     }
     .as_ptr()
@@ -156,6 +181,11 @@ pub extern "C" fn kvlift_method_name(method: i32) -> *const c_char {
         KVLIFT_METHOD_BOUNCE => c"bounce",
         KVLIFT_METHOD_IO_URING => c"io_uring",
         KVLIFT_METHOD_IO_THREADS => c"io_threads",
+        KVLIFT_METHOD_POSIX => c"posix",
+        KVLIFT_METHOD_GDS => c"gds",
+        KVLIFT_METHOD_UCX => c"ucx",
+        KVLIFT_METHOD_OWNER_WRITES => c"owner_writes",
+
         _ => c"unknown",
     }
     .as_ptr()

@@ -17,7 +17,7 @@ pub const KVLIFT_ERR_OUT_OF_RANGE: kvlift_status = 2;
 pub const KVLIFT_ERR_SHAPE_MISMATCH: kvlift_status = 3;
 /// A byte would be written twice, or both read and written.
 pub const KVLIFT_ERR_OVERLAP: kvlift_status = 4;
-/// JSON is malformed, incomplete, or of an unknown version.
+/// JSON or a peer's metadata is malformed, incomplete, or of an unknown version.
 pub const KVLIFT_ERR_BAD_FORMAT: kvlift_status = 5;
 /// The call is well formed, but this release or this object cannot do it.
 pub const KVLIFT_ERR_UNSUPPORTED: kvlift_status = 6;
@@ -41,6 +41,13 @@ pub const KVLIFT_ERR_DIGEST_MISMATCH: kvlift_status = 14;
 pub const KVLIFT_ERR_CANCELLED: kvlift_status = 15;
 /// Other streams have all the staging. Nothing was started; try again when one of theirs has ended.
 pub const KVLIFT_ERR_BUSY: kvlift_status = 16;
+
+/// NIXL is missing or too old, or the context or this build has none. The message says what to do.
+pub const KVLIFT_ERR_NIXL_UNAVAILABLE: kvlift_status = 17;
+/// A NIXL call failed. NIXL prints its reason to standard error.
+pub const KVLIFT_ERR_NIXL: kvlift_status = 18;
+/// A peer is lost, did not answer in time, or refused. The message names it.
+pub const KVLIFT_ERR_PEER: kvlift_status = 19;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -67,6 +74,9 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> kvlift_status {
         Error::DigestMismatch(_) => KVLIFT_ERR_DIGEST_MISMATCH,
         Error::Cancelled => KVLIFT_ERR_CANCELLED,
         Error::Busy(_) => KVLIFT_ERR_BUSY,
+        Error::NixlUnavailable(_) => KVLIFT_ERR_NIXL_UNAVAILABLE,
+        Error::Nixl(_) => KVLIFT_ERR_NIXL,
+        Error::Peer(_) => KVLIFT_ERR_PEER,
         Error::Internal(_) => KVLIFT_ERR_INTERNAL,
     }
 }
@@ -106,6 +116,9 @@ pub extern "C" fn kvlift_status_name(status: kvlift_status) -> *const c_char {
         KVLIFT_ERR_DIGEST_MISMATCH => c"KVLIFT_ERR_DIGEST_MISMATCH",
         KVLIFT_ERR_CANCELLED => c"KVLIFT_ERR_CANCELLED",
         KVLIFT_ERR_BUSY => c"KVLIFT_ERR_BUSY",
+        KVLIFT_ERR_NIXL_UNAVAILABLE => c"KVLIFT_ERR_NIXL_UNAVAILABLE",
+        KVLIFT_ERR_NIXL => c"KVLIFT_ERR_NIXL",
+        KVLIFT_ERR_PEER => c"KVLIFT_ERR_PEER",
         _ => c"unknown",
     }
     .as_ptr()

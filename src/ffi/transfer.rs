@@ -1,8 +1,10 @@
 use super::arguments::{Out, check_reserved, read_options};
 use super::blocks::kvlift_blocks;
-use super::options::{PRIORITIES, kvlift_fill_options, kvlift_transfer_options, read_order};
+use super::options::{
+    KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options, kvlift_transfer_options, read_order,
+};
 use super::preferences::kvlift_preferences;
-use super::request::kvlift_request;
+use super::request::{kvlift_request, timeout};
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::error::{Result, bail};
@@ -26,11 +28,12 @@ pub(super) unsafe fn with_transfer(
         let given = read_options(options, "options")?;
         check_reserved(given.reserved, "options")?;
         let options = Options {
-            order: read_order(given.flags, given.stream)?,
+            order: read_order(given.flags & !KVLIFT_FLAG_SEND_DIGESTS, given.stream)?,
+            timeout: (given.timeout_ns != 0).then(|| timeout(given.timeout_ns)),
             priority: PRIORITIES.parse(given.priority, "options.priority")?,
             preferences: kvlift_preferences::read_or(given.preferences, context.preferences)?,
         };
-        let verification = given.verification(src.selection.ids.len())?;
+        let verification = given.verification(src.selection.ids.len(), context.worker_id)?;
         then(context, Operation::transfer(&context.resources, [&src, &dst], options, verification)?)
     }
 }
@@ -42,7 +45,7 @@ unsafe fn submit(
     request: *mut *mut kvlift_request,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
-    let out = (!request.is_null()).then(|| unsafe { Out::new(request, "request") }).transpose()?;
+    let out = unsafe { Out::optional(request, "request") }?;
     let (blocks, blocking) = (operation.source_blocks(), operation.is_blocking());
     // SAFETY: the caller leaves the blocks alone.
     let request = unsafe { operation.submit() }?;
@@ -64,7 +67,8 @@ unsafe fn submit(
 /// failure, and any other's reaches only the log callback and the counters. The ids and `options`
 /// are copied; NULL `options` gives the defaults.
 /// Threads: any. As in CUDA, this may block while the stream's queue is full.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
+/// Errors: `KVLIFT_ERR_PEER` for a peer that is lost; `KVLIFT_ERR_UNSUPPORTED` for two remote pools;
+/// `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
 /// names a block twice or overlaps `src`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture;
 /// `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver; `KVLIFT_ERR_IO` for a file that is
 /// not open that way; `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging. None of
@@ -82,7 +86,7 @@ pub unsafe extern "C" fn kvlift_transfer(
     })
 }
 
-/// Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any storage.
+/// Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any local storage.
 ///
 /// Ownership: as `kvlift_transfer`. NULL `options` writes zeros.
 /// Threads: as `kvlift_transfer`.

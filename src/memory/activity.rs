@@ -23,6 +23,11 @@ impl Activity {
         !state.closed
     }
 
+    /// Counts one more, even if closed. The caller has one in flight already.
+    pub fn extend(&self) {
+        self.state.lock().in_flight += 1;
+    }
+
     pub fn end(&self) {
         let mut state = self.state.lock();
         state.in_flight -= 1;

@@ -14,16 +14,24 @@ pub enum Alias {
     Entangled,
 }
 
+/// What a pool's addresses are addresses in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Realm {
+    Process,
+    File((u64, u64)),
+    /// Any peer: no transfer has two remote ends.
+    Peers,
+}
+
 /// The addresses that a pool covers.
 pub struct Extent {
     pub serial: u64,
     pub layout: Arc<Layout>,
-    /// The file that the addresses are offsets in, if any.
-    file: Option<(u64, u64)>,
+    realm: Realm,
     /// The start of each allocation.
     pub bases: Vec<u64>,
     /// The used part of each allocation, ascending and disjoint.
-    spans: Vec<Range<u64>>,
+    pub spans: Vec<Range<u64>>,
     /// The older pools that this one shares bytes with, by serial.
     aliases: Vec<(u64, Alias)>,
 }
@@ -43,7 +51,7 @@ impl Extent {
             let next = other.spans.partition_point(|other| other.end <= span.start);
             other.spans.get(next).is_some_and(|other| other.start < span.end)
         };
-        if self.file != other.file || !self.spans.iter().any(touches_other) {
+        if self.realm != other.realm || !self.spans.iter().any(touches_other) {
             Alias::Disjoint
         } else if self.bases == other.bases && self.layout.has_planes_of(&other.layout) {
             Alias::Twin
@@ -61,12 +69,12 @@ impl PoolRegistry {
     pub(super) fn add(
         &self,
         layout: Arc<Layout>,
-        file: Option<(u64, u64)>,
+        realm: Realm,
         bases: Vec<u64>,
         spans: Vec<Range<u64>>,
     ) -> Arc<Extent> {
         let (made, live) = &mut *self.0.lock();
-        let mut extent = Extent { serial: *made, layout, file, bases, spans, aliases: Vec::new() };
+        let mut extent = Extent { serial: *made, layout, realm, bases, spans, aliases: Vec::new() };
         live.retain(|older| {
             let Some(older) = older.upgrade() else { return false };
             match extent.compare(&older) {

@@ -38,6 +38,9 @@ pub fn allocate(
         Storage::File => {
             bail!(InvalidArgument, "storage is file, which takes kvlift_pool_open_file")
         }
+        Storage::Remote => {
+            bail!(InvalidArgument, "storage is remote, which takes kvlift_peer_import")
+        }
         Storage::Pinned => {
             let buffer = PinnedBuffer::new(&device()?, total, alignment)?;
             (buffer.address(), buffer.pieces().to_vec(), Arc::new(buffer))
@@ -49,14 +52,9 @@ pub fn allocate(
         }
     };
     let cut = |(offset, &size): (u64, &u64)| Memory {
-        storage,
-        address: start + offset,
-        size,
-        file: None,
-        writable: true,
         seams: seams.clone(),
         _owner: Some(owner.clone()),
-        users: Default::default(),
+        ..Memory::borrowed(storage, start + offset, size)
     };
     Ok(offsets.into_iter().zip(sizes).map(cut).map(Arc::new).collect())
 }

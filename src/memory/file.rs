@@ -27,17 +27,7 @@ impl Memory {
     }
 
     fn in_file(file: Arc<File>, address: u64, size: u64) -> Self {
-        let (storage, file) = (Storage::File, Some(file));
-        Self {
-            storage,
-            address,
-            file,
-            size,
-            writable: true,
-            seams: Vec::new(),
-            _owner: None,
-            users: Default::default(),
-        }
+        Self { file: Some(file), ..Self::borrowed(Storage::File, address, size) }
     }
 }
 

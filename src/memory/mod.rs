@@ -6,26 +6,37 @@ mod allocate;
 mod file;
 mod pool;
 mod register;
+mod remote;
 
 pub use alias::{Alias, PoolRegistry};
 pub use allocate::allocate;
 pub use file::{PoolFile, open_file};
-pub use pool::Pool;
+pub use pool::{Pool, PoolUse};
+pub use remote::{RemotePool, Session};
 
 use crate::error::{Result, bail};
 use crate::sys::disk::File;
 use activity::Activity;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Peers' metadata has these in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Storage {
     System,
     Pinned,
     Device,
     File,
+    Remote,
+}
+
+impl Storage {
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::System | Self::Pinned)
+    }
 }
 
 impl fmt::Display for Storage {
@@ -35,6 +46,7 @@ impl fmt::Display for Storage {
             Self::Pinned => "pinned",
             Self::Device => "device",
             Self::File => "file",
+            Self::Remote => "remote",
         })
     }
 }
@@ -62,6 +74,11 @@ struct Users {
 }
 
 impl Memory {
+    fn borrowed(storage: Storage, address: u64, size: u64) -> Self {
+        let (file, seams, _owner, users) = Default::default();
+        Self { storage, address, size, writable: true, file, seams, _owner, users }
+    }
+
     /// Closes every pool over this memory to new work, then waits for the work in flight.
     pub fn unregister(&self, timeout: Duration) -> Result<()> {
         let deadline = Instant::now().checked_add(timeout);

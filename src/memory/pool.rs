@@ -1,8 +1,8 @@
 //! A layout bound to memory. Every cell of a `Pool` is inside registered memory, at its own address.
 
 use super::activity::Activity;
-use super::alias::{Alias, Extent, PoolRegistry};
-use super::{Memory, PoolFile, Storage};
+use super::alias::{Alias, Extent, PoolRegistry, Realm};
+use super::{Memory, PoolFile, RemotePool, Storage};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Location};
 use crate::sys::disk::Direction;
@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub struct Pool {
     pub storage: Storage,
     pub file: Option<PoolFile>,
+    pub remote: Option<RemotePool>,
     extent: Arc<Extent>,
     memories: Vec<Arc<Memory>>,
     seams: Vec<u64>,
@@ -42,11 +43,16 @@ impl Pool {
             memories.iter().flat_map(|memory| &memory.seams).chain(&bases).copied().collect();
         seams.sort_unstable();
         seams.dedup();
-        let extent =
-            registry.add(layout, file.as_ref().map(|file| file.file.identity), bases, spans);
+        let realm = match (&file, memories[0].storage) {
+            (Some(file), _) => Realm::File(file.file.identity),
+            (None, Storage::Remote) => Realm::Peers,
+            (None, _) => Realm::Process,
+        };
+        let extent = registry.add(layout, realm, bases, spans);
         Ok(Self {
             storage: memories[0].storage,
             file,
+            remote: None,
             block_set_id: AtomicU64::new(extent.serial),
             extent,
             memories,
@@ -77,6 +83,16 @@ impl Pool {
     /// The start of each allocation.
     pub fn bases(&self) -> &[u64] {
         &self.extent.bases
+    }
+
+    /// Unique among a context's pools.
+    pub fn serial(&self) -> u64 {
+        self.extent.serial
+    }
+
+    /// The used part of each allocation, ascending and disjoint.
+    pub fn spans(&self) -> &[Range<u64>] {
+        &self.extent.spans
     }
 
     /// The addresses that no single copy-engine copy may cross, ascending.
@@ -114,6 +130,9 @@ impl Pool {
 
     /// `name` is the argument that gave this pool.
     pub fn check_allows(&self, direction: Direction, name: &str) -> Result<()> {
+        if let Some(remote) = &self.remote {
+            return remote.session.check();
+        }
         for memory in &self.memories {
             if let Some((file, reason)) =
                 memory.file.as_ref().and_then(|file| Some((file, file.refusal(direction)?)))
@@ -138,6 +157,20 @@ impl Pool {
             bail!(InvalidArgument, "{name}.pool lies in memory that has been unregistered");
         }
         Ok(PoolUse(self.clone()))
+    }
+
+    /// For a part of an operation in flight, which may outlast it.
+    pub fn extend_use(self: &Arc<Self>) -> PoolUse {
+        self.activity.extend();
+        PoolUse(self.clone())
+    }
+}
+
+impl std::ops::Deref for PoolUse {
+    type Target = Pool;
+
+    fn deref(&self) -> &Pool {
+        &self.0
     }
 }
 

@@ -33,19 +33,13 @@ impl Memory {
             Storage::File => {
                 bail!(InvalidArgument, "storage is file, which takes kvlift_memory_register_file")
             }
+            Storage::Remote => {
+                bail!(InvalidArgument, "storage is remote, which takes kvlift_peer_import")
+            }
             Storage::Pinned | Storage::Device => claim.check_with_driver(&*device()?)?,
         };
         let writable = (storage == Storage::Device || claim.check_with_kernel()?) && gpu_may_write;
-        Ok(Self {
-            storage,
-            address,
-            size,
-            writable,
-            seams,
-            file: None,
-            _owner: None,
-            users: Default::default(),
-        })
+        Ok(Self { writable, seams, ..Self::borrowed(storage, address, size) })
     }
 }
 

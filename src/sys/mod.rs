@@ -7,6 +7,7 @@ pub mod cuda;
 pub mod disk;
 pub mod mapping;
 pub mod memcpy;
+pub mod nixl;
 pub mod notice;
 pub mod poller;
 pub mod priority;

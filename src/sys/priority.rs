@@ -28,6 +28,14 @@ impl<T> PriorityQueue<T> {
         self.0.iter().find_map(VecDeque::front)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.iter_mut().flatten()
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        self.0.iter_mut().for_each(|queue| queue.retain(&mut keep));
+    }
+
     pub fn pop(&mut self) -> Option<T> {
         self.0.iter_mut().find_map(VecDeque::pop_front)
     }

@@ -14,7 +14,7 @@ pub struct Totals {
     pub cancellations: u64,
 }
 
-const STORAGES: usize = Storage::File as usize + 1;
+const STORAGES: usize = Storage::Remote as usize + 1;
 
 #[derive(Default)]
 pub struct Counters([[Mutex<Totals>; STORAGES]; STORAGES]);

@@ -3,24 +3,29 @@
 mod counters;
 mod gpu;
 mod host;
+mod nixl;
 mod operation;
 mod pipeline;
 mod plan;
 mod preferences;
+mod remote;
 mod request;
 mod resources;
 mod route;
+mod survey;
 mod timeline;
 mod validate;
 
 pub use counters::Totals;
+pub use nixl::{NixlSettings, Transport};
 pub use operation::{Operation, checksum};
 pub use pipeline::Verification;
 pub use plan::Pattern;
 pub use preferences::{GpuMethod, Policy, Preferences};
-pub use request::Request;
+pub use remote::Task;
+pub use request::{Harm, Request};
 pub use resources::{Resources, Settings};
-pub use route::{FilePath, Link, Method, Path, Route};
+pub use route::{FileEngine, FilePath, Link, Method, Path, RemotePath, Route};
 pub use timeline::Order;
 
 use crate::layout::Selection;
@@ -28,6 +33,7 @@ use crate::memory::Pool;
 use crate::sys::priority::Priority;
 use plan::Placed;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Bytes of a pool. The selection is of that pool's layout.
 pub struct Blocks<'a> {
@@ -46,4 +52,6 @@ pub struct Options {
     pub order: Order,
     pub priority: Priority,
     pub preferences: Preferences,
+    /// For a peer's each answer, if not the context's.
+    pub timeout: Option<Duration>,
 }

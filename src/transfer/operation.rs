@@ -2,16 +2,16 @@
 
 use super::gpu::GpuJob;
 use super::host::HostJob;
-use super::pipeline::{Pipeline, Place, Recipe, Verification};
+use super::nixl::Copier;
+use super::pipeline::{Pipeline, Place, Recipe, RemoteEnd, Verification};
 use super::plan::{Pattern, Plan, Source};
 use super::request::{Holds, Request};
-use super::route::{Abilities, Path, Route, Tier};
-use super::timeline::{Kind, Order};
+use super::route::{Path, Route};
+use super::survey::Survey;
+use super::timeline::Kind;
 use super::{Blocks, Options, Resources, validate};
 use crate::checksum::Digest;
-use crate::error::{Error, Result};
-use crate::log::Level;
-use crate::memory::Storage;
+use crate::error::{Error, Result, bail};
 use std::sync::{Arc, mpsc};
 
 /// A transfer or fill that passed validation and has yet to move a byte. Its plan lies within its
@@ -25,6 +25,7 @@ pub struct Operation<'a> {
     options: Options,
     plan: Plan,
     route: Route,
+    copier: Option<Arc<Copier>>,
     holds: Holds,
 }
 
@@ -37,6 +38,9 @@ impl<'a> Operation<'a> {
         verification: Verification,
     ) -> Result<Self> {
         validate::transfer(ends[0], ends[1])?;
+        if verification.notification.is_some() && ends.iter().all(|end| end.pool.remote.is_none()) {
+            bail!(InvalidArgument, "options ask for a notification, but neither pool is remote");
+        }
         Self::new(resources, ends, None, options, verification)
     }
 
@@ -57,22 +61,13 @@ impl<'a> Operation<'a> {
         options: Options,
         verification: Verification,
     ) -> Result<Self> {
-        let has = |storage| ends.iter().any(|end| end.pool.storage == storage);
-        let own_stream =
-            if let Order::Within(stream) = options.order { Some(stream) } else { None };
-        let abilities = Abilities {
-            batch_copy: has(Storage::Device) && resources.gpu()?.abilities(own_stream).batch_copy,
-            io_uring: has(Storage::File) && resources.disk()?.check_ring().is_ok(),
-            staging_bytes: resources.settings.staging_bytes,
-        };
-        let tiers = ends.map(|end| Tier {
-            storage: end.pool.storage,
-            direct: end.pool.file.as_ref().and_then(|file| file.direct),
-        });
+        let plain = pattern.is_none() && !verification.is_wanted();
+        let Survey { tiers, abilities, copier } =
+            Survey::take(resources, ends.map(|end| &**end.pool), options, plain)?;
         let plan = Plan::new(ends[0].placed(), ends[1].placed(), pattern);
         let route = Route::choose(&plan, tiers, options.preferences, abilities);
         let holds = hold(resources, ends)?;
-        Ok(Self { resources, ends, pattern, verification, options, plan, route, holds })
+        Ok(Self { resources, ends, pattern, verification, options, plan, route, copier, holds })
     }
 
     /// The bytes to move, and the contiguous copies that they make.
@@ -82,6 +77,12 @@ impl<'a> Operation<'a> {
 
     pub fn source_blocks(&self) -> usize {
         self.ends[0].selection.ids.len()
+    }
+
+    /// Whether there are files, and all use direct I/O.
+    pub fn has_direct_io(&self) -> bool {
+        let mut files = self.ends.iter().filter_map(|end| end.pool.file.as_ref()).peekable();
+        files.peek().is_some() && files.all(|file| file.direct.is_some())
     }
 
     pub fn is_blocking(&self) -> bool {
@@ -107,13 +108,11 @@ impl<'a> Operation<'a> {
         let counted = self.pattern.is_none().then(|| self.ends.map(|end| end.pool.storage));
         // SAFETY: the caller's contract is this call's.
         let request = unsafe { self.start() }?;
-        counted.inspect(|route| resources.counters.begin(*route));
-        request.on_end(move |result| {
-            counted.inspect(|route| resources.counters.end(*route, bytes, result));
-            if let Some(error) = result.as_ref().err().filter(|error| **error != Error::Cancelled) {
-                resources.log_later(Level::Error, format!("a request failed: {error}"));
-            }
-        });
+        resources.log_failure(&request);
+        if let Some(route) = counted {
+            resources.counters.begin(route);
+            request.on_end(move |result| resources.counters.end(route, bytes, result));
+        }
         if blocking {
             let _ = request.join();
         }
@@ -123,7 +122,17 @@ impl<'a> Operation<'a> {
     /// # Safety
     /// As `submit`.
     unsafe fn start(self) -> Result<Arc<Request>> {
-        let Self { resources, ends, pattern, verification, options, plan, route, mut holds } = self;
+        let Self {
+            resources,
+            ends,
+            pattern,
+            verification,
+            options,
+            plan,
+            route,
+            copier,
+            mut holds,
+        } = self;
         let (Options { order, priority, .. }, hashed) = (options, verification.is_wanted());
         match route.path {
             Path::Host if !hashed => {
@@ -153,10 +162,33 @@ impl<'a> Operation<'a> {
                 let queued = unsafe { gpu.enqueue(&queue, &job, &mut holds) };
                 queue.close(queued, holds)
             }
+            Path::NixlCopy | Path::Gds { .. } => {
+                let (copier, request) =
+                    (copier.expect("the route follows the survey"), Request::on_host(holds));
+                // SAFETY: the plan is validated, the request holds both pools, and the caller keeps other
+                // users away.
+                unsafe {
+                    copier.start_copy(
+                        resources,
+                        plan,
+                        ends.map(|end| end.pool.clone()),
+                        options,
+                        &request,
+                    )
+                }?;
+                Ok(request)
+            }
             _ => {
-                let src = if pattern.is_some() { Place::Host } else { Place::of(ends[0].pool) };
-                let (dst, staged) =
-                    (Some(Place::of(ends[1].pool)), route.uses_host_staging(hashed));
+                let place = |end: usize| match (&ends[end].pool.remote, route.path) {
+                    (Some(pool), Path::Remote(path)) => Place::Remote(RemoteEnd {
+                        pool: pool.clone(),
+                        path,
+                        local: ends[1 - end].pool.clone(),
+                    }),
+                    _ => Place::of(ends[end].pool),
+                };
+                let src = if pattern.is_some() { Place::Host } else { place(0) };
+                let (dst, staged) = (Some(place(1)), route.uses_host_staging(hashed));
                 let recipe = Recipe { src, source: plan.source, dst, staged, hashed };
                 let (bytes, blocking) = (plan.bytes(), route.blocking);
                 // SAFETY: the operation is validated, and the caller keeps other users away.
@@ -196,7 +228,7 @@ pub unsafe fn checksum(
     blocks: &Blocks,
     options: Options,
 ) -> Result<Vec<Digest>> {
-    validate::source(blocks)?;
+    validate::checksum(blocks)?;
     let (ends, src, (sender, receiver)) =
         ([blocks, blocks], Place::of(blocks.pool), mpsc::channel());
     let recipe = Recipe {
@@ -207,8 +239,8 @@ pub unsafe fn checksum(
         hashed: true,
     };
     let verification = Verification {
-        expected: None,
         receiver: Some(Box::new(move |digests| drop(sender.send(digests.to_vec())))),
+        ..Default::default()
     };
     let bytes = Plan::new(blocks.placed(), blocks.placed(), None).bytes();
     let pipeline = Pipeline {

@@ -32,6 +32,8 @@ pub struct Preferences {
     pub policy: Policy,
     pub gpu_method: GpuMethod,
     pub force_blocking: bool,
+    pub allow_gds: bool,
+    pub allow_gpu_rdma: bool,
 }
 
 impl Preferences {

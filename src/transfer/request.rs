@@ -7,7 +7,7 @@ use crate::sys::poller::Pace;
 use crate::sys::shelf::Lease;
 use parking_lot::{Condvar, Mutex};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 /// What an operation uses. It is dropped when the operation ends, before anyone is told so.
@@ -15,13 +15,28 @@ pub type Holds = Vec<Box<dyn Send>>;
 
 type Hook = Box<dyn FnOnce(&Result<()>) + Send>;
 
+/// What a request did not get done, as ascending entries of the source's id list.
+#[derive(Default)]
+pub struct Harm {
+    pub bad: Vec<u32>,
+    /// Those of the bad ones whose destination a peer may still write, while any of `causes` lives.
+    pub unsettled: Vec<u32>,
+    pub causes: Vec<Weak<()>>,
+}
+
+impl Harm {
+    pub fn still_unsettled(&self) -> &[u32] {
+        if self.causes.iter().any(|cause| cause.strong_count() > 0) { &self.unsettled } else { &[] }
+    }
+}
+
 pub struct Request {
     /// Present if the GPU ends this request, and not a host thread.
     event: Option<Lease<Event>>,
     state: Mutex<State>,
     ended: Condvar,
     cancelled: AtomicBool,
-    bad_entries: OnceLock<Vec<u32>>,
+    harm: OnceLock<Harm>,
 }
 
 #[derive(Default)]
@@ -52,7 +67,7 @@ impl Request {
             state: Mutex::new(State { holds, ..State::default() }),
             ended: Condvar::new(),
             cancelled: AtomicBool::new(false),
-            bad_entries: OnceLock::new(),
+            harm: OnceLock::new(),
         })
     }
 
@@ -74,16 +89,16 @@ impl Request {
         self.finish_with(result, None);
     }
 
-    /// As `finish`, where it is known which entries of the source's id list are bad.
-    pub fn finish_with(&self, result: Result<()>, bad_entries: Option<Vec<u32>>) {
+    /// As `finish`, where it is known which blocks are bad.
+    pub fn finish_with(&self, result: Result<()>, harm: Option<Harm>) {
         background::scope(|| {
             let mut state = self.state.lock();
             if state.result.is_some() {
                 return;
             }
             state.holds.clear();
-            if let Some(entries) = bad_entries {
-                self.bad_entries.get_or_init(|| entries);
+            if let Some(harm) = harm {
+                self.harm.get_or_init(|| harm);
             }
             state.hooks.drain(..).for_each(|hook| hook(&result));
             state.result = Some(result);
@@ -102,9 +117,10 @@ impl Request {
     }
 
     /// Which of the source's `count` blocks did not arrive intact; `None` while it is running.
-    pub fn bad_entries(&self, count: usize) -> Option<&[u32]> {
+    pub fn harm(&self, count: usize) -> Option<&Harm> {
         let failed = self.poll()?.is_err();
-        Some(self.bad_entries.get_or_init(|| (0..if failed { count as u32 } else { 0 }).collect()))
+        let bad = || (0..if failed { count as u32 } else { 0 }).collect();
+        Some(self.harm.get_or_init(|| Harm { bad: bad(), ..Harm::default() }))
     }
 
     /// The result, if the request has ended.

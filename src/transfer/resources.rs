@@ -3,13 +3,16 @@
 
 use super::counters::Counters;
 use super::gpu::Gpu;
+use super::nixl::{Nixl, NixlSettings};
 use super::pipeline::Staging;
+use super::preferences::{Policy, Preferences};
+use super::remote::Network;
 use super::request::Request;
 use super::timeline::{Broken, HostWork, Order, Timeline};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::log::{Level, Log};
 use crate::sys::cuda::Device;
-use crate::sys::disk::Disk;
+use crate::sys::disk::{Disk, Posix};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
@@ -36,14 +39,41 @@ pub struct Resources {
     disk: OnceCell<Arc<Disk>>,
     timeline: OnceCell<Arc<Timeline>>,
     gpu: OnceCell<Arc<Gpu>>,
+    nixl: Option<Nixl>,
 }
 
 impl Resources {
-    pub fn new(settings: Settings) -> Self {
-        let (log, counters, workers, herald, disk, timeline, gpu) = Default::default();
+    pub fn new(
+        settings: Settings,
+        nixl: Option<NixlSettings>,
+        preferences: Preferences,
+    ) -> Result<Self> {
+        let log = Arc::<Log>::default();
+        let nixl = nixl.map(|nixl| Nixl::load(nixl, preferences, log.clone())).transpose()?;
+        let (counters, workers, herald, disk, timeline, gpu) = Default::default();
         let staging =
             Arc::new(Staging::new(settings.staging_lanes as usize, settings.staging_bytes));
-        Self { settings, log, counters, staging, workers, herald, disk, timeline, gpu }
+        Ok(Self { settings, log, counters, staging, workers, herald, disk, timeline, gpu, nixl })
+    }
+
+    pub fn nixl(&self) -> Result<&Nixl> {
+        self.nixl.as_ref().ok_or_else(|| {
+            Error::NixlUnavailable("the context was made without options.nixl".into())
+        })
+    }
+
+    pub fn network(&self) -> Result<&Arc<Network>> {
+        self.nixl()?.network(self.workers()?, || {
+            self.timeline().ok().map(|timeline| timeline.device.clone())
+        })
+    }
+
+    /// NIXL's file I/O, if it is wanted and works.
+    pub fn posix(&self, preferences: Preferences) -> Option<&Arc<Posix>> {
+        self.nixl
+            .as_ref()
+            .filter(|_| preferences.policy != Policy::PreferNative)?
+            .posix(self.disk().ok()?)
     }
 
     pub(super) fn workers(&self) -> Result<&Arc<Workers>> {
@@ -88,8 +118,10 @@ impl Resources {
 
     /// The staging allocated so far, on the host and on the GPU.
     pub fn staging_bytes(&self) -> (u64, u64) {
+        let network = self.nixl.as_ref().and_then(Nixl::started_network);
         (
-            self.staging.allocated_bytes.load(Ordering::Relaxed),
+            self.staging.allocated_bytes.load(Ordering::Relaxed)
+                + network.map_or(0, |network| network.staging_bytes()),
             self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
         )
     }
@@ -140,12 +172,17 @@ impl Resources {
         })
     }
 
-    /// Logs from code that must not wait for the caller's callback.
-    pub(super) fn log_later(&self, level: Level, message: String) {
-        if let Ok(herald) = self.herald() {
-            let log = self.log.clone();
-            herald.call(Priority::Normal, move || log.write(level, &message));
-        }
+    /// The log's callback runs on the callbacks' thread, since whoever ends a request must not wait.
+    pub fn log_failure(self: &Arc<Self>, request: &Request) {
+        let resources = self.clone();
+        request.on_end(move |result| {
+            if let Some(error) = result.as_ref().err().filter(|error| **error != Error::Cancelled)
+                && let Ok(herald) = resources.herald()
+            {
+                let (log, message) = (resources.log.clone(), format!("a request failed: {error}"));
+                herald.call(Priority::Normal, move || log.write(Level::Error, &message));
+            }
+        });
     }
 
     /// Lets go of what ended requests still hold, so that a release that follows frees at once.

@@ -10,6 +10,9 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
+    if src.pool.remote.is_some() && dst.pool.remote.is_some() {
+        bail!(Unsupported, "src.pool and dst.pool are both remote: one end must be local");
+    }
     same_shape(&src.selection, &dst.selection)?;
     source(src)?;
     let written = destination(dst)?;
@@ -21,10 +24,27 @@ pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
 }
 
 pub fn fill(dst: &Blocks) -> Result<()> {
+    local(dst, "filled")?;
     destination(dst).map(drop)
 }
 
-pub fn source(src: &Blocks) -> Result<()> {
+pub fn checksum(src: &Blocks) -> Result<()> {
+    local(src, "hashed")?;
+    source(src)
+}
+
+fn local(blocks: &Blocks, done: &str) -> Result<()> {
+    if blocks.pool.remote.is_some() {
+        bail!(
+            Unsupported,
+            "{}.pool is remote, and can be {done} only by its owner",
+            blocks.selection.name
+        );
+    }
+    Ok(())
+}
+
+fn source(src: &Blocks) -> Result<()> {
     src.pool.check_allows(Direction::Read, src.selection.name)
 }
 

@@ -27,6 +27,8 @@ pub struct File {
     refusals: [Option<io::Error>; 2],
     /// The kernel reports a failed write-back once, and the data stays lost.
     sync_failure: OnceLock<Error>,
+    /// Whether GPUDirect Storage accepted it, once that has been tried.
+    pub takes_gds: OnceLock<bool>,
 }
 
 /// What direct I/O needs each offset and length, and each buffer address, to be a multiple of.
@@ -76,7 +78,15 @@ impl File {
             ),
         };
         let identity = (metadata.dev(), metadata.ino());
-        Ok(Self { name, identity, buffered, direct, refusals, sync_failure: OnceLock::new() })
+        Ok(Self {
+            name,
+            identity,
+            buffered,
+            direct,
+            refusals,
+            sync_failure: OnceLock::new(),
+            takes_gds: OnceLock::new(),
+        })
     }
 
     pub fn size(&self) -> Result<u64> {
@@ -89,6 +99,11 @@ impl File {
     /// `None` where the file system refuses direct I/O.
     pub fn alignment(&self) -> Option<Alignment> {
         self.direct.as_ref().map(|(_, alignment)| *alignment)
+    }
+
+    /// The direct one if that is asked for and exists.
+    pub fn descriptor(&self, direct: bool) -> RawFd {
+        self.direct.as_ref().filter(|_| direct).map_or(&self.buffered, |(file, _)| file).as_raw_fd()
     }
 
     /// The OS's reason, if the descriptor does not allow this direction.

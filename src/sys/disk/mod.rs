@@ -1,18 +1,22 @@
-//! File I/O: io_uring for aligned direct I/O, and a pool of threads for everything else.
+//! File I/O: io_uring or NIXL for what they can take, and a pool of threads for everything else.
 //!
-//! Neither calls CUDA, so streams may wait for them.
+//! None calls CUDA, so streams may wait for them.
 
 mod blocking;
 mod create;
 mod file;
+mod load;
+mod posix;
 mod ring;
 
 pub use create::OpenMode;
 pub use file::{Alignment, Direction, File};
+pub use posix::Posix;
 
 use super::priority::Priority;
 use super::workers::Workers;
 use crate::error::{Error, Result};
+use load::Load;
 use parking_lot::Mutex;
 use ring::Ring;
 use std::ops::Range;
@@ -106,20 +110,19 @@ impl Disk {
     pub unsafe fn spawn(
         self: &Arc<Self>,
         batch: Batch,
+        through: Option<&Posix>,
         done: impl FnOnce(Option<Failure>) + Send + 'static,
     ) {
-        let alignment = batch.file.alignment().filter(|_| batch.direct && !batch.ops.is_empty());
-        let suits =
-            |op: &Op| op.end() <= batch.end && alignment.is_some_and(|to| op.is_aligned(to));
-        let aligned = alignment.is_some() && batch.ops.iter().all(suits);
-        let disk = self.clone();
+        let (alignment, disk) = (batch.file.alignment().filter(|_| batch.direct), self.clone());
+        let suits = |op: &Op| op.end() <= batch.end && alignment.is_none_or(|to| op.is_aligned(to));
+        let plain = !batch.ops.is_empty() && batch.ops.iter().all(suits);
         // SAFETY: the caller's contract is these calls', and the ring's own demands were checked.
         unsafe {
-            match &self.ring {
-                Ok(ring) if aligned => {
-                    ring.spawn(batch, move |unfinished| disk.spawn_on_threads(unfinished, done))
-                }
-                _ => self.spawn_on_threads(batch, done),
+            let finish = move |unfinished| disk.spawn_on_threads(unfinished, done);
+            match (through, &self.ring) {
+                (Some(posix), _) if plain => posix.spawn(batch, finish),
+                (None, Ok(ring)) if plain && alignment.is_some() => ring.spawn(batch, finish),
+                _ => finish(batch),
             }
         }
     }

@@ -1,25 +1,21 @@
 //! Aligned, direct reads and writes through one io_uring, on a thread of its own.
-//!
-//! Batches of one priority take turns op by op, and trickle while a higher one has anything in flight.
-//! The device's queue is kept deep but short in bytes, which bounds what a newcomer waits behind.
+//! Batches of one priority take turns op by op.
 
+use super::load::{DEPTH, Load};
 use super::{Batch, Direction, Op, blocking};
 use crate::error::{Error, Result};
 use crate::sys::background;
 use crate::sys::notice::Notice;
+use crate::sys::priority::Priority;
 use io_uring::{IoUring, Probe, opcode, squeue, types::Fd};
 use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// The most ops and bytes in flight for each priority.
-const DEPTH: usize = 64;
-const BYTES_IN_FLIGHT: u64 = 32 << 20;
 const WAKE_UP: u64 = u64::MAX;
 
 /// Gets the batch back, holding only what is still to do.
@@ -91,15 +87,16 @@ struct Server {
     waiting: [VecDeque<Rc<Active>>; 3],
     /// By the number that each was submitted with.
     flights: Vec<Option<(Rc<Active>, Op)>>,
-    /// Ops and bytes in flight, by priority.
-    load: [(usize, u64); 3],
+    load: Load,
 }
 
 impl Server {
     fn serve(mut self) {
         self.listen();
         loop {
-            (0..self.waiting.len()).for_each(|priority| self.send(priority));
+            [Priority::High, Priority::Normal, Priority::Low]
+                .into_iter()
+                .for_each(|priority| self.send(priority));
             // The errors here are passing ones, such as a signal; what was not taken stays queued.
             if self.ring.submit_and_wait(1).is_err() {
                 thread::sleep(Duration::from_micros(100));
@@ -141,19 +138,13 @@ impl Server {
         true
     }
 
-    fn has_room(&self, priority: usize) -> bool {
-        let (outranked, (ops, bytes)) =
-            (self.load[..priority].iter().any(|(ops, _)| *ops > 0), self.load[priority]);
-        ops < if outranked { 1 } else { DEPTH } && bytes < BYTES_IN_FLIGHT
-    }
-
-    fn send(&mut self, priority: usize) {
-        while self.has_room(priority)
-            && let Some(active) = self.waiting[priority].pop_front()
+    fn send(&mut self, priority: Priority) {
+        while self.load.has_room(priority)
+            && let Some(active) = self.waiting[priority as usize].pop_front()
         {
             let Batch { ref file, direction, .. } = active.batch;
             let op = active.unsent.borrow_mut().next().expect("a waiting batch has an op to send");
-            let fd = Fd(file.direct.as_ref().map_or(-1, |(descriptor, _)| descriptor.as_raw_fd()));
+            let fd = Fd(file.descriptor(true));
             let entry = match direction {
                 Direction::Read => opcode::Read::new(fd, op.address as *mut u8, op.size as u32)
                     .offset(op.offset)
@@ -163,15 +154,14 @@ impl Server {
                     .build(),
             };
             if active.unsent.borrow().len() > 0 {
-                self.waiting[priority].push_back(active.clone());
+                self.waiting[priority as usize].push_back(active.clone());
             }
             let number = self.flights.iter().position(Option::is_none).unwrap_or_else(|| {
                 self.flights.push(None);
                 self.flights.len() - 1
             });
             self.flights[number] = Some((active, op));
-            let (ops, bytes) = &mut self.load[priority];
-            (*ops, *bytes) = (*ops + 1, *bytes + op.size);
+            self.load.add(priority, &op);
             // SAFETY: `spawn`'s caller keeps the memory until `done`, which follows this op's end.
             unsafe { self.push(entry.user_data(number as u64)) };
         }
@@ -187,8 +177,7 @@ impl Server {
 
     fn land(&mut self, number: usize, result: i32) {
         let (active, mut op) = self.flights[number].take().expect("each op ends once");
-        let (ops, bytes) = &mut self.load[active.batch.priority as usize];
-        (*ops, *bytes) = (*ops - 1, *bytes - op.size);
+        self.load.remove(active.batch.priority, &op);
         op.advance(result.max(0) as u64);
         if op.size > 0 {
             active.unfinished.borrow_mut().push(op);

@@ -52,7 +52,7 @@ impl Gpu {
     pub fn abilities(&self, stream: Option<Stream>) -> Abilities {
         let batch_copy =
             self.timeline.device.has_batch_copy() && !stream.is_some_and(Stream::is_legacy);
-        Abilities { batch_copy, io_uring: false, staging_bytes: self.lanes.slot_bytes }
+        Abilities { batch_copy, staging_bytes: self.lanes.slot_bytes, ..Default::default() }
     }
 
     pub fn staging_bytes(&self) -> u64 {

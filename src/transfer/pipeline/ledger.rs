@@ -2,6 +2,10 @@
 
 use crate::checksum::{Digest, Partial};
 use crate::error::{Error, Result};
+use crate::peer::Notification;
+use crate::transfer::request::Harm;
+use std::ops::Range;
+use std::sync::Weak;
 
 type Receiver = Box<dyn FnOnce(&[Digest]) + Send>;
 
@@ -11,11 +15,15 @@ pub struct Verification {
     pub expected: Option<Vec<Digest>>,
     /// Gets the digests just before the request ends. A block that did not arrive whole has zeros.
     pub receiver: Option<Receiver>,
+    /// For the peer, once every block has arrived; and whether it gets the digests too.
+    pub notification: Option<(Notification, bool)>,
 }
 
 impl Verification {
     pub fn is_wanted(&self) -> bool {
-        self.expected.is_some() || self.receiver.is_some()
+        self.expected.is_some()
+            || self.receiver.is_some()
+            || matches!(self.notification, Some((_, true)))
     }
 }
 
@@ -25,13 +33,20 @@ pub struct Ledger {
     pub digests: Vec<Digest>,
     lost: Vec<bool>,
     error: Option<Error>,
+    harm: Harm,
 }
 
 impl Ledger {
     pub fn new(blocks: usize, verification: Verification) -> Self {
         let digests =
             vec![Partial::default().digest(); if verification.is_wanted() { blocks } else { 0 }];
-        Self { verification, digests, lost: vec![false; blocks], error: None }
+        Self {
+            verification,
+            digests,
+            lost: vec![false; blocks],
+            error: None,
+            harm: Harm::default(),
+        }
     }
 
     /// The request reports the first error, but any other before a cancellation.
@@ -42,12 +57,28 @@ impl Ledger {
         }
     }
 
+    /// These lost blocks may still be written for as long as `cause` lives.
+    pub fn unsettle(&mut self, entries: Range<usize>, cause: Weak<()>) {
+        if cause.strong_count() > 0 {
+            self.harm.unsettled.extend(entries.map(|entry| entry as u32));
+            self.harm.causes.push(cause);
+        }
+    }
+
+    pub fn take_notification(&mut self) -> Option<Notification> {
+        let (notification, with_digests) = self.verification.notification.take()?;
+        Some(Notification {
+            digests: if with_digests { std::mem::take(&mut self.digests) } else { Vec::new() },
+            ..notification
+        })
+    }
+
     pub fn lose_all(&mut self, error: Error) {
         self.lose(0..self.lost.len(), error);
     }
 
-    /// Hands over the digests. Returns the result, and the entries of the bad blocks.
-    pub fn close(&mut self) -> (Result<()>, Vec<u32>) {
+    /// Hands over the digests. Returns the result, and which blocks are bad.
+    pub fn close(&mut self) -> (Result<()>, Harm) {
         let expected = self.verification.expected.as_deref().unwrap_or_default();
         let mismatched = |entry: usize| {
             expected.get(entry).is_some_and(|expected| *expected != self.digests[entry])
@@ -77,6 +108,8 @@ impl Ledger {
                 .for_each(|(digest, _)| digest.fill(0));
             receiver(&self.digests);
         }
-        (result, bad)
+        self.harm.unsettled.sort_unstable();
+        self.harm.unsettled.dedup();
+        (result, Harm { bad, ..std::mem::take(&mut self.harm) })
     }
 }

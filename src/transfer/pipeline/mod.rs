@@ -1,19 +1,20 @@
 //! Moves an operation chunk by chunk, with every link on its way busy at once.
 //!
-//! This serves whatever needs host threads and more than a plain copy: files, pageable memory to or
-//! from the GPU, and digests. Several *tracks* each take one chunk at a time through its steps, in
+//! This serves whatever needs host threads and more than a plain copy: files, peers, pageable memory to
+//! or from the GPU, and digests. Several *tracks* each take one chunk at a time through its steps, in
 //! one slot of staging, so staging is bounded whatever the operation's size. The GPU's legs are all
 //! queued at submit and meet the tracks through flags; no step calls CUDA.
 
 mod gpu_legs;
 mod ledger;
+mod peer_legs;
 mod recipe;
 mod slots;
 mod submit;
 mod track;
 
 pub use ledger::Verification;
-pub use recipe::{Place, Recipe};
+pub use recipe::{Place, Recipe, RemoteEnd};
 pub use slots::Staging;
 pub use submit::Pipeline;
 

@@ -1,18 +1,29 @@
 //! The legs that take one chunk from its source to its destination. Pure.
 
-use crate::memory::{Pool, PoolFile, Storage};
+use crate::memory::{Pool, PoolFile, RemotePool, Storage};
 use crate::sys::disk::Direction;
 use crate::transfer::plan::{Chunk, Contents, End, Plan, Source, Station, Strided};
-use crate::transfer::route::Link;
+use crate::transfer::route::{Link, RemotePath};
+use std::sync::Arc;
 
 #[derive(Clone)]
 pub enum Place {
     Host,
     Device,
     File(PoolFile),
+    Remote(RemoteEnd),
+}
+
+#[derive(Clone)]
+pub struct RemoteEnd {
+    pub pool: RemotePool,
+    pub path: RemotePath,
+    /// The pool at the other end.
+    pub local: Arc<Pool>,
 }
 
 impl Place {
+    /// For a local pool.
     pub fn of(pool: &Pool) -> Self {
         match (&pool.file, pool.storage) {
             (Some(file), _) => Self::File(file.clone()),
@@ -36,6 +47,29 @@ pub struct Recipe {
 pub enum HostLeg {
     Copy(Plan),
     Io(PoolFile, Direction, Vec<Strided>),
+    Exchange(Crossing),
+}
+
+/// An address in a slot, ours or the owner's, counts from the slot's start.
+pub struct Crossing {
+    pub wire: Vec<Strided>,
+    /// Between the owner's pool and its slot, if it needs one.
+    pub at_owner: Option<Vec<Strided>>,
+    /// Out of the slot that a pull lands in, if it needs one.
+    pub landing: Option<Vec<Strided>>,
+}
+
+impl Crossing {
+    fn new(remote: &RemoteEnd, chunk: &Chunk, from: &Station, to: &Station) -> Self {
+        let (path, packed) = (remote.path, chunk.packed(0, Some(remote.path.mirrored)));
+        let (served, lands) = (!path.remote_in_place, !path.pushes && !path.local_in_place);
+        let (packs, unpacks) = (served && !path.pushes, lands || served && path.pushes);
+        let wire =
+            chunk.copies(if packs { &packed } else { from }, if unpacks { &packed } else { to });
+        let at_owner = served
+            .then(|| if packs { chunk.copies(from, &packed) } else { chunk.copies(&packed, to) });
+        Self { wire, at_owner, landing: lands.then(|| chunk.copies(&packed, to)) }
+    }
 }
 
 #[derive(Default)]
@@ -51,8 +85,16 @@ impl Recipe {
     /// The link between the GPU and the host that each chunk crosses.
     pub fn link(&self) -> Option<Link> {
         match (&self.src, &self.dst) {
+            _ if self.remote().is_some() && !self.staged => None,
             (Place::Device, _) => Some(Link::DeviceToHost),
             (_, Some(Place::Device)) => Some(Link::HostToDevice),
+            _ => None,
+        }
+    }
+
+    pub fn remote(&self) -> Option<&RemoteEnd> {
+        match (&self.src, &self.dst) {
+            (Place::Remote(remote), _) | (_, Some(Place::Remote(remote))) => Some(remote),
             _ => None,
         }
     }
@@ -96,6 +138,9 @@ impl Recipe {
             let source = if index == 0 { self.source } else { Source::Memory };
             let plan = Plan { source, copies: chunk.copies(&pair[0].1, &pair[1].1) };
             match (pair[0].0, pair[1].0) {
+                (Place::Remote(remote), _) | (_, Place::Remote(remote)) => legs
+                    .host
+                    .push(HostLeg::Exchange(Crossing::new(remote, chunk, &pair[0].1, &pair[1].1))),
                 (Place::File(file), _) => {
                     legs.host.push(HostLeg::Io(file.clone(), Direction::Read, plan.copies))
                 }

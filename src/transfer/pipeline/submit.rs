@@ -2,12 +2,13 @@
 
 use super::gpu_legs::{GpuLegs, Meeting};
 use super::ledger::{Ledger, Verification};
-use super::recipe::{Place, Recipe};
+use super::peer_legs::PeerLegs;
+use super::recipe::{Place, Recipe, RemoteEnd};
 use super::track::{self, Job};
 use crate::error::Result;
 use crate::transfer::plan::{Chunks, Pattern, Saved};
 use crate::transfer::request::{Holds, Request};
-use crate::transfer::route::Link;
+use crate::transfer::route::{Link, PEER_CHUNK};
 use crate::transfer::timeline::{HostWork, Kind};
 use crate::transfer::{Blocks, Options, Resources};
 use parking_lot::Mutex;
@@ -37,7 +38,8 @@ impl Pipeline<'_> {
     /// The operation is validated and `holds` keeps its pools. Until the request ends, nothing that
     /// is not ordered with it writes its source or touches its destination.
     pub unsafe fn submit(self, mut holds: Holds) -> Result<Arc<Request>> {
-        let (resources, Options { order, priority, preferences }) = (self.resources, self.options);
+        let (resources, Options { order, priority, preferences, .. }) =
+            (self.resources, self.options);
         let Some(link) = self.recipe.link() else {
             let job = self.into_job(holds, None)?;
             let (request, broken) = (job.request.clone(), job.broken.clone());
@@ -71,7 +73,7 @@ impl Pipeline<'_> {
         let mut seams: Vec<u64> = self
             .ends
             .iter()
-            .filter(|end| end.pool.file.is_none())
+            .filter(|end| end.pool.file.is_none() && end.pool.remote.is_none())
             .flat_map(|end| end.pool.seams())
             .copied()
             .collect();
@@ -100,19 +102,36 @@ impl Pipeline<'_> {
         let chunk_bytes = (bytes / WANTED_CHUNKS)
             .max(SMALLEST_CHUNK)
             .next_power_of_two()
-            .min(staging.slot_bytes / recipe.copies_in_slot());
+            .min(staging.slot_bytes / recipe.copies_in_slot())
+            .min(recipe.remote().map_or(u64::MAX, |_| PEER_CHUNK));
         let saved = ends.map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
         // Whole blocks hash side by side, where the parts of one would have to take turns.
-        let chunks = Chunks::new(saved, pattern, chunk_bytes, recipe.hashed && !recipe.staged);
+        let whole_blocks = recipe.hashed && !recipe.staged && recipe.remote().is_none();
+        let chunks = Chunks::new(saved, pattern, chunk_bytes, whole_blocks);
         let meet = |(link, lane)| {
             Meeting::new(resources.timeline()?, link, chunks.count(), lane, staging.slot_bytes)
         };
         let has_file =
             matches!(recipe.src, Place::File(_)) || matches!(recipe.dst, Some(Place::File(_)));
+        let disk = || {
+            resources
+                .disk()
+                .map(|disk| (disk.clone(), resources.posix(options.preferences).cloned()))
+        };
+        let peer_legs = |remote: &RemoteEnd| {
+            let timeout = options.timeout.unwrap_or(resources.nixl()?.settings.timeout);
+            Ok(PeerLegs {
+                network: resources.network()?.clone(),
+                remote: remote.clone(),
+                priority: options.priority,
+                timeout,
+            })
+        };
         Ok(Arc::new(Job {
+            peer: recipe.remote().map(peer_legs).transpose()?,
             meeting: gpu.map(meet).transpose()?,
             workers: resources.workers()?.clone(),
-            disk: has_file.then(|| resources.disk().cloned()).transpose()?,
+            disk: has_file.then(disk).transpose()?,
             ledger: Mutex::new(Ledger::new(ends[0].selection.ids.len(), verification)),
             request: Request::on_host(Holds::new()),
             holds: Arc::new(Mutex::new(holds)),

@@ -5,17 +5,19 @@
 use super::TRACKS;
 use super::gpu_legs::{Meeting, TrackFlags};
 use super::ledger::Ledger;
-use super::recipe::{HostLeg, Recipe};
+use super::peer_legs::PeerLegs;
+use super::recipe::{Crossing, HostLeg, Recipe};
 use super::slots::{Slot, Staging};
 use crate::checksum::{Feeder, Partial};
 use crate::error::{Error, Result, catch_panic};
 use crate::memory::PoolFile;
 use crate::sys::background;
-use crate::sys::disk::{Batch, Direction, Disk, Failure};
+use crate::sys::disk::{Batch, Direction, Disk, Failure, Posix};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use crate::transfer::host::HostJob;
 use crate::transfer::plan::{Chunk, Chunks, Contents, End, Strided};
+use crate::transfer::remote;
 use crate::transfer::request::{Holds, Request};
 use crate::transfer::timeline::Broken;
 use parking_lot::Mutex;
@@ -38,7 +40,8 @@ pub struct Job {
     /// Once set, the tracks stop where they are and every block is bad.
     pub broken: Broken,
     pub workers: Arc<Workers>,
-    pub disk: Option<Arc<Disk>>,
+    pub disk: Option<(Arc<Disk>, Option<Arc<Posix>>)>,
+    pub peer: Option<PeerLegs>,
     pub staging: Arc<Staging>,
     pub ledger: Mutex<Ledger>,
     pub progress: Progress,
@@ -111,12 +114,18 @@ impl Drop for Running {
                 .flat_map(|meeting| &meeting.tracks)
                 .for_each(|track| track.host_done.raise(track.rounds));
         }
-        let (result, bad) = ledger.close();
+        let ((result, harm), notification) = (ledger.close(), ledger.take_notification());
         drop(ledger);
         if job.meeting.is_none() || job.broken.get().is_none() {
             background::scope(|| job.holds.lock().clear());
         }
-        job.request.finish_with(result, Some(bad));
+        let request = job.request.clone();
+        match job.peer.as_ref().zip(notification).filter(|_| result.is_ok()) {
+            Some((peer, notification)) => {
+                peer.notify(notification, move |result| request.finish_with(result, Some(harm)))
+            }
+            None => request.finish_with(result, Some(harm)),
+        }
     }
 }
 
@@ -200,6 +209,9 @@ impl Track {
             }
             (Some(Step::Leg(HostLeg::Io(file, direction, copies))), _) => {
                 self.start_io(job, file, direction, &copies)
+            }
+            (Some(Step::Leg(HostLeg::Exchange(crossing))), flags) => {
+                self.start_crossing(job, crossing, flags.map(|(_, flags)| flags.slot))?
             }
             (Some(Step::Hash(contents)), _) => self.start_hash(job, contents),
         })
@@ -297,9 +309,40 @@ impl Track {
             });
             self.resume(noted);
         };
+        let (disk, posix) = job.disk.as_ref().expect("a job with a file has a disk");
         // SAFETY: the memory is a pool that `start`'s caller vouches for, or this track's slot.
-        unsafe { job.disk.as_ref().expect("a job with a file has a disk").spawn(batch, done) };
+        unsafe { disk.spawn(batch, posix.as_deref(), done) };
         None
+    }
+
+    fn start_crossing(
+        mut self,
+        job: &Job,
+        crossing: Crossing,
+        pinned_slot: Option<u64>,
+    ) -> Result<Option<Self>> {
+        let slot = self.slot.as_mut().map_or(Ok(pinned_slot.unwrap_or(0)), Slot::address)?;
+        let done = move |result: Result<(), remote::Failure>| {
+            if let Err(remote::Failure { error, unsettled }) = result {
+                let (entries, mut ledger) =
+                    (self.chunk().1.entries.clone(), self.running.0.ledger.lock());
+                ledger.lose(entries.clone(), error);
+                ledger.unsettle(entries, unsettled);
+                drop(ledger);
+                // What did not arrive is not passed on to a file.
+                self.steps.retain(|step| !matches!(step, Step::Leg(_)));
+            }
+            self.advance();
+        };
+        // SAFETY: the crossing is this job's, and the slot this track's.
+        unsafe {
+            job.peer.as_ref().expect("a job with a peer has its legs").cross(
+                crossing,
+                (&job.staging, slot),
+                done,
+            )
+        };
+        Ok(None)
     }
 
     /// Marks the blocks that have a byte in a range that failed, and no others.

@@ -1,7 +1,10 @@
 //! The one shape of copy that every executor understands.
 
-/// Copies `run` bytes for each block, plane, outer index and inner index.
-#[derive(Clone, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// Copies `run` bytes for each block, plane, outer index and inner index. Peers send these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Strided {
     /// The outer and inner axes: tokens and heads, in either order, or what is left of them.
     pub counts: [u64; 2],
@@ -12,7 +15,7 @@ pub struct Strided {
 
 /// A run starts at `planes[p] + ids[b] * block_stride + outer * strides[0] + inner * strides[1]`.
 /// Both sides of a copy have equally many ids and planes, and at least one of each.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Side {
     pub ids: Vec<u32>,
     pub planes: Vec<u64>,
@@ -23,6 +26,11 @@ pub struct Side {
 impl Side {
     fn block_offset(&self, block: usize) -> u64 {
         u64::from(self.ids[block]) * self.block_stride
+    }
+
+    /// The same side, `distance` bytes further on.
+    pub fn shift(&mut self, distance: u64) {
+        self.planes.iter_mut().for_each(|plane| *plane += distance);
     }
 
     /// The largest k for which the planes come in groups of k, each `spacing` after the last.
@@ -57,6 +65,33 @@ impl Strided {
 
     pub fn bytes(&self) -> u64 {
         self.blocks() as u64 * self.block_bytes()
+    }
+
+    /// For a copy that may not be well formed: its bytes, unless it is not or they overflow.
+    pub fn checked_bytes(&self) -> Option<u64> {
+        let factors =
+            [self.blocks() as u64, self.planes() as u64, self.counts[0], self.counts[1], self.run];
+        let paired = (self.src.ids.len(), self.src.planes.len()) == (self.blocks(), self.planes());
+        factors.into_iter().try_fold(1, u64::checked_mul).filter(|bytes| paired && *bytes > 0)
+    }
+
+    /// For a well-formed copy: whether each plane of `side` lies within one of the ascending spans.
+    pub fn lies_within(&self, side: &Side, spans: &[Range<u64>]) -> bool {
+        let last = [
+            side.ids.iter().max().map_or(0, |id| u64::from(*id)),
+            self.counts[0] - 1,
+            self.counts[1] - 1,
+        ];
+        let mut steps = last.into_iter().zip([side.block_stride, side.strides[0], side.strides[1]]);
+        let length = steps
+            .try_fold(self.run, |sum, (last, stride)| sum.checked_add(last.checked_mul(stride)?));
+        side.planes.iter().all(|start| {
+            let (span, end) = (
+                spans.get(spans.partition_point(|span| span.end <= *start)),
+                length.and_then(|length| start.checked_add(length)),
+            );
+            span.zip(end).is_some_and(|(span, end)| span.start <= *start && end <= span.end)
+        })
     }
 
     /// The same copy with the longest runs, written in the destination's address order.

@@ -1,11 +1,15 @@
 //! A context: one GPU's worth of workers, staging and preferences, and the pools that use them.
 
+mod peers;
+
+pub use peers::Peer;
+
 use crate::error::{Result, bail};
 use crate::layout::Layout;
 use crate::memory::{self, Memory, Pool, PoolRegistry, Storage};
 use crate::sys::cuda::Device;
 use crate::sys::disk::OpenMode;
-use crate::transfer::{Options, Order, Preferences, Resources, Settings};
+use crate::transfer::{NixlSettings, Options, Order, Preferences, Resources, Settings};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
@@ -27,7 +31,12 @@ pub struct Context {
 
 impl Context {
     /// A setting of 0 takes its default.
-    pub fn new(asked: Settings, preferences: Preferences, worker_id: u64) -> Result<Self> {
+    pub fn new(
+        asked: Settings,
+        nixl: Option<NixlSettings>,
+        preferences: Preferences,
+        worker_id: u64,
+    ) -> Result<Self> {
         let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let settings = Settings {
             device: asked.device,
@@ -58,7 +67,7 @@ impl Context {
             );
         }
         Ok(Self {
-            resources: Arc::new(Resources::new(settings)),
+            resources: Arc::new(Resources::new(settings, nixl, preferences)?),
             preferences,
             worker_id,
             pools: PoolRegistry::default(),
@@ -67,7 +76,12 @@ impl Context {
 
     /// For an operation that says only how it is ordered.
     pub fn options(&self, order: Order) -> Options {
-        Options { order, priority: Default::default(), preferences: self.preferences }
+        Options {
+            order,
+            priority: Default::default(),
+            preferences: self.preferences,
+            timeout: None,
+        }
     }
 
     /// Starts what transfers of this storage need of CUDA, so that no submit has to.
@@ -102,7 +116,14 @@ impl Context {
 
     pub fn register_file(&self, fd: i32, offset: u64, size: u64) -> Result<Arc<Memory>> {
         let memory = Memory::register_file(fd, offset, size)?;
-        self.resources.disk().map(|_| Arc::new(memory))
+        self.start_file_io().map(|()| Arc::new(memory))
+    }
+
+    /// So that no submit has to.
+    fn start_file_io(&self) -> Result<()> {
+        self.resources.disk()?;
+        self.resources.posix(self.preferences);
+        Ok(())
     }
 
     pub fn open_file_pool(
@@ -111,7 +132,7 @@ impl Context {
         path: &Path,
         mode: OpenMode,
     ) -> Result<Arc<Pool>> {
-        self.resources.disk()?;
+        self.start_file_io()?;
         let memories = memory::open_file(path, &layout, mode)?;
         self.bind(layout, memories)
     }

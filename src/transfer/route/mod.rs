@@ -1,5 +1,9 @@
 //! Decides how a plan runs. Pure; `docs/performance.md` has the measurements behind each threshold.
 
+mod remote;
+
+pub use remote::{PEER_CHUNK, RemotePath};
+
 use super::plan::{End, Plan, Source};
 use super::preferences::{GpuMethod, Preferences};
 use crate::memory::Storage;
@@ -39,6 +43,20 @@ pub enum Path {
     /// Between the GPU and pageable memory, through a pinned buffer.
     Bounce(Link),
     File(FilePath),
+    /// Between memories, through NIXL.
+    NixlCopy,
+    /// Between the GPU and a file, through NIXL's GPUDirect Storage backend.
+    Gds {
+        writes: bool,
+    },
+    Remote(RemotePath),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileEngine {
+    Ring,
+    Threads,
+    Nixl,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,9 +65,8 @@ pub struct FilePath {
     pub writes: bool,
     /// The bytes pass through staging in host memory.
     pub staged: bool,
-    /// These two hold for every file of the route.
-    pub direct: bool,
-    pub io_uring: bool,
+    /// For every file of the route.
+    pub engine: FileEngine,
 }
 
 /// One end of a route.
@@ -58,6 +75,8 @@ pub struct Tier {
     pub storage: Storage,
     /// For a file pool that uses direct I/O.
     pub direct: Option<Alignment>,
+    /// On a route with a peer: NIXL can read and write this pool's own memory.
+    pub reachable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,11 +86,15 @@ pub struct Route {
     pub blocking: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// What is both there and, by the preferences, wanted.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Abilities {
     /// The driver has the batch call, and the stream takes it.
     pub batch_copy: bool,
     pub io_uring: bool,
+    pub nixl_files: bool,
+    pub nixl_copies: bool,
+    pub gds: bool,
     pub staging_bytes: u64,
 }
 
@@ -97,6 +120,11 @@ impl Route {
         let gpu =
             |link| Path::Gpu(link, Method::choose(plan, link, preferences.gpu_method, abilities));
         let path = match (tiers[0].storage, tiers[1].storage) {
+            (Storage::Remote, _) | (_, Storage::Remote) => {
+                Path::Remote(RemotePath::choose(plan, tiers))
+            }
+            (_, dst) if abilities.gds => Path::Gds { writes: dst == Storage::File },
+            _ if abilities.nixl_copies => Path::NixlCopy,
             (Storage::File, _) | (_, Storage::File) => {
                 Path::File(FilePath::choose(plan, tiers, abilities))
             }
@@ -107,13 +135,25 @@ impl Route {
             (Storage::Device, Storage::Pinned) => gpu(Link::DeviceToHost),
             (Storage::Device, Storage::Device) => gpu(Link::DeviceToDevice),
         };
-        Self { path, blocking: preferences.force_blocking || matches!(path, Path::Bounce(_)) }
+        // NIXL calls CUDA for device memory, so no stream may wait for it then.
+        let has_device = tiers.iter().any(|tier| tier.storage == Storage::Device);
+        let blocks =
+            has_device && matches!(path, Path::Bounce(_) | Path::NixlCopy | Path::Gds { .. });
+        Self { path, blocking: preferences.force_blocking || blocks }
+    }
+
+    pub fn hops(self) -> u32 {
+        1 + u32::from(match self.path {
+            Path::Remote(path) => !(path.local_in_place && path.remote_in_place),
+            _ => self.uses_host_staging(false),
+        })
     }
 
     /// Blocks that are copied within the GPU are fetched to the host for hashing.
     pub fn uses_host_staging(self, hashed: bool) -> bool {
         match self.path {
-            Path::Host => false,
+            Path::Host | Path::NixlCopy | Path::Gds { .. } => false,
+            Path::Remote(path) => path.staged,
             Path::Gpu(link, _) => hashed && link == Link::DeviceToDevice,
             Path::Bounce(_) => true,
             Path::File(path) => path.staged,
@@ -128,7 +168,7 @@ impl FilePath {
         let direct_of = |end: End| tiers[end as usize].direct;
 
         // Host memory is read or written in place, unless staging would align or lengthen the runs.
-        let is_host = matches!(tiers[other as usize].storage, Storage::System | Storage::Pinned);
+        let is_host = tiers[other as usize].storage.is_host();
         let suits = |Alignment { sector, memory }| {
             plan.copies.iter().all(|copy| {
                 copy.run.is_multiple_of(sector)
@@ -152,12 +192,13 @@ impl FilePath {
         let is_file = |end: &End| tiers[*end as usize].storage == Storage::File && is_real(*end);
         let files = || [End::Src, End::Dst].into_iter().filter(is_file);
         let direct = files().all(|end| direct_of(end).is_some());
-        Self {
-            writes,
-            staged,
-            direct,
-            io_uring: abilities.io_uring && direct && files().all(in_whole_sectors),
-        }
+        let whole_sectors = files().all(|end| direct_of(end).is_none() || in_whole_sectors(end));
+        let engine = match abilities {
+            Abilities { nixl_files: true, .. } if whole_sectors => FileEngine::Nixl,
+            Abilities { io_uring: true, .. } if whole_sectors && direct => FileEngine::Ring,
+            _ => FileEngine::Threads,
+        };
+        Self { writes, staged, engine }
     }
 }
 
@@ -206,8 +247,8 @@ fn has_long_runs(plan: &Plan, long_run: u64) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::plan::{Side, Strided};
     use super::*;
+    use crate::transfer::plan::{Side, Strided};
 
     /// 64 planes from a layer-separate pool, every other block, to a fully contiguous one.
     fn offload(region: u64, blocks: u32, host_id_step: u32) -> Plan {
@@ -229,7 +270,7 @@ mod tests {
             plan,
             link,
             GpuMethod::Automatic,
-            Abilities { batch_copy, io_uring: true, staging_bytes: 16 << 20 },
+            Abilities { batch_copy, staging_bytes: 16 << 20, ..Default::default() },
         )
     }
 

@@ -1,0 +1,102 @@
+/* One process serves eight others at once and uses their pools too: over shared memory, or with "tcp"
+ * between two network namespaces. With "gpu" the pools are on the device, and streams order the work. */
+#include "support/cuda.h"
+#include "support/peer.h"
+
+enum { EACH = 16, BLOCK = 512 << 10 };
+
+/* A kernel writes a block, which goes to the peer and comes back after being overwritten. */
+static void in_stream_order(mirror *own, process *p, kvlift_pool *remote) {
+    void *fill = load_fill_kernel(), *copy = load_copy_kernel(), *doomed = raw_allocate(KVLIFT_STORAGE_DEVICE, 64 << 20);
+    const kvlift_transfer_options options = on_stream(new_stream());
+    const size_t first = mirror_region(own, 0, 0, 0);
+    launch_fill(fill, options.stream, doomed, 1, 0);
+    launch_copy(copy, options.stream, doomed, doomed, 1);
+    const gate gate = gate_new();
+    gate_hold(gate, options.stream);
+    launch_fill(fill, options.stream, own->memory + first, BLOCK, 0x11);
+    kvlift_request *push = start_copy(blocks_from(own->pool, 0, EACH), blocks_from(remote, 0, EACH), &options);
+    launch_fill(fill, options.stream, own->memory + first, BLOCK, 0x22);
+    kvlift_request *pull = start_copy(BLOCKS(remote, 0), BLOCKS(own->pool, 0), &options);
+    launch_copy(copy, options.stream, own->memory + first + BLOCK, own->memory + first, BLOCK);
+    CHECK(is_running(push) && is_running(pull) && process_matches(p));
+    gate_open_soon(gate);
+    raw_free(KVLIFT_STORAGE_DEVICE, doomed);
+    CHECK_CUDA(cuStreamSynchronize(options.stream));
+    wait_and_release(push);
+    wait_and_release(pull);
+
+    memset(own->expected + first, 0x11, BLOCK);
+    expect_copy(own, blocks_from(own->pool, 0, EACH), &p->model, blocks_from(remote, 0, EACH));
+    memset(own->expected + first + BLOCK, 0x11, BLOCK);
+    CHECK(mirror_matches(own) && process_matches(p));
+}
+
+int main(int argc, char **argv) {
+    serve_if_asked(argc, argv);
+    require_nixl();
+    const bool tcp = has_argument(argc, argv, "tcp");
+    const pid_t far = tcp ? make_two_machines() : 0;
+    const bool gpu = storages_from(argc, argv).gpu;
+    const uint32_t count = gpu ? 3 : 8;
+    const int32_t transport = tcp ? KVLIFT_TRANSPORT_TCP : KVLIFT_TRANSPORT_SHARED_MEMORY;
+    const int32_t storage = gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM;
+
+    process peers[8];
+    process_plan plans[8];
+    for (uint32_t i = 0; i < count; i++) {
+        plans[i] = (process_plan){{.worker_id = i, .transport = transport}, sized_config(2 * EACH, BLOCK), storage, 10 + i, far};
+        if (tcp) strcpy(plans[i].settings.devices, "far");
+        if (gpu && i == 2) plans[i].storage = KVLIFT_STORAGE_PINNED;
+        plans[i].config.kind = (int32_t)i % 3;
+        plans[i].config.head_order = i % 4 == 1;
+        peers[i] = process_start(plans[i]);
+    }
+    nixl_settings settings = {.transport = transport};
+    if (tcp) strcpy(settings.devices, "near,lo");
+    kvlift_context *context = nixl_context(settings);
+    mirror own = mirror_open(context, sized_config(2 * count * EACH, BLOCK), storage, 1);
+    kvlift_metadata metadata;
+    CHECK_OK(kvlift_context_export(context, &own.pool, 1, &metadata));
+    kvlift_pool *remote[8];
+    for (uint32_t i = 0; i < count; i++) {
+        process_ready(&peers[i], context, plans[i]);
+        remote[i] = process_pool(&peers[i], context, NULL);
+    }
+
+    /* Each peer copies its first half to or from our first, while we do so with the second halves. */
+    for (uint32_t round = 0; round < 4; round++) {
+        CASE("round %u", round);
+        kvlift_request *requests[8];
+        for (uint32_t i = 0; i < count; i++) {
+            const errand e = {.push = (round + i) % 2, .other_first = (i + round) % count * EACH, .count = EACH};
+            process_send(&peers[i], metadata, e);
+            const kvlift_blocks here = blocks_from(own.pool, (count + (i + round) % count) * EACH, EACH), there = blocks_from(remote[i], EACH, EACH);
+            requests[i] = e.push ? start_copy(here, there, NULL) : start_copy(there, here, NULL);
+        }
+        for (uint32_t i = 0; i < count; i++) {
+            const uint32_t place = (i + round) % count * EACH;
+            mirror *model = &peers[i].model;
+            if ((round + i) % 2) {
+                expect_copy(model, blocks_from(NULL, 0, EACH), &own, blocks_from(NULL, place, EACH));
+                expect_copy(&own, blocks_from(NULL, count * EACH + place, EACH), model, blocks_from(NULL, EACH, EACH));
+            } else {
+                expect_copy(&own, blocks_from(NULL, place, EACH), model, blocks_from(NULL, 0, EACH));
+                expect_copy(model, blocks_from(NULL, EACH, EACH), &own, blocks_from(NULL, count * EACH + place, EACH));
+            }
+            process_await(&peers[i]);
+            wait_and_release(requests[i]);
+            CHECK(process_matches(&peers[i]));
+        }
+        CHECK(mirror_matches(&own));
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        if (gpu) in_stream_order(&own, &peers[i], remote[i]);
+        kvlift_pool_release(remote[i]);
+        process_end(&peers[i], false);
+    }
+    kvlift_metadata_release(&metadata);
+    mirror_close(&own);
+    kvlift_context_release(context);
+    return 0;
+}

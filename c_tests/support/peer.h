@@ -1,0 +1,69 @@
+/* Contexts with NIXL, and peers in this process and in others. */
+#pragma once
+
+#include "mirror.h"
+
+#include <sys/types.h>
+
+/* Skips the test unless KVLIFT_NIXL_LIBRARY is set. */
+void require_nixl(void);
+
+typedef struct nixl_settings {
+    uint64_t worker_id, timeout_ns, staging_bytes;
+    int32_t transport;
+    char devices[32];
+    kvlift_preferences preferences;
+} nixl_settings;
+kvlift_context *nixl_context(nixl_settings settings);
+
+/* `pool` of `owner` as a remote pool of `user`. `peer` may be NULL. */
+kvlift_pool *import_pool(kvlift_context *user, kvlift_context *owner, kvlift_pool *pool, kvlift_peer **peer);
+
+/* A process that exports one pool, and obeys the test over a socket. */
+typedef struct process {
+    pid_t id;
+    int socket;
+    kvlift_metadata metadata;
+    /* What its pool must hold. Its own memory is in this process, and not used. */
+    mirror model;
+} process;
+
+typedef struct process_plan {
+    nixl_settings settings;
+    kvlift_layout_config config;
+    int32_t storage;
+    uint64_t seed;
+    /* A process whose network namespace to join, or 0. */
+    pid_t namespace_of;
+} process_plan;
+
+/* A test that starts processes calls this first: in those, it does not return. */
+void serve_if_asked(int argc, char **argv);
+
+/* Returns at once, so that several can start side by side. `process_ready` must follow. */
+process process_start(process_plan plan);
+void process_ready(process *p, kvlift_context *context, process_plan plan);
+/* Imports it, and gives its pool. `peer` may be NULL. */
+kvlift_pool *process_pool(const process *p, kvlift_context *context, kvlift_peer **peer);
+/* Compares all of its memory with the model. */
+bool process_matches(const process *p);
+
+/* Has it import `metadata` and copy `count` blocks between its pool and the first one there, on a
+ * stream if its pool is on the GPU. With `forever` it repeats that, and says so after the first time. */
+typedef struct errand {
+    bool push, forever;
+    uint32_t own_first, other_first, count;
+} errand;
+void process_send(const process *p, kvlift_metadata metadata, errand errand);
+void process_await(const process *p);
+
+/* It releases everything and must exit with 0, or else is killed. */
+void process_end(process *p, bool kill_it);
+
+/* Moves this process into a new network namespace with the device "near", and returns a process that
+ * holds another with "far" at the other end of the cable. Skips the test where that is not allowed. */
+pid_t make_two_machines(void);
+void set_cable(bool plugged);
+
+/* `count` ids from `first` on. Valid until the fourth call after this one. */
+kvlift_blocks blocks_from(const kvlift_pool *pool, uint32_t first, uint32_t count);

@@ -1,0 +1,100 @@
+//! The notifications that have arrived and have not been taken.
+
+use crate::checksum::Digest;
+use crate::error::{Result, bail};
+use crate::sys::notice::Notice;
+use parking_lot::{Condvar, Mutex};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// For one notification's bytes and digests together.
+pub const MAX_NOTIFICATION_BYTES: usize = 16 << 20;
+const MOST_WAITING: usize = 65_536;
+const MOST_WAITING_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Notification {
+    /// The sender's.
+    pub worker_id: u64,
+    pub bytes: Vec<u8>,
+    pub digests: Vec<Digest>,
+}
+
+impl Notification {
+    pub fn check_size(bytes: usize, digests: usize) -> Result<()> {
+        if bytes.saturating_add(digests * size_of::<Digest>()) > MAX_NOTIFICATION_BYTES {
+            bail!(
+                OutOfRange,
+                "the notification has {bytes} bytes and {digests} digests, but the limit is {MAX_NOTIFICATION_BYTES} bytes in all"
+            );
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.digests[..])
+    }
+}
+
+pub struct Inbox {
+    /// And their size.
+    waiting: Mutex<(VecDeque<Notification>, usize)>,
+    arrived: Condvar,
+    /// Raised while any is waiting.
+    pub notice: Notice,
+}
+
+impl Inbox {
+    pub fn new() -> Result<Self> {
+        Ok(Self { waiting: Mutex::default(), arrived: Condvar::new(), notice: Notice::new()? })
+    }
+
+    pub fn deliver(&self, notification: Notification) -> Result<()> {
+        let (waiting, bytes) = &mut *self.waiting.lock();
+        if waiting.len() >= MOST_WAITING || *bytes + notification.size() > MOST_WAITING_BYTES {
+            let count = waiting.len();
+            bail!(
+                Busy,
+                "it has not taken {count} notifications of {bytes} bytes, and the limits are {MOST_WAITING} and {MOST_WAITING_BYTES}"
+            );
+        }
+        *bytes += notification.size();
+        waiting.push_back(notification);
+        self.notice.raise();
+        self.arrived.notify_one();
+        Ok(())
+    }
+
+    pub fn take(&self, timeout: Duration) -> Result<Notification> {
+        let mut guard = self.waiting.lock();
+        self.arrived.wait_while_for(&mut guard, |(waiting, _)| waiting.is_empty(), timeout);
+        let (waiting, bytes) = &mut *guard;
+        let Some(notification) = waiting.pop_front() else {
+            bail!(Timeout, "no notification came within {timeout:?}")
+        };
+        *bytes -= notification.size();
+        if waiting.is_empty() {
+            self.notice.lower();
+        }
+        Ok(notification)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Error;
+
+    #[test]
+    fn a_full_inbox_refuses_and_loses_nothing() {
+        let inbox = Inbox::new().unwrap();
+        let deliver = |worker_id| inbox.deliver(Notification { worker_id, ..Default::default() });
+        (0..MOST_WAITING as u64).try_for_each(deliver).unwrap();
+        assert!(matches!(deliver(7), Err(Error::Busy(_))));
+        assert!(
+            (0..MOST_WAITING as u64).all(|id| inbox.take(Duration::ZERO).unwrap().worker_id == id)
+        );
+        assert!(matches!(inbox.take(Duration::ZERO), Err(Error::Timeout(_))));
+    }
+}

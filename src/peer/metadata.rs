@@ -1,0 +1,130 @@
+//! What a context exports. Users keep these, so every version must stay readable.
+//!
+//! The envelope is `MAGIC`, the version (4 bytes) and the body's size (8), both little-endian, then
+//! the body in postcard's format, then the BLAKE3 hash of all that.
+
+use crate::error::{Error, Result, bail};
+use crate::layout::Layout;
+use crate::memory::{Memory, Pool, PoolRegistry, RemotePool, Session, Storage};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+pub const MAX_METADATA_BYTES: usize = 16 << 20;
+const MAX_POOLS: usize = 1024;
+const MAGIC: &[u8; 8] = b"kvliftPM";
+/// It is also the version of the messages that peers exchange.
+const VERSION: u32 = 1;
+const HEADER_BYTES: usize = 20;
+const HASH_BYTES: usize = 32;
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub agent: String,
+    pub worker_id: u64,
+    /// NIXL's own description of how to connect.
+    pub connection: Vec<u8>,
+    pub pools: Vec<ExportedPool>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExportedPool {
+    serial: u64,
+    block_set_id: u64,
+    storage: Storage,
+    reachable: bool,
+    /// As JSON.
+    layout: String,
+    bases: Vec<u64>,
+}
+
+fn damaged(reason: impl std::fmt::Display) -> Error {
+    Error::BadFormat(format!("metadata is damaged: {reason}"))
+}
+
+impl Metadata {
+    pub fn check_pool_count(count: usize) -> Result<()> {
+        if count > MAX_POOLS {
+            bail!(OutOfRange, "the count of pools is {count}, but the limit is {MAX_POOLS}");
+        }
+        Ok(())
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let body = postcard::to_stdvec(self).map_err(|error| Error::Internal(error.to_string()))?;
+        let mut bytes =
+            [&MAGIC[..], &VERSION.to_le_bytes(), &(body.len() as u64).to_le_bytes(), &body]
+                .concat();
+        bytes.extend(*blake3::hash(&bytes).as_bytes());
+        Self::check_size(bytes.len()).map(|()| bytes)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let size = bytes.len();
+        Self::check_size(size)?;
+        let Some((header, _)) = bytes
+            .split_first_chunk::<HEADER_BYTES>()
+            .filter(|(header, _)| header.starts_with(MAGIC))
+        else {
+            bail!(
+                BadFormat,
+                "metadata of {size} bytes does not start as kvlift_context_export's does"
+            );
+        };
+        let number =
+            |field: &[u8]| field.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte));
+        let (version, body_size) = (number(&header[8..12]), number(&header[12..]));
+        if version != u64::from(VERSION) {
+            bail!(
+                BadFormat,
+                "metadata has version {version}, but this kvlift reads version {VERSION}"
+            );
+        }
+        let whole = body_size.saturating_add((HEADER_BYTES + HASH_BYTES) as u64);
+        if whole != size as u64 {
+            return Err(damaged(format!("size is {size}, but its header says {whole}")));
+        }
+        let (hashed, hash) = bytes.split_at(size - HASH_BYTES);
+        if blake3::hash(hashed) != *hash {
+            return Err(damaged("its checksum does not match"));
+        }
+        let metadata: Self = postcard::from_bytes(&hashed[HEADER_BYTES..]).map_err(damaged)?;
+        Self::check_pool_count(metadata.pools.len()).map(|()| metadata)
+    }
+
+    pub fn check_size(size: usize) -> Result<()> {
+        if size > MAX_METADATA_BYTES {
+            bail!(OutOfRange, "metadata has {size} bytes, but the limit is {MAX_METADATA_BYTES}");
+        }
+        Ok(())
+    }
+}
+
+impl ExportedPool {
+    pub fn of(pool: &Pool, reachable: bool) -> Result<Self> {
+        let (serial, block_set_id, storage) = (pool.serial(), pool.block_set_id(), pool.storage);
+        Ok(Self {
+            serial,
+            block_set_id,
+            storage,
+            reachable,
+            layout: pool.layout().to_json()?,
+            bases: pool.bases().to_vec(),
+        })
+    }
+
+    pub fn open(&self, registry: &PoolRegistry, session: &Arc<Session>) -> Result<Pool> {
+        let layout = Arc::new(Layout::from_json(&self.layout)?);
+        Pool::check_memory_count(&layout, self.bases.len()).map_err(damaged)?;
+        if self.bases.iter().any(|base| *base > i64::MAX as u64) {
+            return Err(damaged("an address is out of range"));
+        }
+        let memory = |(base, size): (&u64, &u64)| Arc::new(Memory::remote(*base, *size));
+        let memories = self.bases.iter().zip(layout.allocations()).map(memory).collect();
+        let mut pool = Pool::new(registry, layout, memories).map_err(damaged)?;
+        let Self { serial, storage: owner_storage, reachable, .. } = *self;
+        pool.remote =
+            Some(RemotePool { session: session.clone(), serial, owner_storage, reachable });
+        pool.set_block_set_id(self.block_set_id);
+        Ok(pool)
+    }
+}

@@ -1,0 +1,252 @@
+//! A NIXL agent with one backend. It has no thread: work advances only while someone polls.
+
+use super::library::{Library, enter, stop_calls_at_exit};
+use super::{Backend, Run, Space};
+use crate::error::{Error, Result, bail};
+use crate::sys::disk::Direction;
+use nixl_sys::{
+    AgentConfig, MemType, MemoryRegion, NixlDescriptor, NixlError, NotificationMap, RegDescList,
+    RegistrationHandle, ThreadSync, XferDescList, XferOp, XferRequest,
+};
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, Range};
+
+/// Something of NIXL's, which is left alone once the process is exiting.
+struct Owned<T>(ManuallyDrop<T>);
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if let Ok(_call) = enter() {
+            // SAFETY: the value is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) }
+        }
+    }
+}
+
+impl<T> Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+fn own<T>(value: T) -> Owned<T> {
+    Owned(ManuallyDrop::new(value))
+}
+
+pub struct Agent {
+    agent: Owned<nixl_sys::Agent>,
+    name: String,
+}
+
+/// This and `Flight` each keep their agent, so they may be dropped in any order with it.
+pub struct Registration {
+    _handle: Owned<RegistrationHandle>,
+}
+
+/// A posted request. Dropping it does not stop it.
+pub struct Flight {
+    request: Owned<XferRequest>,
+    agent: Owned<nixl_sys::Agent>,
+}
+
+fn call<T>(doing: &str, body: impl FnOnce() -> Result<T, NixlError>) -> Result<T> {
+    let _call = enter()?;
+    body().map_err(|error| Error::Nixl(format!("NIXL could not {doing}: {error}")))
+}
+
+impl Space {
+    fn parts(self) -> (MemType, u64) {
+        match self {
+            Self::Host(number) => (MemType::Dram, number),
+            Self::Device(ordinal) => (MemType::Vram, ordinal.into()),
+            Self::File(fd) => (MemType::File, fd as u64),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Region(Space, Range<u64>);
+
+impl MemoryRegion for Region {
+    unsafe fn as_ptr(&self) -> *const u8 {
+        self.1.start as *const u8
+    }
+
+    fn size(&self) -> usize {
+        (self.1.end - self.1.start) as usize
+    }
+}
+
+impl NixlDescriptor for Region {
+    fn mem_type(&self) -> MemType {
+        self.0.parts().0
+    }
+
+    fn device_id(&self) -> u64 {
+        self.0.parts().1
+    }
+}
+
+impl Backend<'_> {
+    /// The plugin, and its parameters.
+    fn settings(self) -> (&'static str, Vec<(&'static str, String)>) {
+        match self {
+            Self::Posix { io_uring } => {
+                ("POSIX", vec![(if io_uring { "use_uring" } else { "use_aio" }, "true".into())])
+            }
+            Self::Gds => ("GDS_MT", Vec::new()),
+            Self::Loopback { cuda } => {
+                // A value cannot have a comma, so this names what to leave out.
+                let config = if cuda { "TLS=^tcp,NET_DEVICES=lo" } else { "TLS=self" };
+                (
+                    "UCX",
+                    vec![
+                        ("engine_config", config.into()),
+                        ("ucx_error_handling_mode", "none".into()),
+                    ],
+                )
+            }
+            Self::Network { transports, devices } => {
+                // A blocking connect to a machine that is down would stop every other peer's work.
+                // Messages go through shared memory only if nothing else may be used, since a process that
+                // is killed while it writes one can jam the queue that all senders share.
+                let extra =
+                    if transports == "sm" { "MM_ERROR_HANDLING=y" } else { "TCP_CONN_NB=y" };
+                let config = format!("TLS={transports},{extra}");
+                (
+                    "UCX",
+                    match devices.contains(',') {
+                        false => vec![("engine_config", format!("{config},NET_DEVICES={devices}"))],
+                        // NIXL adds a port to the list's last name, which for TCP must be a spare one.
+                        true => {
+                            let list = devices
+                                .strip_suffix(":1")
+                                .map_or(format!("{devices},none"), Into::into);
+                            vec![("engine_config", config), ("device_list", list)]
+                        }
+                    },
+                )
+            }
+        }
+    }
+}
+
+/// A restarted process must not be taken for the one before.
+fn unique_name() -> Result<String> {
+    let mut random = [0u8; 16];
+    // SAFETY: the buffer has the length given.
+    if unsafe { libc::getrandom(random.as_mut_ptr().cast(), random.len(), 0) } != 16 {
+        bail!(System, "could not get random bytes: {}", std::io::Error::last_os_error());
+    }
+    Ok(format!("kvlift-{}-{:032x}", std::process::id(), u128::from_ne_bytes(random)))
+}
+
+impl Agent {
+    pub fn start(_: Library, backend: Backend) -> Result<Self> {
+        let (name, (plugin, settings)) = (unique_name()?, backend.settings());
+        let config = AgentConfig {
+            enable_prog_thread: false,
+            thread_sync: ThreadSync::Strict,
+            ..Default::default()
+        };
+        let agent = call(&format!("start its {plugin} backend"), || {
+            let agent = nixl_sys::Agent::new_configured(&name, &config)?;
+            let (_, mut parameters) = agent.get_plugin_params(plugin)?;
+            settings.iter().try_for_each(|(key, value)| parameters.set(key, value))?;
+            agent.create_backend(plugin, &parameters).map(|_| own(agent))
+        });
+        stop_calls_at_exit();
+        Ok(Self { agent: agent?, name })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn register(&self, space: Space, range: Range<u64>) -> Result<Registration> {
+        let register = || self.agent.register_memory(&Region(space, range), None);
+        call("register memory", register).map(|handle| Registration { _handle: own(handle) })
+    }
+
+    /// What another agent must `learn` to reach a registered range, or with `None` this agent.
+    pub fn describe(&self, region: Option<(Space, Range<u64>)>) -> Result<Vec<u8>> {
+        call("describe itself", || {
+            let mut list = RegDescList::new(
+                region.as_ref().map_or(MemType::Dram, |(space, _)| space.parts().0),
+            )?;
+            if let Some((space, range)) = region {
+                list.add_desc(
+                    range.start as usize,
+                    (range.end - range.start) as usize,
+                    space.parts().1,
+                );
+            }
+            self.agent.get_local_partial_md(&list, None)
+        })
+    }
+
+    /// NIXL does not check the description, and a damaged one crashes it.
+    pub fn learn(&self, other: &str, description: &[u8]) -> Result<()> {
+        let named = call("connect", || self.agent.load_remote_md(description))?;
+        if named != other {
+            bail!(Nixl, "agent {other} sent the description of {named}");
+        }
+        Ok(())
+    }
+
+    /// Closes our connection. It does not take away the other agent's access to our memory.
+    pub fn forget(&self, other: &str) {
+        let _ = call("disconnect", || self.agent.invalidate_remote_md(other));
+    }
+
+    /// Reads from, or writes to, the runs' other ends in the named agent, which may be this one. It
+    /// can take as long as the copy does.
+    ///
+    /// # Safety
+    /// There is a run. Their memory stays valid until the flight has landed or failed, and nothing
+    /// else uses what is written.
+    pub unsafe fn post(&self, direction: Direction, runs: &[Run], other: &str) -> Result<Flight> {
+        let list = |end: fn(&Run) -> (Space, u64)| {
+            let mut list = XferDescList::new(end(&runs[0]).0.parts().0)?;
+            for run in runs {
+                let (space, address) = end(run);
+                list.add_desc(address as usize, run.size as usize, space.parts().1);
+            }
+            Ok::<_, NixlError>(list)
+        };
+        let operation = if direction == Direction::Read { XferOp::Read } else { XferOp::Write };
+        call("start a transfer", || {
+            let (local, others) = (list(|run| run.local)?, list(|run| run.other)?);
+            let request = self.agent.create_xfer_req(operation, &local, &others, other, None)?;
+            self.agent.post_xfer_req(&request, None)?;
+            Ok(Flight { request: own(request), agent: own(self.agent.clone()) })
+        })
+    }
+
+    pub fn send(&self, other: &str, message: &[u8]) -> Result<()> {
+        call("send a message", || self.agent.send_notification(other, message, None))
+    }
+
+    /// The messages that have arrived, with their senders. This also lets in other agents' writes.
+    pub fn receive(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        call("receive messages", || {
+            let (mut map, mut messages) = (NotificationMap::new()?, Vec::new());
+            self.agent.get_notifications(&mut map, None)?;
+            for sender in map.agents().flatten() {
+                for bytes in map.get_notifications(sender)? {
+                    messages.push((sender.to_owned(), bytes?));
+                }
+            }
+            Ok(messages)
+        })
+    }
+}
+
+impl Flight {
+    pub fn has_landed(&self) -> Result<bool> {
+        call("finish a transfer", || self.agent.get_xfer_status(&self.request))
+            .map(|status| status.is_success())
+    }
+}

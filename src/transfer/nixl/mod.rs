@@ -1,0 +1,136 @@
+//! A context's NIXL agents. Each starts on first need.
+//!
+//! They are kept apart because streams wait for some, which must never call CUDA, and because only
+//! the one for peers may open a socket.
+
+mod local;
+
+pub use local::Copier;
+
+use super::preferences::{Policy, Preferences};
+use super::remote::Network;
+use crate::error::{Error, Result};
+use crate::log::{Level, Log};
+use crate::memory::Pool;
+use crate::peer::Inbox;
+use crate::sys::cuda::Device;
+use crate::sys::disk::{Disk, Posix};
+use crate::sys::nixl::{self, Backend, Library};
+use crate::sys::workers::Workers;
+use once_cell::sync::OnceCell;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Automatic,
+    Tcp,
+    SharedMemory,
+}
+
+#[derive(Clone, Debug)]
+pub struct NixlSettings {
+    pub library: Option<PathBuf>,
+    pub transport: Transport,
+    pub devices: String,
+    pub timeout: Duration,
+}
+
+pub struct Nixl {
+    pub settings: NixlSettings,
+    pub inbox: Arc<Inbox>,
+    /// Peers may reach device memory in place.
+    pub gpu_direct: bool,
+    library: Library,
+    log: Arc<Log>,
+    network: OnceCell<Arc<Network>>,
+    /// For these, `None` is a backend that would not start: its routes are native.
+    posix: OnceCell<Option<Arc<Posix>>>,
+    copiers: [OnceCell<Option<Arc<Copier>>>; 3],
+}
+
+impl Nixl {
+    pub fn load(settings: NixlSettings, preferences: Preferences, log: Arc<Log>) -> Result<Self> {
+        let (library, inbox) =
+            (Library::load(settings.library.as_deref())?, Arc::new(Inbox::new()?));
+        // Without RDMA, UCX copies device memory itself, ten times slower than staging does.
+        let wanted = nixl::has_rdma(&settings.devices) || preferences.policy == Policy::PreferNixl;
+        let gpu_direct =
+            preferences.allow_gpu_rdma && wanted && settings.transport == Transport::Automatic;
+        let (network, posix, copiers) = Default::default();
+        Ok(Self { settings, inbox, gpu_direct, library, log, network, posix, copiers })
+    }
+
+    /// `device` is called only if UCX may need CUDA.
+    pub fn network(
+        &self,
+        workers: &Arc<Workers>,
+        device: impl FnOnce() -> Option<Arc<Device>>,
+    ) -> Result<&Arc<Network>> {
+        self.network.get_or_try_init(|| {
+            let device = self.gpu_direct.then(device).flatten();
+            let transports = match self.settings.transport {
+                Transport::Automatic if device.is_some() => "all",
+                Transport::Automatic => "^cuda",
+                Transport::Tcp => "tcp",
+                Transport::SharedMemory => "sm",
+            };
+            let backend = Backend::Network { transports, devices: &self.settings.devices };
+            Network::start(self.library, backend, device, workers.clone(), self.inbox.clone())
+                .map(Arc::new)
+                .map_err(|error| {
+                    Error::Nixl(format!("{error}; nixl.devices is {:?}", self.settings.devices))
+                })
+        })
+    }
+
+    pub fn started_network(&self) -> Option<&Arc<Network>> {
+        self.network.get()
+    }
+
+    /// The warning is written once, and not while others wait for the answer.
+    fn probe<'a, T>(
+        &self,
+        cell: &'a OnceCell<Option<Arc<T>>>,
+        start: impl FnOnce() -> Result<T>,
+    ) -> Option<&'a Arc<T>> {
+        let mut failure = None;
+        let started =
+            cell.get_or_init(|| start().map_err(|error| failure = Some(error)).ok().map(Arc::new));
+        failure.inspect(|error| {
+            self.log.write(Level::Warning, &format!("using a native route: {error}"))
+        });
+        started.as_ref()
+    }
+
+    pub fn posix(&self, disk: &Disk) -> Option<&Arc<Posix>> {
+        self.probe(&self.posix, || Posix::start(self.library, disk.check_ring().is_ok()))
+    }
+
+    /// With a device, for copies that have it at either end.
+    pub fn copier(&self, device: Option<&Arc<Device>>) -> Option<&Arc<Copier>> {
+        let cuda = device.is_some();
+        self.probe(&self.copiers[usize::from(cuda)], || {
+            Copier::start(self.library, Backend::Loopback { cuda }, device)
+        })
+    }
+
+    /// If GPUDirect Storage takes this pool's file.
+    pub fn gds(&self, device: &Arc<Device>, pool: &Pool) -> Option<&Arc<Copier>> {
+        let copier = self
+            .probe(&self.copiers[2], || Copier::start(self.library, Backend::Gds, Some(device)))?;
+        let (mut failure, file) = (None, pool.file.as_ref().filter(|file| file.direct.is_some())?);
+        let taken = *file
+            .file
+            .takes_gds
+            .get_or_init(|| copier.try_file(pool).map_err(|error| failure = Some(error)).is_ok());
+        failure.inspect(|error| {
+            self.log.write(
+                Level::Warning,
+                &format!("using host staging for {}: {error}", file.file.name),
+            );
+        });
+        taken.then_some(copier)
+    }
+}

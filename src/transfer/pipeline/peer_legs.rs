@@ -1,0 +1,58 @@
+//! A pipeline's dealings with a peer: a chunk's crossing, and the notification at the end.
+
+use super::recipe::{Crossing, RemoteEnd};
+use super::slots::Staging;
+use crate::error::Result;
+use crate::peer::Notification;
+use crate::sys::priority::Priority;
+use crate::transfer::remote::{Exchange, Failure, Local, Network, Task, Wire};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct PeerLegs {
+    pub network: Arc<Network>,
+    pub remote: RemoteEnd,
+    pub priority: Priority,
+    pub timeout: Duration,
+}
+
+impl PeerLegs {
+    /// `slot` is the chunk's staging, if it has any.
+    ///
+    /// # Safety
+    /// The crossing is one of this job's, whose pools are in use and whose slot is the chunk's own
+    /// until `done`.
+    pub unsafe fn cross(
+        &self,
+        crossing: Crossing,
+        (staging, slot): (&Arc<Staging>, u64),
+        done: impl FnOnce(Result<(), Failure>) + Send + 'static,
+    ) {
+        let (Crossing { wire: copies, at_owner, landing }, RemoteEnd { pool, path, local }) =
+            (crossing, &self.remote);
+        let local = match landing {
+            Some(copies) => Local::Landing(copies),
+            None if path.local_in_place => Local::Pool(local.extend_use()),
+            None => Local::Staging(staging.clone(), slot..slot + staging.slot_bytes),
+        };
+        let wire = Wire { pool: pool.serial, copies, at_owner, local };
+        let task = if path.pushes { Task::Push(wire) } else { Task::Pull(wire) };
+        // SAFETY: a recipe's legs lie within the pools and the slot, which the caller vouches for.
+        self.network.submit(unsafe {
+            Exchange::new(pool.session.clone(), task, self.priority, self.timeout, done)
+        });
+    }
+
+    pub fn notify(
+        &self,
+        notification: Notification,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        self.network.tell(
+            &self.remote.pool.session,
+            Task::Notify(notification),
+            self.timeout,
+            done,
+        );
+    }
+}

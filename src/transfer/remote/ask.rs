@@ -1,0 +1,360 @@
+//! Our side of the exchanges that we start.
+//!
+//! One that is given up on is reported at once, but stays here until the peer has answered or its
+//! connection is gone, and keeps the memory that may be touched until then.
+
+use super::engine::Site;
+use super::link::{Link, Purpose};
+use super::message::Message;
+use super::regions::{Described, Registered};
+use super::slots::Slot;
+use crate::error::{Error, Result};
+use crate::memory::{PoolUse, Session};
+use crate::peer::Notification;
+use crate::sys::priority::{Priority, PriorityQueue};
+use crate::transfer::plan::{End, Strided};
+use crate::transfer::route::PEER_CHUNK;
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+/// The most chunks that one link has asked for at a time.
+pub const WINDOW: usize = 8;
+
+pub struct Exchange {
+    // The memory is let go before anyone is told of the end.
+    pub(super) task: Task,
+    pub(super) session: Arc<Session>,
+    priority: Priority,
+    timeout: Duration,
+    since: Instant,
+    reply: Reply,
+}
+
+pub enum Task {
+    /// With NIXL's description of the peer.
+    Greet(Vec<u8>),
+    Notify(Notification),
+    Push(Wire),
+    Pull(Wire),
+}
+
+/// A chunk's way between this process and a peer's pool.
+pub struct Wire {
+    pub pool: u64,
+    /// What NIXL writes.
+    pub copies: Vec<Strided>,
+    /// Between the owner's slot and its pool, unless NIXL touches that in place.
+    pub at_owner: Option<Vec<Strided>>,
+    pub local: Local,
+}
+
+/// What NIXL touches in this process.
+pub enum Local {
+    Pool(PoolUse),
+    /// A source only: it is reused even if a write from it is given up on.
+    Staging(Arc<dyn Send + Sync>, Range<u64>),
+    /// A slot of ours, which these copies empty once all of it has arrived.
+    Landing(Vec<Strided>),
+}
+
+pub struct Failure {
+    pub error: Error,
+    /// Lives for as long as the chunk's destination may still be written.
+    pub unsettled: Weak<()>,
+}
+
+/// Is sent once: at the latest when it is dropped, as a failure.
+struct Reply {
+    session: Arc<Session>,
+    done: Option<Done>,
+}
+
+type Done = Box<dyn FnOnce(Result<(), Failure>) + Send>;
+
+impl Reply {
+    fn send(&mut self, result: Result<()>, unsettled: Weak<()>) {
+        if let Some(done) = self.done.take() {
+            done(result.map_err(|error| Failure { error, unsettled }));
+        }
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if self.done.is_some() {
+            self.send(Err(self.session.lose("the connection is gone")), Weak::new());
+        }
+    }
+}
+
+impl Exchange {
+    /// `done` is brief, and calls no CUDA.
+    ///
+    /// # Safety
+    /// The local ends of a wire's copies lie within its `local`, and are at most `PEER_CHUNK` bytes.
+    /// What a landing is emptied into is host memory that is valid and unused until `done`.
+    pub unsafe fn new(
+        session: Arc<Session>,
+        task: Task,
+        priority: Priority,
+        timeout: Duration,
+        done: impl FnOnce(Result<(), Failure>) + Send + 'static,
+    ) -> Self {
+        let reply = Reply { session: session.clone(), done: Some(Box::new(done)) };
+        Self { task, session, priority, timeout, since: Instant::now(), reply }
+    }
+
+    fn end(self, result: Result<()>) {
+        let Self { task, mut reply, .. } = self;
+        drop(task);
+        reply.send(result, Weak::new());
+    }
+
+    fn is_chunk(&self) -> bool {
+        matches!(self.task, Task::Push(_) | Task::Pull(_))
+    }
+}
+
+struct Asked {
+    landing: Option<Slot>,
+    exchange: Exchange,
+    /// Present while the peer may write the destination with no further word from us.
+    unsettled: Option<Arc<()>>,
+    writing: bool,
+}
+
+#[derive(Default)]
+pub struct Asking {
+    /// Those that have greeted the peer, until it is told goodbye.
+    sessions: Vec<Weak<Session>>,
+    waiting: PriorityQueue<Exchange>,
+    asked: HashMap<u64, Asked>,
+}
+
+impl Asking {
+    pub fn is_busy(&self) -> bool {
+        !self.asked.is_empty() || self.waiting.peek().is_some()
+    }
+
+    pub fn has_greeted(&self) -> bool {
+        !self.sessions.is_empty()
+    }
+
+    pub fn lose_sessions(&self, reason: impl Display) {
+        self.sessions
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|session| drop(session.lose(&reason)));
+    }
+
+    pub fn give_up_on_lost(&mut self) {
+        self.waiting.retain(|exchange| exchange.session.check().is_ok());
+        for Asked { exchange, unsettled, .. } in self.asked.values_mut() {
+            if let Err(error) = exchange.session.check() {
+                exchange
+                    .reply
+                    .send(Err(error), unsettled.as_ref().map_or_else(Weak::new, Arc::downgrade));
+            }
+        }
+    }
+
+    /// The peer has forgotten us, and will answer nothing but a greeting.
+    pub fn restart(&mut self) {
+        let greets = |asked: &Asked| matches!(asked.exchange.task, Task::Greet(_));
+        for session in self.sessions.iter().filter_map(Weak::upgrade) {
+            if !self
+                .asked
+                .values()
+                .any(|asked| greets(asked) && Arc::ptr_eq(&asked.exchange.session, &session))
+            {
+                session.lose("it has dropped the connection");
+            }
+        }
+        self.asked.retain(|_, asked| greets(asked) || asked.writing);
+    }
+}
+
+fn regions_of(
+    site: &mut Site,
+    local: &Local,
+    landing: Option<&Slot>,
+) -> Result<Vec<Arc<Registered>>> {
+    let (owner, range) = match (local, landing) {
+        (Local::Pool(pool), _) => {
+            return site.regions.of_pool(&site.agent, pool, site.device_ordinal());
+        }
+        (Local::Staging(owner, range), _) => (owner, range.clone()),
+        (Local::Landing(_), Some(slot)) => (&slot.memory, slot.address..slot.address + PEER_CHUNK),
+        (Local::Landing(_), None) => return Err(Error::Internal("a push has a landing".into())),
+    };
+    Ok(vec![site.regions.of_range(&site.agent, owner.clone(), range, None)?])
+}
+
+impl Link {
+    pub fn submit(&mut self, site: &mut Site, exchange: Exchange) -> Result<()> {
+        if !exchange.is_chunk() {
+            return self.ask(site, exchange);
+        }
+        self.asking.waiting.push(exchange.priority, exchange);
+        self.fill_window(site)
+    }
+
+    fn fill_window(&mut self, site: &mut Site) -> Result<()> {
+        while self.asking.waiting.peek().is_some()
+            && self.asking.asked.values().filter(|asked| asked.exchange.is_chunk()).count() < WINDOW
+            && let Some(exchange) = self.asking.waiting.pop()
+        {
+            self.ask(site, exchange)?;
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self, site: &mut Site, mut exchange: Exchange) -> Result<()> {
+        exchange.since = Instant::now();
+        let mut asked = Asked { landing: None, exchange, unsettled: None, writing: false };
+        match asked.exchange.session.check().and_then(|()| self.first_message(site, &mut asked)) {
+            Ok(message) => {
+                let number = site.next_serial();
+                self.asking.asked.insert(number, asked);
+                self.send(site, number, message)
+            }
+            Err(error) => {
+                asked.exchange.end(Err(error));
+                Ok(())
+            }
+        }
+    }
+
+    fn first_message(&mut self, site: &mut Site, asked: &mut Asked) -> Result<Message> {
+        Ok(match &mut asked.exchange.task {
+            Task::Greet(_) => {
+                self.asking.sessions.push(Arc::downgrade(&asked.exchange.session));
+                Message::Hello(site.connection.to_vec())
+            }
+            Task::Notify(notification) => Message::Notify(std::mem::take(notification)),
+            Task::Push(Wire { pool, at_owner, local, .. }) => {
+                regions_of(site, local, None)?;
+                Message::Push { pool: *pool, scatter: at_owner.clone() }
+            }
+            Task::Pull(Wire { pool, copies, at_owner, local }) => {
+                if matches!(local, Local::Landing(_)) {
+                    let slot = asked.landing.insert(site.slots.pageable()?);
+                    copies.iter_mut().for_each(|copy| copy.dst.shift(slot.address));
+                } else {
+                    asked.unsettled = Some(Arc::default());
+                }
+                let into = self.lend(&regions_of(site, local, asked.landing.as_ref())?);
+                Message::Pull {
+                    pool: *pool,
+                    gather: at_owner.take(),
+                    wire: std::mem::take(copies),
+                    into,
+                }
+            }
+        })
+    }
+
+    pub fn on_grant(&mut self, site: &mut Site, number: u64, lent: Vec<Described>) -> Result<()> {
+        let to = self.borrow(site, lent)?;
+        let wanted = self
+            .asking
+            .asked
+            .get_mut(&number)
+            .filter(|asked| asked.exchange.session.check().is_ok() && !asked.writing);
+        let Some(Asked {
+            exchange: Exchange { task: Task::Push(wire), .. },
+            unsettled,
+            writing,
+            ..
+        }) = wanted
+        else {
+            return self.withdraw(site, number);
+        };
+        let mut copies = std::mem::take(&mut wire.copies);
+        match (&wire.at_owner, &to[..]) {
+            (Some(_), [slot]) => {
+                copies.iter_mut().for_each(|copy| copy.dst.shift(slot.range.start))
+            }
+            _ => *unsettled = Some(Arc::default()),
+        }
+        let from = regions_of(site, &wire.local, None)?;
+        *writing = true;
+        // SAFETY: an exchange that is writing stays in `asked`, with its `local`, until `on_pushed`.
+        unsafe { self.write(site, &copies, &from, &to, Purpose::Push(number)) }
+    }
+
+    /// Gives a grant back, unused or of no more interest.
+    fn withdraw(&mut self, site: &mut Site, number: u64) -> Result<()> {
+        if self.asking.asked.get(&number).is_some_and(|asked| !asked.writing) {
+            self.asking.asked.remove(&number);
+        }
+        self.send(site, number, Message::Landed { whole: false })?;
+        self.fill_window(site)
+    }
+
+    pub fn on_pushed(&mut self, site: &mut Site, number: u64) -> Result<()> {
+        let Some(asked) = self.asking.asked.get_mut(&number) else { return Ok(()) };
+        asked.writing = false;
+        // The source may have been reused since, so the owner must not scatter this.
+        if asked.exchange.session.check().is_err() {
+            return self.withdraw(site, number);
+        }
+        let in_place = asked.unsettled.replace(Arc::default()).is_some();
+        self.send(site, number, Message::Landed { whole: true })?;
+        if in_place { self.on_answer(site, number, Ok(())) } else { Ok(()) }
+    }
+
+    pub fn on_answer(
+        &mut self,
+        site: &mut Site,
+        number: u64,
+        answer: Result<(), String>,
+    ) -> Result<()> {
+        if self.asking.asked.get(&number).is_some_and(|asked| !asked.writing)
+            && let Some(Asked { landing, mut exchange, .. }) = self.asking.asked.remove(&number)
+        {
+            // The peer is alive, so those that wait for their turn start their time afresh.
+            self.asking.waiting.iter_mut().for_each(|waiting| waiting.since = Instant::now());
+            let result = answer
+                .map_err(|reason| Error::Peer(format!("{} refused: {reason}", exchange.session)));
+            let wanted = result.is_ok() && exchange.reply.done.is_some();
+            match (&mut exchange.task, landing) {
+                (Task::Pull(Wire { local: Local::Landing(copies), .. }), Some(slot)) if wanted => {
+                    let (copies, priority) = (std::mem::take(copies), exchange.priority);
+                    let done = |result, slot| {
+                        drop(slot);
+                        exchange.end(result);
+                    };
+                    // SAFETY: `Exchange::new`'s caller vouches for the copies until the reply.
+                    unsafe { site.slots.copy(copies, (slot, End::Src), None, priority, done) }
+                }
+                _ => exchange.end(result),
+            }
+        }
+        self.fill_window(site)
+    }
+
+    pub fn keep_deadlines(&mut self, site: &mut Site) -> Result<()> {
+        let Asking { waiting, asked, .. } = &mut self.asking;
+        let all = asked.values_mut().map(|asked| &mut asked.exchange).chain(waiting.iter_mut());
+        for Exchange { session, timeout, .. } in
+            all.filter(|exchange| exchange.since.elapsed() > exchange.timeout)
+        {
+            session.lose(format_args!("it did not answer within {timeout:?}"));
+        }
+        self.asking.give_up_on_lost();
+
+        let had_greeted = self.asking.has_greeted();
+        self.asking
+            .sessions
+            .retain(|session| session.upgrade().is_some_and(|session| session.check().is_ok()));
+        if had_greeted && !self.asking.has_greeted() {
+            self.send(site, 0, Message::Goodbye)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The connection with one other agent, over which either side may ask and serve.
+//!
+//! An error from a method here means that the connection is gone. Nothing can then be written
+//! through it, so all that was lent is free again.
+
+use super::ask::Asking;
+use super::engine::Site;
+use super::message::{Envelope, Message};
+use super::regions::{Described, Region, Registered, for_each_list};
+use super::serve::Serving;
+use crate::error::{Error, Result, bail};
+use crate::sys::disk::Direction;
+use crate::sys::nixl::Flight;
+use crate::transfer::plan::Strided;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A peer that is waited for and says nothing is pinged after this, and then ever more seldom.
+const FIRST_PING: Duration = Duration::from_millis(50);
+const RAREST_PING: Duration = Duration::from_secs(5);
+
+pub struct Link {
+    pub name: String,
+    /// These come before what they read, so that they are dropped first.
+    writes: Vec<Write>,
+    pub asking: Asking,
+    pub serving: Serving,
+    epoch: u64,
+    pub their_epoch: Option<u64>,
+    /// The regions whose descriptions the other side has.
+    described: HashSet<u64>,
+    last_heard: Instant,
+    last_ping: Instant,
+}
+
+/// What a write is part of.
+pub enum Purpose {
+    /// One of our exchanges, which keeps the source.
+    Push(u64),
+    /// One of theirs, of that epoch, with what keeps the source.
+    Pull(u64, Option<u64>, #[allow(dead_code)] Box<dyn Send>),
+}
+
+struct Write {
+    flights: Vec<Flight>,
+    purpose: Purpose,
+}
+
+impl Link {
+    pub fn new(name: String, epoch: u64) -> Self {
+        let ((writes, asking, serving, their_epoch, described), now) =
+            (Default::default(), Instant::now());
+        Self {
+            name,
+            writes,
+            asking,
+            serving,
+            epoch,
+            their_epoch,
+            described,
+            last_heard: now,
+            last_ping: now,
+        }
+    }
+
+    pub fn send(&self, site: &Site, exchange: u64, message: Message) -> Result<()> {
+        let bytes = postcard::to_stdvec(&Envelope { epoch: self.epoch, exchange, message });
+        site.agent.send(&self.name, &bytes.map_err(|error| Error::Internal(error.to_string()))?)
+    }
+
+    pub fn receive(
+        &mut self,
+        site: &mut Site,
+        Envelope { epoch, exchange, message }: Envelope,
+    ) -> Result<()> {
+        if self.their_epoch.replace(epoch).is_some_and(|known| known != epoch) {
+            self.described.clear();
+            self.serving = Serving::default();
+            self.asking.restart();
+        }
+        if !matches!(message, Message::Ping) {
+            self.last_heard = Instant::now();
+        }
+        match message {
+            Message::Ping => Ok(()),
+            Message::Closing => bail!(Peer, "its context was released"),
+            Message::Grant(regions) => self.on_grant(site, exchange, regions),
+            Message::Answer(result) => self.on_answer(site, exchange, result),
+            asked => self.serve(site, exchange, asked),
+        }
+    }
+
+    /// Our regions, as the other side needs them.
+    pub fn lend(&mut self, regions: &[Arc<Registered>]) -> Vec<Described> {
+        let describe = |known: &Arc<Registered>| Described {
+            region: known.region.clone(),
+            description: self.described.insert(known.serial).then(|| known.description.clone()),
+        };
+        regions.iter().map(describe).collect()
+    }
+
+    /// The other side's regions, made known to NIXL. It sends each description once, so this is
+    /// called for every loan, used or not.
+    pub fn borrow(&self, site: &Site, lent: Vec<Described>) -> Result<Vec<Region>> {
+        lent.iter()
+            .flat_map(|lent| &lent.description)
+            .try_for_each(|description| site.agent.learn(&self.name, description))?;
+        Ok(lent.into_iter().map(|lent| lent.region).collect())
+    }
+
+    /// # Safety
+    /// `purpose` keeps the memory of `from` valid until it is told of the write's end.
+    pub unsafe fn write(
+        &mut self,
+        site: &Site,
+        copies: &[Strided],
+        from: &[Arc<Registered>],
+        to: &[Region],
+        purpose: Purpose,
+    ) -> Result<()> {
+        let (from, mut flights): (Vec<_>, _) =
+            (from.iter().map(|known| known.region.clone()).collect(), Vec::new());
+        let posted = for_each_list(copies, [&from, to], |runs| {
+            // SAFETY: the runs are within `from`, and within what the other side has lent.
+            unsafe { site.agent.post(Direction::Write, runs, &self.name) }
+                .map(|flight| flights.push(flight))
+        });
+        self.writes.push(Write { flights, purpose });
+        posted
+    }
+
+    /// Returns whether a write has ended.
+    pub fn advance(&mut self, site: &mut Site) -> Result<bool> {
+        for write in &mut self.writes {
+            while write.flights.last().map_or(Ok(false), Flight::has_landed)? {
+                write.flights.pop();
+            }
+        }
+        let landed: Vec<_> = self.writes.extract_if(.., |write| write.flights.is_empty()).collect();
+        let any = !landed.is_empty();
+        for Write { purpose, .. } in landed {
+            match purpose {
+                Purpose::Push(exchange) => self.on_pushed(site, exchange)?,
+                Purpose::Pull(exchange, epoch, _) if epoch == self.their_epoch => {
+                    self.answer(site, exchange, Ok(()))?
+                }
+                Purpose::Pull(..) => {}
+            }
+        }
+        Ok(any)
+    }
+
+    pub fn tick(&mut self, site: &mut Site) -> Result<()> {
+        self.keep_deadlines(site)?;
+        let pause = (self.last_heard.elapsed() / 4).clamp(FIRST_PING, RAREST_PING);
+        if self.is_busy() && self.last_ping.max(self.last_heard).elapsed() >= pause {
+            self.last_ping = Instant::now();
+            self.send(site, 0, Message::Ping)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.writes.is_empty() || self.asking.is_busy() || self.serving.is_busy()
+    }
+
+    pub fn is_unused(&self) -> bool {
+        !self.is_busy() && !self.asking.has_greeted() && !self.serving.has_guest
+    }
+
+    /// The link is dropped next, which fails its exchanges.
+    pub fn fail(&mut self, site: &Site, error: &Error) {
+        self.asking.lose_sessions(error);
+        self.writes.clear();
+        site.agent.forget(&self.name);
+    }
+
+    /// A peer on this machine can write to us even after the agent is gone. So what is still lent, or
+    /// still being read, is never freed.
+    pub fn close(mut self, site: &mut Site) {
+        self.asking.lose_sessions("this context has stopped serving peers");
+        self.asking.give_up_on_lost();
+        if self.writes.is_empty() {
+            let _ = self.send(site, 0, Message::Closing);
+        }
+        if self.is_busy() {
+            self.writes.iter_mut().for_each(|write| write.flights.clear());
+            std::mem::forget(self);
+        }
+    }
+}

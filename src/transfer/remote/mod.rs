@@ -1,0 +1,111 @@
+//! Transfers with peers.
+//!
+//! Every chunk is an *exchange*: the side that asks sends a message, and the pool's owner answers.
+//! Bytes only ever move by NIXL writes, into memory that the other side has lent for that one
+//! exchange. So each side knows when its memory may be written, and a pull cannot crash the owner as
+//! a NIXL read over TCP can. The owner stages what is scattered or on its GPU.
+//!
+//! One thread makes all the NIXL calls. Streams wait for it, so it calls no CUDA.
+
+mod ask;
+mod engine;
+mod link;
+mod message;
+mod regions;
+mod serve;
+mod slots;
+
+pub use ask::{Exchange, Failure, Local, Task, Wire};
+pub use regions::{Region, for_each_list};
+
+use super::gpu::Gpu;
+use crate::error::{Error, Result};
+use crate::memory::{Pool, Session};
+use crate::peer::Inbox;
+use crate::sys::background;
+use crate::sys::cuda::Device;
+use crate::sys::nixl::{Agent, Backend, Library};
+use crate::sys::priority::Priority;
+use crate::sys::workers::Workers;
+use engine::{Engine, Mailbox};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub struct Network {
+    pub agent_name: String,
+    /// How other agents connect to this one.
+    pub connection: Arc<[u8]>,
+    /// The GPU whose memory NIXL may touch in place.
+    pub device: Option<Arc<Device>>,
+    slots: Arc<slots::Slots>,
+    mailbox: Mailbox,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Network {
+    pub fn start(
+        library: Library,
+        backend: Backend,
+        device: Option<Arc<Device>>,
+        workers: Arc<Workers>,
+        inbox: Arc<Inbox>,
+    ) -> Result<Self> {
+        let current = device.as_ref().map(|device| device.enter()).transpose()?;
+        let agent = Agent::start(library, backend)?;
+        drop(current);
+        let (agent_name, connection): (_, Arc<[u8]>) =
+            (agent.name().to_owned(), agent.describe(None)?.into());
+        let slots = Arc::new(slots::Slots::new(workers)?);
+        let (engine, mailbox) =
+            Engine::new(agent, connection.clone(), device.clone(), slots.clone(), inbox);
+        let thread = Some(background::spawn("kvlift-peers", || engine.run())?);
+        Ok(Self { agent_name, connection, device, slots, mailbox, thread })
+    }
+
+    /// Serves the pool to peers for as long as it lives. Returns whether NIXL can reach it in place.
+    /// A device pool comes with its GPU.
+    pub fn export(&self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<bool> {
+        let (sender, receiver) = mpsc::channel();
+        self.mailbox.send(move |engine| drop(sender.send(engine.site.export(pool, gpu))));
+        receiver.recv().map_err(|_| Error::Internal("the peers' thread has ended".into()))?
+    }
+
+    pub fn submit(&self, exchange: Exchange) {
+        self.mailbox.send(|engine| engine.submit(exchange));
+    }
+
+    /// For a greeting or a notification. The network lasts until `done`, which is brief.
+    pub fn tell(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        task: Task,
+        timeout: Duration,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        assert!(matches!(task, Task::Greet(_) | Task::Notify(_)), "a chunk is not told");
+        let network = self.clone();
+        let done = move |result: Result<(), Failure>| {
+            drop(network);
+            done(result.map_err(|failure| failure.error));
+        };
+        // SAFETY: the task has no wire.
+        self.submit(unsafe {
+            Exchange::new(session.clone(), task, Priority::Normal, timeout, done)
+        });
+    }
+
+    /// The host memory taken for slots so far.
+    pub fn staging_bytes(&self) -> u64 {
+        self.slots.allocated_bytes()
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.mailbox.send(Engine::close);
+        if let Some(thread) = self.thread.take().filter(|_| !background::is_active()) {
+            background::join(thread);
+        }
+    }
+}

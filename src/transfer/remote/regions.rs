@@ -1,0 +1,151 @@
+//! Memory that is registered with NIXL, and the lists of runs between it and a peer's.
+
+use crate::error::{Error, Result};
+use crate::memory::{Memory, Pool, Storage};
+use crate::sys::nixl::{Agent, Registration, Run, Space};
+use crate::transfer::plan::Strided;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+/// Runs in one NIXL request. This bounds the list, however many runs a plan has.
+const LIST: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    pub space: Space,
+    pub range: Range<u64>,
+}
+
+/// A region as one side lends it to the other. NIXL's description goes only with the first loan.
+#[derive(Serialize, Deserialize)]
+pub struct Described {
+    pub region: Region,
+    pub description: Option<Vec<u8>>,
+}
+
+pub struct Registered {
+    pub serial: u64,
+    pub region: Region,
+    pub description: Vec<u8>,
+    owner: Weak<dyn Send + Sync>,
+    _registration: Registration,
+}
+
+/// Each range is registered at its first use, until its owner goes. A peer cannot be made to forget
+/// a range, so each has a space of its own, and a later one at the same addresses is not mistaken for it.
+#[derive(Default)]
+pub struct Regions {
+    /// By the owner's address and the range's start.
+    known: HashMap<(usize, u64), Arc<Registered>>,
+    made: u64,
+}
+
+impl Regions {
+    /// `device` is the GPU that the range is on, if any.
+    pub fn of_range(
+        &mut self,
+        agent: &Agent,
+        owner: Arc<dyn Send + Sync>,
+        range: Range<u64>,
+        device: Option<u32>,
+    ) -> Result<Arc<Registered>> {
+        let key = (Arc::as_ptr(&owner).addr(), range.start);
+        if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        self.drop_unowned();
+        self.made += 1;
+        let space = device.map_or(Space::Host(self.made), Space::Device);
+        let (_registration, description) =
+            (agent.register(space, range.clone())?, agent.describe(Some((space, range.clone())))?);
+        let (region, owner) = (Region { space, range }, Arc::downgrade(&owner));
+        let registered =
+            Registered { serial: self.made, region, description, owner, _registration };
+        Ok(self.known.entry(key).or_insert(Arc::new(registered)).clone())
+    }
+
+    /// Ascending. `device` is the GPU whose memory NIXL may touch.
+    pub fn of_pool(
+        &mut self,
+        agent: &Agent,
+        pool: &Pool,
+        device: Option<u32>,
+    ) -> Result<Vec<Arc<Registered>>> {
+        let unreachable = || Error::Unsupported("NIXL does not have this GPU's memory".into());
+        let device = (pool.storage == Storage::Device)
+            .then(|| device.ok_or_else(unreachable))
+            .transpose()?;
+        let mut memories = pool.memories().to_vec();
+        memories.sort_unstable_by_key(|memory| memory.address);
+        let register = |memory: Arc<Memory>| {
+            let range = memory.address..memory.address + memory.size;
+            self.of_range(agent, memory, range, device)
+        };
+        memories.into_iter().map(register).collect()
+    }
+
+    pub fn drop_unowned(&mut self) {
+        self.known.retain(|_, known| known.owner.strong_count() > 0);
+    }
+}
+
+/// Gives `send` the copies' merged runs in bounded lists, each with its source as its local end, and
+/// cut where a region of either side ends. Each side's regions are ascending.
+pub fn for_each_list(
+    copies: &[Strided],
+    regions: [&[Region]; 2],
+    mut send: impl FnMut(&mut [Run]) -> Result<()>,
+) -> Result<()> {
+    let around = |regions: &[Region], address: u64| {
+        let before = &regions[..regions.partition_point(|region| region.range.start <= address)];
+        let region = before.last().filter(|region| address < region.range.end);
+        let outside =
+            || Error::OutOfRange(format!("address {address:#x} is in no registered memory"));
+        region.map(|region| (region.space, region.range.end - address)).ok_or_else(outside)
+    };
+    let (mut list, mut result) = (Vec::new(), Ok(()));
+    let mut add = |mut from: u64, mut to: u64, mut left: u64| {
+        while left > 0 {
+            let (source, target) = (around(regions[0], from)?, around(regions[1], to)?);
+            let size = left.min(source.1).min(target.1);
+            list.push(Run { local: (source.0, from), other: (target.0, to), size });
+            (from, to, left) = (from + size, to + size, left - size);
+            if list.len() == LIST {
+                send(&mut std::mem::take(&mut list))?;
+            }
+        }
+        Ok(())
+    };
+    for copy in copies {
+        copy.for_each_run(|from, to, size| {
+            if result.is_ok() {
+                result = add(from, to, size);
+            }
+        });
+    }
+    result.and_then(|()| if list.is_empty() { Ok(()) } else { send(&mut list) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transfer::plan::Side;
+
+    #[test]
+    fn runs_are_cut_where_regions_end_and_refused_outside_them() {
+        let side =
+            |base| Side { ids: vec![0, 1], planes: vec![base], block_stride: 50, strides: [0, 0] };
+        let copy = [Strided { counts: [1, 1], run: 50, src: side(100), dst: side(500) }];
+        let region = |number, range| Region { space: Space::Host(number), range };
+        let (src, mut sent) = ([region(1, 90..130), region(2, 130..200)], Vec::new());
+        let record = |runs: &mut [Run]| {
+            sent.extend(runs.iter().map(|run| (run.local, run.other.1, run.size)));
+            Ok(())
+        };
+        for_each_list(&copy, [&src, &[region(3, 500..600)]], record).unwrap();
+        assert_eq!(sent, [((Space::Host(1), 100), 500, 30), ((Space::Host(2), 130), 530, 70)]);
+        assert!(for_each_list(&copy, [&src, &[region(3, 500..599)]], |_| Ok(())).is_err());
+    }
+}

@@ -1,0 +1,339 @@
+//! Our side of the exchanges that a peer starts. Each holds its pool as a local transfer would, so
+//! unregistering the memory waits for it, and refuses the next.
+
+use super::ask::WINDOW;
+use super::engine::{Mailbox, Site};
+use super::link::{Link, Purpose};
+use super::message::Message;
+use super::regions::{Region, Registered};
+use super::slots::Slot;
+use crate::error::{Error, Result, bail};
+use crate::memory::{Pool, PoolUse};
+use crate::sys::disk::Direction;
+use crate::sys::priority::Priority;
+use crate::transfer::gpu::Gpu;
+use crate::transfer::plan::{End, Strided};
+use crate::transfer::route::PEER_CHUNK;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+const SLOT: &[Range<u64>] = &[Range { start: 0, end: PEER_CHUNK }];
+
+pub struct Export {
+    pool: Weak<Pool>,
+    gpu: Option<Arc<Gpu>>,
+}
+
+impl Export {
+    pub fn is_live(&self) -> bool {
+        self.pool.strong_count() > 0
+    }
+}
+
+impl Site {
+    pub fn export(&mut self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<bool> {
+        // Device memory that NIXL will not take is staged.
+        let registered = self.regions.of_pool(&self.agent, &pool, self.device_ordinal());
+        let reachable =
+            if gpu.is_some() { registered.is_ok() } else { registered.map(|_| true)? };
+        self.exports.insert(pool.serial(), Export { pool: Arc::downgrade(&pool), gpu });
+        Ok(reachable)
+    }
+
+    fn regions_of(&mut self, loan: &Loan) -> Result<Vec<Arc<Registered>>> {
+        let Some(slot) = &loan.slot else {
+            return self.regions.of_pool(&self.agent, &loan.pool, self.device_ordinal());
+        };
+        Ok(vec![self.regions.of_range(
+            &self.agent,
+            slot.memory.clone(),
+            slot.address..slot.address + PEER_CHUNK,
+            None,
+        )?])
+    }
+}
+
+/// What one exchange uses.
+struct Loan {
+    pool: Arc<PoolUse>,
+    gpu: Option<Arc<Gpu>>,
+    slot: Option<Slot>,
+    /// Between the slot and the pool.
+    copies: Option<Vec<Strided>>,
+    _counted: Arc<()>,
+}
+
+#[derive(Default)]
+pub struct Serving {
+    /// The peer has greeted us, and not said goodbye.
+    pub has_guest: bool,
+    granted: HashMap<u64, Loan>,
+    /// Each loan has a share of this, wherever it is.
+    loans: Arc<()>,
+}
+
+impl Serving {
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.loans) > 1
+    }
+
+    /// `pool_end` is the end of `copies` that lies in the pool.
+    fn lend(
+        &self,
+        site: &Site,
+        serial: u64,
+        pool_end: End,
+        copies: Option<Vec<Strided>>,
+    ) -> Result<Loan> {
+        let export = site.exports.get(&serial).filter(|_| site.closing.is_none());
+        let Some((pool, gpu)) =
+            export.and_then(|export| Some((export.pool.upgrade()?, export.gpu.clone())))
+        else {
+            bail!(InvalidArgument, "the pool has been released");
+        };
+        // A peer that keeps to its window never gets here, though it ends its loans ahead of us.
+        if Arc::strong_count(&self.loans) > 4 * WINDOW {
+            bail!(Busy, "it is serving too many of our chunks");
+        }
+        let (name, direction) =
+            if pool_end == End::Src { ("src", Direction::Read) } else { ("dst", Direction::Write) };
+        pool.check_allows(direction, name)?;
+        if let Some(copies) = &copies {
+            let spans = joined(pool.spans());
+            check(copies, if pool_end == End::Src { [&spans, SLOT] } else { [SLOT, &spans] })?;
+        }
+        Ok(Loan {
+            pool: Arc::new(pool.begin(name)?),
+            gpu,
+            slot: None,
+            copies,
+            _counted: self.loans.clone(),
+        })
+    }
+}
+
+/// Runs merge across neighbouring allocations.
+fn joined(spans: &[Range<u64>]) -> Vec<Range<u64>> {
+    let neighbours = spans.chunk_by(|first, next| first.end == next.start);
+    neighbours.map(|spans| spans[0].start..spans[spans.len() - 1].end).collect()
+}
+
+/// A peer's copies are believed only if they are at most a chunk, and each side is within its spans.
+fn check(copies: &[Strided], spans: [&[Range<u64>]; 2]) -> Result<()> {
+    let bytes = copies.iter().try_fold(0u64, |sum, copy| sum.checked_add(copy.checked_bytes()?));
+    let inside = |copy: &Strided| {
+        copy.lies_within(&copy.src, spans[0]) && copy.lies_within(&copy.dst, spans[1])
+    };
+    if bytes.is_none_or(|bytes| bytes > PEER_CHUNK) || !copies.iter().all(inside) {
+        bail!(OutOfRange, "the chunk reaches outside the pool");
+    }
+    Ok(())
+}
+
+/// A step to take on a link once another thread has done its part, if that link is still the same.
+struct Later {
+    mailbox: Mailbox,
+    link: String,
+    loans: Weak<()>,
+    number: u64,
+}
+
+impl Later {
+    /// After an error the peer is refused instead.
+    fn then(
+        self,
+        loan: Result<Loan>,
+        step: impl FnOnce(&mut Link, &mut Site, Loan) -> Result<()> + Send + 'static,
+    ) {
+        let Self { mailbox, link, loans, number } = self;
+        mailbox.send(move |engine| {
+            engine.with_link(&link, |link, site| match loan {
+                _ if !loans.ptr_eq(&Arc::downgrade(&link.serving.loans)) => Ok(()),
+                Ok(loan) => step(link, site, loan),
+                Err(error) => link.answer(site, number, Err(error)),
+            });
+        });
+    }
+}
+
+impl Link {
+    pub fn answer(&self, site: &Site, number: u64, result: Result<()>) -> Result<()> {
+        self.send(site, number, Message::Answer(result.map_err(|error| error.to_string())))
+    }
+
+    fn later(&self, site: &Site, number: u64) -> Later {
+        Later {
+            mailbox: site.mailbox.clone(),
+            link: self.name.clone(),
+            loans: Arc::downgrade(&self.serving.loans),
+            number,
+        }
+    }
+
+    pub fn serve(&mut self, site: &mut Site, number: u64, message: Message) -> Result<()> {
+        match message {
+            Message::Hello(_) => {
+                self.serving.has_guest = true;
+                self.answer(site, number, Ok(()))
+            }
+            Message::Goodbye => {
+                self.serving.has_guest = false;
+                Ok(())
+            }
+            Message::Notify(notification) => {
+                self.answer(site, number, site.inbox.deliver(notification))
+            }
+            Message::Push { pool, scatter } => {
+                let loan = self.serving.lend(site, pool, End::Dst, scatter);
+                self.with_slot(site, number, loan, move |link, site, loan| {
+                    link.grant(site, number, loan)
+                })
+            }
+            Message::Landed { whole } => {
+                if let Some(loan) =
+                    self.serving.granted.remove(&number).filter(|loan| whole && loan.slot.is_some())
+                {
+                    self.copy(site, number, loan, End::Src, move |link, site, loan| {
+                        drop(loan);
+                        link.answer(site, number, Ok(()))
+                    });
+                }
+                Ok(())
+            }
+            Message::Pull { pool, gather, wire, into } => {
+                let (to, loan) =
+                    (self.borrow(site, into)?, self.serving.lend(site, pool, End::Src, gather));
+                let write = move |link: &mut Link, site: &mut Site, loan| {
+                    link.write_out(site, number, loan, wire, &to)
+                };
+                self.with_slot(site, number, loan, move |link, site, loan| match loan.slot {
+                    Some(_) => {
+                        link.copy(site, number, loan, End::Dst, write);
+                        Ok(())
+                    }
+                    None => write(link, site, loan),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes `step` once the loan has a slot, if it needs one.
+    fn with_slot(
+        &mut self,
+        site: &mut Site,
+        number: u64,
+        loan: Result<Loan>,
+        step: impl FnOnce(&mut Link, &mut Site, Loan) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        match loan {
+            Err(error) => self.answer(site, number, Err(error)),
+            Ok(loan) if loan.copies.is_none() => step(self, site, loan),
+            Ok(loan) => {
+                let later = self.later(site, number);
+                site.slots.with_slot(loan.gpu.clone(), |slot| {
+                    later.then(slot.map(|slot| Loan { slot: Some(slot), ..loan }), step)
+                });
+                Ok(())
+            }
+        }
+    }
+
+    /// Runs the copies of a loan that has a slot, and then takes `step`.
+    fn copy(
+        &self,
+        site: &Site,
+        number: u64,
+        mut loan: Loan,
+        slot_end: End,
+        step: impl FnOnce(&mut Link, &mut Site, Loan) -> Result<()> + Send + 'static,
+    ) {
+        let (later, device) =
+            (self.later(site, number), loan.gpu.clone().map(|gpu| (gpu, loan.pool.clone())));
+        let Some((copies, slot)) = loan.copies.take().zip(loan.slot.take()) else {
+            return later.then(Err(Error::Internal("a loan has no slot".into())), step);
+        };
+        let done = move |result: Result<()>, slot| {
+            later.then(result.map(|()| Loan { slot: Some(slot), ..loan }), step)
+        };
+        // SAFETY: `lend` checked the copies against the slot and the pool, which the loan keeps.
+        // Exporting a pool leaves it to the caller to keep out of the blocks that peers use.
+        unsafe { site.slots.copy(copies, (slot, slot_end), device, Priority::Normal, done) }
+    }
+
+    fn grant(&mut self, site: &mut Site, number: u64, loan: Loan) -> Result<()> {
+        match site.regions_of(&loan) {
+            Ok(regions) => {
+                self.serving.granted.insert(number, loan);
+                let lent = self.lend(&regions);
+                self.send(site, number, Message::Grant(lent))
+            }
+            Err(error) => self.answer(site, number, Err(error)),
+        }
+    }
+
+    fn write_out(
+        &mut self,
+        site: &mut Site,
+        number: u64,
+        loan: Loan,
+        mut wire: Vec<Strided>,
+        to: &[Region],
+    ) -> Result<()> {
+        let source = if loan.slot.is_some() { SLOT.to_vec() } else { joined(loan.pool.spans()) };
+        let anywhere = [Range { start: 0, end: u64::MAX }];
+        let from = match check(&wire, [&source, &anywhere]).and_then(|()| site.regions_of(&loan)) {
+            Ok(from) => from,
+            Err(error) => return self.answer(site, number, Err(error)),
+        };
+        if let Some(slot) = &loan.slot {
+            wire.iter_mut().for_each(|copy| copy.src.shift(slot.address));
+        }
+        // SAFETY: the loan keeps the pool and the slot.
+        unsafe {
+            self.write(
+                site,
+                &wire,
+                &from,
+                to,
+                Purpose::Pull(number, self.their_epoch, Box::new(loan)),
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transfer::plan::Side;
+
+    #[test]
+    fn a_copy_that_leaves_its_spans_or_is_malformed_is_refused() {
+        let side = |base| Side {
+            ids: vec![3, 0],
+            planes: vec![base, base + 1000],
+            block_stride: 100,
+            strides: [20, 0],
+        };
+        let good = Strided { counts: [2, 1], run: 10, src: side(0), dst: side(5000) };
+        let pool = joined(&[5000..5100, 5100..5330, 6000..6330]);
+        assert_eq!(check(std::slice::from_ref(&good), [SLOT, &pool]), Ok(()));
+        let faults: [fn(&mut Strided); 9] = [
+            |copy| copy.run += 1,
+            |copy| copy.run = 0,
+            |copy| copy.counts[1] = PEER_CHUNK,
+            |copy| copy.counts = [1 << 32, 1 << 32],
+            |copy| copy.dst.ids[1] = 4,
+            |copy| copy.dst.planes[0] = 4999,
+            |copy| copy.dst.block_stride = u64::MAX / 3 + 1,
+            |copy| copy.src.planes[1] = PEER_CHUNK - 329,
+            |copy| copy.src.ids.clear(),
+        ];
+        for (index, fault) in faults.iter().enumerate() {
+            let mut copy = good.clone();
+            fault(&mut copy);
+            assert!(check(&[copy], [SLOT, &pool]).is_err(), "fault {index}");
+        }
+    }
+}

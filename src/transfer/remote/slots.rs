@@ -1,0 +1,143 @@
+//! The slots that peers write into and are served from, and the copies between those and pools.
+//!
+//! A slot is made when none is free, and kept. Each link has a bounded number of exchanges, so a
+//! stuck peer holds only its own.
+
+use crate::error::{Result, catch_panic};
+use crate::memory::PoolUse;
+use crate::sys::cuda::PinnedBuffer;
+use crate::sys::mapping::Mapping;
+use crate::sys::priority::Priority;
+use crate::sys::shelf::{Lease, Shelf};
+use crate::sys::workers::Workers;
+use crate::transfer::gpu::{Gpu, GpuJob};
+use crate::transfer::host::HostJob;
+use crate::transfer::plan::{End, Plan, Source, Strided};
+use crate::transfer::preferences::GpuMethod;
+use crate::transfer::request::{Holds, Request};
+use crate::transfer::route::{Link, Method, PEER_CHUNK};
+use crate::transfer::timeline::{Kind, Order};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const PAGE: u64 = 4096;
+
+pub struct Buffer {
+    pub address: u64,
+    pub memory: Arc<dyn Send + Sync>,
+}
+
+pub type Slot = Lease<Buffer>;
+
+pub struct Slots {
+    pageable: Arc<Shelf<Buffer>>,
+    pinned: Arc<Shelf<Buffer>>,
+    made: AtomicU64,
+    workers: Arc<Workers>,
+    /// Makes the CUDA calls for peers. No stream of this process waits for it.
+    gpu_thread: Workers,
+}
+
+impl Slots {
+    pub fn new(workers: Arc<Workers>) -> Result<Self> {
+        let (pageable, pinned) = (Shelf::new(usize::MAX), Shelf::new(usize::MAX));
+        Ok(Self {
+            pageable,
+            pinned,
+            made: AtomicU64::new(0),
+            workers,
+            gpu_thread: Workers::start("kvlift-serve", 1, || {})?,
+        })
+    }
+
+    pub fn allocated_bytes(&self) -> u64 {
+        self.made.load(Ordering::Relaxed) * PEER_CHUNK
+    }
+
+    fn count(&self, address: u64, memory: impl Send + Sync + 'static) -> Buffer {
+        self.made.fetch_add(1, Ordering::Relaxed);
+        Buffer { address, memory: Arc::new(memory) }
+    }
+
+    pub fn pageable(&self) -> Result<Slot> {
+        self.pageable.lease(|| {
+            Mapping::new(PEER_CHUNK, PAGE, None)
+                .map(|mapping| self.count(mapping.address(), mapping))
+        })
+    }
+
+    /// Gives `then` a slot that suits a pool on this GPU, or on the host.
+    pub fn with_slot(
+        self: &Arc<Self>,
+        gpu: Option<Arc<Gpu>>,
+        then: impl FnOnce(Result<Slot>) + Send + 'static,
+    ) {
+        let (Some(gpu), slots) = (gpu, self.clone()) else { return then(self.pageable()) };
+        self.gpu_thread.call(Priority::Normal, move || {
+            let pin = || {
+                PinnedBuffer::new(&gpu.timeline.device, PEER_CHUNK, PAGE)
+                    .map(|buffer| slots.count(buffer.address(), buffer))
+            };
+            then(slots.pinned.lease(pin));
+        });
+    }
+
+    /// Runs copies whose `slot_end` counts from the slot's start, and then gives the slot back.
+    ///
+    /// # Safety
+    /// That end lies within the slot. The other is host memory, or else lies in `device`'s pool; it
+    /// stays valid until `done`, and whoever asked keeps other users away from it.
+    pub unsafe fn copy(
+        &self,
+        mut copies: Vec<Strided>,
+        (slot, slot_end): (Slot, End),
+        device: Option<(Arc<Gpu>, Arc<PoolUse>)>,
+        priority: Priority,
+        done: impl FnOnce(Result<()>, Slot) + Send + 'static,
+    ) {
+        for copy in &mut copies {
+            if slot_end == End::Src { &mut copy.src } else { &mut copy.dst }.shift(slot.address);
+        }
+        let plan = Plan { source: Source::Memory, copies };
+        let Some((gpu, pool)) = device else {
+            // SAFETY: the caller vouches for both ends, and the slot is kept until the job has ended.
+            return unsafe { HostJob::new(plan) }
+                .spawn(&self.workers, priority, None, |result| done(result, slot));
+        };
+        self.gpu_thread.call(priority, move || {
+            let link = if slot_end == End::Src { Link::HostToDevice } else { Link::DeviceToHost };
+            // SAFETY: the caller vouches for both ends, and the slot is kept until the request ends.
+            match catch_panic(|| unsafe {
+                enqueue(&gpu, pool, &plan, Kind { link, priority, pipelined: false })
+            }) {
+                Ok(request) => {
+                    request.on_end(|result| done(result.clone(), slot));
+                    gpu.timeline.watch_closely(request);
+                }
+                Err(error) => done(Err(error), slot),
+            }
+        });
+    }
+}
+
+/// # Safety
+/// The plan is between the pool and pinned memory, as the link says, which lasts until the request ends.
+unsafe fn enqueue(
+    gpu: &Arc<Gpu>,
+    pool: Arc<PoolUse>,
+    plan: &Plan,
+    kind: Kind,
+) -> Result<Arc<Request>> {
+    let mut holds: Holds = vec![Box::new((gpu.clone(), pool.clone()))];
+    let queue = gpu.timeline.queue_for(Order::Unordered, kind, &mut holds)?;
+    let method = Method::choose(plan, kind.link, GpuMethod::Automatic, gpu.abilities(None));
+    // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
+    let queued = unsafe {
+        gpu.enqueue(
+            &queue,
+            &GpuJob { plan, link: kind.link, method, seams: [pool.seams(); 2] },
+            &mut holds,
+        )
+    };
+    queue.close(queued, holds)
+}

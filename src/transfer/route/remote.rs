@@ -1,0 +1,44 @@
+//! Decides which ends of a transfer with a peer NIXL touches in place, and which are packed.
+
+use super::Tier;
+use crate::memory::Storage;
+use crate::transfer::plan::{End, Plan};
+
+/// The most bytes in one exchange with a peer. Both sides' slots have this size.
+pub const PEER_CHUNK: u64 = 4 << 20;
+/// Below this, NIXL spends more on each descriptor than a copy into staging costs.
+const LONG_RUN: u64 = 128 << 10;
+/// This many descriptors cost less than one more hand-over between threads.
+const FEW_RUNS: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemotePath {
+    pub pushes: bool,
+    pub local_in_place: bool,
+    pub remote_in_place: bool,
+    /// The end that packed bytes are laid out like.
+    pub mirrored: End,
+    /// The pipeline needs staging of its own. A pull's landing slot is not that.
+    pub staged: bool,
+}
+
+impl RemotePath {
+    pub(super) fn choose(plan: &Plan, tiers: [Tier; 2]) -> Self {
+        let pushes = tiers[1].storage == Storage::Remote;
+        let (local, remote) = if pushes { (End::Src, End::Dst) } else { (End::Dst, End::Src) };
+        let are_long = |runs: u64| runs <= FEW_RUNS || plan.bytes() / runs >= LONG_RUN;
+        let suits = |end: End| {
+            tiers[end as usize].reachable && are_long(plan.staged_run_count(end, PEER_CHUNK))
+        };
+        let (as_it_is, storage) = (are_long(plan.run_count()), tiers[local as usize].storage);
+
+        // Staging that a file is read into must be laid out like the file. Where one end will do,
+        // the packing falls to the side that asked.
+        let from_file = pushes && storage == Storage::File;
+        let remote_in_place = suits(remote) && (as_it_is || !from_file);
+        let local_in_place = suits(local) && (as_it_is || !remote_in_place);
+        let mirrored = if local_in_place || from_file { local } else { remote };
+        let staged = !local_in_place && (pushes || !storage.is_host());
+        Self { pushes, local_in_place, remote_in_place, mirrored, staged }
+    }
+}
