@@ -66,7 +66,8 @@ impl Network {
     /// Serves the pool to peers for as long as it lives. Returns whether NIXL can reach it in place.
     /// A device pool comes with its GPU.
     pub fn export(&self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<bool> {
-        let (sender, receiver) = mpsc::channel();
+        let ((sender, receiver), gpu) =
+            (mpsc::channel(), gpu.map(|gpu| self.slots.prepare(&gpu)).transpose()?);
         self.mailbox.send(move |engine| drop(sender.send(engine.site.export(pool, gpu))));
         receiver.recv().map_err(|_| Error::Internal("the peers' thread has ended".into()))?
     }

@@ -6,12 +6,11 @@ use super::engine::{Mailbox, Site};
 use super::link::{Link, Purpose};
 use super::message::Message;
 use super::regions::{Region, Registered};
-use super::slots::Slot;
+use super::slots::{ServedGpu, Slot};
 use crate::error::{Error, Result, bail};
 use crate::memory::{Pool, PoolUse};
 use crate::sys::disk::Direction;
 use crate::sys::priority::Priority;
-use crate::transfer::gpu::Gpu;
 use crate::transfer::plan::{End, Strided};
 use crate::transfer::route::PEER_CHUNK;
 use std::collections::HashMap;
@@ -22,7 +21,7 @@ const SLOT: &[Range<u64>] = &[Range { start: 0, end: PEER_CHUNK }];
 
 pub struct Export {
     pool: Weak<Pool>,
-    gpu: Option<Arc<Gpu>>,
+    gpu: Option<Arc<ServedGpu>>,
 }
 
 impl Export {
@@ -32,7 +31,7 @@ impl Export {
 }
 
 impl Site {
-    pub fn export(&mut self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<bool> {
+    pub fn export(&mut self, pool: Arc<Pool>, gpu: Option<Arc<ServedGpu>>) -> Result<bool> {
         // Device memory that NIXL will not take is staged.
         let registered = self.regions.of_pool(&self.agent, &pool, self.device_ordinal());
         let reachable =
@@ -57,7 +56,7 @@ impl Site {
 /// What one exchange uses.
 struct Loan {
     pool: Arc<PoolUse>,
-    gpu: Option<Arc<Gpu>>,
+    gpu: Option<Arc<ServedGpu>>,
     slot: Option<Slot>,
     /// Between the slot and the pool.
     copies: Option<Vec<Strided>>,

@@ -3,9 +3,10 @@
 //! A slot is made when none is free, and kept. Each link has a bounded number of exchanges, so a
 //! stuck peer holds only its own.
 
+use super::ask::WINDOW;
 use crate::error::{Result, catch_panic};
 use crate::memory::PoolUse;
-use crate::sys::cuda::PinnedBuffer;
+use crate::sys::cuda::{OwnedStream, PinnedBuffer};
 use crate::sys::mapping::Mapping;
 use crate::sys::priority::Priority;
 use crate::sys::shelf::{Lease, Shelf};
@@ -16,7 +17,7 @@ use crate::transfer::plan::{End, Plan, Source, Strided};
 use crate::transfer::preferences::GpuMethod;
 use crate::transfer::request::{Holds, Request};
 use crate::transfer::route::{Link, Method, PEER_CHUNK};
-use crate::transfer::timeline::{Kind, Order};
+use once_cell::sync::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -29,7 +30,16 @@ pub struct Buffer {
 
 pub type Slot = Lease<Buffer>;
 
+/// What serving device pools takes. It is made at export: while another thread is blocked on a full
+/// stream, which may be waiting for the very peer that we serve, CUDA can make no stream or memory.
+pub struct ServedGpu {
+    gpu: Arc<Gpu>,
+    /// Into the GPU, and out of it.
+    streams: [OwnedStream; 2],
+}
+
 pub struct Slots {
+    served: OnceCell<Arc<ServedGpu>>,
     pageable: Arc<Shelf<Buffer>>,
     pinned: Arc<Shelf<Buffer>>,
     made: AtomicU64,
@@ -42,6 +52,7 @@ impl Slots {
     pub fn new(workers: Arc<Workers>) -> Result<Self> {
         let (pageable, pinned) = (Shelf::new(usize::MAX), Shelf::new(usize::MAX));
         Ok(Self {
+            served: OnceCell::new(),
             pageable,
             pinned,
             made: AtomicU64::new(0),
@@ -66,20 +77,28 @@ impl Slots {
         })
     }
 
+    fn pinned(&self, gpu: &Gpu) -> Result<Slot> {
+        let pin = || PinnedBuffer::new(&gpu.timeline.device, PEER_CHUNK, PAGE);
+        self.pinned.lease(|| pin().map(|buffer| self.count(buffer.address(), buffer)))
+    }
+
+    pub fn prepare(&self, gpu: &Arc<Gpu>) -> Result<Arc<ServedGpu>> {
+        let prepare = || {
+            let _stock = (0..2 * WINDOW).map(|_| self.pinned(gpu)).collect::<Result<Vec<_>>>()?;
+            let stream = || OwnedStream::new(&gpu.timeline.device);
+            Ok(Arc::new(ServedGpu { gpu: gpu.clone(), streams: [stream()?, stream()?] }))
+        };
+        self.served.get_or_try_init(prepare).cloned()
+    }
+
     /// Gives `then` a slot that suits a pool on this GPU, or on the host.
     pub fn with_slot(
         self: &Arc<Self>,
-        gpu: Option<Arc<Gpu>>,
+        gpu: Option<Arc<ServedGpu>>,
         then: impl FnOnce(Result<Slot>) + Send + 'static,
     ) {
         let (Some(gpu), slots) = (gpu, self.clone()) else { return then(self.pageable()) };
-        self.gpu_thread.call(Priority::Normal, move || {
-            let pin = || {
-                PinnedBuffer::new(&gpu.timeline.device, PEER_CHUNK, PAGE)
-                    .map(|buffer| slots.count(buffer.address(), buffer))
-            };
-            then(slots.pinned.lease(pin));
-        });
+        self.gpu_thread.call(Priority::Normal, move || then(slots.pinned(&gpu.gpu)));
     }
 
     /// Runs copies whose `slot_end` counts from the slot's start, and then gives the slot back.
@@ -91,7 +110,7 @@ impl Slots {
         &self,
         mut copies: Vec<Strided>,
         (slot, slot_end): (Slot, End),
-        device: Option<(Arc<Gpu>, Arc<PoolUse>)>,
+        device: Option<(Arc<ServedGpu>, Arc<PoolUse>)>,
         priority: Priority,
         done: impl FnOnce(Result<()>, Slot) + Send + 'static,
     ) {
@@ -107,12 +126,10 @@ impl Slots {
         self.gpu_thread.call(priority, move || {
             let link = if slot_end == End::Src { Link::HostToDevice } else { Link::DeviceToHost };
             // SAFETY: the caller vouches for both ends, and the slot is kept until the request ends.
-            match catch_panic(|| unsafe {
-                enqueue(&gpu, pool, &plan, Kind { link, priority, pipelined: false })
-            }) {
+            match catch_panic(|| unsafe { gpu.enqueue(pool, &plan, link) }) {
                 Ok(request) => {
                     request.on_end(|result| done(result.clone(), slot));
-                    gpu.timeline.watch_closely(request);
+                    gpu.gpu.timeline.watch_closely(request);
                 }
                 Err(error) => done(Err(error), slot),
             }
@@ -120,24 +137,32 @@ impl Slots {
     }
 }
 
-/// # Safety
-/// The plan is between the pool and pinned memory, as the link says, which lasts until the request ends.
-unsafe fn enqueue(
-    gpu: &Arc<Gpu>,
-    pool: Arc<PoolUse>,
-    plan: &Plan,
-    kind: Kind,
-) -> Result<Arc<Request>> {
-    let mut holds: Holds = vec![Box::new((gpu.clone(), pool.clone()))];
-    let queue = gpu.timeline.queue_for(Order::Unordered, kind, &mut holds)?;
-    let method = Method::choose(plan, kind.link, GpuMethod::Automatic, gpu.abilities(None));
-    // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
-    let queued = unsafe {
-        gpu.enqueue(
-            &queue,
-            &GpuJob { plan, link: kind.link, method, seams: [pool.seams(); 2] },
-            &mut holds,
-        )
-    };
-    queue.close(queued, holds)
+impl ServedGpu {
+    /// # Safety
+    /// The plan is between the pool and pinned memory, as the link says, which lasts until the request ends.
+    unsafe fn enqueue(
+        self: &Arc<Self>,
+        pool: Arc<PoolUse>,
+        plan: &Plan,
+        link: Link,
+    ) -> Result<Arc<Request>> {
+        let mut holds: Holds = vec![Box::new((self.clone(), pool.clone()))];
+        let queue =
+            self.gpu.timeline.queue(self.streams[usize::from(link == Link::DeviceToHost)].get())?;
+        // Staging on the GPU might have to be allocated.
+        let method =
+            match Method::choose(plan, link, GpuMethod::Automatic, self.gpu.abilities(None)) {
+                Method::Staged => Method::Kernel,
+                method => method,
+            };
+        // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
+        let queued = unsafe {
+            self.gpu.enqueue(
+                &queue,
+                &GpuJob { plan, link, method, seams: [pool.seams(); 2] },
+                &mut holds,
+            )
+        };
+        queue.close(queued, holds)
+    }
 }
