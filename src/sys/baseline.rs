@@ -1,4 +1,5 @@
-//! Plain driver calls for `kvlift bench`: the baselines, and reading results back without kvlift.
+//! Plain driver and system calls for `kvlift bench`: the baselines, reading results back without
+//! kvlift, and the life of its peer.
 //!
 //! This file is compiled into the command, not the library.
 
@@ -10,6 +11,15 @@ use batch::BatchCall;
 pub use batch::Copies;
 use cudarc::driver::result::{self, stream::StreamKind};
 use cudarc::driver::sys::{self, CUdevice, CUstream};
+
+/// Has this process killed when the thread that started it ends.
+pub fn die_with_parent() -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
+        return Err(std::io::Error::last_os_error()).context("prctl");
+    }
+    Ok(())
+}
 
 /// A stream, with its GPU's context current on this thread.
 pub struct Driver {

@@ -47,13 +47,24 @@ macro_rules! handle {
 handle!(Context, kvlift_context, kvlift_context_release);
 handle!(Layout, kvlift_layout, kvlift_layout_release);
 handle!(Memory, kvlift_memory, kvlift_memory_release);
+handle!(Peer, kvlift_peer, kvlift_peer_release);
 handle!(Pool, kvlift_pool, kvlift_pool_release);
 handle!(Request, kvlift_request, kvlift_request_release);
 
 impl Context {
     pub fn new(device: u32) -> Result<Self> {
-        let options = kvlift_context_options { device, ..Default::default() };
-        // SAFETY: both pointers are to locals.
+        Self::open(device, None)
+    }
+
+    /// A context that can have peers, on loopback.
+    pub fn with_nixl(device: u32, transport: i32) -> Result<Self> {
+        Self::open(device, Some(&kvlift_nixl_options { transport, ..Default::default() }))
+    }
+
+    fn open(device: u32, nixl: Option<&kvlift_nixl_options>) -> Result<Self> {
+        let nixl = nixl.map_or(null(), ptr::from_ref);
+        let options = kvlift_context_options { device, nixl, ..Default::default() };
+        // SAFETY: every pointer is NULL or comes from a reference.
         output(null_mut(), |out| unsafe { kvlift_context_new(&options, out) }).map(Self)
     }
 
@@ -119,6 +130,29 @@ impl Context {
         // SAFETY: both handles are live.
         output(null_mut(), |out| unsafe { kvlift_pool_allocate(self.0, layout.0, storage, out) })
             .map(Pool)
+    }
+
+    /// Serves the pool to peers for as long as it lives, and gives the metadata for them.
+    pub fn export(&self, pool: &Pool) -> Result<Vec<u8>> {
+        let mut metadata = kvlift_metadata { data: null(), size: 0 };
+        // SAFETY: both handles are live, and the bytes are copied before they are released.
+        unsafe {
+            check(kvlift_context_export(self.0, &pool.0, 1, &mut metadata))?;
+            let bytes = std::slice::from_raw_parts(metadata.data.cast(), metadata.size).to_vec();
+            kvlift_metadata_release(&mut metadata);
+            Ok(bytes)
+        }
+    }
+
+    /// The pool of another process's `export`. It keeps the connection.
+    pub fn import(&self, metadata: &[u8]) -> Result<Pool> {
+        // SAFETY: the handle is live, and the bytes are borrowed.
+        let peer = output(null_mut(), |out| unsafe {
+            kvlift_peer_import(self.0, metadata.as_ptr().cast(), metadata.len(), out)
+        })
+        .map(Peer)?;
+        // SAFETY: the handle is live.
+        output(null_mut(), |out| unsafe { kvlift_peer_get_pool(peer.0, 0, out) }).map(Pool)
     }
 }
 

@@ -1,7 +1,7 @@
 //! `kvlift info`.
 
 use crate::api::{Context, Layout, Pool};
-use crate::machine::{Gpu, Machine};
+use crate::machine::{Gpu, Machine, why_no_nixl};
 use crate::output::{self, size};
 use crate::scratch::Folder;
 use anyhow::Result;
@@ -26,6 +26,7 @@ struct Report {
     huge_pages: Option<String>,
     gpu: Option<Gpu>,
     gpu_unavailable: Option<String>,
+    nixl_unavailable: Option<String>,
     staging_lanes: u32,
     staging_bytes: u64,
     disk: Option<Disk>,
@@ -105,6 +106,7 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         huge_pages: modes.split(['[', ']']).nth(1).map(str::to_owned),
         gpu: machine.gpu.clone().ok(),
         gpu_unavailable: machine.gpu.clone().err(),
+        nixl_unavailable: why_no_nixl(),
         staging_lanes: settings.staging_lanes,
         staging_bytes: settings.staging_bytes,
         disk_unknown: disk.as_ref().err().cloned(),
@@ -138,13 +140,18 @@ impl fmt::Display for Report {
         let (lanes, slot) = (self.staging_lanes, size(self.staging_bytes));
         writeln!(out, "staging     up to {lanes} lanes of a kind, each made on first need")?;
         writeln!(out, "            a lane is 4 x {slot} on the host, or 2 x {slot} on a GPU")?;
+        match &self.nixl_unavailable {
+            Some(reason) => writeln!(out, "peers       none: {reason}")?,
+            None => writeln!(out, "peers       available: NIXL loads")?,
+        }
+        let remote = if self.nixl_unavailable.is_none() { ", remote" } else { "" };
         let Some(gpu) = &self.gpu else {
             writeln!(
                 out,
                 "GPU         none: {}",
                 self.gpu_unavailable.as_deref().unwrap_or_default()
             )?;
-            return writeln!(out, "storage     system, file; pinned and device need a GPU");
+            return writeln!(out, "storage     system, file{remote}; pinned and device need a GPU");
         };
         let (free, total) = (size(gpu.free_bytes), size(gpu.total_bytes));
         writeln!(out, "GPU         {gpu}, {} SMs, {free} free of {total}", gpu.multiprocessors)?;
@@ -155,6 +162,6 @@ impl fmt::Display for Report {
         let batch =
             if gpu.has_batch_copy { "available" } else { "unavailable: it needs CUDA 12.8" };
         writeln!(out, "batch copy  {batch}")?;
-        writeln!(out, "storage     system, pinned, device, file")
+        writeln!(out, "storage     system, pinned, device, file{remote}")
     }
 }

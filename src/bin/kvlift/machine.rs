@@ -2,6 +2,7 @@
 
 use crate::api::Context;
 use anyhow::{Context as _, Result, ensure};
+use kvlift::ffi::KVLIFT_TRANSPORT_AUTOMATIC;
 use serde::Serialize;
 use std::{fmt, fs};
 
@@ -60,6 +61,11 @@ impl Machine {
             .as_ref()
             .map_or_else(|reason| format!("host memory only ({reason})"), Gpu::to_string)
     }
+}
+
+/// Why NIXL does not load, and how to get it.
+pub fn why_no_nixl() -> Option<String> {
+    Context::with_nixl(0, KVLIFT_TRANSPORT_AUTOMATIC).err().map(|error| error.to_string())
 }
 
 fn find_gpu(context: &Context, device: u32) -> Result<Gpu> {

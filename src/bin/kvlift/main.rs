@@ -3,6 +3,8 @@
 mod api;
 #[path = "../../sys/baseline.rs"]
 mod baseline;
+#[path = "../../sys/baseline_nixl.rs"]
+mod baseline_nixl;
 mod bench;
 mod info;
 mod machine;
@@ -11,10 +13,11 @@ mod replay;
 mod scratch;
 
 use clap::{Parser, Subcommand};
+use std::env;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-/// Moves LLM KV-cache blocks between GPU memory, host memory and disk, and proves the bytes.
+/// Moves LLM KV-cache blocks between GPU memory, host memory, disk and peers, and proves the bytes.
 #[derive(Parser)]
 #[command(
     version,
@@ -38,10 +41,13 @@ struct Arguments {
 enum Command {
     /// Play a serving trace through a tiered LRU cache, checking every block that is loaded
     Replay(replay::Arguments),
-    /// Time each route beside its baselines: plain copies, the driver's calls and fio
+    /// Time each route beside its baselines: plain copies, the driver's calls, fio and raw NIXL
     Bench(bench::Arguments),
     /// Say what was found on this machine, and why anything is unavailable
     Info(info::Arguments),
+    /// The second process of `bench`, which starts it
+    #[command(hide = true)]
+    BenchPeer,
 }
 
 /// Bytes did not arrive as they were sent.
@@ -55,10 +61,16 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Command::Replay(replay) => replay::run(replay, open, arguments.json),
         Command::Bench(bench) => bench::run(bench, &open()?, arguments.json),
         Command::Info(info) => info::run(info, &open()?, arguments.json),
+        Command::BenchPeer => bench::serve_as_peer(),
     }
 }
 
 fn main() -> ExitCode {
+    // UCX, under NIXL, would print its warnings into the report.
+    if env::var_os("UCX_LOG_FILE").is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { env::set_var("UCX_LOG_FILE", "stderr") };
+    }
     let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
     if error
         .downcast_ref::<std::io::Error>()

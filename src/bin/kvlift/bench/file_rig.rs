@@ -8,19 +8,15 @@ use super::fio::Fio;
 use super::images::Images;
 use super::job::Job;
 use super::store::{Site, Store};
+use super::turns::{Way, take_turns, timed};
 use super::{Arguments, Route};
 use crate::api;
-use crate::output::gigabytes_per_second;
 use anyhow::{Context, Result};
 use kvlift::ffi::*;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// The ways stop taking turns after this long, once each has had this many.
+/// The ways stop taking turns after this long.
 const PATIENCE: Duration = Duration::from_secs(8);
-const FEWEST_ROUNDS: u32 = 3;
-
-/// Runs once, and gives GB/s.
-type Way<'a> = Box<dyn Fn() -> Result<f64> + 'a>;
 
 pub struct FileRig<'a> {
     route: Route,
@@ -61,7 +57,7 @@ impl<'a> FileRig<'a> {
             let blocks = || job.block_copies(route.roles(), stores.map(|store| store.base));
             let file_loop = FileLoop::new(self.site, stores, blocks(), taken.direct_io)?;
             // SAFETY: a route with no twin has files and host memory, which the rig owns.
-            let way = timed(job, move || unsafe { file_loop.run() });
+            let way = timed(job.bytes(), move || unsafe { file_loop.run() });
             self.images.check(("the loop", route), stores, &blocks(), &way)?;
             plain = Some(way);
         }
@@ -77,7 +73,7 @@ impl<'a> FileRig<'a> {
         }
 
         let [kvlift, fio, plain, pinned] =
-            take_turns([Some(kvlift), fio, plain, pinned], self.arguments.repeats)?;
+            take_turns([Some(kvlift), fio, plain, pinned], self.arguments.repeats, PATIENCE)?;
         let kvlift = kvlift.context("kvlift was not timed")?;
         Ok(FileRow {
             route,
@@ -100,13 +96,6 @@ impl<'a> FileRig<'a> {
     }
 }
 
-fn timed<'a>(job: &'a Job, run: impl Fn() -> Result<()> + 'a) -> Way<'a> {
-    Box::new(move || {
-        let start = Instant::now();
-        run().map(|()| gigabytes_per_second(job.bytes(), start.elapsed()))
-    })
-}
-
 /// kvlift's way between two stores, checked once, and the route that it takes.
 fn transfer<'a>(
     images: &mut Images,
@@ -120,30 +109,8 @@ fn transfer<'a>(
     let [src, dst] = [0, 1].map(|end| unsafe { job.pool(roles[end], stores[end]) });
     let (src, dst, [from, to]) = (src?, dst?, roles.map(|role| job.ids(role)));
     let taken = src.blocks(from).route_to(dst.blocks(to), &preferences)?;
-    let way = timed(job, move || src.blocks(from).copy_to(dst.blocks(to), &preferences));
+    let way = timed(job.bytes(), move || src.blocks(from).copy_to(dst.blocks(to), &preferences));
     let regions = job.copies(roles, stores.map(|store| store.base));
     images.check(("kvlift", route), stores, &regions, &way)?;
     Ok((way, taken))
-}
-
-/// The median of each way that is present. Each round has a new order, so that no way always
-/// follows the same other.
-fn take_turns<const N: usize>(ways: [Option<Way>; N], rounds: u32) -> Result<[Option<f64>; N]> {
-    let mut rates = [const { Vec::new() }; N];
-    let mut turns: Vec<_> = ways
-        .iter()
-        .zip(&mut rates)
-        .filter_map(|(way, rates)| Some((way.as_ref()?, rates)))
-        .collect();
-    let (mut rng, began) = (fastrand::Rng::with_seed(4), Instant::now());
-    for _ in (0..rounds).take_while(|round| *round < FEWEST_ROUNDS || began.elapsed() < PATIENCE) {
-        rng.shuffle(&mut turns);
-        for (way, rates) in &mut turns {
-            rates.push(way()?);
-        }
-    }
-    Ok(rates.map(|mut rates: Vec<f64>| {
-        rates.sort_by(f64::total_cmp);
-        rates.get(rates.len() / 2).copied()
-    }))
 }

@@ -19,6 +19,8 @@ pub struct Images {
 impl Images {
     /// The three images, and two pools.
     pub const HOST_POOLS: u64 = 5;
+    /// A peer has three images of its own.
+    pub const HOST_POOLS_WITH_PEER: u64 = 8;
 
     pub fn new(job_bytes: u64) -> Self {
         let mut source = vec![0; (POOL_PER_JOB * job_bytes) as usize];
@@ -38,21 +40,38 @@ impl Images {
     /// Poisons the destination and calls `run`, which must have the effect of `copies` and no other.
     pub fn check<T>(
         &mut self,
-        (way, route): (&str, Route),
+        what: (&str, Route),
         [src, dst]: [&Store; 2],
         copies: &Copies,
         run: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        self.poison(dst)?;
+        let result = run()?;
+        self.verify(what, src.base, dst, copies).map(|()| result)
+    }
+
+    pub fn poison(&mut self, dst: &Store) -> Result<()> {
+        self.found.fill(POISON);
+        dst.write(0, &self.found)
+    }
+
+    /// Checks that `copies`, and nothing else, reached a poisoned destination. Every process has
+    /// the same source image, so the source at `src_base` may be another's.
+    pub fn verify(
+        &mut self,
+        what: (&str, Route),
+        src_base: u64,
+        dst: &Store,
+        copies: &Copies,
+    ) -> Result<()> {
         let Self { source, expected, found } = self;
         expected.fill(POISON);
-        dst.write(0, expected)?;
-        let result = run()?;
         for (from, to, size) in copies.iter() {
             expected[(to - dst.base) as usize..][..size]
-                .copy_from_slice(&source[(from - src.base) as usize..][..size]);
+                .copy_from_slice(&source[(from - src_base) as usize..][..size]);
         }
         dst.read(0, found)?;
-        compare((way, route), 0, found, expected).map(|()| result)
+        compare(what, 0, found, expected)
     }
 }
 

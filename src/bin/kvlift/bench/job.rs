@@ -5,6 +5,7 @@ use crate::api::{Layout, Pool};
 use crate::baseline::Copies;
 use anyhow::{Result, ensure};
 use kvlift::ffi::*;
+use serde::{Deserialize, Serialize};
 
 const ROLES: u64 = 2;
 /// Large regions get fewer layers, so that there are still this many blocks to scatter.
@@ -17,10 +18,11 @@ pub const POOL_PER_JOB: u64 = 2;
 pub enum Role {
     Runtime,
     Cache,
-    /// The tier above a file: fully contiguous too, but with the runtime's ids.
+    /// The tier above a file or a peer: fully contiguous too, but with the runtime's ids.
     UpperCache,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub region: u64,
     pub layers: u64,

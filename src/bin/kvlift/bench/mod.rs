@@ -6,14 +6,21 @@ mod file_rig;
 mod fio;
 mod images;
 mod job;
+mod peer;
+mod peer_process;
+mod peer_report;
+mod peer_rig;
 mod report;
 mod rig;
 mod route;
 mod staging;
 mod store;
+mod turns;
+
+pub use peer::serve as serve_as_peer;
 
 use crate::baseline::Driver;
-use crate::machine::Machine;
+use crate::machine::{Machine, why_no_nixl};
 use crate::output::{self, parse_size};
 use crate::scratch::Folder;
 use anyhow::{Result, bail};
@@ -23,6 +30,8 @@ use file_rig::FileRig;
 use images::Images;
 use job::{Job, POOL_PER_JOB};
 use kvlift::ffi::*;
+use peer::Transport;
+use peer_report::PeerReport;
 use report::Report;
 use rig::Rig;
 use route::Route;
@@ -52,6 +61,12 @@ pub struct Arguments {
     /// How kvlift moves bytes on GPU routes
     #[arg(long, default_value = "automatic")]
     method: Method,
+    /// How bytes reach the peer, which is a second process on this machine
+    #[arg(long, default_value = "automatic")]
+    transport: Transport,
+    /// On peer routes, make both pools fully contiguous, and give raw NIXL one descriptor a block
+    #[arg(long)]
+    whole_blocks: bool,
     /// Timed runs of each way, after one to warm up; slow ways stop early
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 15)]
     repeats: u32,
@@ -72,11 +87,18 @@ impl Arguments {
         kvlift_preferences { gpu_method: self.method as i32, ..Default::default() }
     }
 
+    /// Why the peer routes cannot run, if they are wanted. If not, NIXL is not loaded.
+    fn peers_unavailable(&self) -> Option<String> {
+        let wanted = self.routes.is_empty() || self.routes.iter().any(|route| route.needs_peer());
+        wanted.then(why_no_nixl).flatten()
+    }
+
     /// The routes that were named, or else all that can run.
-    fn routes(&self, machine: &Machine) -> Result<Vec<Route>> {
+    fn routes(&self, machine: &Machine, peers_unavailable: Option<&str>) -> Result<Vec<Route>> {
         let lack = |route: &Route| match &machine.gpu {
             Err(reason) if route.needs_gpu() => Some(format!("a GPU: {reason}")),
             _ if route.needs_disk() && self.disk.is_none() => Some("--disk DIR".into()),
+            _ if route.needs_peer() => peers_unavailable.map(|reason| format!("a peer: {reason}")),
             _ => None,
         };
         if self.routes.is_empty() {
@@ -108,15 +130,15 @@ fn check_disk_fits(folder: &Folder, route: Route, job_bytes: u64) -> Result<()> 
 }
 
 pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
-    let routes = arguments.routes(machine)?;
+    let peers_unavailable = arguments.peers_unavailable();
+    let routes = arguments.routes(machine, peers_unavailable.as_deref())?;
     let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
     if let Some(folder) = &folder {
         routes.iter().try_for_each(|route| check_disk_fits(folder, *route, arguments.size))?;
     }
-    machine.check_host_fits(
-        arguments.size.saturating_mul(Images::HOST_POOLS * POOL_PER_JOB),
-        "--size",
-    )?;
+    let has_peer = routes.iter().any(|route| route.needs_peer());
+    let host_pools = if has_peer { Images::HOST_POOLS_WITH_PEER } else { Images::HOST_POOLS };
+    machine.check_host_fits(arguments.size.saturating_mul(host_pools * POOL_PER_JOB), "--size")?;
     let job = |region: &u64| {
         Job::new(arguments.size, *region, arguments.layers, arguments.consecutive_cache)
     };
@@ -127,12 +149,21 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
     let site = Site { context: &machine.context, driver: driver.as_ref(), folder: folder.as_ref() };
     let mut images = Images::new(arguments.size);
     let (mut results, mut file_results, mut staging) = (Vec::new(), Vec::new(), Vec::new());
+    let mut peer_results = Vec::new();
     let progress = output::progress(routes.len() * jobs.len(), "cases")?;
     for route in routes {
         if route.is_staged_file() {
             staging.push(staging::measure(route, site, device.unwrap_or(0))?);
         }
-        if route.needs_disk() {
+        if route.needs_peer() {
+            peer_rig::with_rig(route, site, device.unwrap_or(0), &mut images, arguments, |rig| {
+                for job in &jobs {
+                    peer_results.push(rig.compare(job)?);
+                    progress.inc(1);
+                }
+                Ok(())
+            })?;
+        } else if route.needs_disk() {
             let mut rig = FileRig::new(route, site, &mut images, arguments)?;
             for job in &jobs {
                 file_results.push(rig.compare(job)?);
@@ -158,6 +189,12 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         consecutive_cache: arguments.consecutive_cache,
         results,
         files,
+        peers: has_peer.then_some(PeerReport {
+            transport: arguments.transport,
+            whole_blocks: arguments.whole_blocks,
+            results: peer_results,
+        }),
+        peers_unavailable,
     };
     output::print(&report, json)
 }

@@ -2,6 +2,7 @@
 
 use super::Route;
 use super::file_report::FileReport;
+use super::peer_report::PeerReport;
 use crate::output::size;
 use serde::Serialize;
 use std::fmt;
@@ -13,6 +14,9 @@ pub struct Report {
     pub consecutive_cache: bool,
     pub results: Vec<Row>,
     pub files: Option<FileReport>,
+    pub peers: Option<PeerReport>,
+    /// Why a run of all routes has none with a peer.
+    pub peers_unavailable: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -51,7 +55,12 @@ impl fmt::Display for Report {
         if self.results.iter().any(|row| row.times_driver_pageable.is_some()) {
             writeln!(out, "A share with an x is the ratio to the driver's own pageable copy.")?;
         }
-        self.files.iter().try_for_each(|files| write!(out, "{files}"))
+        self.files.iter().try_for_each(|files| write!(out, "{files}"))?;
+        self.peers.iter().try_for_each(|peers| write!(out, "{peers}"))?;
+        if let Some(reason) = &self.peers_unavailable {
+            writeln!(out, "\nThe peer routes are left out: {reason}.")?;
+        }
+        Ok(())
     }
 }
 

@@ -3,10 +3,10 @@
 use super::job::Role;
 use clap::ValueEnum;
 use kvlift::ffi::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
-#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Route {
     DeviceToPinned,
@@ -22,17 +22,32 @@ pub enum Route {
     DeviceToFile,
     FileToDevice,
     FileToFile,
+    SystemToRemoteSystem,
+    RemoteSystemToSystem,
+    DeviceToRemoteDevice,
+    RemoteDeviceToDevice,
+    DeviceToRemotePinned,
+    RemotePinnedToDevice,
 }
 
 impl Route {
+    /// A remote end has the storage that it has in its owner.
     pub fn storages(self) -> [i32; 2] {
         match self {
-            Self::DeviceToPinned => [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED],
-            Self::PinnedToDevice => [KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE],
-            Self::DeviceToDevice => [KVLIFT_STORAGE_DEVICE; 2],
+            Self::DeviceToPinned | Self::DeviceToRemotePinned => {
+                [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED]
+            }
+            Self::PinnedToDevice | Self::RemotePinnedToDevice => {
+                [KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE]
+            }
+            Self::DeviceToDevice | Self::DeviceToRemoteDevice | Self::RemoteDeviceToDevice => {
+                [KVLIFT_STORAGE_DEVICE; 2]
+            }
             Self::DeviceToSystem => [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_SYSTEM],
             Self::SystemToDevice => [KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_DEVICE],
-            Self::SystemToSystem => [KVLIFT_STORAGE_SYSTEM; 2],
+            Self::SystemToSystem | Self::SystemToRemoteSystem | Self::RemoteSystemToSystem => {
+                [KVLIFT_STORAGE_SYSTEM; 2]
+            }
             Self::SystemToFile => [KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE],
             Self::FileToSystem => [KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_SYSTEM],
             Self::PinnedToFile => [KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_FILE],
@@ -49,14 +64,33 @@ impl Route {
             | Self::DeviceToDevice
             | Self::DeviceToSystem
             | Self::SystemToSystem
-            | Self::DeviceToFile => [Role::Runtime, Role::Cache],
-            Self::PinnedToDevice | Self::SystemToDevice | Self::FileToDevice => {
-                [Role::Cache, Role::Runtime]
-            }
+            | Self::DeviceToFile
+            | Self::SystemToRemoteSystem
+            | Self::DeviceToRemoteDevice
+            | Self::DeviceToRemotePinned => [Role::Runtime, Role::Cache],
+            Self::PinnedToDevice
+            | Self::SystemToDevice
+            | Self::FileToDevice
+            | Self::RemoteSystemToSystem
+            | Self::RemoteDeviceToDevice
+            | Self::RemotePinnedToDevice => [Role::Cache, Role::Runtime],
             Self::SystemToFile | Self::PinnedToFile | Self::FileToFile => {
                 [Role::UpperCache, Role::Cache]
             }
             Self::FileToSystem | Self::FileToPinned => [Role::Cache, Role::UpperCache],
+        }
+    }
+
+    /// Which end is in a peer: 0 for the source, or 1 for the destination.
+    pub fn remote_end(self) -> Option<usize> {
+        match self {
+            Self::RemoteSystemToSystem
+            | Self::RemoteDeviceToDevice
+            | Self::RemotePinnedToDevice => Some(0),
+            Self::SystemToRemoteSystem
+            | Self::DeviceToRemoteDevice
+            | Self::DeviceToRemotePinned => Some(1),
+            _ => None,
         }
     }
 
@@ -70,6 +104,10 @@ impl Route {
 
     pub fn needs_disk(self) -> bool {
         self.has(KVLIFT_STORAGE_FILE)
+    }
+
+    pub fn needs_peer(self) -> bool {
+        self.remote_end().is_some()
     }
 
     /// A file route that always passes through staging.

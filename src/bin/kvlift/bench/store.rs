@@ -20,7 +20,7 @@ pub struct Store<'a> {
     storage: i32,
     /// The address of the first byte, or 0 in a file.
     pub base: u64,
-    size: u64,
+    pub size: u64,
     backing: Backing,
 }
 

@@ -1,0 +1,71 @@
+//! The benchmark's table for peers.
+
+use super::Route;
+use super::peer::Transport;
+use crate::output::size;
+use serde::Serialize;
+use std::collections::BTreeSet;
+use std::fmt;
+
+#[derive(Serialize)]
+pub struct PeerReport {
+    pub transport: Transport,
+    pub whole_blocks: bool,
+    pub results: Vec<PeerRow>,
+}
+
+#[derive(Serialize)]
+pub struct PeerRow {
+    pub route: Route,
+    pub strategy: String,
+    pub method: String,
+    pub region_bytes: u64,
+    pub layers: u64,
+    pub blocks: u64,
+    pub bytes: u64,
+    /// A region, or a whole block.
+    pub descriptor_bytes: u64,
+    pub kvlift_gb_per_s: f64,
+    pub raw_gb_per_s: Option<f64>,
+    pub times_raw: Option<f64>,
+    /// Less than `bytes` where raw NIXL is slow.
+    pub raw_bytes: Option<u64>,
+    pub raw_unavailable: Option<String>,
+}
+
+impl fmt::Display for PeerReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let transport = match self.transport {
+            Transport::Automatic => "the transport that UCX picks",
+            Transport::Tcp => "TCP on loopback",
+        };
+        let unit = if self.whole_blocks { "block" } else { "region" };
+        writeln!(
+            out,
+            "\nA peer process, over {transport}. Raw NIXL has one descriptor a {unit}.\n"
+        )?;
+        let mut line = |[route, unit, moved, method, kvlift, ratio, raw, raw_moved]: [&str; 8]| {
+            writeln!(
+                out,
+                "{route:<23}{unit:>10}{moved:>12}  {method:<12}{kvlift:>8}{ratio:>9}{raw:>8}{raw_moved:>12}"
+            )
+        };
+        line(["route", unit, "moved", "method", "kvlift", "ratio", "raw", "raw moved"])?;
+        let rate = |rate: Option<f64>| rate.map_or("-".into(), |rate| format!("{rate:.2}"));
+        for row in &self.results {
+            line([
+                &row.route.to_string(),
+                &size(row.descriptor_bytes),
+                &size(row.bytes),
+                &row.method,
+                &rate(Some(row.kvlift_gb_per_s)),
+                &row.times_raw.map_or("-".into(), |times| format!("{times:.2}x")),
+                &rate(row.raw_gb_per_s),
+                &row.raw_bytes.map_or("-".into(), size),
+            ])?;
+        }
+        let reasons: BTreeSet<_> =
+            self.results.iter().flat_map(|row| &row.raw_unavailable).collect();
+        reasons.iter().try_for_each(|reason| writeln!(out, "No figure for raw NIXL: {reason}."))
+    }
+}

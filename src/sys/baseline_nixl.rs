@@ -1,0 +1,156 @@
+//! NIXL as a runtime would use it without kvlift: the baseline of `kvlift bench` for peers.
+//!
+//! This file is compiled into the command, not the library.
+
+pub use agent::RawAgent;
+
+/// The one range that an agent registers.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "nixl"), allow(dead_code))]
+pub struct Registered {
+    pub address: u64,
+    pub size: u64,
+    pub place: Place,
+}
+
+/// The ordinal of a GPU, or `None` for host memory.
+pub type Place = Option<u32>;
+
+#[cfg(feature = "nixl")]
+mod agent {
+    use super::{Place, Registered};
+    use crate::baseline::Copies;
+    use anyhow::{Context, Result, ensure};
+    use nixl_sys::{
+        Agent, AgentConfig, MemType, MemoryRegion, NixlDescriptor, RegistrationHandle, ThreadSync,
+        XferDescList, XferOp,
+    };
+    use std::time::{Duration, Instant};
+
+    /// NIXL itself waits for a stopped peer for ever.
+    const TIMEOUT: Duration = Duration::from_secs(60);
+
+    fn mem_type(place: Place) -> MemType {
+        if place.is_some() { MemType::Vram } else { MemType::Dram }
+    }
+
+    impl MemoryRegion for Registered {
+        unsafe fn as_ptr(&self) -> *const u8 {
+            self.address as *const u8
+        }
+
+        fn size(&self) -> usize {
+            self.size as usize
+        }
+    }
+
+    impl NixlDescriptor for Registered {
+        fn mem_type(&self) -> MemType {
+            mem_type(self.place)
+        }
+
+        fn device_id(&self) -> u64 {
+            self.place.unwrap_or(0).into()
+        }
+    }
+
+    pub struct RawAgent {
+        _registration: RegistrationHandle,
+        agent: Agent,
+    }
+
+    impl RawAgent {
+        /// Starts UCX on loopback, with one value of `UCX_TLS`. A target gets a progress thread; an
+        /// initiator polls. A kvlift context must have loaded NIXL, or nixl-sys aborts.
+        ///
+        /// # Safety
+        /// The range stays allocated until the agent is dropped.
+        pub unsafe fn start(range: &Registered, transports: &str, is_target: bool) -> Result<Self> {
+            let config = AgentConfig {
+                enable_prog_thread: is_target,
+                thread_sync: ThreadSync::Strict,
+                // The thread then sleeps until there is work. It would spin, also in kvlift's turns.
+                pthr_delay_us: 100_000,
+                ..Default::default()
+            };
+            let agent = Agent::new_configured(&format!("raw-{}", std::process::id()), &config)?;
+            let (_, mut parameters) = agent.get_plugin_params("UCX").context("it has no UCX")?;
+            parameters.set("engine_config", &format!("TLS={transports},NET_DEVICES=lo"))?;
+            agent.create_backend("UCX", &parameters).context("it could not start UCX")?;
+            let registration =
+                agent.register_memory(range, None).context("it could not register the memory")?;
+            Ok(Self { _registration: registration, agent })
+        }
+
+        pub fn metadata(&self) -> Result<Vec<u8>> {
+            Ok(self.agent.get_local_md()?)
+        }
+
+        /// Takes a target's metadata, and gives its name.
+        pub fn connect(&self, metadata: &[u8]) -> Result<String> {
+            self.agent.load_remote_md(metadata).context("it could not connect")
+        }
+
+        /// Makes one request with a descriptor for each copy: a WRITE if the target has the
+        /// destinations, and else a READ. Each call of the result posts it and waits for it.
+        ///
+        /// # Safety
+        /// Nothing else uses the destinations during such a call, or after one that failed.
+        pub unsafe fn request<'a>(
+            &'a self,
+            copies: &Copies,
+            places: [Place; 2],
+            (target, target_end): (&str, usize),
+        ) -> Result<impl Fn() -> Result<()> + use<'a>> {
+            let list = |end: usize| -> Result<XferDescList> {
+                let mut list = XferDescList::new(mem_type(places[end]))?;
+                for (from, to, size) in copies.iter() {
+                    list.add_desc([from, to][end] as usize, size, places[end].unwrap_or(0).into());
+                }
+                Ok(list)
+            };
+            let operation = if target_end == 1 { XferOp::Write } else { XferOp::Read };
+            let (ours, theirs) = (list(1 - target_end)?, list(target_end)?);
+            let request = self.agent.create_xfer_req(operation, &ours, &theirs, target, None)?;
+            Ok(move || {
+                let began = Instant::now();
+                let mut running = self.agent.post_xfer_req(&request, None)?;
+                while running {
+                    ensure!(began.elapsed() < TIMEOUT, "a request did not end in {TIMEOUT:?}");
+                    running = !self.agent.get_xfer_status(&request)?.is_success();
+                }
+                Ok(())
+            })
+        }
+    }
+}
+
+/// No agent can exist in this build.
+#[cfg(not(feature = "nixl"))]
+mod agent {
+    use super::{Place, Registered};
+    use crate::baseline::Copies;
+    use anyhow::{Result, bail};
+
+    pub enum RawAgent {}
+
+    impl RawAgent {
+        pub unsafe fn start(_: &Registered, _: &str, _: bool) -> Result<Self> {
+            bail!("this kvlift was built without it")
+        }
+        pub fn metadata(&self) -> Result<Vec<u8>> {
+            match *self {}
+        }
+        pub fn connect(&self, _: &[u8]) -> Result<String> {
+            match *self {}
+        }
+        pub unsafe fn request(
+            &self,
+            _: &Copies,
+            _: [Place; 2],
+            _: (&str, usize),
+        ) -> Result<fn() -> Result<()>> {
+            match *self {}
+        }
+    }
+}
