@@ -66,6 +66,12 @@ add_executable(example_offload ../examples/offload.c)
 target_link_libraries(example_offload PRIVATE kvlift::kvlift)
 add_check(example_offload example_offload)
 
+foreach(name prefill decode)
+    add_executable(example_${name} ../examples/${name}.c)
+    target_link_libraries(example_${name} PRIVATE kvlift::kvlift)
+endforeach()
+add_check(handover bash "${PROJECT_SOURCE_DIR}/handover.sh" $<TARGET_FILE:example_prefill> $<TARGET_FILE:example_decode>)
+
 if(DEFINED ENV{KVLIFT_FIRST_PROGRAM})
     add_executable(first_program "$ENV{KVLIFT_FIRST_PROGRAM}")
     set_target_properties(first_program PROPERTIES C_EXTENSIONS OFF)

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/epoll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -125,10 +126,21 @@ static void with_no_space(void) {
     CHECK(pool == NULL && access(PATH, F_OK) != 0);
 }
 
+/* The kernel closes an io_uring in the background, and interrupts the threads that have used it. */
+static void closing_interrupts_no_call(void) {
+    kvlift_context *context = new_context();
+    mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_FILE, 1);
+    mirror_close(&m);
+    const int set = epoll_create1(0);
+    kvlift_context_release(context);
+    CHECK(epoll_wait(set, &(struct epoll_event){0}, 1, 300) == 0);
+}
+
 int main(void) {
     unlink(PATH);
     in_a_child(with_no_fallocate);
     in_a_child(with_no_space);
+    closing_interrupts_no_call();
     a_pool_at_a_path();
     the_callers_descriptor(0);
     the_callers_descriptor(O_APPEND);

@@ -32,11 +32,17 @@ static void run(int32_t transport) {
     /* Only the pull that lands in place leaves anything for the peer to write. */
     stop(&p);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 6000 * MILLISECOND : 100 * MILLISECOND;
+    options.timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
     kvlift_request *requests[] = {start_copy(BLOCKS(remote, 0, 1), BLOCKS(own.pool, 2, 3), &options),
                                   start_copy(BLOCKS(remote, 0, 1), BLOCKS(file.pool, 2, 3), &options),
                                   start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 4, 5), &options)};
-    if (transport == KVLIFT_TRANSPORT_TCP) check_idle_for_five_seconds(requests[0]);
+    if (transport == KVLIFT_TRANSPORT_TCP) {
+        /* More chunks wait for the peer than local transfers have slots. */
+        for (int i = 0; i < 16; i++) CHECK_OK(kvlift_transfer(&BLOCKS(file.pool, 4, 5, 6, 7), &BLOCKS(remote, 4, 5, 6, 7), &options, NULL));
+        copy_and_wait(BLOCKS(file.pool, 7), BLOCKS(file.pool, 0), NULL);
+        expect_copy(&file, BLOCKS(file.pool, 7), &file, BLOCKS(file.pool, 0));
+        check_idle_for_five_seconds(requests[0]);
+    }
     for (size_t i = 0; i < COUNT(requests); i++) {
         CHECK_REFUSED(kvlift_request_wait(requests[i], PATIENCE), KVLIFT_ERR_PEER, "is lost: it did not answer within");
         CHECK(bad_blocks_are(requests[i], IDS(0, 1), 2) && unsettled_are(requests[i], IDS(0, 1), i ? 0 : 2));

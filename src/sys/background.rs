@@ -21,6 +21,17 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
         .map_err(|error| Error::System(format!("could not start thread {name}: {error}")))
 }
 
+/// Runs `work` on a thread that then ends. Closing an io_uring interrupts the system call of every
+/// thread that has made or used it, so the caller's threads must do neither.
+pub fn aside<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let started = thread::Builder::new().spawn_scoped(scope, || catch_panic(work));
+        let thread =
+            started.map_err(|error| Error::System(format!("could not start a thread: {error}")))?;
+        thread.join().expect("the thread catches its panics")
+    })
+}
+
 /// Waits for a thread to end, unless it is the calling one.
 pub fn join(handle: JoinHandle<()>) {
     if handle.thread().id() != thread::current().id() {

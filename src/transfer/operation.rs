@@ -8,7 +8,7 @@ use super::plan::{Pattern, Plan, Source};
 use super::request::{Holds, Request};
 use super::route::{Path, Route};
 use super::survey::Survey;
-use super::timeline::Kind;
+use super::timeline::{Kind, WaitsFor};
 use super::{Blocks, Options, Resources, validate};
 use crate::checksum::Digest;
 use crate::error::{Error, Result, bail};
@@ -152,7 +152,7 @@ impl<'a> Operation<'a> {
                 let gpu = resources.gpu()?;
                 let queue = gpu.timeline.queue_for(
                     order,
-                    Kind { link, priority, pipelined: false },
+                    Kind { link, priority, waits_for: WaitsFor::Nothing },
                     &mut holds,
                 )?;
                 let job =

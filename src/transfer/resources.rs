@@ -17,7 +17,6 @@ use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -120,8 +119,7 @@ impl Resources {
     pub fn staging_bytes(&self) -> (u64, u64) {
         let network = self.nixl.as_ref().and_then(Nixl::started_network);
         (
-            self.staging.allocated_bytes.load(Ordering::Relaxed)
-                + network.map_or(0, |network| network.staging_bytes()),
+            self.staging.allocated_bytes() + network.map_or(0, |network| network.staging_bytes()),
             self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
         )
     }

@@ -13,6 +13,7 @@ pub use create::OpenMode;
 pub use file::{Alignment, Direction, File};
 pub use posix::Posix;
 
+use super::background;
 use super::priority::Priority;
 use super::workers::Workers;
 use crate::error::{Error, Result};
@@ -94,7 +95,7 @@ pub struct Disk {
 impl Disk {
     pub fn start() -> Result<Self> {
         Ok(Self {
-            ring: Ring::start(),
+            ring: background::aside(Ring::start),
             threads: Workers::start("kvlift-io", THREADS, blocking::block_size_signal)?,
         })
     }

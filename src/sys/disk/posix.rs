@@ -3,6 +3,7 @@
 
 use super::{Batch, Load, Op, blocking};
 use crate::error::Result;
+use crate::sys::background;
 use crate::sys::nixl::{Agent, Backend, Flight, Library, Registration, Run, Space};
 use crate::sys::poller::{Pace, Poller};
 use parking_lot::Mutex;
@@ -39,7 +40,7 @@ struct Active {
 
 impl Posix {
     pub fn start(library: Library, io_uring: bool) -> Result<Self> {
-        let agent = Agent::start(library, Backend::Posix { io_uring })?;
+        let agent = background::aside(|| Agent::start(library, Backend::Posix { io_uring }))?;
         let (_memory, files) = (agent.register(Space::Host(0), EVERYWHERE)?, Mutex::default());
         Ok(Self {
             poller: Poller::start("kvlift-posix", PACE, sweep)?,

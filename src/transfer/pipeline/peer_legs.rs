@@ -11,6 +11,7 @@ use std::time::Duration;
 
 pub struct PeerLegs {
     pub network: Arc<Network>,
+    pub staging: Arc<Staging>,
     pub remote: RemoteEnd,
     pub priority: Priority,
     pub timeout: Duration,
@@ -25,7 +26,7 @@ impl PeerLegs {
     pub unsafe fn cross(
         &self,
         crossing: Crossing,
-        (staging, slot): (&Arc<Staging>, u64),
+        slot: u64,
         done: impl FnOnce(Result<(), Failure>) + Send + 'static,
     ) {
         let (Crossing { wire: copies, at_owner, landing }, RemoteEnd { pool, path, local }) =
@@ -33,7 +34,9 @@ impl PeerLegs {
         let local = match landing {
             Some(copies) => Local::Landing(copies),
             None if path.local_in_place => Local::Pool(local.extend_use()),
-            None => Local::Staging(staging.clone(), slot..slot + staging.slot_bytes),
+            None => {
+                Local::Staging(self.staging.clone(), slot..slot + self.staging.peer_slot_bytes())
+            }
         };
         let wire = Wire { pool: pool.serial, copies, at_owner, local };
         let task = if path.pushes { Task::Push(wire) } else { Task::Pull(wire) };

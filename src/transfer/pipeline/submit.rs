@@ -1,5 +1,6 @@
 //! Sets a pipeline up: its chunks, its staging, and its place on a stream.
 
+use super::TRACKS;
 use super::gpu_legs::{GpuLegs, Meeting};
 use super::ledger::{Ledger, Verification};
 use super::peer_legs::PeerLegs;
@@ -8,8 +9,8 @@ use super::track::{self, Job};
 use crate::error::Result;
 use crate::transfer::plan::{Chunks, Pattern, Saved};
 use crate::transfer::request::{Holds, Request};
-use crate::transfer::route::{Link, PEER_CHUNK};
-use crate::transfer::timeline::{HostWork, Kind};
+use crate::transfer::route::Link;
+use crate::transfer::timeline::{HostWork, Kind, WaitsFor};
 use crate::transfer::{Blocks, Options, Resources};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -59,8 +60,11 @@ impl Pipeline<'_> {
             holds.push(Box::new(lease));
             queue
         } else {
+            let waits_for = self.recipe.remote().map_or(WaitsFor::Host, |remote| {
+                WaitsFor::Peer(Arc::as_ptr(&remote.pool.session).addr())
+            });
             let queue =
-                timeline.queue_for(order, Kind { link, priority, pipelined: true }, &mut holds)?;
+                timeline.queue_for(order, Kind { link, priority, waits_for }, &mut holds)?;
             if staged {
                 // The claim lasts until the stream is held, so the lane's next user comes after us.
                 let claim = claim.insert(staging.claim_lane(&timeline.device, queue.stream_id)?);
@@ -99,11 +103,15 @@ impl Pipeline<'_> {
     fn into_job(self, holds: Holds, gpu: Option<(Link, u64)>) -> Result<Arc<Job>> {
         let Self { resources, ends, pattern, recipe, bytes, options, verification, .. } = self;
         let staging = resources.staging.clone();
-        let chunk_bytes = (bytes / WANTED_CHUNKS)
+        // A route of one hop has no legs to overlap.
+        let one_hop =
+            !recipe.hashed && recipe.remote().is_some_and(|remote| remote.path.is_in_place());
+        let wanted_chunks = if one_hop { TRACKS as u64 } else { WANTED_CHUNKS };
+        let chunk_bytes = (bytes / wanted_chunks)
             .max(SMALLEST_CHUNK)
             .next_power_of_two()
             .min(staging.slot_bytes / recipe.copies_in_slot())
-            .min(recipe.remote().map_or(u64::MAX, |_| PEER_CHUNK));
+            .min(recipe.remote().map_or(u64::MAX, |remote| remote.path.chunk_bytes()));
         let saved = ends.map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
         // Whole blocks hash side by side, where the parts of one would have to take turns.
         let whole_blocks = recipe.hashed && !recipe.staged && recipe.remote().is_none();
@@ -122,6 +130,7 @@ impl Pipeline<'_> {
             let timeout = options.timeout.unwrap_or(resources.nixl()?.settings.timeout);
             Ok(PeerLegs {
                 network: resources.network()?.clone(),
+                staging: staging.clone(),
                 remote: remote.clone(),
                 priority: options.priority,
                 timeout,
@@ -138,9 +147,10 @@ impl Pipeline<'_> {
             priority: options.priority,
             broken: Default::default(),
             progress: Default::default(),
+            quota: staging
+                .quota(options.priority, recipe.remote().map(|remote| &*remote.pool.session)),
             chunks,
             recipe,
-            staging,
         }))
     }
 }

@@ -7,7 +7,7 @@ use super::gpu_legs::{Meeting, TrackFlags};
 use super::ledger::Ledger;
 use super::peer_legs::PeerLegs;
 use super::recipe::{Crossing, HostLeg, Recipe};
-use super::slots::{Slot, Staging};
+use super::slots::{Quota, Slot};
 use crate::checksum::{Feeder, Partial};
 use crate::error::{Error, Result, catch_panic};
 use crate::memory::PoolFile;
@@ -42,7 +42,7 @@ pub struct Job {
     pub workers: Arc<Workers>,
     pub disk: Option<(Arc<Disk>, Option<Arc<Posix>>)>,
     pub peer: Option<PeerLegs>,
-    pub staging: Arc<Staging>,
+    pub quota: Arc<Quota>,
     pub ledger: Mutex<Ledger>,
     pub progress: Progress,
 }
@@ -229,7 +229,7 @@ impl Track {
         {
             let (workers, priority) = (job.workers.clone(), job.priority);
             // By way of a worker, since a slot may come from deep inside another track's step.
-            job.staging.with_slot(priority, move |slot| {
+            job.quota.with_slot(priority, move |slot| {
                 self.slot = Some(slot);
                 workers.call(priority, move || self.advance())
             });
@@ -322,27 +322,27 @@ impl Track {
         pinned_slot: Option<u64>,
     ) -> Result<Option<Self>> {
         let slot = self.slot.as_mut().map_or(Ok(pinned_slot.unwrap_or(0)), Slot::address)?;
-        let done = move |result: Result<(), remote::Failure>| {
-            if let Err(remote::Failure { error, unsettled }) = result {
-                let (entries, mut ledger) =
-                    (self.chunk().1.entries.clone(), self.running.0.ledger.lock());
-                ledger.lose(entries.clone(), error);
-                ledger.unsettle(entries, unsettled);
-                drop(ledger);
-                // What did not arrive is not passed on to a file.
-                self.steps.retain(|step| !matches!(step, Step::Leg(_)));
-            }
+        let peer = job.peer.as_ref().expect("a job with a peer has its legs");
+        // A lost peer may fail a chunk at once, which would take a level of the stack for each.
+        if let Err(error) = peer.remote.pool.session.check() {
+            self.lose_chunk(remote::Failure { error, unsettled: Default::default() });
+            return Ok(Some(self));
+        }
+        let done = move |result: Result<(), _>| {
+            result.unwrap_or_else(|failure| self.lose_chunk(failure));
             self.advance();
         };
         // SAFETY: the crossing is this job's, and the slot this track's.
-        unsafe {
-            job.peer.as_ref().expect("a job with a peer has its legs").cross(
-                crossing,
-                (&job.staging, slot),
-                done,
-            )
-        };
+        unsafe { peer.cross(crossing, slot, done) };
         Ok(None)
+    }
+
+    fn lose_chunk(&mut self, remote::Failure { error, unsettled }: remote::Failure) {
+        let (entries, mut ledger) = (self.chunk().1.entries.clone(), self.running.0.ledger.lock());
+        ledger.lose(entries.clone(), error);
+        ledger.unsettle(entries, unsettled);
+        // What did not arrive is not passed on to a file.
+        self.steps.retain(|step| !matches!(step, Step::Leg(_)));
     }
 
     /// Marks the blocks that have a byte in a range that failed, and no others.

@@ -94,7 +94,7 @@ impl Exchange {
     /// `done` is brief, and calls no CUDA.
     ///
     /// # Safety
-    /// The local ends of a wire's copies lie within its `local`, and are at most `PEER_CHUNK` bytes.
+    /// The local ends of a wire's copies lie within its `local`, and fit any slot on their way.
     /// What a landing is emptied into is host memory that is valid and unused until `done`.
     pub unsafe fn new(
         session: Arc<Session>,
@@ -258,7 +258,7 @@ impl Link {
     }
 
     pub fn on_grant(&mut self, site: &mut Site, number: u64, lent: Vec<Described>) -> Result<()> {
-        let to = self.borrow(site, lent)?;
+        let to = self.borrow(site, lent);
         let wanted = self
             .asking
             .asked
@@ -280,10 +280,11 @@ impl Link {
             }
             _ => *unsettled = Some(Arc::default()),
         }
-        let from = regions_of(site, &wire.local, None)?;
+        let from = regions_of(site, &wire.local, None).unwrap_or_default();
         *writing = true;
         // SAFETY: an exchange that is writing stays in `asked`, with its `local`, until `on_pushed`.
-        unsafe { self.write(site, &copies, &from, &to, Purpose::Push(number)) }
+        unsafe { self.write(site, &copies, &from, &to, Purpose::Push(number)) };
+        Ok(())
     }
 
     /// Gives a grant back, unused or of no more interest.
@@ -295,9 +296,10 @@ impl Link {
         self.fill_window(site)
     }
 
-    pub fn on_pushed(&mut self, site: &mut Site, number: u64) -> Result<()> {
+    pub fn on_pushed(&mut self, site: &mut Site, number: u64, written: Result<()>) -> Result<()> {
         let Some(asked) = self.asking.asked.get_mut(&number) else { return Ok(()) };
         asked.writing = false;
+        written.unwrap_or_else(|error| drop(asked.exchange.session.lose(error)));
         // The source may have been reused since, so the owner must not scatter this.
         if asked.exchange.session.check().is_err() {
             return self.withdraw(site, number);

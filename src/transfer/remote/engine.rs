@@ -100,8 +100,11 @@ impl Engine {
     pub fn run(mut self) {
         let device = self.site.device.clone();
         let _current = device.as_ref().map(|device| device.enter());
-        let _ = catch_panic(|| self.serve());
-        std::mem::take(&mut self.links).into_values().for_each(|link| link.close(&mut self.site));
+        let reason = catch_panic(|| self.serve())
+            .map_or_else(|error| error.to_string(), |()| "this context was released".into());
+        std::mem::take(&mut self.links)
+            .into_values()
+            .for_each(|link| link.close(&mut self.site, &reason));
         drop(self);
     }
 

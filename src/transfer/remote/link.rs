@@ -1,7 +1,8 @@
 //! The connection with one other agent, over which either side may ask and serve.
 //!
 //! An error from a method here means that the connection is gone. Nothing can then be written
-//! through it, so all that was lent is free again.
+//! through it, so all that was lent is free again. Only a failed send shows that: any other failure
+//! ends just its exchange, since the peer may be alive and still writing.
 
 use super::ask::Asking;
 use super::engine::Site;
@@ -30,6 +31,8 @@ pub struct Link {
     pub their_epoch: Option<u64>,
     /// The regions whose descriptions the other side has.
     described: HashSet<u64>,
+    /// An error once NIXL has refused a description of the peer's, and so may hold a stale one.
+    learned: Result<()>,
     last_heard: Instant,
     last_ping: Instant,
 }
@@ -44,6 +47,7 @@ pub enum Purpose {
 
 struct Write {
     flights: Vec<Flight>,
+    result: Result<()>,
     purpose: Purpose,
 }
 
@@ -59,6 +63,7 @@ impl Link {
             epoch,
             their_epoch,
             described,
+            learned: Ok(()),
             last_heard: now,
             last_ping: now,
         }
@@ -102,11 +107,13 @@ impl Link {
 
     /// The other side's regions, made known to NIXL. It sends each description once, so this is
     /// called for every loan, used or not.
-    pub fn borrow(&self, site: &Site, lent: Vec<Described>) -> Result<Vec<Region>> {
-        lent.iter()
+    pub fn borrow(&mut self, site: &Site, lent: Vec<Described>) -> Vec<Region> {
+        let learned = lent
+            .iter()
             .flat_map(|lent| &lent.description)
-            .try_for_each(|description| site.agent.learn(&self.name, description))?;
-        Ok(lent.into_iter().map(|lent| lent.region).collect())
+            .try_for_each(|description| site.agent.learn(&self.name, description));
+        self.learned = self.learned.clone().and(learned);
+        lent.into_iter().map(|lent| lent.region).collect()
     }
 
     /// # Safety
@@ -118,32 +125,32 @@ impl Link {
         from: &[Arc<Registered>],
         to: &[Region],
         purpose: Purpose,
-    ) -> Result<()> {
+    ) {
         let (from, mut flights): (Vec<_>, _) =
             (from.iter().map(|known| known.region.clone()).collect(), Vec::new());
-        let posted = for_each_list(copies, [&from, to], |runs| {
+        let result = for_each_list(copies, [&from, to], |runs| {
+            self.learned.clone()?;
             // SAFETY: the runs are within `from`, and within what the other side has lent.
             unsafe { site.agent.post(Direction::Write, runs, &self.name) }
                 .map(|flight| flights.push(flight))
         });
-        self.writes.push(Write { flights, purpose });
-        posted
+        self.writes.push(Write { flights, result, purpose });
     }
 
     /// Returns whether a write has ended.
     pub fn advance(&mut self, site: &mut Site) -> Result<bool> {
         for write in &mut self.writes {
-            while write.flights.last().map_or(Ok(false), Flight::has_landed)? {
-                write.flights.pop();
-            }
+            write.flights.retain(|flight| {
+                !flight.has_landed().map_err(|error| write.result = Err(error)).unwrap_or(true)
+            });
         }
         let landed: Vec<_> = self.writes.extract_if(.., |write| write.flights.is_empty()).collect();
         let any = !landed.is_empty();
-        for Write { purpose, .. } in landed {
+        for Write { purpose, result, .. } in landed {
             match purpose {
-                Purpose::Push(exchange) => self.on_pushed(site, exchange)?,
+                Purpose::Push(exchange) => self.on_pushed(site, exchange, result)?,
                 Purpose::Pull(exchange, epoch, _) if epoch == self.their_epoch => {
-                    self.answer(site, exchange, Ok(()))?
+                    self.answer(site, exchange, result)?
                 }
                 Purpose::Pull(..) => {}
             }
@@ -178,8 +185,8 @@ impl Link {
 
     /// A peer on this machine can write to us even after the agent is gone. So what is still lent, or
     /// still being read, is never freed.
-    pub fn close(mut self, site: &mut Site) {
-        self.asking.lose_sessions("this context has stopped serving peers");
+    pub fn close(mut self, site: &mut Site, reason: &str) {
+        self.asking.lose_sessions(reason);
         self.asking.give_up_on_lost();
         if self.writes.is_empty() {
             let _ = self.send(site, 0, Message::Closing);

@@ -34,7 +34,7 @@ pub struct Registered {
 }
 
 /// Each range is registered at its first use, until its owner goes. A peer cannot be made to forget
-/// a range, so each has a space of its own, and a later one at the same addresses is not mistaken for it.
+/// a range, so each host range has a space of its own, and a later one at the same addresses is not mistaken for it.
 #[derive(Default)]
 pub struct Regions {
     /// By the owner's address and the range's start.

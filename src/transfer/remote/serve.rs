@@ -12,7 +12,7 @@ use crate::memory::{Pool, PoolUse};
 use crate::sys::disk::Direction;
 use crate::sys::priority::Priority;
 use crate::transfer::plan::{End, Strided};
-use crate::transfer::route::PEER_CHUNK;
+use crate::transfer::route::{PEER_CHUNK, PEER_CHUNK_IN_PLACE};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -124,7 +124,7 @@ fn check(copies: &[Strided], spans: [&[Range<u64>]; 2]) -> Result<()> {
     let inside = |copy: &Strided| {
         copy.lies_within(&copy.src, spans[0]) && copy.lies_within(&copy.dst, spans[1])
     };
-    if bytes.is_none_or(|bytes| bytes > PEER_CHUNK) || !copies.iter().all(inside) {
+    if bytes.is_none_or(|bytes| bytes > PEER_CHUNK_IN_PLACE) || !copies.iter().all(inside) {
         bail!(OutOfRange, "the chunk reaches outside the pool");
     }
     Ok(())
@@ -202,7 +202,7 @@ impl Link {
             }
             Message::Pull { pool, gather, wire, into } => {
                 let (to, loan) =
-                    (self.borrow(site, into)?, self.serving.lend(site, pool, End::Src, gather));
+                    (self.borrow(site, into), self.serving.lend(site, pool, End::Src, gather));
                 let write = move |link: &mut Link, site: &mut Site, loan| {
                     link.write_out(site, number, loan, wire, &to)
                 };
@@ -298,7 +298,8 @@ impl Link {
                 to,
                 Purpose::Pull(number, self.their_epoch, Box::new(loan)),
             )
-        }
+        };
+        Ok(())
     }
 }
 

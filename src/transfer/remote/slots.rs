@@ -44,7 +44,7 @@ pub struct Slots {
     pinned: Arc<Shelf<Buffer>>,
     made: AtomicU64,
     workers: Arc<Workers>,
-    /// Makes the CUDA calls for peers. No stream of this process waits for it.
+    /// Makes the CUDA calls for peers. Only their streams wait for it, and no longer than their timeout.
     gpu_thread: Workers,
 }
 

@@ -2,7 +2,7 @@
 
 mod remote;
 
-pub use remote::{PEER_CHUNK, RemotePath};
+pub use remote::{PEER_CHUNK, PEER_CHUNK_IN_PLACE, RemotePath};
 
 use super::plan::{End, Plan, Source};
 use super::preferences::{GpuMethod, Preferences};
@@ -144,7 +144,7 @@ impl Route {
 
     pub fn hops(self) -> u32 {
         1 + u32::from(match self.path {
-            Path::Remote(path) => !(path.local_in_place && path.remote_in_place),
+            Path::Remote(path) => !path.is_in_place(),
             _ => self.uses_host_staging(false),
         })
     }

@@ -4,8 +4,10 @@ use super::Tier;
 use crate::memory::Storage;
 use crate::transfer::plan::{End, Plan};
 
-/// The most bytes in one exchange with a peer. Both sides' slots have this size.
+/// The most bytes in an exchange with a peer that passes through a slot, on either side.
 pub const PEER_CHUNK: u64 = 4 << 20;
+/// With no slot, longer chunks spread the cost of each one's messages.
+pub const PEER_CHUNK_IN_PLACE: u64 = 16 << 20;
 /// Below this, NIXL spends more on each descriptor than a copy into staging costs.
 const LONG_RUN: u64 = 128 << 10;
 /// This many descriptors cost less than one more hand-over between threads.
@@ -23,6 +25,14 @@ pub struct RemotePath {
 }
 
 impl RemotePath {
+    pub fn is_in_place(self) -> bool {
+        self.local_in_place && self.remote_in_place
+    }
+
+    pub fn chunk_bytes(self) -> u64 {
+        if self.is_in_place() { PEER_CHUNK_IN_PLACE } else { PEER_CHUNK }
+    }
+
     pub(super) fn choose(plan: &Plan, tiers: [Tier; 2]) -> Self {
         let pushes = tiers[1].storage == Storage::Remote;
         let (local, remote) = if pushes { (End::Src, End::Dst) } else { (End::Dst, End::Src) };

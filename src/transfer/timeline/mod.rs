@@ -9,7 +9,7 @@ mod slab;
 
 pub use flag::Signal;
 pub use gate::{Broken, HostWork};
-pub use side::{Kind, Order};
+pub use side::{Kind, Order, WaitsFor};
 pub use slab::{Pinned, Slab};
 
 use super::request::{Holds, Request};

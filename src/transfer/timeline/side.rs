@@ -33,8 +33,16 @@ impl Order {
 pub struct Kind {
     pub link: Link,
     pub priority: Priority,
-    /// It waits for host threads, and so may take as long as a disk does.
-    pub pipelined: bool,
+    pub waits_for: WaitsFor,
+}
+
+/// What can make work on a stream take long, and so must not hold up work that does not need it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WaitsFor {
+    Nothing,
+    Host,
+    /// By the address of its session.
+    Peer(usize),
 }
 
 impl Timeline {
