@@ -27,6 +27,10 @@ int main() {
         is_sized_and_zero<kvlift_memory_info>(KVLIFT_MEMORY_INFO_INIT) &&
         is_sized_and_zero<kvlift_nixl_options>(KVLIFT_NIXL_OPTIONS_INIT) &&
         is_sized_and_zero<kvlift_peer_info>(KVLIFT_PEER_INFO_INIT) &&
+        is_sized_and_zero<kvlift_planes_config>(KVLIFT_PLANES_CONFIG_INIT) &&
+        is_sized_and_zero<kvlift_preset_config>(KVLIFT_PRESET_CONFIG_INIT) &&
+        is_sized_and_zero<kvlift_shard>(KVLIFT_SHARD_INIT) &&
+        is_sized_and_zero<kvlift_tensor>(KVLIFT_TENSOR_INIT) &&
         is_sized_and_zero<kvlift_preferences>(KVLIFT_PREFERENCES_INIT) &&
         is_sized_and_zero<kvlift_route_info>(KVLIFT_ROUTE_INFO_INIT) &&
         is_sized_and_zero<kvlift_transfer_options>(KVLIFT_TRANSFER_OPTIONS_INIT);

@@ -175,6 +175,29 @@
 #define KVLIFT_MAX_METADATA_SIZE 16777216
 
 /**
+ * Element types are never converted. A transfer between two that are named and differ is refused.
+ */
+#define KVLIFT_DTYPE_UNNAMED 0
+
+#define KVLIFT_DTYPE_F32 1
+
+#define KVLIFT_DTYPE_F16 2
+
+#define KVLIFT_DTYPE_BF16 3
+
+#define KVLIFT_DTYPE_F8_E4M3 4
+
+#define KVLIFT_DTYPE_F8_E5M2 5
+
+#define KVLIFT_DTYPE_F8_E8M0 6
+
+#define KVLIFT_DTYPE_F4_E2M1 7
+
+#define KVLIFT_DTYPE_I8 8
+
+#define KVLIFT_DTYPE_U8 9
+
+/**
  * Native paths between memories, and NIXL for the rest.
  */
 #define KVLIFT_POLICY_AUTOMATIC 0
@@ -292,6 +315,21 @@
 #define KVLIFT_METHOD_OWNER_WRITES 11
 
 /**
+ * Where layers do not divide evenly, the first stages get one more, as in TensorRT-LLM.
+ */
+#define KVLIFT_SPARE_LAYERS_FIRST 0
+
+/**
+ * The stages before the last do, as in vLLM.
+ */
+#define KVLIFT_SPARE_LAYERS_BEFORE_LAST 1
+
+/**
+ * The last stages do, as in SGLang.
+ */
+#define KVLIFT_SPARE_LAYERS_LAST 2
+
+/**
  * Worker threads, staging buffers and preferences, for one GPU or none.
  */
 typedef struct kvlift_context kvlift_context;
@@ -365,7 +403,7 @@ typedef struct kvlift_checksum_options {
      */
     uint32_t flags;
     /**
-     * With either flag: the call first waits for the work queued on it.
+     * As for a transfer.
      */
     kvlift_stream stream;
 } kvlift_checksum_options;
@@ -577,7 +615,10 @@ typedef struct kvlift_layout_config {
      * A power of two; 0 means 1. Memory that kvlift allocates for the layout starts on it too.
      */
     uint32_t alignment;
-    uint32_t reserved;
+    /**
+     * One of `KVLIFT_DTYPE_*`, of that width.
+     */
+    int32_t dtype;
 } kvlift_layout_config;
 
 /**
@@ -668,6 +709,56 @@ typedef struct kvlift_peer_info {
 } kvlift_peer_info;
 
 /**
+ * Where one role of one layer lies. The cell of block b, token t and head h starts at byte
+ * `offset + b * block_stride + t / tokens_per_cell * token_stride + h * head_stride` of its allocation.
+ */
+typedef struct kvlift_plane {
+    uint32_t allocation;
+    /**
+     * One of `KVLIFT_DTYPE_*`.
+     */
+    int32_t dtype;
+    uint64_t offset;
+    uint64_t cell_bytes;
+    uint64_t block_stride;
+    uint64_t token_stride;
+    uint64_t head_stride;
+    /**
+     * For formats that interleave tokens within a cell. It divides `page_size`; 0 means 1.
+     */
+    uint32_t tokens_per_cell;
+    uint32_t reserved;
+} kvlift_plane;
+
+typedef struct kvlift_planes_config {
+    uint32_t struct_size;
+    uint32_t num_blocks;
+    /**
+     * At most 16384.
+     */
+    uint32_t num_layers;
+    /**
+     * Keys, values, scales and so on; at most 8.
+     */
+    uint32_t num_roles;
+    uint32_t page_size;
+    uint32_t num_heads;
+    /**
+     * `num_layers * num_roles` of them: layer 0's roles, then layer 1's.
+     */
+    const struct kvlift_plane *planes;
+    /**
+     * NULL, or `num_allocations` sizes that the planes must stay within.
+     */
+    const uint64_t *allocation_sizes;
+    uint32_t num_allocations;
+    /**
+     * For memory that kvlift allocates. A power of two; 0 means 1.
+     */
+    uint32_t alignment;
+} kvlift_planes_config;
+
+/**
  * Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
  */
 typedef struct kvlift_view {
@@ -692,6 +783,52 @@ typedef struct kvlift_block_descriptor {
      */
     int32_t owner_storage;
 } kvlift_block_descriptor;
+
+/**
+ * One rank's cache, for a preset.
+ */
+typedef struct kvlift_preset_config {
+    uint32_t struct_size;
+    uint32_t num_blocks;
+    uint32_t num_layers;
+    /**
+     * 2 for keys and values, or 1 for an MLA latent; 0 means 2. Scales add as many again.
+     */
+    uint32_t num_roles;
+    /**
+     * Tokens in a block; 0 means 1.
+     */
+    uint32_t page_size;
+    /**
+     * 0 means 1.
+     */
+    uint32_t num_heads;
+    /**
+     * Elements in one head's key.
+     */
+    uint32_t head_size;
+    /**
+     * 0 means `head_size`.
+     */
+    uint32_t value_head_size;
+    /**
+     * One of `KVLIFT_DTYPE_*`, which must be named.
+     */
+    int32_t dtype;
+    /**
+     * For each token and head. 0 means none, or with FP4 one for each 16 elements.
+     */
+    uint32_t scale_bytes;
+    /**
+     * For padded pages: the bytes from one block to the next, in the keys' tensor. 0 means no padding.
+     */
+    uint64_t block_stride;
+    /**
+     * For memory that kvlift allocates. A power of two; 0 means 1.
+     */
+    uint32_t alignment;
+    uint32_t reserved;
+} kvlift_preset_config;
 
 /**
  * Gets a request's final status; if that is a failure, `kvlift_last_error` has its message.
@@ -719,7 +856,8 @@ typedef struct kvlift_transfer_options {
     uint32_t reserved;
     /**
      * NULL, or room for one digest a source block, which must last until the request ends. They
-     * are written just before that; a block that did not arrive whole gets zeros.
+     * are written when it is seen to end, which a stream's order does not promise, so `request` must
+     * be given. A block that did not arrive whole gets zeros.
      */
     struct kvlift_digest *digests_out;
     /**
@@ -770,6 +908,81 @@ typedef struct kvlift_route_info {
      */
     uint64_t runs;
 } kvlift_route_info;
+
+/**
+ * One rank of a tensor- and pipeline-parallel arrangement.
+ */
+typedef struct kvlift_shard {
+    uint32_t struct_size;
+    /**
+     * Divides the model's KV heads, or is a multiple of them; 0 means 1.
+     */
+    uint32_t tp;
+    /**
+     * 0 means 1.
+     */
+    uint32_t pp;
+    /**
+     * `stage * tp` + the rank within the stage.
+     */
+    uint32_t rank;
+    /**
+     * NULL, or the layers in each of the `pp` stages.
+     */
+    const uint32_t *stage_layers;
+    /**
+     * One of `KVLIFT_SPARE_LAYERS_*`, unless `stage_layers` is given.
+     */
+    int32_t spare_layers;
+    uint32_t reserved;
+} kvlift_shard;
+
+/**
+ * Some layers and KV heads.
+ */
+typedef struct kvlift_share {
+    struct kvlift_range layers;
+    struct kvlift_range heads;
+} kvlift_share;
+
+/**
+ * A tensor as a runtime holds it, or several alike.
+ */
+typedef struct kvlift_tensor {
+    uint32_t struct_size;
+    uint32_t element_bytes;
+    /**
+     * A letter for each axis: B blocks, L layers, F roles, T tokens, H heads, D a head's elements.
+     * One left out has size 1. L and F may come before a bar, and then number separate allocations:
+     * "L|FBTHD" is one tensor a layer.
+     */
+    const char *axes;
+    /**
+     * One for each letter.
+     */
+    const int64_t *shape;
+    /**
+     * In elements, one for each letter; those before a bar are ignored. NULL means dense.
+     */
+    const int64_t *strides;
+    /**
+     * In bytes, from the start of each of its allocations.
+     */
+    uint64_t offset;
+    /**
+     * The number of its first allocation.
+     */
+    uint32_t allocation;
+    /**
+     * One of `KVLIFT_DTYPE_*`.
+     */
+    int32_t dtype;
+    /**
+     * How many tokens one step along T stands for; 0 means 1.
+     */
+    uint32_t tokens_per_cell;
+    uint32_t reserved;
+} kvlift_tensor;
 
 typedef struct kvlift_fill_options {
     uint32_t struct_size;
@@ -904,6 +1117,19 @@ extern "C" {
 kvlift_status kvlift_checksum(const struct kvlift_blocks *blocks,
                               const struct kvlift_checksum_options *options,
                               struct kvlift_digest *digests);
+
+/**
+ * As `kvlift_checksum`, but it runs and ends as a transfer does, in a stream's order if it is given
+ * one. `digests` is written when the request is seen to end; a block that could not be read gets zeros.
+ *
+ * Ownership: the caller releases `*request`. `digests` must last until the request has ended.
+ * Threads: as `kvlift_transfer`.
+ * Errors: as `kvlift_transfer`.
+ */
+kvlift_status kvlift_checksum_async(const struct kvlift_blocks *blocks,
+                                    const struct kvlift_checksum_options *options,
+                                    struct kvlift_digest *digests,
+                                    struct kvlift_request **request);
 
 /**
  * Prints a digest in lower-case hexadecimal, as `b3sum` does.
@@ -1058,7 +1284,7 @@ void kvlift_layout_release(struct kvlift_layout *layout);
  *
  * Ownership: borrows `layout`.
  * Threads: any.
- * Errors: only the common ones.
+ * Errors: `KVLIFT_ERR_UNSUPPORTED` unless `kvlift_layout_new` made it, or its JSON.
  */
 kvlift_status kvlift_layout_get_config(const struct kvlift_layout *layout,
                                        struct kvlift_layout_config *config);
@@ -1089,7 +1315,8 @@ kvlift_status kvlift_layout_get_allocation_size(const struct kvlift_layout *layo
  *
  * Ownership: borrows `layout`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks;
+ * `KVLIFT_ERR_UNSUPPORTED` if the region is not contiguous.
  */
 kvlift_status kvlift_layout_get_region(const struct kvlift_layout *layout,
                                        uint32_t block,
@@ -1295,6 +1522,30 @@ kvlift_status kvlift_peer_remove(const struct kvlift_peer *peer);
 void kvlift_peer_release(struct kvlift_peer *peer);
 
 /**
+ * Makes any layout, from its planes.
+ *
+ * Ownership: the caller releases `*layout`. `config` and its arrays are copied.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OVERLAP` if two cells share a byte; `KVLIFT_ERR_OUT_OF_RANGE` for a plane that
+ * leaves its allocation; `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or an
+ * allocation with no plane.
+ */
+kvlift_status kvlift_layout_from_planes(const struct kvlift_planes_config *config,
+                                        struct kvlift_layout **layout);
+
+/**
+ * Reports one plane of a layout, however that was made. An axis of one has stride 0.
+ *
+ * Ownership: borrows `layout`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a layer or role that the layout lacks.
+ */
+kvlift_status kvlift_layout_get_plane(const struct kvlift_layout *layout,
+                                      uint32_t layer,
+                                      uint32_t role,
+                                      struct kvlift_plane *plane);
+
+/**
  * Binds a layout to memories: one for each of its allocations, all of one context and storage.
  *
  * Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
@@ -1413,6 +1664,27 @@ kvlift_status kvlift_preferences_from_json(const char *json,
  * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field that is not one of its allowed values.
  */
 kvlift_status kvlift_preferences_to_json(const struct kvlift_preferences *preferences, char **json);
+
+/**
+ * Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.kv_first.nhd".
+ *
+ * Ownership: the caller releases `*layout`. `config` is copied.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or an unknown name; then the
+ * message lists the known ones.
+ */
+kvlift_status kvlift_layout_from_preset(const char *preset,
+                                        const struct kvlift_preset_config *config,
+                                        struct kvlift_layout **layout);
+
+/**
+ * Returns the name of a preset. Later releases may number them differently.
+ *
+ * Ownership: a static string.
+ * Threads: any.
+ * Errors: none; an index past the last gives NULL.
+ */
+const char *kvlift_preset_name(size_t index);
 
 /**
  * Reports, without waiting, whether a request has succeeded (`*done` is true) or is still running.
@@ -1542,6 +1814,34 @@ const char *kvlift_strategy_name(int32_t strategy);
 const char *kvlift_method_name(int32_t method);
 
 /**
+ * Reports which of a model's layers and KV heads a rank holds. MLA has one KV head.
+ *
+ * Ownership: borrows `shard`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a rank outside the arrangement;
+ * `KVLIFT_ERR_INVALID_ARGUMENT` if the arrangement does not fit the model.
+ */
+kvlift_status kvlift_shard_get_share(uint32_t num_layers,
+                                     uint32_t num_kv_heads,
+                                     const struct kvlift_shard *shard,
+                                     struct kvlift_share *share);
+
+/**
+ * Reports what `src` owes `dst`, as the ranges to select in each one's own pool. They are empty if it
+ * owes nothing. Over all of `src`'s ranks, `dst` gets each layer and head once, also from replicas.
+ *
+ * Ownership: borrows both shards.
+ * Threads: any.
+ * Errors: as `kvlift_shard_get_share`.
+ */
+kvlift_status kvlift_shard_get_owed(uint32_t num_layers,
+                                    uint32_t num_kv_heads,
+                                    const struct kvlift_shard *src,
+                                    const struct kvlift_shard *dst,
+                                    struct kvlift_share *in_src,
+                                    struct kvlift_share *in_dst);
+
+/**
  * Returns the message of this thread's last failed call, or "" if none has failed.
  *
  * Ownership: kvlift's; valid until this thread's next failed call.
@@ -1576,6 +1876,19 @@ const char *kvlift_version(void);
  * Errors: none.
  */
 void kvlift_string_release(char *string);
+
+/**
+ * Makes a layout from tensors that agree on blocks, layers, tokens and heads. Each brings the next
+ * roles: give keys and values first, and then scales.
+ *
+ * Ownership: the caller releases `*layout`. The tensors are copied.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_SHAPE_MISMATCH` if they disagree; `KVLIFT_ERR_UNSUPPORTED` unless D has stride
+ * 1; those of `kvlift_layout_from_planes`.
+ */
+kvlift_status kvlift_layout_from_tensors(const struct kvlift_tensor *tensors,
+                                         size_t count,
+                                         struct kvlift_layout **layout);
 
 /**
  * Copies `src` to `dst`, which select equally many layers, roles, tokens and heads, of equal size.
@@ -1633,6 +1946,10 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_MEMORY_INFO_INIT {sizeof(kvlift_memory_info), 0, NULL, 0, 0}
 #define KVLIFT_NIXL_OPTIONS_INIT {sizeof(kvlift_nixl_options), 0, NULL, NULL, 0}
 #define KVLIFT_PEER_INFO_INIT {sizeof(kvlift_peer_info), 0, 0, NULL, 0, 0}
+#define KVLIFT_PLANES_CONFIG_INIT {sizeof(kvlift_planes_config), 0, 0, 0, 0, 0, NULL, NULL, 0, 0}
 #define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0, 0, 0}
+#define KVLIFT_PRESET_CONFIG_INIT {sizeof(kvlift_preset_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_SHARD_INIT {sizeof(kvlift_shard), 0, 0, 0, NULL, 0, 0}
+#define KVLIFT_TENSOR_INIT {sizeof(kvlift_tensor), 0, NULL, NULL, NULL, 0, 0, 0, 0, 0}
 #define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, 0}

@@ -4,10 +4,7 @@
 // addresses and strides. src/transfer/gpu/launch.rs builds a `Job` and must agree on its layout.
 // Run scripts/generate after a change here: the library embeds strided.ptx.
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
+#include "divisor.h"
 
 enum { SOURCE_MEMORY = 0, SOURCE_CONSTANT = 1, SOURCE_ADDRESS = 2 };
 
@@ -17,24 +14,6 @@ constexpr u32 TABLE_WORDS = 496;
 constexpr u32 WINDOW = 512;
 // Loads that each thread has in flight before its first store.
 constexpr u32 DEPTH = 4;
-
-// Division by a constant as a multiplication, exact below 2^31.
-struct Divisor {
-    u32 value, multiplier, shift;
-
-    __device__ u32 divide(u32 n) const { return (__umulhi(n, multiplier) + n) >> shift; }
-
-    // Divides `n` in place and returns the remainder.
-    __device__ u32 take(u32 &n) const {
-        const u32 quotient = divide(n), remainder = n - quotient * value;
-        n = quotient;
-        return remainder;
-    }
-};
-
-struct Strides {
-    u64 block, outer, inner;
-};
 
 // Counts are in units: the widest access, up to 16 bytes, that every address allows.
 struct Job {

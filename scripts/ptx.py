@@ -29,8 +29,9 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     program = ctypes.c_void_p()
     name = source.name.encode()
     status = nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None)
-    options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
-    status = status or nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options)
+    words = [*OPTIONS, b"--include-path=" + bytes(source.parent)]
+    options = (ctypes.c_char_p * len(words))(*words)
+    status = status or nvrtc.nvrtcCompileProgram(program, len(words), options)
     log = read_output(nvrtc, program, "ProgramLog")
     if status or log.strip():
         sys.exit(f"{source}: NVRTC status {status}\n{log}")

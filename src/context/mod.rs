@@ -143,8 +143,7 @@ impl Context {
     }
 
     pub fn allocate_pool(&self, layout: Arc<Layout>, storage: Storage) -> Result<Arc<Pool>> {
-        let memories =
-            self.allocate(storage, layout.allocations(), layout.config().alignment.into())?;
+        let memories = self.allocate(storage, layout.allocations(), layout.alignment.into())?;
         self.bind(layout, memories)
     }
 }

@@ -41,6 +41,16 @@ pub(super) unsafe fn borrow_array<'a, T>(
         .map(|pointer| unsafe { std::slice::from_raw_parts(pointer.as_ptr(), count) })
 }
 
+/// As `borrow_array`, but NULL gives `None`.
+pub(super) unsafe fn borrow_optional_array<'a, T>(
+    pointer: *const T,
+    count: usize,
+    name: &str,
+) -> Result<Option<&'a [T]>> {
+    // SAFETY: the caller's contract is this call's.
+    (!pointer.is_null()).then(|| unsafe { borrow_array(pointer, count, name) }).transpose()
+}
+
 /// As `borrow`, for a path that ends in a NUL.
 pub(super) unsafe fn borrow_path<'a>(pointer: *const c_char, name: &str) -> Result<&'a Path> {
     // SAFETY: it is not NULL, so the caller vouches for it.

@@ -1,9 +1,14 @@
 use super::arguments::{Out, borrow, extensible, read_options};
 use super::blocks::kvlift_blocks;
 use super::options::{kvlift_stream, read_order};
+use super::request::kvlift_request;
 use super::status::{guard, kvlift_status};
-use crate::transfer;
+use crate::checksum::Digest;
+use crate::context::Context;
+use crate::error::Result;
+use crate::transfer::{self, Receiver, Request, Verification};
 use std::ffi::c_char;
+use std::sync::{Arc, mpsc};
 
 /// The BLAKE3 hash of a block's selected bytes in logical order: by layer, role, token and head.
 /// Equal contents give an equal digest in every layout and storage.
@@ -22,7 +27,7 @@ pub struct kvlift_checksum_options {
     pub struct_size: u32,
     /// `KVLIFT_FLAG_*`, or 0.
     pub flags: u32,
-    /// With either flag: the call first waits for the work queued on it.
+    /// As for a transfer.
     pub stream: kvlift_stream,
 }
 extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
@@ -40,21 +45,81 @@ pub unsafe extern "C" fn kvlift_checksum(
     options: *const kvlift_checksum_options,
     digests: *mut kvlift_digest,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the pointers and the stream, `digests` has room for one
-    // a block, and the comment above keeps writers away.
+    // SAFETY: the header's contract covers the pointers and the stream, `digests` has room for one a
+    // block, and the comment above keeps writers away.
     guard(|| unsafe {
-        let ((context, blocks), options) =
+        let (sender, receiver) = mpsc::channel();
+        let collect = Box::new(move |digests: &[Digest]| drop(sender.send(digests.to_vec())));
+        start(blocks, options, digests, collect, true)?.1.join()?;
+        receiver.try_iter().for_each(|found| write_to(digests)(&found));
+        Ok(())
+    })
+}
+
+/// As `kvlift_checksum`, but it runs and ends as a transfer does, in a stream's order if it is given
+/// one. `digests` is written when the request is seen to end; a block that could not be read gets zeros.
+///
+/// Ownership: the caller releases `*request`. `digests` must last until the request has ended.
+/// Threads: as `kvlift_transfer`.
+/// Errors: as `kvlift_transfer`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_checksum_async(
+    blocks: *const kvlift_blocks,
+    options: *const kvlift_checksum_options,
+    digests: *mut kvlift_digest,
+    request: *mut *mut kvlift_request,
+) -> kvlift_status {
+    // SAFETY: as above, until the request ends.
+    guard(|| unsafe {
+        let out = Out::new(request, "request")?;
+        let (context, request, count) = start(blocks, options, digests, write_to(digests), false)?;
+        context.resources.log_failure(&request);
+        out.give(kvlift_request::new(request, context, count))
+    })
+}
+
+/// The pointers are as the header's contract says, and nothing writes the blocks until the request ends.
+unsafe fn start(
+    blocks: *const kvlift_blocks,
+    options: *const kvlift_checksum_options,
+    digests: *mut kvlift_digest,
+    receiver: Receiver,
+    blocking: bool,
+) -> Result<(Arc<Context>, Arc<Request>, usize)> {
+    // SAFETY: the caller's contract is these calls'.
+    unsafe {
+        let ((context, blocks), given) =
             (kvlift_blocks::read(blocks, "blocks")?, read_options(options, "options")?);
-        if !blocks.selection.ids.is_empty() {
+        let count = blocks.selection.ids.len();
+        if count > 0 {
             Out::new(digests, "digests")?;
         }
-        let options = context.options(read_order(options.flags, options.stream)?);
-        for (index, bytes) in
-            transfer::checksum(&context.resources, &blocks, options)?.into_iter().enumerate()
-        {
-            digests.add(index).write(kvlift_digest { bytes });
+        let order = read_order(given.flags, given.stream)?;
+        let verification = Verification { receiver: Some(receiver), ..Default::default() };
+        Ok((
+            context.clone(),
+            transfer::checksum(
+                &context.resources,
+                &blocks,
+                context.options(order),
+                verification,
+                blocking,
+            )?,
+            count,
+        ))
+    }
+}
+
+/// `target` has room for the digests whenever the result is called.
+pub(super) unsafe fn write_to(target: *mut kvlift_digest) -> Receiver {
+    let target = target as usize;
+    Box::new(move |digests| {
+        if !digests.is_empty() {
+            // SAFETY: the caller vouches for the room, and a `kvlift_digest` is a `Digest`.
+            unsafe {
+                (target as *mut Digest).copy_from_nonoverlapping(digests.as_ptr(), digests.len())
+            }
         }
-        Ok(())
     })
 }
 

@@ -1,9 +1,9 @@
 use super::arguments::{
-    Constants, Out, OutStruct, borrow, borrow_text, check_reserved, constants, extensible,
-    read_struct, release,
+    Constants, Out, OutStruct, borrow, borrow_text, constants, extensible, read_struct, release,
 };
+use super::planes::DTYPES;
 use super::status::{guard, kvlift_status};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::layout::{Config, HeadOrder, Kind, Layout, Location, check_index};
 use std::ffi::c_char;
 use std::sync::Arc;
@@ -59,7 +59,8 @@ pub struct kvlift_layout_config {
     pub head_order: i32,
     /// A power of two; 0 means 1. Memory that kvlift allocates for the layout starts on it too.
     pub alignment: u32,
-    pub reserved: u32,
+    /// One of `KVLIFT_DTYPE_*`, of that width.
+    pub dtype: i32,
 }
 extensible!(kvlift_layout_config, "KVLIFT_LAYOUT_CONFIG_INIT");
 
@@ -92,7 +93,6 @@ pub struct kvlift_location {
 
 impl kvlift_layout_config {
     fn parse(self) -> Result<Config> {
-        check_reserved(self.reserved, "config")?;
         Ok(Config {
             kind: KINDS.parse(self.kind, "kind")?,
             head_order: HEAD_ORDERS.parse(self.head_order, "head_order")?,
@@ -104,13 +104,19 @@ impl kvlift_layout_config {
             dtype_width_bytes: self.dtype_width_bytes,
             num_heads: self.num_heads,
             alignment: self.alignment,
+            dtype: DTYPES.parse(self.dtype, "dtype")?,
         })
     }
 
-    fn of(layout: &Layout) -> Self {
-        let Config { kind, head_order, inner_dim, dtype_width_bytes, alignment, .. } =
-            *layout.config();
-        Self {
+    fn of(layout: &Layout) -> Result<Self> {
+        let Some(&Config {
+            kind, head_order, inner_dim, dtype_width_bytes, alignment, dtype, ..
+        }) = layout.config()
+        else {
+            bail!(Unsupported, "layout is not of a named kind: use kvlift_layout_get_plane");
+        };
+        Ok(Self {
+            dtype: DTYPES.number(dtype),
             kind: KINDS.number(kind),
             num_blocks: layout.blocks,
             num_layers: layout.layers,
@@ -122,7 +128,7 @@ impl kvlift_layout_config {
             head_order: HEAD_ORDERS.number(head_order),
             alignment,
             ..Self::default()
-        }
+        })
     }
 }
 
@@ -160,7 +166,7 @@ pub unsafe extern "C" fn kvlift_layout_release(layout: *mut kvlift_layout) {
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
-/// Errors: only the common ones.
+/// Errors: `KVLIFT_ERR_UNSUPPORTED` unless `kvlift_layout_new` made it, or its JSON.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_get_config(
     layout: *const kvlift_layout,
@@ -170,7 +176,7 @@ pub unsafe extern "C" fn kvlift_layout_get_config(
         // SAFETY: the header's contract covers both pointers.
         let (layout, out) =
             unsafe { (borrow(layout, "layout")?, OutStruct::new(config, "config")?) };
-        out.write(kvlift_layout_config::of(&layout.0))
+        out.write(kvlift_layout_config::of(&layout.0)?)
     })
 }
 
@@ -225,7 +231,8 @@ pub unsafe extern "C" fn kvlift_layout_get_allocation_size(
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks;
+/// `KVLIFT_ERR_UNSUPPORTED` if the region is not contiguous.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_get_region(
     layout: *const kvlift_layout,

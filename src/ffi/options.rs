@@ -1,7 +1,6 @@
-use super::arguments::{Constants, borrow_array, constants, extensible};
-use super::checksum::kvlift_digest;
+use super::arguments::{Constants, borrow_array, borrow_optional_array, constants, extensible};
+use super::checksum::{kvlift_digest, write_to};
 use super::preferences::kvlift_preferences;
-use crate::checksum::Digest;
 use crate::error::{Result, bail};
 use crate::peer::Notification;
 use crate::sys::cuda::Stream;
@@ -50,7 +49,8 @@ pub struct kvlift_transfer_options {
     pub priority: i32,
     pub reserved: u32,
     /// NULL, or room for one digest a source block, which must last until the request ends. They
-    /// are written just before that; a block that did not arrive whole gets zeros.
+    /// are written when it is seen to end, which a stream's order does not promise, so `request` must
+    /// be given. A block that did not arrive whole gets zeros.
     pub digests_out: *mut kvlift_digest,
     /// NULL, or one digest a source block, copied at submit. A block that does not match fails the
     /// request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
@@ -107,13 +107,10 @@ impl kvlift_transfer_options {
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
     pub(super) unsafe fn verification(&self, count: usize, worker_id: u64) -> Result<Verification> {
         // SAFETY: the caller vouches for it.
-        let read = || unsafe { borrow_array(self.expected_digests, count, "expected_digests") };
-        let expected = (!self.expected_digests.is_null()).then(read).transpose()?;
-        let out = self.digests_out as usize;
-        // SAFETY: the caller vouches for it, and a `kvlift_digest` is a `Digest`.
-        let receiver = move |digests: &[Digest]| unsafe {
-            (out as *mut Digest).copy_from_nonoverlapping(digests.as_ptr(), digests.len())
-        };
+        let expected =
+            unsafe { borrow_optional_array(self.expected_digests, count, "expected_digests") }?;
+        // SAFETY: the caller vouches for it.
+        let receiver = (!self.digests_out.is_null()).then(|| unsafe { write_to(self.digests_out) });
         let with_digests = self.flags & KVLIFT_FLAG_SEND_DIGESTS != 0;
         Notification::check_size(self.notification_size, if with_digests { count } else { 0 })?;
         // SAFETY: the caller vouches for it.
@@ -126,7 +123,7 @@ impl kvlift_transfer_options {
             notification: (with_digests || !self.notification.is_null())
                 .then_some((notification, with_digests)),
             expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
-            receiver: (out != 0).then(|| Box::new(receiver) as _),
+            receiver,
         })
     }
 }

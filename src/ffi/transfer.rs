@@ -47,6 +47,12 @@ unsafe fn submit(
     // SAFETY: the caller vouches for the pointer.
     let out = unsafe { Out::optional(request, "request") }?;
     let (blocks, blocking) = (operation.source_blocks(), operation.is_blocking());
+    if out.is_none() && !blocking && operation.gives_digests() {
+        bail!(
+            InvalidArgument,
+            "request is NULL, but only a request can say when options.digests_out is written"
+        );
+    }
     // SAFETY: the caller leaves the blocks alone.
     let request = unsafe { operation.submit() }?;
     match out {

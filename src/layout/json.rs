@@ -1,6 +1,6 @@
 //! A layout as stored JSON. Users keep these, so every version must stay readable.
 
-use super::{Config, Layout};
+use super::{Dimensions, Layout, Plane};
 use crate::error::{Error, Result, bail};
 use crate::json;
 use serde::{Deserialize, Serialize};
@@ -15,20 +15,43 @@ struct Header {
 }
 
 #[derive(Serialize)]
-struct Document {
+struct Document<Body> {
     #[serde(flatten)]
     header: Header,
     #[serde(flatten)]
-    config: Config,
+    body: Body,
+}
+
+const PLANES: &str = "planes";
+
+#[derive(Deserialize)]
+struct Kind {
+    kind: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Planes {
+    kind: String,
+    #[serde(flatten)]
+    dimensions: Dimensions,
+    alignment: u32,
+    planes: Vec<Plane>,
 }
 
 impl Layout {
     pub fn to_json(&self) -> Result<String> {
         let header = Header { format: FORMAT.into(), version: VERSION };
-        json::print(&Document { header, config: self.config })
+        let Some(body) = self.config else {
+            let (dimensions, planes) = (self.dimensions(), self.planes.clone());
+            return json::print(&Document {
+                header,
+                body: Planes { kind: PLANES.into(), dimensions, alignment: self.alignment, planes },
+            });
+        };
+        json::print(&Document { header, body })
     }
 
-    /// Every field is required, so that a misspelt one cannot fall back to a default and move the
+    /// Every field but a named kind's `dtype` is required, so that a misspelt one cannot fall back to a default and move the
     /// wrong bytes. Other fields are ignored.
     pub fn from_json(text: &str) -> Result<Self> {
         let Header { format, version } = json::parse(text, "layout")?;
@@ -41,7 +64,12 @@ impl Layout {
                 "layout JSON: version is {version}, but this kvlift reads version {VERSION}"
             );
         }
-        Self::new(json::parse(text, "layout")?)
-            .map_err(|error| Error::BadFormat(format!("layout JSON: {error}")))
+        let layout = if json::parse::<Kind>(text, "layout")?.kind == PLANES {
+            let Planes { dimensions, alignment, planes, .. } = json::parse(text, "layout")?;
+            Self::from_planes(dimensions, planes, None, alignment)
+        } else {
+            Self::new(json::parse(text, "layout")?)
+        };
+        layout.map_err(|error| Error::BadFormat(format!("layout JSON: {error}")))
     }
 }

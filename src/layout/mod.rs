@@ -4,30 +4,47 @@
 //! is a `Plane`. No two cells of a `Layout` overlap and each lies inside its allocation, whose
 //! size fits in 63 bits; the planner relies on that.
 
+mod disjoint;
+mod dtype;
 mod json;
 mod named;
+mod planes;
+mod presets;
 mod selection;
+mod shard;
+mod tensors;
 
+pub use dtype::Dtype;
 pub use named::{Config, HeadOrder, Kind};
+pub use planes::{Dimensions, MAX_LAYERS, MAX_ROLES};
+pub use presets::{Geometry, PRESETS};
 pub use selection::{Piece, Ranges, SavedSelection, Selection};
+pub use shard::{Shard, Share, Spare};
+pub use tensors::{Axes, Tensor};
 
 use crate::error::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 /// Where one layer's keys, values or other role lie, for every block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plane {
     pub allocation: u32,
     pub offset: u64,
+    #[serde(flatten)]
     pub shape: PlaneShape,
+    pub dtype: Dtype,
 }
 
 /// Bytes in a cell, and bytes between neighbours along each axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlaneShape {
+    #[serde(rename = "cell_bytes")]
     pub cell: u64,
     pub block_stride: u64,
     pub token_stride: u64,
     pub head_stride: u64,
+    /// Above 1 where a format interleaves tokens. `token_stride` is then from one such cell to the next.
+    pub tokens_per_cell: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -41,7 +58,11 @@ pub struct Layout {
     planes: Vec<Plane>,
     /// The least size of each allocation: up to the last byte of its last cell.
     allocations: Vec<u64>,
-    config: Config,
+    pub alignment: u32,
+    /// Some plane has cells of several tokens.
+    groups_tokens: bool,
+    /// Present if the layout is of a named kind.
+    config: Option<Config>,
 }
 
 /// A contiguous range of one allocation.
@@ -53,8 +74,8 @@ pub struct Location {
 }
 
 impl Layout {
-    pub fn config(&self) -> &Config {
-        &self.config
+    pub fn config(&self) -> Option<&Config> {
+        self.config.as_ref()
     }
 
     pub fn allocations(&self) -> &[u64] {
@@ -82,7 +103,18 @@ impl Layout {
     }
 
     fn cell_bytes(&self, plane: &Plane) -> u64 {
-        u64::from(self.tokens) * u64::from(self.heads) * plane.shape.cell
+        u64::from(self.tokens / plane.shape.tokens_per_cell)
+            * u64::from(self.heads)
+            * plane.shape.cell
+    }
+
+    /// Whether a block's cells in this plane have no gaps between them.
+    fn is_dense(&self, plane: &Plane) -> bool {
+        let last = self.dimensions().axes(plane)[1..]
+            .iter()
+            .map(|(count, stride)| (count - 1) * stride)
+            .sum::<u64>();
+        last + plane.shape.cell == self.cell_bytes(plane)
     }
 
     pub fn check_block(&self, block: u32) -> Result<()> {
@@ -93,6 +125,12 @@ impl Layout {
         self.check_block(block)?;
         check_index("layer", layer, self.layers)?;
         check_index("role", role, self.roles)?;
+        if !self.is_dense(self.plane(layer, role)) {
+            bail!(
+                Unsupported,
+                "layer {layer}, role {role} has gaps between its cells: use kvlift_layout_get_plane"
+            );
+        }
         Ok(self.locate(block, self.plane(layer, role)))
     }
 
@@ -100,8 +138,11 @@ impl Layout {
     pub fn block(&self, block: u32) -> Result<Location> {
         self.check_block(block)?;
         let mut whole = Location { size: 0, ..self.locate(block, &self.planes[0]) };
-        for region in self.planes.iter().map(|plane| self.locate(block, plane)) {
-            if (region.allocation, region.offset) != (whole.allocation, whole.offset + whole.size) {
+        for plane in &self.planes {
+            let region = self.locate(block, plane);
+            if (region.allocation, region.offset) != (whole.allocation, whole.offset + whole.size)
+                || !self.is_dense(plane)
+            {
                 let count = self.planes.len();
                 bail!(
                     Unsupported,

@@ -1,11 +1,9 @@
 //! The named kinds of layout, each of which is only a way to write down planes.
 
-use super::{Layout, Plane, PlaneShape};
+use super::planes::MAX_BYTES;
+use super::{Dimensions, Dtype, Layout, Plane, PlaneShape};
 use crate::error::{Error, Result, bail};
 use serde::{Deserialize, Serialize};
-
-pub const MAX_LAYERS: u32 = 16_384;
-const MAX_BYTES: u64 = i64::MAX as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +33,8 @@ pub struct Config {
     pub num_heads: u32,
     pub head_order: HeadOrder,
     pub alignment: u32,
+    #[serde(default, skip_serializing_if = "Dtype::is_unnamed")]
+    pub dtype: Dtype,
 }
 
 impl Config {
@@ -42,20 +42,10 @@ impl Config {
     fn checked(mut self) -> Result<Self> {
         self.num_heads = self.num_heads.max(1);
         self.alignment = self.alignment.max(1);
-        let Self {
-            num_layers, outer_dim, inner_dim, dtype_width_bytes, num_heads, alignment, ..
-        } = self;
-        let counts = [
-            ("num_blocks", self.num_blocks),
-            ("num_layers", num_layers),
-            ("page_size", self.page_size),
-            ("inner_dim", inner_dim),
-        ];
-        if let Some((name, _)) = counts.iter().find(|(_, count)| *count == 0) {
-            bail!(InvalidArgument, "{name} is 0, but must be at least 1");
-        }
-        if num_layers > MAX_LAYERS {
-            bail!(InvalidArgument, "num_layers is {num_layers}, but the limit is {MAX_LAYERS}");
+        let Self { outer_dim, inner_dim, dtype_width_bytes, num_heads, alignment, dtype, .. } =
+            self;
+        if inner_dim == 0 {
+            bail!(InvalidArgument, "inner_dim is 0, but must be at least 1");
         }
         if !matches!(outer_dim, 1 | 2) {
             bail!(InvalidArgument, "outer_dim is {outer_dim}, but must be 1 or 2");
@@ -64,6 +54,13 @@ impl Config {
             bail!(
                 InvalidArgument,
                 "dtype_width_bytes is {dtype_width_bytes}, but must be 1, 2, 4 or 8"
+            );
+        }
+        self.dimensions().check()?;
+        if dtype.bits().is_some_and(|bits| bits.div_ceil(8) != dtype_width_bytes) {
+            bail!(
+                InvalidArgument,
+                "dtype_width_bytes is {dtype_width_bytes}, which does not suit dtype {dtype}"
             );
         }
         if !inner_dim.is_multiple_of(num_heads) {
@@ -76,6 +73,11 @@ impl Config {
             bail!(InvalidArgument, "alignment is {alignment}, but must be a power of two");
         }
         Ok(self)
+    }
+
+    fn dimensions(&self) -> Dimensions {
+        let Self { num_blocks, num_layers, outer_dim: num_roles, page_size, num_heads, .. } = *self;
+        Dimensions { num_blocks, num_layers, num_roles, page_size, num_heads }
     }
 
     /// The bytes of a region, and of a block with its padding; `None` if the pool is too large.
@@ -125,28 +127,23 @@ impl Layout {
             Plane {
                 allocation,
                 offset,
-                shape: PlaneShape { cell, block_stride, token_stride, head_stride },
+                shape: PlaneShape {
+                    cell,
+                    block_stride,
+                    token_stride,
+                    head_stride,
+                    tokens_per_cell: 1,
+                },
+                dtype: config.dtype,
             }
         };
         let planes: Vec<Plane> = (0..config.num_layers)
             .flat_map(|layer| (0..roles).map(move |role| plane(layer, role)))
             .collect();
 
-        let mut allocations = vec![0; planes[planes.len() - 1].allocation as usize + 1];
-        for plane in &planes {
-            let end = plane.offset + (blocks - 1) * plane.shape.block_stride + region;
-            let size = &mut allocations[plane.allocation as usize];
-            *size = end.max(*size);
-        }
         Ok(Self {
-            blocks: config.num_blocks,
-            layers: config.num_layers,
-            roles: config.outer_dim,
-            tokens: config.page_size,
-            heads: config.num_heads,
-            planes,
-            allocations,
-            config,
+            config: Some(config),
+            ..Self::from_planes(config.dimensions(), planes, None, config.alignment)?
         })
     }
 }

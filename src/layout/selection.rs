@@ -70,7 +70,7 @@ impl Layout {
                 .map(|range| range.start as u32..range.end as u32)
         };
         let listed_tokens = ids.len() as u64 * u64::from(self.tokens);
-        Ok(Selection {
+        let selection = Selection {
             name,
             layout: self,
             ids,
@@ -78,7 +78,20 @@ impl Layout {
             roles: of_pool("roles", &ranges.roles, self.roles)?,
             tokens: resolve("tokens", &ranges.tokens, "the listed blocks hold", listed_tokens)?,
             heads: of_pool("heads", &ranges.heads, self.heads)?,
-        })
+        };
+        let Range { start, end } = selection.tokens;
+        let cuts = |tokens: &u64| !start.is_multiple_of(*tokens) || !end.is_multiple_of(*tokens);
+        if self.groups_tokens
+            && !selection.is_empty()
+            && let Some(tokens) =
+                selection.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).find(cuts)
+        {
+            bail!(
+                InvalidArgument,
+                "{name}.tokens is [{start}, {end}), which cuts a cell: a selected role interleaves {tokens} tokens"
+            );
+        }
+        Ok(selection)
     }
 }
 

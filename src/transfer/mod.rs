@@ -1,8 +1,10 @@
 //! Transfers, fills and checksums: validate, plan, route, execute, complete.
 
+mod checksum;
 mod counters;
 mod gpu;
 mod host;
+mod ledger;
 mod nixl;
 mod operation;
 mod pipeline;
@@ -16,10 +18,11 @@ mod survey;
 mod timeline;
 mod validate;
 
+pub use checksum::checksum;
 pub use counters::Totals;
+pub use ledger::{Receiver, Verification};
 pub use nixl::{NixlSettings, Transport};
-pub use operation::{Operation, checksum};
-pub use pipeline::Verification;
+pub use operation::Operation;
 pub use plan::Pattern;
 pub use preferences::{GpuMethod, Policy, Preferences};
 pub use remote::Task;

@@ -1,18 +1,20 @@
 //! Takes an operation from the caller's arguments to the executor that its route names.
 
+use super::checksum::finish_on_gpu;
 use super::gpu::GpuJob;
 use super::host::HostJob;
+use super::ledger::{OnGpu, Verification};
 use super::nixl::Copier;
-use super::pipeline::{Pipeline, Place, Recipe, RemoteEnd, Verification};
-use super::plan::{Pattern, Plan, Source};
+use super::pipeline::{Pipeline, Place, Recipe, RemoteEnd};
+use super::plan::{Pattern, Plan};
 use super::request::{Holds, Request};
 use super::route::{Path, Route};
 use super::survey::Survey;
 use super::timeline::{Kind, WaitsFor};
 use super::{Blocks, Options, Resources, validate};
-use crate::checksum::Digest;
-use crate::error::{Error, Result, bail};
-use std::sync::{Arc, mpsc};
+use crate::error::{Result, bail};
+use crate::memory::Storage;
+use std::sync::Arc;
 
 /// A transfer or fill that passed validation and has yet to move a byte. Its plan lies within its
 /// pools, and no destination overlaps another range; only this module can make one.
@@ -85,6 +87,10 @@ impl<'a> Operation<'a> {
         files.peek().is_some() && files.all(|file| file.direct.is_some())
     }
 
+    pub fn gives_digests(&self) -> bool {
+        self.verification.receiver.is_some()
+    }
+
     pub fn is_blocking(&self) -> bool {
         self.route.blocking
     }
@@ -133,7 +139,14 @@ impl<'a> Operation<'a> {
             copier,
             mut holds,
         } = self;
-        let (Options { order, priority, .. }, hashed) = (options, verification.is_wanted());
+        let Options { order, priority, .. } = options;
+        let has_gpu = ends.iter().any(|end| end.pool.storage == Storage::Device);
+        let on_gpu = if has_gpu && verification.is_wanted() {
+            OnGpu::prepare(resources.gpu()?, ends)?
+        } else {
+            None
+        };
+        let hashed = verification.is_wanted() && on_gpu.is_none();
         match route.path {
             Path::Host if !hashed => {
                 let (workers, request) = (resources.workers()?.clone(), Request::on_host(holds));
@@ -160,7 +173,17 @@ impl<'a> Operation<'a> {
                 // SAFETY: the plan is validated, the route follows the pools' checked storage, and
                 // `close` keeps the pools and the resources until the work has run.
                 let queued = unsafe { gpu.enqueue(&queue, &job, &mut holds) };
-                queue.close(queued, holds)
+                let Some(on_gpu) = on_gpu else { return queue.close(queued, holds) };
+                // SAFETY: the blocks are a device pool's, and the holds keep it and the resources.
+                unsafe {
+                    finish_on_gpu(
+                        gpu,
+                        (queue, queued, holds),
+                        on_gpu,
+                        ends[0].selection.ids.len(),
+                        verification,
+                    )
+                }
             }
             Path::NixlCopy | Path::Gds { .. } => {
                 let (copier, request) =
@@ -201,6 +224,7 @@ impl<'a> Operation<'a> {
                         bytes,
                         options,
                         verification,
+                        on_gpu,
                         blocking,
                     }
                     .submit(holds)
@@ -211,49 +235,10 @@ impl<'a> Operation<'a> {
 }
 
 /// Work in flight keeps the context's resources too, so that no release waits for it.
-fn hold(resources: &Arc<Resources>, [src, dst]: [&Blocks; 2]) -> Result<Holds> {
+pub(super) fn hold(resources: &Arc<Resources>, [src, dst]: [&Blocks; 2]) -> Result<Holds> {
     Ok(vec![Box::new((
         src.pool.begin(src.selection.name)?,
         dst.pool.begin(dst.selection.name)?,
         resources.clone(),
     ))])
-}
-
-/// One digest for each listed block: a pipeline with no destination, run to its end.
-///
-/// # Safety
-/// Nothing that is not ordered with this call writes the blocks until it returns.
-pub unsafe fn checksum(
-    resources: &Arc<Resources>,
-    blocks: &Blocks,
-    options: Options,
-) -> Result<Vec<Digest>> {
-    validate::checksum(blocks)?;
-    let (ends, src, (sender, receiver)) =
-        ([blocks, blocks], Place::of(blocks.pool), mpsc::channel());
-    let recipe = Recipe {
-        staged: !matches!(src, Place::Host),
-        src,
-        source: Source::Memory,
-        dst: None,
-        hashed: true,
-    };
-    let verification = Verification {
-        receiver: Some(Box::new(move |digests| drop(sender.send(digests.to_vec())))),
-        ..Default::default()
-    };
-    let bytes = Plan::new(blocks.placed(), blocks.placed(), None).bytes();
-    let pipeline = Pipeline {
-        resources,
-        ends,
-        pattern: None,
-        recipe,
-        bytes,
-        options,
-        verification,
-        blocking: true,
-    };
-    // SAFETY: the blocks are only read, and the caller keeps writers away.
-    unsafe { pipeline.submit(hold(resources, ends)?) }?.join()?;
-    receiver.try_recv().map_err(|_| Error::Internal("a checksum ended without digests".into()))
 }

@@ -13,6 +13,9 @@ use std::time::{Duration, Instant};
 /// What an operation uses. It is dropped when the operation ends, before anyone is told so.
 pub type Holds = Vec<Box<dyn Send>>;
 
+/// Turns how the work went into the result.
+pub type Verdict = Box<dyn FnOnce(Result<()>) -> (Result<()>, Harm) + Send>;
+
 type Hook = Box<dyn FnOnce(&Result<()>) + Send>;
 
 /// What a request did not get done, as ascending entries of the source's id list.
@@ -44,6 +47,7 @@ struct State {
     result: Option<Result<()>>,
     holds: Holds,
     hooks: Vec<Hook>,
+    verdict: Option<Verdict>,
 }
 
 /// CUDA cannot wait for an event with a timeout, so a waiter polls.
@@ -53,18 +57,18 @@ const WAITER_PACE: Pace =
 impl Request {
     /// A request that a host thread will `finish`.
     pub fn on_host(holds: Holds) -> Arc<Self> {
-        Self::new(None, holds)
+        Self::new(None, State { holds, ..State::default() })
     }
 
     /// A request that ends when `event`, already recorded, passes.
-    pub fn on_gpu(event: Lease<Event>, holds: Holds) -> Arc<Self> {
-        Self::new(Some(event), holds)
+    pub fn on_gpu(event: Lease<Event>, holds: Holds, verdict: Option<Verdict>) -> Arc<Self> {
+        Self::new(Some(event), State { holds, verdict, ..State::default() })
     }
 
-    fn new(event: Option<Lease<Event>>, holds: Holds) -> Arc<Self> {
+    fn new(event: Option<Lease<Event>>, state: State) -> Arc<Self> {
         Arc::new(Self {
             event,
-            state: Mutex::new(State { holds, ..State::default() }),
+            state: Mutex::new(state),
             ended: Condvar::new(),
             cancelled: AtomicBool::new(false),
             harm: OnceLock::new(),
@@ -96,6 +100,10 @@ impl Request {
             if state.result.is_some() {
                 return;
             }
+            let (result, harm) = match state.verdict.take().map(|verdict| verdict(result.clone())) {
+                Some((result, harm)) => (result, Some(harm)),
+                None => (result, harm),
+            };
             state.holds.clear();
             if let Some(harm) = harm {
                 self.harm.get_or_init(|| harm);

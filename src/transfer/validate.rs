@@ -3,7 +3,7 @@
 use super::Blocks;
 use super::plan::for_each_range;
 use crate::error::{Error, Result, bail};
-use crate::layout::Selection;
+use crate::layout::{Plane, Selection};
 use crate::memory::Alias;
 use crate::sys::disk::Direction;
 use std::collections::{HashMap, HashSet};
@@ -54,15 +54,25 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
     };
     let describe = |side: &Selection, plane: usize| {
         let (layers, roles, tokens, heads) = counts(side);
-        let cell = side.planes().nth(plane).map_or(0, |(_, plane)| plane.shape.cell);
+        let plane = side.planes().nth(plane).map(|(_, plane)| plane);
+        let cell = plane.map_or(0, |plane| plane.shape.cell);
+        let mut details = plane
+            .filter(|plane| !plane.dtype.is_unnamed())
+            .map_or(String::new(), |plane| format!(", {}", plane.dtype));
+        if let Some(tokens @ 2..) = plane.map(|plane| plane.shape.tokens_per_cell) {
+            details += &format!(", {tokens} tokens a cell");
+        }
         let (name, blocks, page) = (side.name, side.ids.len(), side.layout.tokens);
         format!(
             "{name} selects {layers} layers x {roles} roles x {tokens} tokens x {heads} heads of {cell} \
-             bytes (count {blocks}, page size {page})"
+             bytes (count {blocks}, page size {page}{details})"
         )
     };
-    let unequal_cells =
-        src.planes().zip(dst.planes()).position(|(a, b)| a.1.shape.cell != b.1.shape.cell);
+    let unlike = |((_, a), (_, b)): ((_, &Plane), (_, &Plane))| {
+        (a.shape.cell, a.shape.tokens_per_cell) != (b.shape.cell, b.shape.tokens_per_cell)
+            || !a.dtype.goes_with(b.dtype)
+    };
+    let unequal_cells = src.planes().zip(dst.planes()).position(unlike);
     if counts(src) != counts(dst) || unequal_cells.is_some() {
         let plane = unequal_cells.unwrap_or(0);
         bail!(ShapeMismatch, "{}, but {}", describe(src, plane), describe(dst, plane));

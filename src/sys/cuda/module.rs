@@ -19,7 +19,8 @@ pub struct Module {
 pub struct Kernel(usize);
 
 impl Module {
-    pub fn load(device: &Arc<Device>, ptx: &CStr) -> Result<Self> {
+    pub fn load(device: &Arc<Device>, ptx: &str) -> Result<Self> {
+        let ptx = [ptx, "\0"].concat();
         let (_current, mut handle) = (device.enter()?, ptr::null_mut());
         // SAFETY: the context is current, and `ptx` ends in a NUL.
         unsafe { cu!(cuModuleLoadData(&mut handle, ptx.as_ptr().cast())) }?;

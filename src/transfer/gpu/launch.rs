@@ -3,7 +3,8 @@
 //! Plane addresses and ids travel in the launch's own argument, so there is nothing to upload or to
 //! keep. Longer id lists go in a pinned table that the kernel reads across the link.
 
-use crate::error::{Error, Result};
+use super::divisor::{Divisor, MAX_BYTES};
+use crate::error::Result;
 use crate::sys::cuda::{Current, Kernel, Module, Stream};
 use crate::sys::shelf::Shelf;
 use crate::transfer::plan::{Limits, Side, Source, Strided};
@@ -12,7 +13,7 @@ use crate::transfer::timeline::{Pinned, Timeline};
 use std::ffi::CStr;
 use std::sync::Arc;
 
-const PTX: &str = concat!(include_str!("../../../kernels/strided.ptx"), "\0");
+const PTX: &str = include_str!("../../../kernels/strided.ptx");
 /// By the logarithm of the access width.
 const NAMES: [&CStr; 5] = [c"strided_1", c"strided_2", c"strided_4", c"strided_8", c"strided_16"];
 
@@ -21,8 +22,6 @@ const TABLE_WORDS: usize = 496;
 const WINDOW: u64 = 512;
 /// Two words each, which leaves room for some ids.
 const MAX_PLANES: usize = 192;
-/// Keeps every index within the range of `Divisor`.
-const MAX_BYTES: u64 = 1 << 30;
 const IDS_PER_TABLE: usize = 16_384;
 const MAX_TABLES: usize = 64;
 const THREADS: u32 = 512;
@@ -46,9 +45,7 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn load(timeline: Arc<Timeline>) -> Result<Self> {
-        let ptx = CStr::from_bytes_with_nul(PTX.as_bytes())
-            .map_err(|error| Error::Internal(error.to_string()))?;
-        let module = Module::load(&timeline.device, ptx)?;
+        let module = Module::load(&timeline.device, PTX)?;
         let by_width = NAMES.iter().map(|name| module.kernel(name)).collect::<Result<_>>()?;
         Ok(Self { timeline, _module: module, by_width, tables: Shelf::new(MAX_TABLES) })
     }
@@ -100,22 +97,6 @@ fn write_ids(tile: &Strided, words: &mut [u64]) {
         words[..tile.blocks()].iter_mut().zip(tile.src.ids.iter().zip(&tile.dst.ids))
     {
         *word = u64::from(*from) | u64::from(*to) << 32;
-    }
-}
-
-/// Division as `(((n * multiplier) >> 32) + n) >> shift`, exact for n below 2^31.
-#[repr(C)]
-struct Divisor {
-    value: u32,
-    multiplier: u32,
-    shift: u32,
-}
-
-impl Divisor {
-    fn new(value: u64) -> Self {
-        let shift = value.next_power_of_two().ilog2();
-        let multiplier = (((1 << shift) - value) << 32) / value + 1;
-        Self { value: value as u32, multiplier: multiplier as u32, shift }
     }
 }
 
@@ -193,31 +174,6 @@ impl Job {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn multiplying_divides_exactly() {
-        let rng = &mut fastrand::Rng::with_seed(1);
-        let random: Vec<u64> =
-            (0..20_000).map(|_| rng.u64(1..=MAX_BYTES) >> rng.u32(0..30)).collect();
-        for value in
-            (1..600).chain([MAX_BYTES - 1, MAX_BYTES]).chain(random).filter(|value| *value > 0)
-        {
-            let Divisor { multiplier, shift, .. } = Divisor::new(value);
-            let last_multiple = MAX_BYTES / value * value;
-            for n in [
-                0,
-                value - 1,
-                value,
-                last_multiple - 1,
-                last_multiple,
-                MAX_BYTES,
-                rng.u64(..MAX_BYTES),
-            ] {
-                let high = ((n * u64::from(multiplier)) >> 32) as u32;
-                assert_eq!(u64::from((high + n as u32) >> shift), n / value, "{n} / {value}");
-            }
-        }
-    }
 
     #[test]
     fn the_kernel_has_the_same_constants() {

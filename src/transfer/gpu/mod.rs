@@ -2,9 +2,13 @@
 //! submit, on the caller's thread.
 
 mod copy_engine;
+mod divisor;
+mod hash;
 mod lanes;
 mod launch;
 mod staged;
+
+pub use hash::Hashing;
 
 use super::plan::Plan;
 use super::request::Holds;
@@ -13,6 +17,7 @@ use super::timeline::{Queue, Timeline};
 use crate::error::Result;
 use crate::log::Log;
 use crate::sys::cuda::Stream;
+use hash::Hasher;
 use lanes::Lanes;
 use launch::{Kernels, Spread};
 use std::sync::Arc;
@@ -20,6 +25,7 @@ use std::sync::atomic::Ordering;
 
 pub struct Gpu {
     pub timeline: Arc<Timeline>,
+    pub hasher: Hasher,
     kernels: Kernels,
     lanes: Lanes,
 }
@@ -43,6 +49,7 @@ impl Gpu {
     ) -> Result<Self> {
         let device = &timeline.device;
         Ok(Self {
+            hasher: Hasher::load(timeline.clone())?,
             kernels: Kernels::load(timeline.clone())?,
             lanes: Lanes::new(device.clone(), lanes, staging_bytes, log),
             timeline,

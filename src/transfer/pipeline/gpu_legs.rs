@@ -6,7 +6,7 @@
 use super::TRACKS;
 use super::track::Job;
 use crate::error::Result;
-use crate::transfer::gpu::{Gpu, GpuJob};
+use crate::transfer::gpu::{Gpu, GpuJob, Hashing};
 use crate::transfer::preferences::GpuMethod;
 use crate::transfer::request::Holds;
 use crate::transfer::route::{Link, Method};
@@ -53,6 +53,8 @@ pub struct GpuLegs<'a> {
     pub method: GpuMethod,
     /// Those of both pools, ascending.
     pub seams: &'a [u64],
+    /// Runs after the last chunk.
+    pub hashing: Option<Arc<Hashing>>,
 }
 
 impl GpuLegs<'_> {
@@ -66,7 +68,12 @@ impl GpuLegs<'_> {
         queue: &Queue,
         holds: &mut Holds,
     ) -> Result<()> {
-        holds.push(Box::new((self.gpu.clone(), meeting.tracks.clone(), job.holds.clone())));
+        holds.push(Box::new((
+            self.gpu.clone(),
+            meeting.tracks.clone(),
+            job.holds.clone(),
+            self.hashing.clone(),
+        )));
         let abilities = self.gpu.abilities(Some(queue.stream));
         for index in 0..job.chunks.count() {
             let (track, round) = (&meeting.tracks[index % TRACKS], (index / TRACKS) as u32);
@@ -87,6 +94,11 @@ impl GpuLegs<'_> {
                         holds,
                     )
                 }?;
+            }
+            if let Some(hashing) = self.hashing.as_ref().filter(|_| index + 1 == job.chunks.count())
+            {
+                // SAFETY: the blocks are a device pool's, and `holds` keeps the rest.
+                unsafe { self.gpu.hasher.enqueue(queue, hashing) }?;
             }
             // SAFETY: `holds` keeps the signal.
             unsafe { track.gpu_done.raise_on(queue, round + 1) }?;

@@ -6,14 +6,12 @@
 //! queued at submit and meet the tracks through flags; no step calls CUDA.
 
 mod gpu_legs;
-mod ledger;
 mod peer_legs;
 mod recipe;
 mod slots;
 mod submit;
 mod track;
 
-pub use ledger::Verification;
 pub use recipe::{Place, Recipe, RemoteEnd};
 pub use slots::Staging;
 pub use submit::Pipeline;

@@ -2,11 +2,11 @@
 
 use super::TRACKS;
 use super::gpu_legs::{GpuLegs, Meeting};
-use super::ledger::{Ledger, Verification};
 use super::peer_legs::PeerLegs;
 use super::recipe::{Place, Recipe, RemoteEnd};
 use super::track::{self, Job};
 use crate::error::Result;
+use crate::transfer::ledger::{Ledger, OnGpu, Verification};
 use crate::transfer::plan::{Chunks, Pattern, Saved};
 use crate::transfer::request::{Holds, Request};
 use crate::transfer::route::Link;
@@ -28,6 +28,8 @@ pub struct Pipeline<'a> {
     pub bytes: u64,
     pub options: Options,
     pub verification: Verification,
+    /// If present, the recipe does not hash.
+    pub on_gpu: Option<OnGpu>,
     /// The caller waits for the end, so it may wait for staging too.
     pub blocking: bool,
 }
@@ -82,9 +84,10 @@ impl Pipeline<'_> {
             .copied()
             .collect();
         seams.sort_unstable();
+        let hashing = self.on_gpu.as_ref().map(|on_gpu| on_gpu.hashing.clone());
         let job = self.into_job(holds, Some((link, lane)))?;
         let (to_start, legs) =
-            (job.clone(), GpuLegs { gpu, method: preferences.gpu_method, seams: &seams });
+            (job.clone(), GpuLegs { gpu, method: preferences.gpu_method, seams: &seams, hashing });
         // SAFETY: the caller vouches for the pools, the holds keep the lane, and `run_in_order`
         // breaks the job if the legs below cannot be queued.
         let start = move |_| unsafe { track::start(to_start) };
@@ -101,7 +104,8 @@ impl Pipeline<'_> {
 
     /// `gpu` is the link that chunks cross, and where their lane starts.
     fn into_job(self, holds: Holds, gpu: Option<(Link, u64)>) -> Result<Arc<Job>> {
-        let Self { resources, ends, pattern, recipe, bytes, options, verification, .. } = self;
+        let Self { resources, ends, pattern, recipe, bytes, options, verification, on_gpu, .. } =
+            self;
         let staging = resources.staging.clone();
         // A route of one hop has no legs to overlap.
         let one_hop =
@@ -141,7 +145,7 @@ impl Pipeline<'_> {
             meeting: gpu.map(meet).transpose()?,
             workers: resources.workers()?.clone(),
             disk: has_file.then(disk).transpose()?,
-            ledger: Mutex::new(Ledger::new(ends[0].selection.ids.len(), verification)),
+            ledger: Mutex::new(Ledger::new(ends[0].selection.ids.len(), verification, on_gpu)),
             request: Request::on_host(Holds::new()),
             holds: Arc::new(Mutex::new(holds)),
             priority: options.priority,

@@ -4,7 +4,6 @@
 
 use super::TRACKS;
 use super::gpu_legs::{Meeting, TrackFlags};
-use super::ledger::Ledger;
 use super::peer_legs::PeerLegs;
 use super::recipe::{Crossing, HostLeg, Recipe};
 use super::slots::{Quota, Slot};
@@ -16,6 +15,7 @@ use crate::sys::disk::{Batch, Direction, Disk, Failure, Posix};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use crate::transfer::host::HostJob;
+use crate::transfer::ledger::Ledger;
 use crate::transfer::plan::{Chunk, Chunks, Contents, End, Strided};
 use crate::transfer::remote;
 use crate::transfer::request::{Holds, Request};

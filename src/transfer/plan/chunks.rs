@@ -86,9 +86,10 @@ impl Chunks {
             .map(|(selection, end)| Placed { selection, bases: &self.ends[end].bases });
 
         let cut = |mut part: Part| {
-            let first = part.first_plane as u64;
-            let planes = planes.start.saturating_sub(first)
-                ..planes.end.saturating_sub(first).min(part.copy.planes() as u64);
+            let [first, end] = [planes.start, planes.end]
+                .map(|edge| part.planes.partition_point(|plane| u64::from(*plane) < edge));
+            let planes = first as u64..end as u64;
+            part.planes = part.planes[first..end].to_vec();
             let bytes = bytes.start..bytes.end.min(part.copy.run);
             (!planes.is_empty() && !bytes.is_empty()).then(|| {
                 part.copy = part.copy.cut([
@@ -148,10 +149,14 @@ impl Chunk {
     pub fn contents(&self, station: &Station) -> Contents {
         let (mut copies, mut pieces) = (Vec::new(), Vec::new());
         for (index, (part, side)) in self.parts.iter().zip(station).enumerate() {
-            copies.push(part.copy.between(side.clone(), side.clone()).with_axes_folded());
-            pieces.extend((0..part.copy.blocks()).map(|block| {
-                (part.entries.get(block), part.first_plane, part.token, index, block)
-            }));
+            copies.push((
+                part.copy.between(side.clone(), side.clone()).with_axes_folded(),
+                part.planes.clone(),
+            ));
+            pieces.extend(
+                (0..part.copy.blocks())
+                    .map(|block| (part.entries.get(block), part.token, index, block)),
+            );
         }
         pieces.sort_unstable();
         Contents { copies, pieces }
@@ -159,9 +164,10 @@ impl Chunk {
 }
 
 pub struct Contents {
-    copies: Vec<Strided>,
-    /// Entry, first plane and first token, then the copy and the block within it; ascending.
-    pieces: Vec<(usize, usize, u32, usize, usize)>,
+    /// Each with where its planes stand among the selected ones.
+    copies: Vec<(Strided, Vec<u32>)>,
+    /// Entry and first token, then the copy and the block within it; ascending.
+    pieces: Vec<(usize, u32, usize, usize)>,
 }
 
 impl Contents {
@@ -169,13 +175,21 @@ impl Contents {
     pub fn for_each_range(&self, entry: usize, mut visit: impl FnMut(u64, u64)) {
         let [first, end] =
             [entry, entry + 1].map(|entry| self.pieces.partition_point(|piece| piece.0 < entry));
-        for same_planes in self.pieces[first..end].chunk_by(|a, b| a.1 == b.1) {
-            for plane in 0..self.copies[same_planes[0].3].planes() {
-                for &(.., copy, block) in same_planes {
-                    self.copies[copy]
-                        .for_each_run_in(block, plane, |address, _, size| visit(address, size));
-                }
-            }
+        let mut stretches = Vec::new();
+        for &(_, token, copy, block) in &self.pieces[first..end] {
+            stretches.extend(
+                self.copies[copy]
+                    .1
+                    .iter()
+                    .enumerate()
+                    .map(|(own, plane)| (*plane, token, copy, block, own)),
+            );
+        }
+        stretches.sort_unstable();
+        for (.., copy, block, plane) in stretches {
+            self.copies[copy]
+                .0
+                .for_each_run_in(block, plane, |address, _, size| visit(address, size));
         }
     }
 }

@@ -4,6 +4,7 @@
 //! step per plane, never one per region or cell.
 
 mod chunks;
+mod message;
 mod packing;
 mod strided;
 #[cfg(test)]
@@ -11,11 +12,12 @@ mod tests;
 mod tiling;
 
 pub use chunks::{Chunk, Chunks, Contents, Saved, Station};
+pub use message::{Message, Stretch};
 pub use packing::End;
 pub use strided::{Side, Strided};
 pub use tiling::{Limits, Tiling};
 
-use crate::layout::{Piece, Plane, PlaneShape, Selection};
+use crate::layout::{MAX_ROLES, Piece, Plane, PlaneShape, Selection};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -79,8 +81,8 @@ impl Entries {
 struct Part {
     copy: Strided,
     entries: Entries,
-    /// Among the selected planes.
-    first_plane: usize,
+    /// Where each of the copy's planes stands among the selected ones; ascending.
+    planes: Vec<u32>,
     token: u32,
 }
 
@@ -173,35 +175,50 @@ fn pair_blocks(src: &Selection, dst: &Selection) -> Vec<Pairing> {
     kinds.into_iter().map(pair).collect()
 }
 
-/// One part for each pairing and each stretch of planes that have the same shapes.
+/// One part for each pairing and each pair of plane shapes.
 fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
-    let side = |ids: &[u32], shape: PlaneShape| Side {
+    let plane_count = src.selection.layers.len() * src.selection.roles.len();
+    let side = |ids: &[u32], shape: PlaneShape, room| Side {
         ids: ids.into(),
-        planes: Vec::with_capacity(src.selection.layers.len() * src.selection.roles.len()),
+        planes: Vec::with_capacity(room),
         block_stride: shape.block_stride,
         strides: [shape.token_stride, shape.head_stride],
     };
     let mut parts: Vec<Part> = Vec::new();
     for pairing in pair_blocks(src.selection, dst.selection) {
-        let mut shapes = None;
+        let mut kinds: Vec<(&PlaneShape, &PlaneShape, usize)> = Vec::new();
         for (index, ((layer, from), (_, to))) in
-            src.selection.planes().zip(dst.selection.planes()).enumerate()
+            (0..).zip(src.selection.planes().zip(dst.selection.planes()))
         {
-            if shapes.replace((from.shape, to.shape)) != Some((from.shape, to.shape)) {
+            let rows = rows(from, pairing.src_token..pairing.src_token + pairing.tokens);
+            if rows == 0 {
+                continue;
+            }
+            // Shapes repeat with the roles, so a match is recent or there is none worth looking for.
+            let recent = kinds
+                .iter()
+                .rev()
+                .take(MAX_ROLES as usize)
+                .find(|kind| (kind.0, kind.1) == (&from.shape, &to.shape));
+            let part = recent.map(|kind| kind.2).unwrap_or_else(|| {
+                let room = if kinds.is_empty() { plane_count } else { 0 };
                 let copy = Strided {
-                    counts: [pairing.tokens.into(), src.selection.heads.len() as u64],
+                    counts: [rows, src.selection.heads.len() as u64],
                     run: from.shape.cell,
-                    src: side(&pairing.src_ids, from.shape),
-                    dst: side(&pairing.dst_ids, to.shape),
+                    src: side(&pairing.src_ids, from.shape, room),
+                    dst: side(&pairing.dst_ids, to.shape, room),
                 };
                 parts.push(Part {
                     copy,
                     entries: pairing.entries.clone(),
-                    first_plane: index,
+                    planes: Vec::with_capacity(room),
                     token: pairing.src_token,
                 });
-            }
-            let copy = &mut parts.last_mut().expect("the first plane starts a part").copy;
+                kinds.push((&from.shape, &to.shape, parts.len() - 1));
+                parts.len() - 1
+            });
+            let Part { copy, planes, .. } = &mut parts[part];
+            planes.push(index);
             copy.dst.planes.push(dst.first_cell(to, pairing.dst_token));
             if pattern == Some(Pattern::Sequence) {
                 // Each source address is then block + layer + its offset within its region.
@@ -217,6 +234,19 @@ fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
     parts
 }
 
+/// The row of cells that a range starting at `token` begins with. A cell of several tokens goes with
+/// its first, so that a chunk may end anywhere.
+fn row(plane: &Plane, token: u32) -> u64 {
+    match plane.shape.tokens_per_cell {
+        1 => token.into(),
+        tokens => token.div_ceil(tokens).into(),
+    }
+}
+
+fn rows(plane: &Plane, tokens: Range<u32>) -> u64 {
+    row(plane, tokens.end) - row(plane, tokens.start)
+}
+
 impl Placed<'_> {
     /// The address of the first selected head of `token`, in block 0.
     fn first_cell(&self, plane: &Plane, token: u32) -> u64 {
@@ -227,6 +257,6 @@ impl Placed<'_> {
 }
 
 fn cell_offset(plane: &Plane, token: u32, selection: &Selection) -> u64 {
-    u64::from(token) * plane.shape.token_stride
+    row(plane, token) * plane.shape.token_stride
         + u64::from(selection.heads.start) * plane.shape.head_stride
 }

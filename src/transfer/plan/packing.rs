@@ -1,5 +1,6 @@
 //! Splits a copy in two around a staging buffer.
 
+use super::strided::per_group;
 use super::{Limits, Side, Strided, Tiling};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,23 +50,53 @@ impl Strided {
         Strided { counts: self.counts, run: self.run, src, dst }
     }
 
-    /// A side with no gaps, ordered [plane / group][block][plane % group][axes]. With no end to
-    /// mirror, each block is whole and in this copy's own order.
+    /// A side with no gaps. As far as the `mirrored` end is contiguous, this has the same order; then
+    /// come the other axes, the blocks, and the other planes. With no end to mirror, each block is
+    /// whole and in this copy's own order.
     pub(super) fn packed(&self, buffer: u64, mirrored: Option<End>) -> Side {
-        let model = mirrored.map(|end| self.side(end));
-        let group =
-            model.map_or(self.planes(), |model| model.planes_per_group(self.region_bytes()));
-        let inner_is_slower = model.is_some_and(|model| model.strides[0] < model.strides[1]);
-        let (region, blocks, group) = (self.region_bytes(), self.blocks() as u64, group as u64);
-        let place = |plane: u64| buffer + (plane / group * blocks * group + plane % group) * region;
-        Side {
-            ids: (0..blocks as u32).collect(),
-            planes: (0..self.planes() as u64).map(place).collect(),
-            block_stride: group * region,
-            strides: match inner_is_slower {
-                true => [self.run, self.counts[0] * self.run],
-                false => [self.counts[1] * self.run, self.run],
-            },
+        let (ids, blocks) = ((0..self.blocks() as u32).collect(), self.blocks() as u64);
+        let Some(model) = mirrored.map(|end| self.side(end)) else {
+            let planes = (0..self.planes() as u64)
+                .map(|plane| buffer + plane * self.region_bytes())
+                .collect();
+            return Side {
+                ids,
+                planes,
+                block_stride: self.block_bytes(),
+                strides: [self.counts[1] * self.run, self.run],
+            };
+        };
+        let mut order: Vec<usize> = (0..self.planes()).collect();
+        order.sort_by_key(|plane| model.planes[*plane]);
+        let mut axes: Vec<usize> = (0..2).filter(|axis| self.counts[*axis] > 1).collect();
+        axes.sort_by_key(|axis| std::cmp::Reverse(model.strides[*axis]));
+
+        // `size` is the bytes laid out so far, for each `group` of planes in `order`.
+        let (mut size, mut group, mut strides, mut planes) =
+            (self.run, 1, [0; 2], vec![buffer; self.planes()]);
+        let mut contiguous = true;
+        loop {
+            if let Some(axis) = axes.pop_if(|axis| !contiguous || model.strides[*axis] == size) {
+                strides[axis] = size;
+                size *= self.counts[axis];
+                continue;
+            }
+            if !contiguous {
+                break;
+            }
+            let leaders: Vec<u64> =
+                order.iter().step_by(group).map(|plane| model.planes[*plane]).collect();
+            let more = per_group(&leaders, size);
+            order
+                .iter()
+                .enumerate()
+                .for_each(|(place, plane)| planes[*plane] += (place / group % more) as u64 * size);
+            (size, group, contiguous) = (size * more as u64, group * more, more > 1);
         }
+        order
+            .iter()
+            .enumerate()
+            .for_each(|(place, plane)| planes[*plane] += (place / group) as u64 * blocks * size);
+        Side { ids, planes, block_stride: size, strides }
     }
 }

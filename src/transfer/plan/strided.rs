@@ -32,13 +32,15 @@ impl Side {
     pub fn shift(&mut self, distance: u64) {
         self.planes.iter_mut().for_each(|plane| *plane += distance);
     }
+}
 
-    /// The largest k for which the planes come in groups of k, each `spacing` after the last.
-    pub(super) fn planes_per_group(&self, spacing: u64) -> usize {
-        let breaks =
-            (1..self.planes.len()).filter(|&p| self.planes[p] != self.planes[p - 1] + spacing);
-        breaks.fold(self.planes.len(), gcd)
-    }
+/// The largest k for which the addresses come in groups of k, each `spacing` after the last.
+pub(super) fn per_group(addresses: &[u64], spacing: u64) -> usize {
+    let mut breaks =
+        (1..addresses.len()).filter(|&next| addresses[next] != addresses[next - 1] + spacing);
+    breaks
+        .try_fold(addresses.len(), |group, at| Some(gcd(group, at)).filter(|group| *group > 1))
+        .unwrap_or(1)
 }
 
 fn gcd(a: usize, b: usize) -> usize {
@@ -99,18 +101,24 @@ impl Strided {
         if self.dst.strides[0] < self.dst.strides[1] {
             self.swap_axes();
         }
-        self = self.with_axes_folded();
-        if self.counts == [1, 1] {
+        if !self.dst.planes.is_sorted() {
+            let mut pairs: Vec<_> =
+                self.dst.planes.iter().copied().zip(self.src.planes.iter().copied()).collect();
+            pairs.sort_unstable();
+            (self.dst.planes, self.src.planes) = pairs.into_iter().unzip();
+        }
+        loop {
+            self = self.with_axes_folded();
             let group =
-                gcd(self.src.planes_per_group(self.run), self.dst.planes_per_group(self.run));
-            if group > 1 {
-                self.run *= group as u64;
-                for side in [&mut self.src, &mut self.dst] {
-                    side.planes = side.planes.iter().copied().step_by(group).collect();
-                }
+                gcd(per_group(&self.src.planes, self.run), per_group(&self.dst.planes, self.run));
+            if group == 1 {
+                return self;
+            }
+            self.run *= group as u64;
+            for side in [&mut self.src, &mut self.dst] {
+                side.planes = side.planes.iter().copied().step_by(group).collect();
             }
         }
-        self
     }
 
     /// The same copy with longer runs within each plane. Bytes are visited in the same order.

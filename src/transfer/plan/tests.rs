@@ -1,7 +1,9 @@
 //! Plans are checked as lists of (source byte, destination byte) against the layouts' formulas.
 
 use super::*;
-use crate::layout::{Config, HeadOrder, Kind, Layout, Ranges};
+use crate::layout::{
+    Config, Dimensions, Dtype, Geometry, HeadOrder, Kind, Layout, PRESETS, Ranges,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::collections::HashMap;
@@ -45,6 +47,7 @@ impl Case {
             num_heads,
             head_order: if rng.bool() { HeadOrder::Nhd } else { HeadOrder::Hnd },
             alignment: [1, 1, 64][rng.usize(..3)],
+            dtype: Default::default(),
         };
         if rng.bool() {
             rng.shuffle(&mut ids);
@@ -209,6 +212,7 @@ fn large_plan(kinds: [Kind; 2], ids: [Vec<u32>; 2]) -> Plan {
             num_heads: 2,
             head_order: HeadOrder::Hnd,
             alignment: 1,
+            dtype: Default::default(),
         },
         bases: (0..80).map(|layer| (side as u64 * 100 + layer) << 32).collect(),
         ids: ids[side].clone(),
@@ -236,4 +240,45 @@ fn a_staging_buffer_crosses_to_packed_memory_in_one_run() {
     let tiles: Vec<_> = copy.tiles(Limits::bytes(16 << 20)).collect();
     assert!(tiles.iter().all(|tile| tile.through(BUFFER, End::Dst).1.run_count() == 1));
     assert_eq!(copy.staged_run_count(End::Dst, 16 << 20), tiles.len() as u64);
+}
+
+#[test]
+fn every_preset_crosses_to_staging_in_long_runs() {
+    let dimensions =
+        Dimensions { num_blocks: 64, num_layers: 6, num_roles: 2, page_size: 16, num_heads: 4 };
+    let geometry = Geometry {
+        dimensions,
+        head_size: 64,
+        value_head_size: 0,
+        dtype: Dtype::F8E4m3,
+        scale_bytes: 0,
+        block_stride: 0,
+        alignment: 1,
+    };
+    let (ids, bases): (Vec<u32>, Vec<u64>) =
+        ((8..24).collect(), (1..=12).map(|allocation| allocation << 32).collect());
+    for name in PRESETS.iter().map(|preset| preset.name.to_str().unwrap()) {
+        let layout = Layout::from_preset(name, geometry).unwrap();
+        let selection = layout.select("blocks", &ids, &Ranges::default()).unwrap();
+        let placed = Placed { selection: &selection, bases: &bases };
+        let [Part { copy, .. }] = &parts(placed, placed, None)[..] else {
+            panic!("{name} has several shapes")
+        };
+        let (inward, outward) = copy.through(BUFFER, End::Dst);
+        // With consecutive ids, only what lies outside the block axis parts the runs.
+        let expected = match name {
+            "vllm.packed.lhbt" => 6 * 4 * 16,
+            "sglang.gpu" | "sglang.layer_first" => 12,
+            _ if name.starts_with("vllm.kv_first") => 12,
+            _ if name.starts_with("sglang") => 2,
+            _ if layout.allocations().len() == 6
+                || name.contains(".lb")
+                || name.ends_with("state") =>
+            {
+                6
+            }
+            _ => 1,
+        };
+        assert_eq!([inward.run_count(), outward.run_count()], [expected; 2], "{name}");
+    }
 }

@@ -12,7 +12,7 @@ pub use gate::{Broken, HostWork};
 pub use side::{Kind, Order, WaitsFor};
 pub use slab::{Pinned, Slab};
 
-use super::request::{Holds, Request};
+use super::request::{Holds, Request, Verdict};
 use crate::error::Result;
 use crate::sys::cuda::{Current, Device, Event, OwnedStream, Stream};
 use crate::sys::poller::{Pace, Poller};
@@ -125,13 +125,23 @@ impl Queue<'_> {
     ///
     /// If queueing failed part way, this waits for what did get queued and returns the error.
     pub fn close(self, queued: Result<()>, holds: Holds) -> Result<Arc<Request>> {
+        self.close_with(queued, holds, None)
+    }
+
+    /// As `close`, for a request whose result also depends on what the work found.
+    pub fn close_with(
+        self,
+        queued: Result<()>,
+        holds: Holds,
+        verdict: Option<Verdict>,
+    ) -> Result<Arc<Request>> {
         let before = Instant::now();
         if let Err(error) = queued.and_then(|()| self.current.record(self.stream, &self.end)) {
             // This fails only in a broken context, where nothing runs any more.
             let _ = self.current.synchronize(self.stream);
             return Err(error);
         }
-        let request = Request::on_gpu(self.end, holds);
+        let request = Request::on_gpu(self.end, holds, verdict);
         self.reaper.watch(Tracked {
             stream_id: self.stream_id,
             recorded: before..Instant::now(),

@@ -1,13 +1,17 @@
 //! What became of each source block: its digest, and whether it can be trusted.
 
+use super::Blocks;
+use super::gpu::{Gpu, Hashing};
 use crate::checksum::{Digest, Partial};
 use crate::error::{Error, Result};
+use crate::layout::Selection;
+use crate::memory::Storage;
 use crate::peer::Notification;
-use crate::transfer::request::Harm;
+use crate::transfer::request::{Harm, Verdict};
 use std::ops::Range;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
-type Receiver = Box<dyn FnOnce(&[Digest]) + Send>;
+pub type Receiver = Box<dyn FnOnce(&[Digest]) + Send>;
 
 /// What the caller wants of an operation's digests. There is one for each source block.
 #[derive(Default)]
@@ -27,7 +31,35 @@ impl Verification {
     }
 }
 
+/// Digests that the GPU computes.
+#[derive(Clone)]
+pub struct OnGpu {
+    pub hashing: Arc<Hashing>,
+    /// From the hashed list's entries to the source's.
+    shift: isize,
+}
+
+impl OnGpu {
+    /// Of the source if that is on the GPU; else of the destination, if it is and has the same blocks.
+    pub fn prepare(gpu: &Gpu, [src, dst]: [&Blocks; 2]) -> Result<Option<Self>> {
+        let phase = |side: &Selection| {
+            let page = u64::from(side.layout.tokens);
+            ((page, side.tokens.start % page), (side.tokens.start / page) as isize)
+        };
+        let hashed = if src.pool.storage == Storage::Device { src } else { dst };
+        let (wanted, found) = (phase(&src.selection), phase(&hashed.selection));
+        if hashed.pool.storage != Storage::Device || wanted.0 != found.0 {
+            return Ok(None);
+        }
+        Ok(gpu
+            .hasher
+            .prepare(hashed.placed())?
+            .map(|hashing| Self { hashing: Arc::new(hashing), shift: wanted.1 - found.1 }))
+    }
+}
+
 pub struct Ledger {
+    on_gpu: Option<OnGpu>,
     verification: Verification,
     /// Empty if none are wanted. A block with nothing selected keeps the digest of no bytes.
     pub digests: Vec<Digest>,
@@ -37,10 +69,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(blocks: usize, verification: Verification) -> Self {
+    pub fn new(blocks: usize, verification: Verification, on_gpu: Option<OnGpu>) -> Self {
         let digests =
             vec![Partial::default().digest(); if verification.is_wanted() { blocks } else { 0 }];
         Self {
+            on_gpu,
             verification,
             digests,
             lost: vec![false; blocks],
@@ -65,6 +98,14 @@ impl Ledger {
         }
     }
 
+    /// For a request that the GPU ends.
+    pub fn into_verdict(mut self) -> Verdict {
+        Box::new(move |result| {
+            result.unwrap_or_else(|error| self.lose_all(error));
+            self.close()
+        })
+    }
+
     pub fn take_notification(&mut self) -> Option<Notification> {
         let (notification, with_digests) = self.verification.notification.take()?;
         Some(Notification {
@@ -79,6 +120,12 @@ impl Ledger {
 
     /// Hands over the digests. Returns the result, and which blocks are bad.
     pub fn close(&mut self) -> (Result<()>, Harm) {
+        // If the kernels may not have run, every block is lost.
+        if let Some(OnGpu { hashing, shift }) =
+            self.on_gpu.take().filter(|_| self.lost.contains(&false))
+        {
+            hashing.read(&mut self.digests, shift);
+        }
         let expected = self.verification.expected.as_deref().unwrap_or_default();
         let mismatched = |entry: usize| {
             expected.get(entry).is_some_and(|expected| *expected != self.digests[entry])
