@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::fs::File;
 use std::marker::PhantomData;
 use std::os::fd::AsRawFd;
-use std::ptr::{self, null, null_mut};
+use std::ptr::{null, null_mut};
 
 /// For strings that the library returns, which are never NULL and are valid when returned.
 fn text(string: *const c_char) -> String {
@@ -53,19 +53,26 @@ handle!(Request, kvlift_request, kvlift_request_release);
 
 impl Context {
     pub fn new(device: u32) -> Result<Self> {
-        Self::open(device, None)
+        Self::with_staging(device, 0)
+    }
+
+    pub fn with_staging(device: u32, staging_bytes: u64) -> Result<Self> {
+        Self::open(&kvlift_context_options { device, staging_bytes, ..Default::default() })
     }
 
     /// A context that can have peers, on loopback.
-    pub fn with_nixl(device: u32, transport: i32) -> Result<Self> {
-        Self::open(device, Some(&kvlift_nixl_options { transport, ..Default::default() }))
+    pub fn with_nixl(
+        device: u32,
+        transport: i32,
+        preferences: &kvlift_preferences,
+    ) -> Result<Self> {
+        let nixl = &kvlift_nixl_options { transport, ..Default::default() };
+        Self::open(&kvlift_context_options { device, preferences, nixl, ..Default::default() })
     }
 
-    fn open(device: u32, nixl: Option<&kvlift_nixl_options>) -> Result<Self> {
-        let nixl = nixl.map_or(null(), ptr::from_ref);
-        let options = kvlift_context_options { device, nixl, ..Default::default() };
+    fn open(options: &kvlift_context_options) -> Result<Self> {
         // SAFETY: every pointer is NULL or comes from a reference.
-        output(null_mut(), |out| unsafe { kvlift_context_new(&options, out) }).map(Self)
+        output(null_mut(), |out| unsafe { kvlift_context_new(options, out) }).map(Self)
     }
 
     pub fn info(&self) -> Result<kvlift_context_info> {
@@ -223,6 +230,15 @@ impl<'a> Blocks<'a> {
         Self(kvlift_blocks { layers, ..self.0 }, PhantomData)
     }
 
+    pub fn heads(self, heads: &'a kvlift_range) -> Self {
+        Self(kvlift_blocks { heads, ..self.0 }, PhantomData)
+    }
+
+    pub fn only(self, entry: usize) -> Self {
+        assert!(entry < self.0.count, "the entry is in the list");
+        Self(kvlift_blocks { ids: self.0.ids.wrapping_add(entry), count: 1, ..self.0 }, PhantomData)
+    }
+
     pub fn copy_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<()> {
         let options = kvlift_transfer_options { preferences, ..Default::default() };
         // SAFETY: every pointer comes from a borrow, and the wait keeps the blocks undisturbed.
@@ -243,21 +259,24 @@ impl<'a> Blocks<'a> {
     }
 
     /// # Safety
-    /// `stream` is live, and is synchronised before the blocks are used or freed.
+    /// `stream` is live. The blocks, and the room for one digest each, are left alone until the request ends.
     pub unsafe fn enqueue_to(
         self,
         dst: Blocks,
         preferences: &kvlift_preferences,
         stream: kvlift_stream,
-    ) -> Result<()> {
+        digests_out: *mut kvlift_digest,
+    ) -> Result<Request> {
         let options = kvlift_transfer_options {
             flags: KVLIFT_FLAG_STREAM,
             stream,
             preferences,
+            digests_out,
             ..Default::default()
         };
-        // SAFETY: every pointer comes from a borrow; the rest is the caller's word.
-        check(unsafe { kvlift_transfer(&self.0, &dst.0, &options, ptr::null_mut()) })
+        // SAFETY: every other pointer comes from a borrow; the rest is the caller's word.
+        output(null_mut(), |out| unsafe { kvlift_transfer(&self.0, &dst.0, &options, out) })
+            .map(Request)
     }
 
     pub fn route_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<Route> {
@@ -281,7 +300,7 @@ impl<'a> Blocks<'a> {
 }
 
 impl Request {
-    fn wait(self) -> Result<()> {
+    pub fn wait(self) -> Result<()> {
         // SAFETY: the handle is live.
         check(unsafe { kvlift_request_wait(self.0, KVLIFT_FOREVER) })
     }

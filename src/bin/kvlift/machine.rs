@@ -65,7 +65,9 @@ impl Machine {
 
 /// Why NIXL does not load, and how to get it.
 pub fn why_no_nixl() -> Option<String> {
-    Context::with_nixl(0, KVLIFT_TRANSPORT_AUTOMATIC).err().map(|error| error.to_string())
+    Context::with_nixl(0, KVLIFT_TRANSPORT_AUTOMATIC, &Default::default())
+        .err()
+        .map(|error| error.to_string())
 }
 
 fn find_gpu(context: &Context, device: u32) -> Result<Gpu> {

@@ -1,13 +1,12 @@
 //! The `kvlift` command: a client of the C API like any other.
 
 mod api;
-#[path = "../../sys/baseline.rs"]
+#[path = "../../sys/baseline/mod.rs"]
 mod baseline;
-#[path = "../../sys/baseline_nixl.rs"]
-mod baseline_nixl;
 mod bench;
 mod info;
 mod machine;
+mod model;
 mod output;
 mod replay;
 mod scratch;

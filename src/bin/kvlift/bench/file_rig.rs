@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(8);
 pub struct FileRig<'a> {
     route: Route,
     site: Site<'a>,
-    images: &'a mut Images,
+    images: &'a Images,
     arguments: &'a Arguments,
     stores: [Store<'a>; 2],
     /// The route's pinned twin, and the memory that stands in for the GPU's there.
@@ -32,7 +32,7 @@ impl<'a> FileRig<'a> {
     pub fn new(
         route: Route,
         site: Site<'a>,
-        images: &'a mut Images,
+        images: &'a Images,
         arguments: &'a Arguments,
     ) -> Result<Self> {
         let stores = [images.store(site, route, 0)?, images.store(site, route, 1)?];
@@ -44,7 +44,7 @@ impl<'a> FileRig<'a> {
         Ok(Self { route, site, images, arguments, stores, twin })
     }
 
-    pub fn compare(&mut self, job: &Job) -> Result<FileRow> {
+    pub fn compare(&self, job: &Job) -> Result<FileRow> {
         let (route, stores) = (self.route, self.stores.each_ref());
         let preferences = self.arguments.preferences();
         let (kvlift, taken) = transfer(self.images, job, route, stores, preferences)?;
@@ -98,7 +98,7 @@ impl<'a> FileRig<'a> {
 
 /// kvlift's way between two stores, checked once, and the route that it takes.
 fn transfer<'a>(
-    images: &mut Images,
+    images: &Images,
     job: &'a Job,
     route: Route,
     stores: [&'a Store; 2],

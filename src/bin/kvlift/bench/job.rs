@@ -3,11 +3,14 @@
 use super::store::Store;
 use crate::api::{Layout, Pool};
 use crate::baseline::Copies;
+use crate::model::Model;
 use anyhow::{Result, ensure};
 use kvlift::ffi::*;
 use serde::{Deserialize, Serialize};
 
 const ROLES: u64 = 2;
+/// Tokens in a block of a model.
+const PAGE: u64 = 16;
 /// Large regions get fewer layers, so that there are still this many blocks to scatter.
 const FEWEST_BLOCKS: u64 = 16;
 /// A pool is this many times the job, so that a random half of it is a scattered set.
@@ -22,11 +25,27 @@ pub enum Role {
     UpperCache,
 }
 
+/// How the two pools differ within a region.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Conversion {
+    None,
+    /// The cache is HND.
+    HeadOrder,
+    /// The runtime's pool has twice the heads, and the job takes the second half.
+    RuntimeHeads,
+    /// The cache has.
+    CacheHeads,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub region: u64,
     pub layers: u64,
     pub blocks: u64,
+    roles: u64,
+    tokens: u64,
+    heads: u64,
+    conversion: Conversion,
     runtime_ids: Vec<u32>,
     cache_ids: Vec<u32>,
 }
@@ -42,20 +61,61 @@ impl Job {
             regions <= limit,
             "--regions has {region}, which cuts --size into {regions} regions; the limit is {limit}"
         );
-        let choose = |seed, shuffled: bool| {
-            let mut ids: Vec<u32> = (0..(POOL_PER_JOB * blocks) as u32).collect();
-            if shuffled {
-                fastrand::Rng::with_seed(seed).shuffle(&mut ids);
-            }
-            ids[..blocks as usize].to_vec()
-        };
-        Ok(Self {
+        let (roles, tokens, heads, conversion) = (ROLES, 1, 1, Conversion::None);
+        let (runtime_ids, cache_ids) = Default::default();
+        let job = Self {
             region,
             layers,
             blocks,
-            runtime_ids: choose(1, true),
-            cache_ids: choose(2, !consecutive_cache),
-        })
+            roles,
+            tokens,
+            heads,
+            conversion,
+            runtime_ids,
+            cache_ids,
+        };
+        Ok(job.with_ids(consecutive_cache))
+    }
+
+    /// As many of a model's blocks as fit in `bytes`.
+    pub fn of_model(
+        bytes: u64,
+        model: Model,
+        conversion: Conversion,
+        consecutive_cache: bool,
+    ) -> Result<Self> {
+        let halved = matches!(conversion, Conversion::RuntimeHeads | Conversion::CacheHeads);
+        let [layers, roles, heads] =
+            [model.layers, model.roles, model.heads >> u32::from(halved)].map(u64::from);
+        let region = PAGE * heads * model.head_bytes();
+        let (name, block) = (model.name, layers * roles * region);
+        ensure!(bytes >= block, "--size is {bytes}, but a block of {name} takes {block}");
+        let (blocks, tokens, (runtime_ids, cache_ids)) = (bytes / block, PAGE, Default::default());
+        let job = Self {
+            region,
+            layers,
+            blocks,
+            roles,
+            tokens,
+            heads,
+            conversion,
+            runtime_ids,
+            cache_ids,
+        };
+        Ok(job.with_ids(consecutive_cache))
+    }
+
+    fn with_ids(self, consecutive_cache: bool) -> Self {
+        let choose = |role, seed, shuffled: bool| {
+            let mut ids: Vec<u32> = (0..self.pool_blocks(role) as u32).collect();
+            if shuffled {
+                fastrand::Rng::with_seed(seed).shuffle(&mut ids);
+            }
+            ids[..self.blocks as usize].to_vec()
+        };
+        let (runtime_ids, cache_ids) =
+            (choose(Role::Runtime, 1, true), choose(Role::Cache, 2, !consecutive_cache));
+        Self { runtime_ids, cache_ids, ..self }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -63,31 +123,66 @@ impl Job {
     }
 
     pub fn block_bytes(&self) -> u64 {
-        self.layers * ROLES * self.region
+        self.layers * self.roles * self.region
     }
 
     pub fn ids(&self, role: Role) -> &[u32] {
         if role == Role::Cache { &self.cache_ids } else { &self.runtime_ids }
     }
 
+    /// The job's heads are the last of its pool's.
+    pub fn heads(&self, role: Role) -> kvlift_range {
+        let wide =
+            if role == Role::Cache { Conversion::CacheHeads } else { Conversion::RuntimeHeads };
+        let start = if self.conversion == wide { self.heads as u32 } else { 0 };
+        kvlift_range { start, end: start + self.heads as u32 }
+    }
+
+    fn pool_region(&self, role: Role) -> u64 {
+        self.region / self.heads * u64::from(self.heads(role).end)
+    }
+
+    fn pool_blocks(&self, role: Role) -> u64 {
+        POOL_PER_JOB * self.blocks * self.region / self.pool_region(role)
+    }
+
+    fn is_hnd(&self, role: Role) -> bool {
+        role == Role::Cache && self.conversion == Conversion::HeadOrder
+    }
+
     /// Where a region lies in its pool's memory, worked out without kvlift.
     fn offset(&self, role: Role, entry: usize, plane: u64) -> u64 {
         let id = u64::from(self.ids(role)[entry]);
-        self.region
+        self.pool_region(role)
             * match role {
-                Role::Runtime => plane * POOL_PER_JOB * self.blocks + id,
-                Role::Cache | Role::UpperCache => id * self.layers * ROLES + plane,
+                Role::Runtime => plane * self.pool_blocks(role) + id,
+                Role::Cache | Role::UpperCache => id * self.layers * self.roles + plane,
             }
     }
 
-    /// One copy a region, between pools that start at `bases`.
+    /// Where the job's cell of that number stands among its region's.
+    fn place(&self, role: Role, cell: u64) -> u64 {
+        let heads = self.heads(role);
+        let (token, head) = (cell / self.heads, cell % self.heads + u64::from(heads.start));
+        if self.is_hnd(role) {
+            head * self.tokens + token
+        } else {
+            token * u64::from(heads.end) + head
+        }
+    }
+
+    /// One copy a region, or with a conversion one a cell, between pools that start at `bases`.
     pub fn copies(&self, roles: [Role; 2], bases: [u64; 2]) -> Copies {
-        let mut copies = Copies::default();
+        let cells = if self.conversion == Conversion::None { 1 } else { self.tokens * self.heads };
+        let (mut copies, size) = (Copies::default(), self.region / cells);
         for entry in 0..self.blocks as usize {
-            for plane in 0..self.layers * ROLES {
-                let [from, to] =
-                    [0, 1].map(|end| bases[end] + self.offset(roles[end], entry, plane));
-                copies.push(from, to, self.region);
+            for plane in 0..self.layers * self.roles {
+                let starts = [0, 1].map(|end| bases[end] + self.offset(roles[end], entry, plane));
+                for cell in 0..cells {
+                    let [from, to] =
+                        [0, 1].map(|end| starts[end] + self.place(roles[end], cell) * size);
+                    copies.push(from, to, size);
+                }
             }
         }
         copies
@@ -112,11 +207,17 @@ impl Job {
         };
         let layout = Layout::new(&kvlift_layout_config {
             kind,
-            num_blocks: (POOL_PER_JOB * self.blocks) as u32,
+            num_blocks: self.pool_blocks(role) as u32,
             num_layers: self.layers as u32,
-            outer_dim: ROLES as u32,
-            page_size: 1,
-            inner_dim: self.region as u32,
+            outer_dim: self.roles as u32,
+            page_size: self.tokens as u32,
+            inner_dim: (self.pool_region(role) / self.tokens) as u32,
+            num_heads: self.heads(role).end,
+            head_order: if self.is_hnd(role) {
+                KVLIFT_HEAD_ORDER_HND
+            } else {
+                KVLIFT_HEAD_ORDER_NHD
+            },
             dtype_width_bytes: 1,
             ..Default::default()
         })?;

@@ -15,10 +15,12 @@ mod rig;
 mod route;
 mod staging;
 mod store;
+mod studies;
 mod turns;
 
 pub use peer::serve as serve_as_peer;
 
+use crate::api::Context;
 use crate::baseline::Driver;
 use crate::machine::{Machine, why_no_nixl};
 use crate::output::{self, parse_size};
@@ -37,12 +39,16 @@ use rig::Rig;
 use route::Route;
 use std::path::PathBuf;
 use store::Site;
+use studies::{Lab, Study};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Which routes to time [default: all that this machine has]
+    /// Which routes to time [default: all that this machine has, unless --studies is given]
     #[arg(long, value_delimiter = ',')]
     routes: Vec<Route>,
+    /// Which studies to run on the GPU [default: all, unless --routes is given]
+    #[arg(long, value_delimiter = ',')]
+    studies: Vec<Study>,
     /// Time the file routes too, on files in this folder that leave nothing behind
     #[arg(long, value_name = "DIR")]
     disk: Option<PathBuf>,
@@ -61,12 +67,18 @@ pub struct Arguments {
     /// How kvlift moves bytes on GPU routes
     #[arg(long, default_value = "automatic")]
     method: Method,
+    /// The size of a slot of staging on local routes [default: the library's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    staging_size: Option<u64>,
     /// How bytes reach the peer, which is a second process on this machine
     #[arg(long, default_value = "automatic")]
     transport: Transport,
     /// On peer routes, make both pools fully contiguous, and give raw NIXL one descriptor a block
     #[arg(long)]
     whole_blocks: bool,
+    /// On peer routes, let NIXL touch device memory in place where runs are long
+    #[arg(long)]
+    gpu_direct: bool,
     /// Timed runs of each way, after one to warm up; slow ways stop early
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 15)]
     repeats: u32,
@@ -87,9 +99,22 @@ impl Arguments {
         kvlift_preferences { gpu_method: self.method as i32, ..Default::default() }
     }
 
+    fn wants_all(&self) -> bool {
+        self.routes.is_empty() && self.studies.is_empty()
+    }
+
+    /// The studies that were named, or else all that can run.
+    fn studies(&self, machine: &Machine) -> Result<&[Study]> {
+        match &machine.gpu {
+            Ok(_) if self.wants_all() => Ok(Study::value_variants()),
+            Err(reason) if !self.studies.is_empty() => bail!("--studies needs a GPU: {reason}"),
+            _ => Ok(&self.studies),
+        }
+    }
+
     /// Why the peer routes cannot run, if they are wanted. If not, NIXL is not loaded.
     fn peers_unavailable(&self) -> Option<String> {
-        let wanted = self.routes.is_empty() || self.routes.iter().any(|route| route.needs_peer());
+        let wanted = self.wants_all() || self.routes.iter().any(|route| route.needs_peer());
         wanted.then(why_no_nixl).flatten()
     }
 
@@ -101,7 +126,7 @@ impl Arguments {
             _ if route.needs_peer() => peers_unavailable.map(|reason| format!("a peer: {reason}")),
             _ => None,
         };
-        if self.routes.is_empty() {
+        if self.wants_all() {
             let all = Route::value_variants().iter().copied();
             return Ok(all.filter(|route| lack(route).is_none()).collect());
         }
@@ -132,6 +157,7 @@ fn check_disk_fits(folder: &Folder, route: Route, job_bytes: u64) -> Result<()> 
 pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
     let peers_unavailable = arguments.peers_unavailable();
     let routes = arguments.routes(machine, peers_unavailable.as_deref())?;
+    let studies = arguments.studies(machine)?;
     let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
     if let Some(folder) = &folder {
         routes.iter().try_for_each(|route| check_disk_fits(folder, *route, arguments.size))?;
@@ -146,17 +172,18 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
 
     let device = machine.gpu.as_ref().ok().map(|gpu| gpu.device);
     let driver = device.map(Driver::open).transpose()?;
-    let site = Site { context: &machine.context, driver: driver.as_ref(), folder: folder.as_ref() };
-    let mut images = Images::new(arguments.size);
+    let context = Context::with_staging(device.unwrap_or(0), arguments.staging_size.unwrap_or(0))?;
+    let site = Site { context: &context, driver: driver.as_ref(), folder: folder.as_ref() };
+    let images = Images::new(arguments.size);
     let (mut results, mut file_results, mut staging) = (Vec::new(), Vec::new(), Vec::new());
     let mut peer_results = Vec::new();
-    let progress = output::progress(routes.len() * jobs.len(), "cases")?;
+    let progress = output::progress(routes.len() * jobs.len() + studies.len(), "cases")?;
     for route in routes {
         if route.is_staged_file() {
             staging.push(staging::measure(route, site, device.unwrap_or(0))?);
         }
         if route.needs_peer() {
-            peer_rig::with_rig(route, site, device.unwrap_or(0), &mut images, arguments, |rig| {
+            peer_rig::with_rig(route, site, device.unwrap_or(0), &images, arguments, |rig| {
                 for job in &jobs {
                     peer_results.push(rig.compare(job)?);
                     progress.inc(1);
@@ -164,19 +191,23 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
                 Ok(())
             })?;
         } else if route.needs_disk() {
-            let mut rig = FileRig::new(route, site, &mut images, arguments)?;
+            let rig = FileRig::new(route, site, &images, arguments)?;
             for job in &jobs {
                 file_results.push(rig.compare(job)?);
                 progress.inc(1);
             }
         } else {
-            let mut rig = Rig::new(route, site, &mut images, arguments)?;
+            let rig = Rig::new(route, site, &images, arguments)?;
             for job in &jobs {
                 results.push(rig.compare(job)?);
                 progress.inc(1);
             }
         }
     }
+    let lab =
+        driver.as_ref().map(|driver| Lab { machine, site, driver, images: &images, arguments });
+    let run = |(study, lab): (&Study, &Lab)| study.run(lab).inspect(|_| progress.inc(1));
+    let studies = studies.iter().zip(lab.iter().cycle()).map(run).collect::<Result<_>>()?;
     drop(progress);
     let files = folder.filter(|_| !file_results.is_empty()).map(|folder| FileReport {
         folder: folder.path.display().to_string(),
@@ -192,9 +223,11 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         peers: has_peer.then_some(PeerReport {
             transport: arguments.transport,
             whole_blocks: arguments.whole_blocks,
+            gpu_direct: arguments.gpu_direct,
             results: peer_results,
         }),
         peers_unavailable,
+        studies,
     };
     output::print(&report, json)
 }

@@ -1,14 +1,14 @@
 //! The second process of a peer route. It has the remote pool, and checks what arrives there.
 
 use super::Route;
-use super::images::Images;
+use super::images::{Images, POISON};
 use super::job::{Job, Role};
 use super::peer_process::Channel;
 use super::store::{Site, Store};
 use crate::WrongBytes;
 use crate::api::Context;
+use crate::baseline::nixl::{Place, RawAgent, Registered};
 use crate::baseline::{Copies, Driver, die_with_parent};
-use crate::baseline_nixl::{Place, RawAgent, Registered};
 use anyhow::{Context as _, Result};
 use kvlift::ffi::*;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,7 @@ pub struct Setup {
     pub transport: Transport,
     pub job_bytes: u64,
     pub whole_blocks: bool,
+    pub gpu_direct: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +59,20 @@ pub enum Order {
 
 impl Setup {
     pub fn context(&self) -> Result<Context> {
-        Context::with_nixl(self.device, self.transport as i32)
+        Context::with_nixl(
+            self.device,
+            self.transport as i32,
+            &self.preferences(Default::default()),
+        )
+    }
+
+    pub fn preferences(&self, usual: kvlift_preferences) -> kvlift_preferences {
+        match self.gpu_direct {
+            true => {
+                kvlift_preferences { policy: KVLIFT_POLICY_PREFER_NIXL, allow_gpu_rdma: 1, ..usual }
+            }
+            false => usual,
+        }
     }
 
     pub fn roles(&self) -> [Role; 2] {
@@ -116,7 +130,7 @@ fn obey(channel: &Channel) -> Result<()> {
     // Asking the library for the GPU loads the driver.
     let open_driver = || context.gpu().and_then(|_| Driver::open(setup.device));
     let driver = route.needs_gpu().then(open_driver).transpose()?;
-    let mut images = Images::new(setup.job_bytes);
+    let images = Images::new(setup.job_bytes);
     let site = Site { context: &context, driver: driver.as_ref(), folder: None };
     let store = images.store(site, route, end)?;
     // SAFETY: the store was declared first, so it is dropped later.
@@ -137,7 +151,7 @@ fn obey(channel: &Channel) -> Result<()> {
                 channel.answer(context.export(&pool)?)?;
                 exported = Some((job, pool));
             }
-            Order::Poison => channel.answer(images.poison(&store)?)?,
+            Order::Poison => channel.answer(store.fill(POISON)?)?,
             Order::Verify { way, runs } => {
                 let (job, _) = exported.as_ref().context("no pool is exported")?;
                 let copies = setup.copies(job, [0, store.base], runs);
@@ -171,6 +185,7 @@ mod tests {
             transport: Transport::Automatic,
             job_bytes: job.bytes(),
             whole_blocks: false,
+            gpu_direct: false,
         };
         let context = setup.context()?;
         let site = Site { context: &context, driver: None, folder: None };

@@ -2,7 +2,7 @@
 //!
 //! Each way is checked in an untimed run of its own, by the process that has the destination.
 
-use super::images::Images;
+use super::images::{Images, POISON};
 use super::job::Job;
 use super::peer::{Order, Ready, Setup};
 use super::peer_process::{Channel, PeerProcess};
@@ -11,7 +11,7 @@ use super::store::{Site, Store};
 use super::turns::{Way, take_turns, timed};
 use super::{Arguments, Route};
 use crate::WrongBytes;
-use crate::baseline_nixl::RawAgent;
+use crate::baseline::nixl::RawAgent;
 use anyhow::{Context, Result, bail};
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub struct PeerRig<'a> {
     setup: Setup,
     arguments: &'a Arguments,
     site: Site<'a>,
-    images: &'a mut Images,
+    images: &'a Images,
     channel: &'a Channel,
     store: &'a Store<'a>,
     /// Where the source and the destination start, each in its own process.
@@ -40,13 +40,13 @@ pub fn with_rig(
     route: Route,
     site: Site,
     device: u32,
-    images: &mut Images,
+    images: &Images,
     arguments: &Arguments,
-    work: impl FnOnce(&mut PeerRig) -> Result<()>,
+    work: impl FnOnce(&PeerRig) -> Result<()>,
 ) -> Result<()> {
     let remote_end = route.remote_end().context("the route has no peer")?;
-    let Arguments { transport, size: job_bytes, whole_blocks, .. } = *arguments;
-    let setup = Setup { route, remote_end, device, transport, job_bytes, whole_blocks };
+    let Arguments { transport, size: job_bytes, whole_blocks, gpu_direct, .. } = *arguments;
+    let setup = Setup { route, remote_end, device, transport, job_bytes, whole_blocks, gpu_direct };
     // These are dropped in reverse, so the peer outlives our connections to it. The context is
     // a new one because NIXL would change how the other routes run.
     let process = PeerProcess::start()?;
@@ -63,13 +63,14 @@ pub fn with_rig(
     let mut bases = [store.base; 2];
     bases[remote_end] = ready.base;
     let (store, raw) = (&store, &raw);
-    work(&mut PeerRig { setup, arguments, site, images, channel, store, bases, raw })
+    work(&PeerRig { setup, arguments, site, images, channel, store, bases, raw })
         .with_context(|| format!("on {route}"))
 }
 
 impl<'a> PeerRig<'a> {
-    pub fn compare(&mut self, job: &Job) -> Result<PeerRow> {
-        let (setup, preferences) = (self.setup, self.arguments.preferences());
+    pub fn compare(&self, job: &Job) -> Result<PeerRow> {
+        let (setup, preferences) =
+            (self.setup, self.setup.preferences(self.arguments.preferences()));
         let (roles, run_bytes) = (setup.roles(), setup.run_bytes(job));
         let runs = (job.bytes() / run_bytes) as usize;
         let metadata: Vec<u8> = self.channel.ask(&Order::Export(job.clone()))?;
@@ -128,9 +129,9 @@ impl<'a> PeerRig<'a> {
     }
 
     /// Runs a way once. It must make the job's first `runs` copies, and change nothing else.
-    fn check(&mut self, way: &str, job: &Job, runs: usize, run: &Way) -> Result<()> {
+    fn check(&self, way: &str, job: &Job, runs: usize, run: &Way) -> Result<()> {
         if self.setup.remote_end == 0 {
-            self.images.poison(self.store)?;
+            self.store.fill(POISON)?;
             run()?;
             let copies = self.setup.copies(job, self.bases, runs);
             return self.images.verify((way, self.setup.route), self.bases[0], self.store, &copies);

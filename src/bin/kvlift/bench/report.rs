@@ -3,6 +3,7 @@
 use super::Route;
 use super::file_report::FileReport;
 use super::peer_report::PeerReport;
+use super::studies::Table;
 use crate::output::size;
 use serde::Serialize;
 use std::fmt;
@@ -17,6 +18,7 @@ pub struct Report {
     pub peers: Option<PeerReport>,
     /// Why a run of all routes has none with a peer.
     pub peers_unavailable: Option<String>,
+    pub studies: Vec<Table>,
 }
 
 #[derive(Serialize)]
@@ -35,6 +37,7 @@ pub struct Row {
     pub times_driver_pageable: Option<f64>,
     pub loop_gb_per_s: f64,
     pub batch_gb_per_s: Option<f64>,
+    pub zero_copy_gb_per_s: Option<f64>,
 }
 
 impl fmt::Display for Report {
@@ -60,7 +63,7 @@ impl fmt::Display for Report {
         if let Some(reason) = &self.peers_unavailable {
             writeln!(out, "\nThe peer routes are left out: {reason}.")?;
         }
-        Ok(())
+        self.studies.iter().try_for_each(|table| write!(out, "{table}"))
     }
 }
 
@@ -77,10 +80,11 @@ impl Report {
             contiguous,
             copy_loop,
             batch,
-        ]: [&str; 9]| {
+            zero_copy,
+        ]: [&str; 10]| {
             writeln!(
                 out,
-                "{route:<17}{region:>9}{moved:>12}  {method:<12}{kvlift:>8}{share:>7}{contiguous:>12}{copy_loop:>8}{batch:>8}"
+                "{route:<17}{region:>9}{moved:>12}  {method:<12}{kvlift:>8}{share:>7}{contiguous:>12}{copy_loop:>8}{batch:>8}{zero_copy:>11}"
             )
         };
         line([
@@ -93,6 +97,7 @@ impl Report {
             "contiguous",
             "loop",
             "batch",
+            "zero-copy",
         ])?;
         let rate = |rate: f64| format!("{rate:.1}");
         self.results.iter().try_for_each(|row| {
@@ -109,6 +114,7 @@ impl Report {
                 &rate(row.contiguous_gb_per_s),
                 &rate(row.loop_gb_per_s),
                 &row.batch_gb_per_s.map_or("-".into(), rate),
+                &row.zero_copy_gb_per_s.map_or("-".into(), rate),
             ])
         })
     }

@@ -49,7 +49,7 @@ pub unsafe fn copy_each(driver: Option<&Driver>, copies: &Copies) -> Result<()> 
             });
             return Ok(());
         };
-        driver.copy_each(copies)
+        driver.stream.copy_each(copies).and(driver.stream.synchronize())
     }
 }
 
@@ -85,6 +85,22 @@ impl<'a> Store<'a> {
             Some(scratch) => scratch.write(offset, bytes),
             // SAFETY: `locate` checked our range, and the command runs one copy at a time.
             None => unsafe { copy_each(self.driver(), &one_copy(bytes.as_ptr() as u64, to, size)) },
+        }
+    }
+
+    pub fn fill(&self, value: u8) -> Result<()> {
+        // SAFETY: the range is the store's, and the command runs one copy at a time.
+        unsafe {
+            match (self.scratch(), self.driver()) {
+                (Some(scratch), _) => scratch.write(0, &vec![value; self.size as usize]),
+                (_, Some(Driver { stream, .. })) => {
+                    stream.fill(self.base, self.size, value).and(stream.synchronize())
+                }
+                _ => {
+                    ptr::write_bytes(self.base as *mut u8, value, self.size as usize);
+                    Ok(())
+                }
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 //! The third tier's pool, in a file that has no name.
 
-use super::model::Model;
 use super::scale::Scale;
 use crate::api::{Context, Layout, Pool};
+use crate::model::Model;
 use crate::scratch::{Folder, Scratch};
 use anyhow::Result;
 use kvlift::ffi::*;

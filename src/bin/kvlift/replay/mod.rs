@@ -2,7 +2,6 @@
 
 mod cache;
 mod disk;
-mod model;
 mod report;
 mod scale;
 mod tiers;
@@ -10,6 +9,7 @@ mod trace;
 
 use crate::WrongBytes;
 use crate::machine::Machine;
+use crate::model::{MODELS, Model};
 use crate::output::{self, parse_size};
 use crate::scratch::Folder;
 use anyhow::{Context, Result, bail};
@@ -17,7 +17,6 @@ use cache::Cache;
 use clap::value_parser;
 use disk::Disk;
 use kvlift::ffi::{KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM};
-use model::{MODELS, Model};
 use report::{Mismatch, Report, Setup};
 use scale::Scale;
 use std::collections::HashSet;

@@ -1,8 +1,8 @@
 //! What a replay counts, and how it is told.
 
-use super::model::Model;
 use super::scale::Scale;
 use crate::api;
+use crate::model::Model;
 use crate::output::{gigabytes_per_second, size};
 use serde::Serialize;
 use std::collections::BTreeMap;

@@ -5,10 +5,10 @@
 
 use super::cache::{DISK, Moves, SECONDARY, Step};
 use super::disk::Disk;
-use super::model::Model;
 use super::report::{Check, Tally, Traffic};
 use super::scale::{MATERIAL_BLOCKS, Scale};
 use crate::api::{Blocks, Context, Layout, Pool};
+use crate::model::Model;
 use anyhow::{Result, ensure};
 use kvlift::ffi::*;
 use std::collections::{HashMap, HashSet};

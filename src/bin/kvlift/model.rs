@@ -33,8 +33,12 @@ impl Model {
         MODELS.map(|model| model.name).join(", ")
     }
 
+    pub fn head_bytes(&self) -> u64 {
+        u64::from(self.head_size * ELEMENT_BYTES)
+    }
+
     pub fn bytes_per_token(&self) -> u64 {
-        u64::from(self.layers * self.roles * self.heads * self.head_size * ELEMENT_BYTES)
+        u64::from(self.layers * self.roles * self.heads) * self.head_bytes()
     }
 
     pub fn config(&self, kind: i32, num_blocks: u32, page_size: u32) -> kvlift_layout_config {

@@ -1,6 +1,4 @@
 //! NIXL as a runtime would use it without kvlift: the baseline of `kvlift bench` for peers.
-//!
-//! This file is compiled into the command, not the library.
 
 pub use agent::RawAgent;
 

@@ -1,0 +1,126 @@
+//! A model's load on the GPU: cuBLAS multiplying random BF16 matrices, on a stream of its own.
+
+use super::driver::DeviceBytes;
+use super::{Driver, Stream};
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::result;
+use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags};
+use libloading::Library;
+use std::ffi::c_void;
+use std::time::Duration;
+
+/// The side of a weight matrix.
+const SIDE: i32 = 8192;
+const MATRIX_BYTES: u64 = 2 * (SIDE as u64).pow(2);
+/// They take turns, so that none stays in the cache.
+const WEIGHTS: u64 = 4;
+/// cuBLAS's names for these.
+const OP_N: i32 = 0;
+const OP_T: i32 = 1;
+const CUDA_R_16BF: i32 = 14;
+const COMPUTE_32F: i32 = 68;
+const DEFAULT_ALGORITHM: i32 = -1;
+
+type Handle = *mut c_void;
+#[rustfmt::skip]
+type GemmEx = unsafe extern "C" fn(
+    Handle, i32, i32, i32, i32, i32, &f32, u64, i32, i32, u64, i32, i32, &f32, u64, i32, i32, i32, i32,
+) -> i32;
+
+pub struct Blas(&'static Library);
+
+impl Blas {
+    /// It stays loaded.
+    pub fn load() -> Result<Self> {
+        let names = ["libcublas.so.13", "libcublas.so.12"];
+        // SAFETY: cuBLAS is made to be loaded at run time.
+        let library = names.iter().find_map(|name| unsafe { Library::new(*name) }.ok());
+        let missing = || format!("the loader finds neither {} nor {}", names[0], names[1]);
+        Ok(Self(Box::leak(Box::new(library.with_context(missing)?))))
+    }
+
+    /// # Safety
+    /// `T` is the type that `cublas_api.h` gives the function.
+    unsafe fn function<T: Copy>(&self, name: &str) -> Result<T> {
+        // SAFETY: the caller vouches for the type.
+        Ok(*unsafe { self.0.get::<T>(name.as_bytes()) }?)
+    }
+}
+
+pub struct Gemms {
+    context: CUcontext,
+    stream: Stream,
+    handle: Handle,
+    gemm: GemmEx,
+    destroy: unsafe extern "C" fn(Handle) -> i32,
+    /// The weights, an input and an output.
+    matrices: DeviceBytes,
+    events: [CUevent; 2],
+}
+
+fn check(name: &str, status: i32) -> Result<()> {
+    ensure!(status == 0, "{name} gave status {status}");
+    Ok(())
+}
+
+impl Gemms {
+    /// The driver outlives the result.
+    pub fn new(driver: &Driver, blas: &Blas) -> Result<Self> {
+        // Values between -2 and 2: zeros would draw less power, and run faster than a model does.
+        let mut rng = fastrand::Rng::with_seed(5);
+        let noise: Vec<u16> = (0..1 << 23).map(|_| rng.u16(..) & 0x81ff | 0x3e00).collect();
+        let times = ((WEIGHTS + 2) * MATRIX_BYTES) as usize / size_of_val(&noise[..]);
+        let (matrices, stream) = (DeviceBytes::new(driver, &noise, times)?, Stream::new()?);
+        let context = result::ctx::get_current()?.context("no context is current")?;
+        let event = || result::event::create(CUevent_flags::CU_EVENT_DEFAULT);
+        let (events, mut handle) = ([event()?, event()?], std::ptr::null_mut());
+        // SAFETY: each name is given its declared type, and the stream outlives the handle.
+        unsafe {
+            let create: unsafe extern "C" fn(&mut Handle) -> i32 =
+                blas.function("cublasCreate_v2")?;
+            let set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> i32 =
+                blas.function("cublasSetStream_v2")?;
+            let (gemm, destroy) =
+                (blas.function("cublasGemmEx")?, blas.function("cublasDestroy_v2")?);
+            check("cublasCreate", create(&mut handle))?;
+            check("cublasSetStream", set_stream(handle, stream.handle()))?;
+            Ok(Self { context, stream, handle, gemm, destroy, matrices, events })
+        }
+    }
+
+    /// How long the GPU takes over `count` products of a weight matrix with `tokens` tokens' activations.
+    pub fn time(&mut self, tokens: i32, count: u64) -> Result<Duration> {
+        assert!(tokens <= SIDE, "the activations fit a matrix");
+        let matrix = |index: u64| self.matrices.0 + index * MATRIX_BYTES;
+        let (input, output, kind) = (matrix(WEIGHTS), matrix(WEIGHTS + 1), CUDA_R_16BF);
+        // SAFETY: the handles are ours, and so are the matrices, which have these shapes.
+        let milliseconds = unsafe {
+            result::ctx::set_current(self.context)?;
+            result::event::record(self.events[0], self.stream.0)?;
+            for weights in (0..count).map(|index| matrix(index % WEIGHTS)) {
+                #[rustfmt::skip]
+                check("cublasGemmEx", (self.gemm)(
+                    self.handle, OP_T, OP_N, SIDE, tokens, SIDE, &1.0, weights, kind, SIDE, input, kind, SIDE,
+                    &0.0, output, kind, SIDE, COMPUTE_32F, DEFAULT_ALGORITHM,
+                ))?;
+            }
+            result::event::record(self.events[1], self.stream.0)?;
+            self.stream.synchronize()?;
+            result::event::elapsed(self.events[0], self.events[1])?
+        };
+        Ok(Duration::from_secs_f32(milliseconds / 1e3))
+    }
+}
+
+// SAFETY: the driver's and cuBLAS's handles work on any thread that has their context current.
+unsafe impl Send for Gemms {}
+
+impl Drop for Gemms {
+    fn drop(&mut self) {
+        // SAFETY: this undoes `new`; cuBLAS waits for its work.
+        unsafe {
+            (self.destroy)(self.handle);
+            let _ = self.events.map(|event| result::event::destroy(event));
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Plain driver and system calls for `kvlift bench`: the baselines, reading results back without
+//! kvlift, and the life of its peer.
+//!
+//! This folder is compiled into the command, not the library.
+
+#[path = "../cuda/batch.rs"]
+mod batch;
+mod driver;
+mod gemm;
+pub mod nixl;
+mod zero_copy;
+
+pub use batch::Copies;
+pub use driver::{Driver, Stream};
+pub use gemm::{Blas, Gemms};
+pub use zero_copy::ZeroCopy;
+
+use anyhow::{Context, Result};
+
+/// Has this process killed when the thread that started it ends.
+pub fn die_with_parent() -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
+        return Err(std::io::Error::last_os_error()).context("prctl");
+    }
+    Ok(())
+}
