@@ -12,13 +12,15 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 add_compile_options(-O2 -g -Wall -Wextra -Werror)
 
-add_library(support STATIC support/check.c support/cuda.c support/forbid.c support/mirror.c support/peer.c support/raw.c)
+add_library(support STATIC support/blake3.c support/check.c support/cuda.c support/draw.c support/forbid.c
+    support/geometry.c support/mirror.c support/model.c support/peer.c support/raw.c)
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 
 set(test_timeout 180 CACHE STRING "Seconds after which a test counts as hung")
 function(add_check name)
     add_test(NAME ${name} COMMAND ${ARGN})
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${test_timeout})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${test_timeout}
+        TIMEOUT_SIGNAL_NAME SIGTERM)
 endfunction()
 
 set(host_only durability file_pools layouts options peer_metadata peer_stalled without_cuda)

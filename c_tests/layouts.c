@@ -10,7 +10,7 @@ static void check_regions(const mirror *m, const kvlift_layout *layout) {
         CHECK_OK(kvlift_pool_get_region(m->pool, block, layer, role, &view));
         CHECK(view.address == m->memory + expected && view.size == 128);
         CHECK_OK(kvlift_layout_get_region(layout, block, layer, role, &at));
-        CHECK(m->lead + at.allocation * m->pitch + at.offset == expected && at.size == 128);
+        CHECK(m->starts[at.allocation] + at.offset == expected && at.size == 128);
     }
     CHECK_REFUSED(kvlift_pool_get_region(m->pool, 8, 0, 0, &view), KVLIFT_ERR_OUT_OF_RANGE, "block is 8");
     CHECK_REFUSED(kvlift_pool_get_region(m->pool, 0, 3, 0, &view), KVLIFT_ERR_OUT_OF_RANGE, "layers are 0 to 2");
@@ -56,6 +56,7 @@ static void queries(kvlift_context *context, int32_t kind, int32_t head_order) {
     else CHECK(status == KVLIFT_ERR_UNSUPPORTED && strstr(kvlift_last_error(), "not contiguous") && !view.address);
 
     check_regions(&m, layout);
+    check_layout(layout, &m.geometry);
     check_round_trip(layout, &config);
     kvlift_layout_release(layout);
     mirror_close(&m);

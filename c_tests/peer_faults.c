@@ -101,7 +101,7 @@ int main(int argc, char **argv) {
     require_nixl();
     while (!has_argument(argc, argv, FAULTS[fault])) CHECK(++fault <= CUT);
     process_plan plan = {{.worker_id = 9, .transport = KVLIFT_TRANSPORT_TCP, .devices = "far"}, sized_config(POOL_BLOCKS, BLOCK),
-                         KVLIFT_STORAGE_SYSTEM, 2, make_two_machines()};
+                         KVLIFT_STORAGE_SYSTEM, 2, make_two_machines(), NULL};
     context = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .devices = "near"});
     for (unsigned time = 0; time <= TIMES; time++) {
         CASE("%s, time %u", FAULTS[fault], time);

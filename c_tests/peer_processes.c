@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
     process peers[8];
     process_plan plans[8];
     for (uint32_t i = 0; i < count; i++) {
-        plans[i] = (process_plan){{.worker_id = i, .transport = transport}, sized_config(2 * EACH, BLOCK), storage, 10 + i, far};
+        plans[i] = (process_plan){{.worker_id = i, .transport = transport}, sized_config(2 * EACH, BLOCK), storage, 10 + i, far, NULL};
         if (tcp) strcpy(plans[i].settings.devices, "far");
         if (gpu && i == 2) plans[i].storage = KVLIFT_STORAGE_PINNED;
         plans[i].config.kind = (int32_t)i % 3;

@@ -19,7 +19,7 @@ static bool unsettled_are(const kvlift_request *request, const uint32_t *entries
 
 static void run(int32_t transport) {
     CASE("transport %d", transport);
-    plan = (process_plan){{.worker_id = 4, .transport = transport}, sized_config(8, BLOCK), KVLIFT_STORAGE_SYSTEM, 2, 0};
+    plan = (process_plan){{.worker_id = 4, .transport = transport}, sized_config(8, BLOCK), KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
     process p = process_start(plan);
     kvlift_context *context = nixl_context((nixl_settings){.transport = transport, .timeout_ns = 3000 * MILLISECOND});
     mirror own = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 1), file = mirror_open(context, plan.config, KVLIFT_STORAGE_FILE, 3);

@@ -1,4 +1,5 @@
 /* Digests are the official BLAKE3 test vectors', read from the file that KVLIFT_BLAKE3_VECTORS names. */
+#include "support/blake3.h"
 #include "support/mirror.h"
 
 static char *read_text(const char *path) {
@@ -21,7 +22,7 @@ static void check_vector(kvlift_context *context, int32_t storage, uint32_t leng
     mirror m = mirror_open(context, config, storage, length);
     for (uint32_t i = 0; i < length; i++)
         m.expected[mirror_region(&m, 1, i / config.inner_dim, 0) + i % config.inner_dim] = i % 251;
-    raw_copy(storage, m.memory, m.expected, m.size);
+    mirror_store(&m);
 
     kvlift_digest digest;
     char hex[KVLIFT_DIGEST_HEX_SIZE];
@@ -29,6 +30,17 @@ static void check_vector(kvlift_context *context, int32_t storage, uint32_t leng
     CHECK_OK(kvlift_digest_to_hex(&digest, hex));
     CHECK(strlen(hex) == 64 && memcmp(hex, expected, 64) == 0 && mirror_matches(&m));
     mirror_close(&m);
+}
+
+/* The other suites rely on the model's hash. */
+static void check_model(uint32_t length, const char *expected) {
+    CASE("the model's hash of %u bytes", length);
+    unsigned char *bytes = malloc(length + 1);
+    for (uint32_t i = 0; i < length; i++) bytes[i] = i % 251;
+    const kvlift_digest digest = plain_digest(bytes, length);
+    char hex[KVLIFT_DIGEST_HEX_SIZE];
+    CHECK(kvlift_digest_to_hex(&digest, hex) == KVLIFT_OK && strcmp(hex, expected) == 0);
+    free(bytes);
 }
 
 int main(int argc, char **argv) {
@@ -43,6 +55,7 @@ int main(int argc, char **argv) {
         char expected[65];
         CHECK(sscanf(at, "\"input_len\": %u , \"hash\": \"%64[0-9a-f]", &length, expected) == 2);
         lengths += length > 0;
+        check_model(length, expected);
         for (size_t k = 0; k < kinds.count; k++)
             for (uint32_t layers = 1; layers <= 9 && layers <= length; layers++)
                 if (length % layers == 0) check_vector(context, kinds.kinds[k], length, layers, expected);

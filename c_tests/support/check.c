@@ -2,11 +2,39 @@
 
 #include "cuda.h"
 
+#include <signal.h>
+#include <stdarg.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-char current_case[256];
+static char current_case[256];
+static time_t case_began;
+
+void begin_case(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(current_case, sizeof current_case, format, arguments);
+    va_end(arguments);
+    time(&case_began);
+}
+
+/* Uses only what a signal handler may, and then dies of the signal. */
+static void report_case(int number) {
+    char text[64 + sizeof current_case] = "stopped 0000 s into case: ";
+    time_t seconds = time(NULL) - case_began;
+    for (char *digit = strrchr(text, '0'); *digit == '0'; digit--, seconds /= 10) *digit += (char)(seconds % 10);
+    strcat(strcat(text, current_case), "\n");
+    if (write(STDERR_FILENO, text, strlen(text)) < 0) _exit(1);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+__attribute__((constructor)) static void report_case_when_stopped(void) {
+    time(&case_began);
+    signal(SIGTERM, report_case);
+    signal(SIGALRM, report_case);
+}
 
 void fail(const char *file, int line, const char *condition) {
     fprintf(stderr, "%s:%d: failed: %s\n  case: %s\n  last error: %s\n", file, line, condition, current_case,
@@ -68,6 +96,8 @@ bool all_bytes_are(const void *bytes, size_t size, unsigned char value) {
     return true;
 }
 
+bool same_digest(kvlift_digest a, kvlift_digest b) { return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0; }
+
 kvlift_context *new_context(void) {
     kvlift_context *context = NULL;
     CHECK_OK(kvlift_context_new(NULL, &context));
@@ -100,6 +130,13 @@ kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to, const kvlift_tr
 
 void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
     wait_and_release(start_copy(from, to, options));
+}
+
+kvlift_digest digest_of(kvlift_blocks one_block) {
+    kvlift_digest digest;
+    CHECK(one_block.count == 1);
+    CHECK_OK(kvlift_checksum(&one_block, NULL, &digest));
+    return digest;
 }
 
 bool bad_blocks_are(const kvlift_request *request, const uint32_t *entries, size_t count) {

@@ -22,9 +22,10 @@
 /* The call fails with this status, and its message contains `cause`. */
 #define CHECK_REFUSED(call, status, cause) CHECK((call) == (status) && strstr(kvlift_last_error(), cause))
 
-/* Printed on failure: which case of a loop was running. */
-extern char current_case[256];
-#define CASE(...) snprintf(current_case, sizeof current_case, __VA_ARGS__)
+/* Names the case of a loop that is running. It is printed on failure, and on SIGTERM or SIGALRM with
+ * the seconds that it has taken, which tell a hang from a slow machine. */
+#define CASE(...) begin_case(__VA_ARGS__)
+__attribute__((format(printf, 1, 2))) void begin_case(const char *format, ...);
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 _Noreturn void skip(const char *reason);
@@ -49,11 +50,13 @@ void sleep_ms(unsigned milliseconds);
 /* H22: sleeps, or waits for a request that stays running, on under 2% of a core. */
 void check_idle_for_five_seconds(const kvlift_request *stalled);
 bool all_bytes_are(const void *bytes, size_t size, unsigned char value);
+bool same_digest(kvlift_digest a, kvlift_digest b);
 
 kvlift_context *new_context(void);
 kvlift_transfer_options on_stream(kvlift_stream stream);
 void wait_and_release(kvlift_request *request);
 void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
+kvlift_digest digest_of(kvlift_blocks one_block);
 bool is_running(const kvlift_request *request);
 kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
 /* Submits a transfer that must be accepted. */

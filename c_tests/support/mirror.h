@@ -1,18 +1,21 @@
 /* A pool, and a plain model of what its memory must hold, guard bytes included.
  *
- * The model works byte by byte from the layouts' formulas and shares no code with kvlift. A test
+ * The model works cell by cell from a geometry and shares no code with kvlift. A test
  * does the same thing to both, then compares all of the memory. */
 #pragma once
 
+#include "geometry.h"
 #include "raw.h"
 
 typedef struct mirror {
+    geometry geometry;
+    /* Only for a named kind. */
     kvlift_layout_config config;
     int32_t storage;
     kvlift_pool *pool;
-    /* `size` bytes: a guard, the allocations `pitch` apart from `lead` on, and another guard. */
+    /* `size` bytes: a guard, the allocations at `starts` from `lead` on, and another guard. */
     unsigned char *memory, *expected;
-    size_t size, lead, pitch;
+    size_t size, lead, starts[MOST_PLANES];
     bool owns_memory;
 } mirror;
 
@@ -28,7 +31,19 @@ mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t
 /* The same in the caller's memory, `shift` bytes off alignment and with `gap` between allocations. */
 mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed,
                       void *memory, size_t capacity, size_t shift, size_t gap);
+
+typedef struct placement {
+    void *memory;
+    size_t capacity, shift, gap;
+} placement;
+/* The same for any geometry. It takes `layout`, which must have that geometry; NULL makes one from the
+ * planes. A NULL `place` is new memory. */
+mirror mirror_of(kvlift_context *context, const geometry *g, kvlift_layout *layout, int32_t storage, uint64_t seed,
+                 const placement *place);
 void mirror_close(mirror *mirror);
+
+/* Writes `expected` to the memory, without kvlift. */
+void mirror_store(const mirror *mirror);
 
 /* `default_config` with this many blocks, of this many bytes: a multiple of 64. */
 kvlift_layout_config sized_config(uint32_t blocks, uint32_t block_bytes);
@@ -40,13 +55,17 @@ size_t mirror_region(const mirror *mirror, uint32_t block, uint32_t layer, uint3
 
 void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to);
 void expect_fill(mirror *dst, kvlift_blocks blocks, const kvlift_fill_options *options);
-/* Writes the selected bytes of `blocks.ids[entry]` in logical order, and returns their number. */
-size_t expected_contents(const mirror *mirror, kvlift_blocks blocks, size_t entry, unsigned char *contents);
+uint64_t selected_bytes(const mirror *mirror, kvlift_blocks blocks);
+/* Of the selected bytes of `blocks.ids[entry]`. */
+kvlift_digest expected_digest(const mirror *mirror, kvlift_blocks blocks, size_t entry);
+bool digests_match(const mirror *mirror, kvlift_blocks blocks, const kvlift_digest *digests);
 
 /* Accepts whatever a block holds now: a failed request leaves its bad blocks unspecified. */
 void expect_anything(mirror *mirror, uint32_t block);
 
 bool mirror_matches(const mirror *mirror);
+/* Copies in both the pools and the models, and compares all of both memories. */
+void check_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to);
 
 /* xorshift; the state is never 0. */
 uint64_t next_random(uint64_t *state);

@@ -90,14 +90,21 @@ static void run_errand(kvlift_context *context, const mirror *own) {
     free((void *)metadata.data);
 }
 
+static mirror open_planned(kvlift_context *context, process_plan plan, int32_t storage) {
+    if (plan.geometry) return mirror_of(context, plan.geometry, NULL, storage, plan.seed, NULL);
+    return mirror_open(context, plan.config, storage, plan.seed);
+}
+
 void serve_if_asked(int argc, char **argv) {
     if (argc != 2 || strcmp(argv[1], "serve") != 0) return;
     process_plan plan;
+    geometry planes;
     get(STDIN_FILENO, &plan, sizeof plan);
+    if (plan.geometry) get(STDIN_FILENO, &planes, sizeof planes), plan.geometry = &planes;
     CASE("peer %u", (unsigned)plan.settings.worker_id);
     if (plan.storage != KVLIFT_STORAGE_SYSTEM) require_gpu();
     kvlift_context *context = nixl_context(plan.settings);
-    mirror own = mirror_open(context, plan.config, plan.storage, plan.seed);
+    mirror own = open_planned(context, plan, plan.storage);
     kvlift_metadata metadata;
     CHECK_OK(kvlift_context_export(context, &own.pool, 1, &metadata));
     put_metadata(STDIN_FILENO, metadata);
@@ -138,11 +145,12 @@ process process_start(process_plan plan) {
     }
     close(ends[1]);
     put(ends[0], &plan, sizeof plan);
+    if (plan.geometry) put(ends[0], plan.geometry, sizeof *plan.geometry);
     return (process){.id = id, .socket = ends[0]};
 }
 
 void process_ready(process *p, kvlift_context *context, process_plan plan) {
-    p->model = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, plan.seed);
+    p->model = open_planned(context, plan, KVLIFT_STORAGE_SYSTEM);
     p->metadata = get_metadata(p->socket);
 }
 

@@ -35,6 +35,8 @@ typedef struct process_plan {
     uint64_t seed;
     /* A process whose network namespace to join, or 0. */
     pid_t namespace_of;
+    /* NULL, or the planes to use in place of `config`. */
+    const geometry *geometry;
 } process_plan;
 
 /* A test that starts processes calls this first: in those, it does not return. */

@@ -1,0 +1,6 @@
+/* BLAKE3 as its specification states it. vectors.c holds it to the official values. */
+#pragma once
+
+#include <kvlift.h>
+
+kvlift_digest plain_digest(const unsigned char *bytes, size_t size);

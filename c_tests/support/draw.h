@@ -1,0 +1,38 @@
+/* Draws the two sides of a random transfer: layouts, places in memory, ids and ranges. */
+#pragma once
+
+#include "mirror.h"
+
+/* Each side fits in this much memory, and lists at most this many ids. */
+enum { ARENA = 96 << 20, MOST_IDS = 100000 };
+
+void draw_from(uint64_t seed);
+uint32_t below(uint32_t limit);
+bool one_in(uint32_t n);
+
+/* What both sides must agree on. */
+typedef struct shape {
+    uint32_t layers, roles, tokens, heads, page;
+    /* The bytes in each selected role's cells: before layer `second_part` of the selection, and from it on. */
+    uint32_t cells[2][MOST_ROLES], second_part;
+    /* The tokens in each role's cells, and a multiple of them all. */
+    uint32_t spans[MOST_ROLES], grain;
+    /* A named kind can hold it. */
+    bool uniform;
+    /* Select whole blocks, as most callers do. */
+    bool whole, aligned;
+    /* Blocks lie on sector boundaries, as direct I/O needs. */
+    bool sectors;
+} shape;
+
+shape random_shape(void);
+
+typedef struct side {
+    mirror mirror;
+    /* As its owner names them, and as the transfer does. */
+    kvlift_blocks blocks, given;
+    kvlift_range ranges[4];
+    uint32_t ids[MOST_IDS];
+} side;
+
+void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena, bool source);
