@@ -25,8 +25,9 @@ endfunction()
 
 set(host_only durability file_pools layouts options peer_metadata peer_stalled without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
-set(every_storage completion file_fallbacks file_faults large_offsets lifetimes overlap peer_notifications
-    peer_processes pools property refusals routes stalled strategies threads vectors)
+set(every_storage completion file_fallbacks file_faults large_offsets layout_hazards lifetimes overlap
+    peer_notifications peer_processes plane_refusals pools presets property refusals routes stalled
+    strategies tensors threads vectors)
 set(gpu_only disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)

@@ -1,0 +1,166 @@
+/* H6, H7, H8, H25 and H26: layouts that differ, are scattered, have scales, or are padded. */
+#include "support/mirror.h"
+
+static kvlift_context *context;
+
+/* The default pool's dimensions, with no planes yet. */
+static geometry empty_geometry(uint32_t layers, uint32_t roles) {
+    return (geometry){.blocks = 8, .layers = layers, .roles = roles, .page = 4, .heads = 2};
+}
+
+static mirror open_source(geometry g, int32_t storage) {
+    mirror m = mirror_of(context, &g, NULL, storage, 1, NULL);
+    for (size_t i = 0; i < m.size - m.lead; i++) m.expected[m.lead + i] = i % 251;
+    mirror_store(&m);
+    return m;
+}
+
+static mirror open_destination(geometry g, int32_t storage) {
+    mirror m = mirror_of(context, &g, NULL, storage, 2, NULL);
+    memset(m.expected, 0xff, m.size);
+    mirror_store(&m);
+    return m;
+}
+
+static geometry with_heads(uint32_t heads, uint32_t head_size, int32_t order) {
+    kvlift_layout_config config = default_config();
+    config.num_heads = heads, config.inner_dim = heads * head_size, config.head_order = order;
+    return geometry_of(config);
+}
+
+static void check_mismatch(const mirror *src, geometry g, int32_t storage, const char *src_shape, const char *dst_shape) {
+    mirror dst = open_destination(g, storage);
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src->pool, 0), &BLOCKS(dst.pool, 1), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, src_shape);
+    CHECK(strstr(kvlift_last_error(), dst_shape) && mirror_matches(&dst));
+    mirror_close(&dst);
+}
+
+static void tensor_parallel_mismatch(int32_t from, int32_t to) {
+    CASE("H6, storage %d to %d", from, to);
+    mirror src = open_source(geometry_of(default_config()), from), dst = open_destination(with_heads(1, 8, KVLIFT_HEAD_ORDER_NHD), to);
+    check_mismatch(&src, dst.geometry, to, "2 heads of 16 bytes", "1 heads of 16 bytes");
+    check_mismatch(&src, with_heads(1, 16, KVLIFT_HEAD_ORDER_NHD), to, "2 heads of 16 bytes", "1 heads of 32 bytes");
+    kvlift_blocks one_head = BLOCKS(src.pool, 0);
+    one_head.heads = RANGE(1, 2);
+    copy_and_wait(one_head, BLOCKS(dst.pool, 0), NULL);
+    for (size_t page = 0; page < 4; page++)
+        for (size_t t = 0; t < 4; t++) memcpy(dst.expected + dst.lead + 64 * page + 16 * t, src.expected + src.lead + 128 * page + 32 * t + 16, 16);
+    CHECK(mirror_matches(&dst) && mirror_matches(&src));
+    mirror_close(&src);
+    mirror_close(&dst);
+}
+
+static void head_order(int32_t from, int32_t to) {
+    CASE("H7, storage %d to %d", from, to);
+    mirror src = open_source(geometry_of(default_config()), from), dst = open_destination(with_heads(2, 8, KVLIFT_HEAD_ORDER_HND), to);
+    check_copy(&src, BLOCKS(src.pool, 0), &dst, BLOCKS(dst.pool, 0));
+    for (size_t i = 0; i < 16; i++) CHECK(dst.expected[dst.lead + 16 + i] == 32 + i);
+    const kvlift_digest digest = expected_digest(&src, BLOCKS(src.pool, 0), 0);
+    CHECK(same_digest(digest_of(BLOCKS(src.pool, 0)), digest) && same_digest(digest_of(BLOCKS(dst.pool, 0)), digest));
+    mirror_close(&src);
+    mirror_close(&dst);
+}
+
+static void descriptor_explosion(int32_t from, int32_t to) {
+    CASE("H8, storage %d to %d", from, to);
+    geometry g = empty_geometry(80, 2);
+    g.blocks = 2048;
+    add_tensor(&g, &(tensor){.order = "LF|BTH", .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 16}}});
+    kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
+    options.staging_bytes = 256 << 10;
+    kvlift_context *own = NULL;
+    CHECK_OK(kvlift_context_new(&options, &own));
+    mirror src = mirror_of(own, &g, NULL, from, 1, NULL), dst = mirror_of(own, &g, NULL, to, 2, NULL);
+    CHECK(route_of(first_blocks(src.pool, 1024), first_blocks(dst.pool, 1024), NULL).runs == 160);
+    check_copy(&src, first_blocks(src.pool, 1024), &dst, first_blocks(dst.pool, 1024));
+
+    uint32_t ids[1024];
+    for (uint32_t i = 0; i < COUNT(ids); i++) ids[i] = 2 * i + 1;
+    const kvlift_blocks scattered = {.pool = src.pool, .ids = ids, .count = COUNT(ids)};
+    const kvlift_route_info route = route_of(scattered, first_blocks(dst.pool, 1024), NULL);
+    CHECK(route.runs == 163840);
+    check_copy(&src, scattered, &dst, first_blocks(dst.pool, 1024));
+    kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
+    CHECK_OK(kvlift_context_get_info(own, &info));
+    CHECK(info.host_staging_total + info.device_staging_total < route.bytes / 2);
+    mirror_close(&src);
+    mirror_close(&dst);
+    kvlift_context_release(own);
+}
+
+static geometry fp8(int32_t dtype, bool scales) {
+    geometry g = empty_geometry(2, scales ? 4 : 2);
+    add_tensor(&g, &(tensor){.order = "BLFTH", .roles = {{0, 8, 1, dtype}, {1, 8, 1, dtype}}});
+    if (scales) add_tensor(&g, &(tensor){.order = "BLFTH", .roles = {{2, 4, 1, KVLIFT_DTYPE_F32}, {3, 4, 1, KVLIFT_DTYPE_F32}}});
+    return g;
+}
+
+static void fp8_and_scales(int32_t from, int32_t to) {
+    CASE("H25, storage %d to %d", from, to);
+    mirror src = open_source(fp8(KVLIFT_DTYPE_F8_E4M3, true), from), dst = open_destination(src.geometry, to);
+    copy_and_wait(BLOCKS(src.pool, 0), BLOCKS(dst.pool, 1), NULL);
+    memcpy(dst.expected + dst.starts[0] + 4 * 64, src.expected + src.starts[0], 4 * 64);
+    memcpy(dst.expected + dst.starts[1] + 4 * 32, src.expected + src.starts[1], 4 * 32);
+    CHECK(mirror_matches(&dst) && mirror_matches(&src));
+
+    const kvlift_digest intact = digest_of(BLOCKS(dst.pool, 1));
+    CHECK(digests_match(&src, BLOCKS(src.pool, 0), &intact));
+    dst.expected[dst.starts[1] + 8 * 32 - 1] ^= 1;
+    mirror_store(&dst);
+    const kvlift_digest changed = digest_of(BLOCKS(dst.pool, 1));
+    CHECK(!same_digest(changed, intact) && digests_match(&dst, BLOCKS(dst.pool, 1), &changed));
+
+    check_mismatch(&src, fp8(KVLIFT_DTYPE_F8_E4M3, false), to, "4 roles", "2 roles");
+    check_mismatch(&src, fp8(KVLIFT_DTYPE_F8_E5M2, true), to, "f8_e4m3", "f8_e5m2");
+    mirror_close(&src);
+    mirror_close(&dst);
+}
+
+static geometry pages_at_stride(uint64_t stride) {
+    geometry g = empty_geometry(1, 1);
+    add_tensor(&g, &(tensor){.order = "BLFTH", .roles = {{.cell_bytes = 16}}, .block_stride = stride});
+    return g;
+}
+
+static void padded_pages(int32_t from, int32_t to) {
+    CASE("H26, storage %d to %d", from, to);
+    mirror src = open_source(pages_at_stride(192), from), packed = open_destination(pages_at_stride(128), to);
+    mirror back = open_destination(src.geometry, from);
+    copy_and_wait(BLOCKS(src.pool, 7), BLOCKS(packed.pool, 7), NULL);
+    copy_and_wait(BLOCKS(packed.pool, 7, 7), BLOCKS(back.pool, 7, 3), NULL);
+    const unsigned char *page = src.expected + src.lead + 1344;
+    memcpy(packed.expected + packed.lead + 7 * 128, page, 128);
+    memcpy(back.expected + back.lead + 1344, page, 128);
+    memcpy(back.expected + back.lead + 3 * 192, page, 128);
+    CHECK(mirror_matches(&src) && mirror_matches(&packed) && mirror_matches(&back));
+    const kvlift_digest digest = expected_digest(&packed, BLOCKS(packed.pool, 7), 0);
+    CHECK(same_digest(digest_of(BLOCKS(src.pool, 7)), digest) && same_digest(digest_of(BLOCKS(back.pool, 3)), digest));
+
+    kvlift_layout *layout = layout_of(&src.geometry);
+    kvlift_memory *too_short = raw_register(context, from, src.memory + src.lead, 1471);
+    kvlift_pool *pool = NULL;
+    CHECK_REFUSED(kvlift_pool_new(layout, &too_short, 1, &pool), KVLIFT_ERR_INVALID_ARGUMENT, "1472");
+    CHECK(pool == NULL);
+    kvlift_memory_release(too_short);
+    kvlift_layout_release(layout);
+    mirror_close(&src);
+    mirror_close(&packed);
+    mirror_close(&back);
+}
+
+int main(int argc, char **argv) {
+    const storages kinds = storages_from(argc, argv);
+    context = new_context();
+    for (size_t pair = 0; pair < kinds.count * kinds.count; pair++) {
+        const int32_t from = kinds.kinds[pair / kinds.count], to = kinds.kinds[pair % kinds.count];
+        tensor_parallel_mismatch(from, to);
+        head_order(from, to);
+        fp8_and_scales(from, to);
+        padded_pages(from, to);
+        /* It is slow, so "gpu" keeps to the routes between the device and memory. */
+        const bool has_device = from == KVLIFT_STORAGE_DEVICE || to == KVLIFT_STORAGE_DEVICE;
+        if (!kinds.gpu || (has_device && from != KVLIFT_STORAGE_FILE && to != KVLIFT_STORAGE_FILE)) descriptor_explosion(from, to);
+    }
+    kvlift_context_release(context);
+    return 0;
+}

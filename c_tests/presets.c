@@ -1,0 +1,165 @@
+/* Every preset puts each cell where its runtime does, and equal contents have equal digests in all of them. */
+#include "support/blake3.h"
+#include "support/mirror.h"
+
+enum { CAPACITY = 1 << 20 };
+
+typedef struct runtime {
+    const char *name, *order;
+    /* A page is K, K's scales, V and V's scales. Otherwise scales have allocations of their own. */
+    bool scales_in_page;
+    /* The tokens that K's scales interleave, and V's. */
+    uint32_t scale_tokens[2];
+} runtime;
+
+static const runtime RUNTIMES[] = {
+    {"trtllm.hnd", "BLFHT", false, {1, 1}},
+    {"trtllm.nhd", "BLFTH", false, {1, 1}},
+    {"trtllm.interleaved_v_scales", "BLFHT", false, {1, 4}},
+    {"trtllm.state", "LBFHT", false, {1, 1}},
+    {"vllm.kv_first.nhd", "L|FBTH", false, {1, 1}},
+    {"vllm.kv_first.hnd", "L|FBHT", false, {1, 1}},
+    {"vllm.block_first.nhd", "L|BFTH", false, {1, 1}},
+    {"vllm.block_first.hnd", "L|BFHT", false, {1, 1}},
+    {"vllm.cross_layer.nhd", "BLFTH", false, {1, 1}},
+    {"vllm.cross_layer.flash_attn_hnd", "BHLFT", false, {1, 1}},
+    {"vllm.cross_layer.flashinfer_hnd", "BFHLT", false, {1, 1}},
+    {"vllm.packed.lbht", "LBHTF", false, {1, 1}},
+    {"vllm.packed.lbth", "LBTHF", false, {1, 1}},
+    {"vllm.packed.lhbt", "LHBTF", false, {1, 1}},
+    {"vllm.packed.blht", "BLHTF", false, {1, 1}},
+    {"vllm.packed.blth", "BLTHF", false, {1, 1}},
+    {"vllm.packed.bhlt", "BHLTF", false, {1, 1}},
+    {"vllm.page_scales", "L|BFTH", true, {1, 1}},
+    {"vllm.fp4.nhd", "L|BFTH", true, {4, 4}},
+    {"vllm.fp4.hnd", "L|BFHT", true, {4, 4}},
+    {"sglang.gpu", "FL|BTH", false, {1, 1}},
+    {"sglang.layer_first", "FLBTH", false, {1, 1}},
+    {"sglang.page_first", "FBTLH", false, {1, 1}},
+    {"sglang.page_first_direct", "FBLTH", false, {1, 1}},
+    {"sglang.page_head", "FBHTL", false, {1, 1}},
+};
+
+typedef struct format {
+    const char *name;
+    /* The bytes of K and V for one token and head, and of their scales. */
+    uint32_t data[2], scales[2];
+    kvlift_preset_config config;
+} format;
+
+#define CACHE(...) {.struct_size = sizeof(kvlift_preset_config), .num_blocks = 5, .num_layers = 3, __VA_ARGS__}
+#define PAGES .page_size = 8, .num_heads = 4
+
+static const format FORMATS[] = {
+    {"BF16", {32, 32}, {0}, CACHE(PAGES, .head_size = 16, .dtype = KVLIFT_DTYPE_BF16)},
+    {"MLA", {1152}, {0}, CACHE(.num_roles = 1, .page_size = 4, .head_size = 576, .dtype = KVLIFT_DTYPE_BF16)},
+    {"MLA in 656 bytes", {656}, {0}, CACHE(.num_roles = 1, .page_size = 4, .head_size = 656, .dtype = KVLIFT_DTYPE_U8)},
+    {"MLA with scales", {576}, {8}, CACHE(.num_roles = 1, .page_size = 4, .head_size = 576, .scale_bytes = 8, .dtype = KVLIFT_DTYPE_U8)},
+    {"FP8 with scales", {24, 24}, {4, 4}, CACHE(PAGES, .head_size = 24, .scale_bytes = 4, .dtype = KVLIFT_DTYPE_F8_E4M3)},
+    {"FP4", {24, 24}, {3, 3}, CACHE(PAGES, .head_size = 48, .dtype = KVLIFT_DTYPE_F4_E2M1)},
+    {"padded pages", {32, 32}, {0}, CACHE(PAGES, .head_size = 16, .block_stride = 6400, .dtype = KVLIFT_DTYPE_F16)},
+    {"page size 1", {28, 28}, {0}, CACHE(.num_heads = 4, .head_size = 7, .dtype = KVLIFT_DTYPE_F32)},
+    {"narrow V", {48, 32}, {0}, CACHE(PAGES, .head_size = 24, .value_head_size = 16, .dtype = KVLIFT_DTYPE_BF16)},
+    {"padded FP4 with narrow V", {32, 16}, {4, 2},
+     CACHE(PAGES, .head_size = 64, .value_head_size = 32, .block_stride = 5200, .dtype = KVLIFT_DTYPE_F4_E2M1)},
+};
+
+/* With `logical`, the same cells in one array in the order of a digest. */
+static geometry geometry_in(const runtime *r, const format *f, bool logical) {
+    const kvlift_preset_config *c = &f->config;
+    const uint32_t halves = f->data[1] ? 2 : 1;
+    geometry g = {.blocks = c->num_blocks, .layers = c->num_layers, .roles = f->scales[0] ? 2 * halves : halves,
+                  .page = c->page_size ? c->page_size : 1, .heads = c->num_heads ? c->num_heads : 1};
+    tensor data = {.order = logical ? "BLFTH" : r->order, .block_stride = logical ? 0 : c->block_stride}, scales = {.order = r->order};
+    const bool in_page = r->scales_in_page && f->scales[0] && !logical;
+    for (uint32_t i = 0; i < halves; i++) {
+        data.roles[in_page ? 2 * i : i] = (role_cells){i, f->data[i], 1, c->dtype};
+        *(logical ? &data.roles[halves + i] : in_page ? &data.roles[2 * i + 1] : &scales.roles[i]) =
+            (role_cells){halves + i, f->scales[i] * r->scale_tokens[i], r->scale_tokens[i], KVLIFT_DTYPE_UNNAMED};
+    }
+    add_tensor(&g, &data);
+    if (scales.roles[0].cell_bytes) add_tensor(&g, &scales);
+    return g;
+}
+
+static mirror open_preset(kvlift_context *context, const runtime *r, const format *f, int32_t storage, uint64_t seed, void *arena) {
+    const geometry g = geometry_in(r, f, false);
+    kvlift_layout *layout = NULL;
+    CHECK_OK(kvlift_layout_from_preset(r->name, &f->config, &layout));
+    check_layout(layout, &g);
+    return mirror_of(context, &g, layout, storage, seed, &(placement){arena, CAPACITY, 0, 64});
+}
+
+/* The next runtime whose cells are the same, which may be `r` itself. */
+static const runtime *partner_of(const runtime *r, const format *f) {
+    for (const runtime *other = r;;) {
+        other = &RUNTIMES[(size_t)(other - RUNTIMES + 1) % COUNT(RUNTIMES)];
+        if (!f->scales[0] || memcmp(other->scale_tokens, r->scale_tokens, sizeof r->scale_tokens) == 0) return other;
+    }
+}
+
+static void every_name_is_covered(void) {
+    size_t count = 0;
+    for (const char *name; (name = kvlift_preset_name(count)); count++) {
+        CASE("%s", name);
+        for (size_t i = 0; strcmp(RUNTIMES[i].name, name) != 0;) CHECK(++i < COUNT(RUNTIMES));
+    }
+    CHECK(count == COUNT(RUNTIMES) && kvlift_preset_name(SIZE_MAX) == NULL);
+}
+
+/* Of block 2, layer 1, token 4 and head 3. */
+static void check_address(const char *name, const format *f, uint32_t role, uint32_t allocation, uint64_t address) {
+    CASE("an address in %s, %s", name, f->name);
+    kvlift_layout *layout = NULL;
+    kvlift_plane p;
+    CHECK_OK(kvlift_layout_from_preset(name, &f->config, &layout));
+    CHECK_OK(kvlift_layout_get_plane(layout, 1, role, &p));
+    CHECK(p.allocation == allocation && p.offset + 2 * p.block_stride + 4 / p.tokens_per_cell * p.token_stride + 3 * p.head_stride == address);
+    kvlift_layout_release(layout);
+}
+
+/* Index formulas written out, which keep the model's walk honest too. */
+static void written_out(void) {
+    enum { B = 5, L = 3, F = 2, T = 8, H = 4, b = 2, l = 1, f = 1, t = 4, h = 3 };
+    const format *bf16 = &FORMATS[0], *fp4 = &FORMATS[5], *padded = &FORMATS[6], *narrow_v = &FORMATS[8];
+    check_address("trtllm.hnd", bf16, f, 0, ((((b * L + l) * F + f) * H + h) * T + t) * 32);
+    check_address("trtllm.hnd", fp4, 3, 1, ((((b * L + l) * F + f) * H + h) * T + t) * 48 / 16);
+    check_address("vllm.kv_first.nhd", bf16, f, l, (((f * B + b) * T + t) * H + h) * 32);
+    check_address("vllm.block_first.hnd", padded, f, l, b * 6400 + ((f * H + h) * T + t) * 32);
+    check_address("vllm.packed.lhbt", narrow_v, f, 0, (((l * H + h) * B + b) * T + t) * (48 + 32) + 48);
+    check_address("vllm.fp4.hnd", fp4, 3, l, (b * F + f) * H * T * (24 + 3) + H * T * 24 + (h * T + t) * 3);
+    check_address("sglang.gpu", bf16, f, f * L + l, ((b * T + t) * H + h) * 32);
+    check_address("sglang.page_head", bf16, f, 0, ((((f * B + b) * H + h) * T + t) * L + l) * 32);
+}
+
+int main(int argc, char **argv) {
+    const storages kinds = storages_from(argc, argv);
+    every_name_is_covered();
+    written_out();
+    kvlift_context *context = new_context();
+    void *arenas[2][4];
+    for (size_t i = 0; i < 2 * kinds.count; i++) arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], CAPACITY);
+
+    for (const format *f = FORMATS; f < FORMATS + COUNT(FORMATS); f++)
+        for (const runtime *r = RUNTIMES; r < RUNTIMES + COUNT(RUNTIMES); r++) {
+            const geometry logical = geometry_in(r, f, true);
+            mirror plain = mirror_of(context, &logical, NULL, KVLIFT_STORAGE_SYSTEM, 1, NULL);
+            const size_t block_bytes = logical.sizes[0] / logical.blocks;
+            const kvlift_digest digest = plain_digest(plain.expected + plain.lead + block_bytes, block_bytes);
+            for (size_t k = 0; k < kinds.count; k++) {
+                const size_t next = (k + (size_t)(r - RUNTIMES) + (size_t)(f - FORMATS)) % kinds.count;
+                CASE("%s, %s, storage %d and then %d", r->name, f->name, kinds.kinds[k], kinds.kinds[next]);
+                mirror first = open_preset(context, r, f, kinds.kinds[k], 2, arenas[0][k]);
+                mirror second = open_preset(context, partner_of(r, f), f, kinds.kinds[next], 3, arenas[1][next]);
+                check_copy(&plain, BLOCKS(plain.pool, 1), &first, BLOCKS(first.pool, 4));
+                check_copy(&first, BLOCKS(first.pool, 4), &second, BLOCKS(second.pool, 2));
+                CHECK(same_digest(digest_of(BLOCKS(first.pool, 4)), digest) && same_digest(digest_of(BLOCKS(second.pool, 2)), digest));
+                mirror_close(&first);
+                mirror_close(&second);
+            }
+            mirror_close(&plain);
+        }
+    for (size_t i = 0; i < 2 * kinds.count; i++) raw_free(kinds.kinds[i / 2], arenas[i % 2][i / 2]);
+    kvlift_context_release(context);
+    return 0;
+}
