@@ -23,10 +23,10 @@ function(add_check name)
         TIMEOUT_SIGNAL_NAME SIGTERM)
 endfunction()
 
-set(host_only durability file_pools layouts options peer_metadata peer_stalled without_cuda)
+set(host_only durability file_pools layouts options peer_metadata peer_stalled shards without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion file_fallbacks file_faults large_offsets layout_hazards lifetimes overlap
-    peer_notifications peer_processes plane_refusals pools presets property refusals routes stalled
+    peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
     strategies tensors threads vectors)
 set(gpu_only disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
 
@@ -45,6 +45,8 @@ foreach(name file_faults property)
     add_check(${name}.nixl ${name} nixl)
     add_check(gpu.${name}.nixl ${name} gpu nixl)
 endforeach()
+add_check(reshard.peers reshard peers)
+add_check(gpu.reshard.peers reshard gpu peers)
 add_check(peer_processes.tcp peer_processes tcp)
 foreach(name nixl_missing peer_faults)
     add_executable(${name} ${name}.c)
