@@ -25,10 +25,10 @@ endfunction()
 
 set(host_only durability file_pools layouts options peer_metadata peer_stalled shards without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
-set(every_storage completion file_fallbacks file_faults large_offsets layout_hazards lifetimes overlap
+set(every_storage completion digests file_fallbacks file_faults large_offsets layout_hazards lifetimes overlap
     peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
     strategies tensors threads vectors)
-set(gpu_only disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
+set(gpu_only digest_order disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)
     add_executable(${name} ${name}.c)
@@ -47,6 +47,7 @@ foreach(name file_faults property)
 endforeach()
 add_check(reshard.peers reshard peers)
 add_check(gpu.reshard.peers reshard gpu peers)
+add_check(gpu.digest_order.large digest_order gpu large)
 add_check(peer_processes.tcp peer_processes tcp)
 foreach(name nixl_missing peer_faults)
     add_executable(${name} ${name}.c)
