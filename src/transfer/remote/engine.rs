@@ -194,7 +194,10 @@ impl Engine {
             bail!(Busy, "this context has {MAX_LINKS} peers, which is the limit");
         }
         self.site.agent.learn(name, connection)?;
-        self.links.insert(name.to_owned(), Link::new(name.to_owned(), self.site.next_serial()));
+        self.links.insert(
+            name.to_owned(),
+            Link::new(name.to_owned(), connection.to_vec(), self.site.next_serial()),
+        );
         Ok(())
     }
 

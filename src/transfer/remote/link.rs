@@ -23,6 +23,8 @@ const RAREST_PING: Duration = Duration::from_secs(5);
 
 pub struct Link {
     pub name: String,
+    /// NIXL's description of how to connect.
+    connection: Vec<u8>,
     /// These come before what they read, so that they are dropped first.
     writes: Vec<Write>,
     pub asking: Asking,
@@ -52,11 +54,12 @@ struct Write {
 }
 
 impl Link {
-    pub fn new(name: String, epoch: u64) -> Self {
+    pub fn new(name: String, connection: Vec<u8>, epoch: u64) -> Self {
         let ((writes, asking, serving, their_epoch, described), now) =
             (Default::default(), Instant::now());
         Self {
             name,
+            connection,
             writes,
             asking,
             serving,
@@ -83,6 +86,11 @@ impl Link {
             self.described.clear();
             self.serving = Serving::default();
             self.asking.restart();
+            // Our endpoint was paired with the one that they closed. UCX would go on sending through it,
+            // and silently lose every message of several fragments.
+            site.agent.forget(&self.name);
+            site.agent.learn(&self.name, &self.connection)?;
+            self.learned = Ok(());
         }
         if !matches!(message, Message::Ping) {
             self.last_heard = Instant::now();
