@@ -69,8 +69,8 @@ impl PoolFile {
                 );
             }
         }
-        // Direct I/O writes whole sectors, so no sector may hold anything but one block's bytes.
-        // Nor may a page be shared with a neighbour, which the page cache would write back whole.
+        // Direct I/O is slow on parts of sectors, so whole blocks should have none. Nor may a page be
+        // shared with a neighbour, which the page cache would write back whole.
         let owns_its_sectors = |&Alignment { sector, .. }: &Alignment| {
             let fits = |(memory, needed): (&Arc<Memory>, &u64)| {
                 let page = sector.max(ALLOCATION_GRAIN);

@@ -1,17 +1,14 @@
 //! One read or write of any size and alignment, on the calling thread. Every error that a request
 //! reports comes from here: the ring passes on whatever it could not finish.
 
+use super::sector_lock::SectorLock;
 use super::{Alignment, Batch, Direction, Op};
-use parking_lot::Mutex;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 
 /// The most that passes through a temporary buffer at a time.
 const BOUNCE_BYTES: u64 = 1 << 20;
-
-/// Writes of parts of one sector take turns, since each rewrites the whole of it.
-static SECTOR_LOCKS: [Mutex<()>; 251] = [const { Mutex::new(()) }; 251];
 
 /// On an error, `op` is what is left of it.
 ///
@@ -97,9 +94,8 @@ unsafe fn run_direct(
             size: size.next_multiple_of(sector),
         };
         let (ours, theirs) = ((buffer + skipped) as *mut u8, op.address as *mut u8);
-        let lock = &SECTOR_LOCKS
-            [(inode.wrapping_add(op.offset / sector) % SECTOR_LOCKS.len() as u64) as usize];
-        let _turn = (partial && direction == Direction::Write).then(|| lock.lock());
+        let _turn = (partial && direction == Direction::Write)
+            .then(|| SectorLock::take(descriptor, inode, sectors.offset, sector));
         // SAFETY: `sectors` lies in `storage`, and the caller vouches for the op's own memory.
         unsafe {
             if partial || direction == Direction::Read {

@@ -8,6 +8,7 @@ mod file;
 mod load;
 mod posix;
 mod ring;
+mod sector_lock;
 
 pub use create::OpenMode;
 pub use file::{Alignment, Direction, File};
