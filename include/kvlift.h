@@ -165,7 +165,7 @@
 #define KVLIFT_FILL_CONSTANT 0
 
 /**
- * Byte i of a region is (block + layer + i) mod 256.
+ * The byte that lies i bytes after its region's start is (block + layer + i) mod 256.
  */
 #define KVLIFT_FILL_SEQUENCE 1
 
@@ -383,7 +383,7 @@ typedef struct kvlift_blocks {
     const struct kvlift_range *layers;
     const struct kvlift_range *roles;
     /**
-     * Counts through the listed blocks taken end to end.
+     * Counts through the listed blocks taken end to end. It may not cut a cell of several tokens.
      */
     const struct kvlift_range *tokens;
     const struct kvlift_range *heads;
@@ -1606,7 +1606,7 @@ kvlift_status kvlift_pool_get_memory(const struct kvlift_pool *pool,
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
  * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
- * `KVLIFT_ERR_UNSUPPORTED` for a file pool.
+ * `KVLIFT_ERR_UNSUPPORTED` for a file pool, or a region that is not contiguous.
  */
 kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
                                      uint32_t block,

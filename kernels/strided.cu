@@ -8,27 +8,25 @@
 
 enum { SOURCE_MEMORY = 0, SOURCE_CONSTANT = 1, SOURCE_ADDRESS = 2 };
 
-// Words of `Job::table`: as many as keep a `Job` within the 4 KiB that a launch can carry.
-constexpr u32 TABLE_WORDS = 496;
 // The most blocks that one span may touch.
 constexpr u32 WINDOW = 512;
 // Loads that each thread has in flight before its first store.
 constexpr u32 DEPTH = 4;
 
 // Counts are in units: the widest access, up to 16 bytes, that every address allows.
-struct Job {
+template <u32 WORDS> struct Job {
     Strides src, dst;
     const u64 *ids;  // one word a block, the source id in its low half; null if they are in `table`
     Divisor run, inner, outer, planes, block;
     u32 total;
     u32 span;  // units that a CTA takes at a time
     u16 source, constant;
-    u64 table[TABLE_WORDS];  // each plane's source and destination address, then perhaps the ids
+    u64 table[WORDS];  // each plane's source and destination address, then perhaps the ids
 };
-static_assert(sizeof(Job) == 4096, "launch.rs mirrors this layout");
+static_assert(sizeof(Job<496>) == 4096, "launch.rs mirrors this layout");
 
 // A fill reads nothing: each byte is a constant, or the low byte of its source address.
-template <typename Unit> __device__ Unit pattern(const Job &job, u64 address) {
+template <typename Unit, typename Job> __device__ Unit pattern(const Job &job, u64 address) {
     union {
         Unit unit;
         u8 bytes[sizeof(Unit)];
@@ -38,7 +36,7 @@ template <typename Unit> __device__ Unit pattern(const Job &job, u64 address) {
     return made.unit;
 }
 
-template <typename Unit, bool STRIDED, bool FILL>
+template <typename Unit, bool STRIDED, bool FILL, typename Job>
 __device__ void move_span(const Job &job, const u64 *window, u32 first_block, u32 first, u32 end) {
     for (u32 base = first + threadIdx.x; base < end; base += DEPTH * blockDim.x) {
         Unit values[DEPTH];
@@ -68,7 +66,7 @@ __device__ void move_span(const Job &job, const u64 *window, u32 first_block, u3
     }
 }
 
-template <typename Unit> __device__ void run_job(const Job &job) {
+template <typename Unit, typename Job> __device__ void run_job(const Job &job) {
     // A span's ids are fetched once, since they may lie across PCIe.
     __shared__ u64 window[WINDOW];
     for (u64 next = (u64)blockIdx.x * job.span; next < job.total; next += (u64)gridDim.x * job.span) {
@@ -87,11 +85,16 @@ template <typename Unit> __device__ void run_job(const Job &job) {
     }
 }
 
-#define KERNEL(name, Unit) \
-    extern "C" __global__ void __launch_bounds__(512, 2) name(const __grid_constant__ Job job) { run_job<Unit>(job); }
+#define KERNEL(width, Unit, WORDS)                                                                                  \
+    extern "C" __global__ void __launch_bounds__(512, 2) strided_##width##_##WORDS(const __grid_constant__ Job<WORDS> job) { \
+        run_job<Unit>(job);                                                                                         \
+    }
 
-KERNEL(strided_1, u8)
-KERNEL(strided_2, u16)
-KERNEL(strided_4, u32)
-KERNEL(strided_8, uint2)
-KERNEL(strided_16, uint4)
+// 496 words fill the 4 KiB that a launch can carry. A job with fewer ends 2 us sooner.
+KERNEL(1, u8, 496)
+KERNEL(2, u16, 496)
+KERNEL(4, u32, 496)
+KERNEL(8, uint2, 496)
+KERNEL(16, uint4, 48)
+KERNEL(16, uint4, 176)
+KERNEL(16, uint4, 496)

@@ -27,7 +27,7 @@ pub struct kvlift_blocks {
     pub count: usize,
     pub layers: *const kvlift_range,
     pub roles: *const kvlift_range,
-    /// Counts through the listed blocks taken end to end.
+    /// Counts through the listed blocks taken end to end. It may not cut a cell of several tokens.
     pub tokens: *const kvlift_range,
     pub heads: *const kvlift_range,
 }

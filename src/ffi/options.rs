@@ -66,7 +66,7 @@ extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
 
 /// Every byte is `value`.
 pub const KVLIFT_FILL_CONSTANT: i32 = 0;
-/// Byte i of a region is (block + layer + i) mod 256.
+/// The byte that lies i bytes after its region's start is (block + layer + i) mod 256.
 pub const KVLIFT_FILL_SEQUENCE: i32 = 1;
 
 #[repr(C)]

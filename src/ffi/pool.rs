@@ -186,7 +186,7 @@ pub unsafe extern "C" fn kvlift_pool_get_memory(
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
-/// `KVLIFT_ERR_UNSUPPORTED` for a file pool.
+/// `KVLIFT_ERR_UNSUPPORTED` for a file pool, or a region that is not contiguous.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_region(
     pool: *const kvlift_pool,

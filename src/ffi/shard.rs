@@ -59,14 +59,18 @@ unsafe fn read_shard<'a>(pointer: *const kvlift_shard, name: &'static str) -> Re
     // SAFETY: the caller vouches for it.
     let given = unsafe { read_struct(pointer, name) }?;
     check_reserved(given.reserved, name)?;
-    let (tp, pp, spare) =
-        (given.tp.max(1), given.pp.max(1), SPARES.parse(given.spare_layers, "spare_layers")?);
+    let (tp, pp, spare) = (
+        given.tp.max(1),
+        given.pp.max(1),
+        SPARES.parse(given.spare_layers, &format!("{name}.spare_layers"))?,
+    );
     if pp > MAX_LAYERS {
         bail!(InvalidArgument, "{name}.pp is {pp}, but the limit is {MAX_LAYERS}");
     }
     // SAFETY: the caller vouches for it.
-    let stage_layers =
-        unsafe { borrow_optional_array(given.stage_layers, pp as usize, "stage_layers") }?;
+    let stage_layers = unsafe {
+        borrow_optional_array(given.stage_layers, pp as usize, &format!("{name}.stage_layers"))
+    }?;
     Ok(Shard { name, tp, pp, rank: given.rank, spare, stage_layers })
 }
 

@@ -1,6 +1,6 @@
 //! Runs a plan whose ends are both host memory.
 
-use super::plan::{Limits, Plan, Source, Strided, Tiling};
+use super::plan::{End, Limits, Plan, Source, Strided, Tiling};
 use super::request::Request;
 use crate::error::{Error, Result};
 use crate::sys::memcpy::Streaming;
@@ -41,7 +41,7 @@ impl HostJob {
             // A read that misses the TLB stalls the copy and a streaming store does not, so short
             // runs are read in the order of their addresses.
             if bytes >= STREAMING_JOB && copy.run <= PAGE {
-                copy.sort_by_source();
+                copy.sort_blocks(End::Src);
                 if copy.src.block_stride < PAGE && copy.blocks() as u64 * copy.run >= TILE / 8 {
                     limits.planes = 1;
                 }

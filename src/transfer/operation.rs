@@ -168,8 +168,13 @@ impl<'a> Operation<'a> {
                     Kind { link, priority, waits_for: WaitsFor::Nothing },
                     &mut holds,
                 )?;
-                let job =
-                    GpuJob { plan: &plan, link, method, seams: ends.map(|end| end.pool.seams()) };
+                let job = GpuJob {
+                    plan: &plan,
+                    link,
+                    method,
+                    seams: ends.map(|end| end.pool.seams()),
+                    may_allocate: true,
+                };
                 // SAFETY: the plan is validated, the route follows the pools' checked storage, and
                 // `close` keeps the pools and the resources until the work has run.
                 let queued = unsafe { gpu.enqueue(&queue, &job, &mut holds) };

@@ -46,8 +46,8 @@ impl Drop for Module {
 
 impl Current<'_> {
     /// # Safety
-    /// `kernel` takes one argument with `T`'s layout. Its module, and all memory that it reaches,
-    /// stay valid until it has run.
+    /// `kernel` takes one argument, laid out as `T` or its start. Its module, and all memory that it
+    /// reaches, stay valid until it has run.
     pub unsafe fn launch<T>(
         &self,
         stream: Stream,

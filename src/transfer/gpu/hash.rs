@@ -21,7 +21,8 @@ const MAX_STARTS: usize = TABLE_WORDS - 16;
 const CHUNK: u64 = 1024;
 const DIGEST: u64 = size_of::<Digest>() as u64;
 /// The digests that each kind of sheet has room for.
-const SHEETS: [u64; 3] = [32, 512, 8192];
+const SHEETS: [u64; 5] = [32, 256, 1024, 2048, MOST_DIGESTS];
+const MOST_DIGESTS: u64 = 8192;
 /// With its parts' digests, this fits the largest sheet.
 const MAX_BLOCK_BYTES: u64 = 1 << 30;
 
@@ -31,7 +32,7 @@ pub struct Hasher {
     leaves: Kernel,
     parents: Kernel,
     /// Pinned memory for the results of one launch.
-    sheets: [Arc<Shelf<Pinned>>; 3],
+    sheets: [Arc<Shelf<Pinned>>; SHEETS.len()],
 }
 
 /// Blocks that the kernel can take, and room for their digests. Work that writes those keeps this.
@@ -74,7 +75,8 @@ impl Hasher {
         for (index, message) in messages.iter().enumerate() {
             let (each, count): (u64, _) =
                 (levels(message).map(|nodes| nodes.div_ceil(THREADS)).sum(), message.ids.len());
-            let most = (2 * (TABLE_WORDS - message.starts.len())).min((SHEETS[2] / each) as usize);
+            let most =
+                (2 * (TABLE_WORDS - message.starts.len())).min((MOST_DIGESTS / each) as usize);
             // Launches of equal size leave the GPU idle the least.
             let step = count.div_ceil(count.div_ceil(most));
             for ids in (0..count).step_by(step).map(|first| first..count.min(first + step)) {

@@ -10,15 +10,22 @@ use crate::sys::shelf::Shelf;
 use crate::transfer::plan::{Limits, Side, Source, Strided};
 use crate::transfer::request::Holds;
 use crate::transfer::timeline::{Pinned, Timeline};
-use std::ffi::CStr;
+use std::ffi::CString;
 use std::sync::Arc;
 
 const PTX: &str = include_str!("../../../kernels/strided.ptx");
-/// By the logarithm of the access width.
-const NAMES: [&CStr; 5] = [c"strided_1", c"strided_2", c"strided_4", c"strided_8", c"strided_16"];
-
-/// These two are the kernel's constants.
+/// Each kernel's access width, and the words in its table. The first that fits a job is used.
+const VARIANTS: [(u64, usize); 7] = [
+    (16, 48),
+    (16, 176),
+    (16, TABLE_WORDS),
+    (8, TABLE_WORDS),
+    (4, TABLE_WORDS),
+    (2, TABLE_WORDS),
+    (1, TABLE_WORDS),
+];
 const TABLE_WORDS: usize = 496;
+/// The kernel's constant.
 const WINDOW: u64 = 512;
 /// Two words each, which leaves room for some ids.
 const MAX_PLANES: usize = 192;
@@ -39,17 +46,22 @@ pub enum Spread {
 pub struct Kernels {
     timeline: Arc<Timeline>,
     _module: Module,
-    by_width: Vec<Kernel>,
+    variants: Vec<Kernel>,
     tables: Arc<Shelf<Pinned>>,
 }
 
 impl Kernels {
     pub fn load(timeline: Arc<Timeline>) -> Result<Self> {
         let module = Module::load(&timeline.device, PTX)?;
-        let by_width = NAMES.iter().map(|name| module.kernel(name)).collect::<Result<_>>()?;
-        Ok(Self { timeline, _module: module, by_width, tables: Shelf::new(MAX_TABLES) })
+        let variants = VARIANTS
+            .iter()
+            .map(|variant| module.kernel(&name_of(*variant)))
+            .collect::<Result<_>>()?;
+        Ok(Self { timeline, _module: module, variants, tables: Shelf::new(MAX_TABLES) })
     }
 
+    /// With no `holds` to keep a table, long id lists take several launches.
+    ///
     /// # Safety
     /// The GPU can reach the copy's ranges, and no destination overlaps another range. They, `self`
     /// and `holds` are kept until the stream has run what this queues.
@@ -60,21 +72,30 @@ impl Kernels {
         copy: &Strided,
         source: Source,
         spread: Spread,
-        holds: &mut Holds,
+        mut holds: Option<&mut Holds>,
     ) -> Result<()> {
         let launch = |tile: &Strided, table: Option<u64>| {
             let (job, width, grid) = Job::new(tile, source, spread, table);
-            // SAFETY: `Job` mirrors the kernel's argument, and reaches the tile's ranges only.
-            unsafe { current.launch(stream, self.by_width[width.ilog2() as usize], grid, &job) }
+            let words = 2 * tile.planes() + if table.is_some() { 0 } else { tile.blocks() };
+            let fits = VARIANTS.iter().position(|variant| variant.0 == width && variant.1 >= words);
+            // SAFETY: `Job` starts with the kernel's argument, and reaches the tile's ranges only.
+            unsafe {
+                current.launch(
+                    stream,
+                    self.variants[fits.expect("each width has a full table")],
+                    grid,
+                    &job,
+                )
+            }
         };
         for tile in
             copy.tiles(Limits { bytes: MAX_BYTES, blocks: IDS_PER_TABLE, planes: MAX_PLANES })
         {
             let inline_ids = TABLE_WORDS - 2 * tile.planes();
             let make_table = || self.timeline.slab.cut(8 * IDS_PER_TABLE as u64);
-            match (tile.blocks() > inline_ids).then(|| self.tables.try_lease(make_table)).flatten()
-            {
-                Some(table) => {
+            let holds = holds.as_mut().filter(|_| tile.blocks() > inline_ids);
+            match holds.and_then(|holds| Some((holds, self.tables.try_lease(make_table)?))) {
+                Some((holds, table)) => {
                     let address = table.address;
                     // SAFETY: the lease makes the table ours alone, and it has `IDS_PER_TABLE` words.
                     write_ids(&tile, unsafe {
@@ -90,6 +111,10 @@ impl Kernels {
         }
         Ok(())
     }
+}
+
+fn name_of((width, words): (u64, usize)) -> CString {
+    CString::new(format!("strided_{width}_{words}")).expect("the name has no NUL")
 }
 
 fn write_ids(tile: &Strided, words: &mut [u64]) {
@@ -178,10 +203,13 @@ mod tests {
     #[test]
     fn the_kernel_has_the_same_constants() {
         let source = include_str!("../../../kernels/strided.cu");
-        assert!(source.contains(&format!("TABLE_WORDS = {TABLE_WORDS};")));
+
         assert!(source.contains(&format!("WINDOW = {WINDOW};")));
         assert!(
-            NAMES.iter().all(|name| PTX.contains(&format!(".entry {}(", name.to_str().unwrap())))
+            VARIANTS
+                .map(name_of)
+                .iter()
+                .all(|name| PTX.contains(&format!(".entry {}(", name.to_str().unwrap())))
         );
     }
 }

@@ -37,6 +37,8 @@ pub struct GpuJob<'a> {
     pub method: Method,
     /// Of the source and of the destination; see `Pool::seams`.
     pub seams: [&'a [u64]; 2],
+    /// Otherwise it uses no staging or table, since making one can wait for another thread's stream.
+    pub may_allocate: bool,
 }
 
 impl Gpu {
@@ -77,6 +79,7 @@ impl Gpu {
         }
         // With no lane to be had, the kernel crosses the link by itself.
         if job.method == Method::Staged
+            && job.may_allocate
             && let Some(lane) = self.lanes.claim(queue.stream_id)
         {
             // SAFETY: the caller's contract covers the plan, and the lane goes into `holds`.
@@ -87,7 +90,14 @@ impl Gpu {
         let spread = if job.link == Link::DeviceToDevice { Spread::Wide } else { Spread::Narrow };
         // SAFETY: the caller's contract covers this call's.
         copies.iter().try_for_each(|copy| unsafe {
-            self.kernels.enqueue(current, queue.stream, copy, job.plan.source, spread, holds)
+            self.kernels.enqueue(
+                current,
+                queue.stream,
+                copy,
+                job.plan.source,
+                spread,
+                job.may_allocate.then_some(holds),
+            )
         })
     }
 }

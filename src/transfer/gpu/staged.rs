@@ -45,12 +45,17 @@ pub unsafe fn enqueue(
     let mut run_leg = |leg: Strided, stream: Stream, crosses_link: bool| unsafe {
         match crosses_link {
             true => copy_engine::enqueue(current, stream, &[leg], link_seams),
-            false => kernels.enqueue(current, stream, &leg, Source::Memory, Spread::Wide, holds),
+            false => {
+                kernels.enqueue(current, stream, &leg, Source::Memory, Spread::Wide, Some(holds))
+            }
         }
     };
 
     follow(queue.stream, kernel_stream)?;
-    let tiles = job.plan.copies.iter().flat_map(|copy| copy.tiles(Limits::bytes(lane.slot_bytes)));
+    // Neighbours on the host then cross as one copy, and each copy costs the caller 0.6 us.
+    let mut copies = job.plan.copies.clone();
+    copies.iter_mut().for_each(|copy| copy.sort_blocks(host_end));
+    let tiles = copies.iter().flat_map(|copy| copy.tiles(Limits::bytes(lane.slot_bytes)));
     let queued = tiles.enumerate().try_for_each(|(index, tile)| {
         let slot = index % 2;
         let (inward, outward) = tile.through(lane.slot(slot), host_end);

@@ -90,7 +90,13 @@ impl GpuLegs<'_> {
                 unsafe {
                     self.gpu.enqueue(
                         queue,
-                        &GpuJob { plan: &plan, link, method, seams: [self.seams; 2] },
+                        &GpuJob {
+                            plan: &plan,
+                            link,
+                            method,
+                            seams: [self.seams; 2],
+                            may_allocate: true,
+                        },
                         holds,
                     )
                 }?;

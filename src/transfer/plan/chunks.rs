@@ -27,7 +27,9 @@ pub struct Chunks {
     pattern: Option<Pattern>,
     /// The first entry of the source's id list that has anything selected.
     first_entry: usize,
-    /// Over entries, planes, tokens, heads and the bytes of a cell; `None` if nothing is selected.
+    /// The fewest tokens in a cell, so that each such step has at most one row of cells in any plane.
+    token_step: u64,
+    /// Over entries, planes, steps of tokens, heads and the bytes of a cell; `None` if nothing is selected.
     tiling: Option<Tiling>,
 }
 
@@ -47,17 +49,20 @@ impl Chunks {
         let page = u64::from(src.layout.tokens);
         let entries = src.tokens.start / page..src.tokens.end.div_ceil(page);
         let cell = src.planes().map(|(_, plane)| plane.shape.cell).max().unwrap_or(0);
+        let token_step =
+            src.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).min().unwrap_or(1);
         let planes = (src.layers.len() * src.roles.len()) as u64;
         let extents = [
             entries.end - entries.start,
             planes,
-            page.min(src.token_count()),
+            page.min(src.token_count()).div_ceil(token_step),
             src.heads.len() as u64,
             cell,
         ];
-        let bytes = if whole_blocks { bytes.max(extents[1..].iter().product()) } else { bytes };
+        let block = extents[1..].iter().copied().fold(1, u64::saturating_mul);
+        let bytes = if whole_blocks { bytes.max(block) } else { bytes };
         let tiling = (!src.is_empty()).then(|| Tiling::over(extents, Limits::bytes(bytes)));
-        Self { first_entry: entries.start as usize, tiling, pattern, ends }
+        Self { first_entry: entries.start as usize, token_step, tiling, pattern, ends }
     }
 
     pub fn count(&self) -> usize {
@@ -74,10 +79,10 @@ impl Chunks {
         let [src, dst] = self.ends.each_ref().map(|end| end.selection.of(&end.layout));
 
         // The window's tokens count from the first one selected in each block.
-        let at = |entry: usize, token: u64| {
+        let at = |entry: usize, steps: u64| {
             let selected = src.tokens_of(entry);
             entry as u64 * u64::from(src.layout.tokens)
-                + (u64::from(selected.start) + token).min(selected.end.into())
+                + (u64::from(selected.start) + steps * self.token_step).min(selected.end.into())
         };
         let tokens = at(entries.start, tokens.start) - src.tokens.start
             ..at(entries.end - 1, tokens.end) - src.tokens.start;

@@ -1,5 +1,6 @@
 //! The one shape of copy that every executor understands.
 
+use super::End;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -141,12 +142,22 @@ impl Strided {
         self
     }
 
-    /// Visits the blocks in the source's address order.
-    pub fn sort_by_source(&mut self) {
-        let mut pairs: Vec<_> =
-            self.src.ids.iter().copied().zip(self.dst.ids.iter().copied()).collect();
-        pairs.sort_unstable();
-        (self.src.ids, self.dst.ids) = pairs.into_iter().unzip();
+    /// Visits the blocks in one end's address order.
+    pub fn sort_blocks(&mut self, end: End) {
+        let (leading, other) = match end {
+            End::Src => (&mut self.src.ids, &mut self.dst.ids),
+            End::Dst => (&mut self.dst.ids, &mut self.src.ids),
+        };
+        if !leading.is_sorted() {
+            let mut pairs: Vec<u64> = leading
+                .iter()
+                .zip(&*other)
+                .map(|(a, b)| u64::from(*a) << 32 | u64::from(*b))
+                .collect();
+            pairs.sort_unstable();
+            (*leading, *other) =
+                pairs.into_iter().map(|pair| ((pair >> 32) as u32, pair as u32)).unzip();
+        }
     }
 
     fn swap_axes(&mut self) {

@@ -149,17 +149,12 @@ impl ServedGpu {
         let mut holds: Holds = vec![Box::new((self.clone(), pool.clone()))];
         let queue =
             self.gpu.timeline.queue(self.streams[usize::from(link == Link::DeviceToHost)].get())?;
-        // Staging on the GPU might have to be allocated.
-        let method =
-            match Method::choose(plan, link, GpuMethod::Automatic, self.gpu.abilities(None)) {
-                Method::Staged => Method::Kernel,
-                method => method,
-            };
+        let method = Method::choose(plan, link, GpuMethod::Automatic, self.gpu.abilities(None));
         // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
         let queued = unsafe {
             self.gpu.enqueue(
                 &queue,
-                &GpuJob { plan, link, method, seams: [pool.seams(); 2] },
+                &GpuJob { plan, link, method, seams: [pool.seams(); 2], may_allocate: false },
                 &mut holds,
             )
         };

@@ -149,7 +149,7 @@ impl Route {
         })
     }
 
-    /// Blocks that are copied within the GPU are fetched to the host for hashing.
+    /// `hashed` is on the CPU, for which blocks that are copied within the GPU are fetched to the host.
     pub fn uses_host_staging(self, hashed: bool) -> bool {
         match self.path {
             Path::Host | Path::NixlCopy | Path::Gds { .. } => false,
