@@ -78,10 +78,14 @@ impl Event {
     pub fn has_passed(&self) -> Result<bool> {
         let _current = self.device.enter()?;
         // SAFETY: the event is alive.
-        match unsafe { sys::cuEventQuery(self.handle as CUevent) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => check("work on the GPU", status).map(|()| true),
-        }
+        has_ended(unsafe { sys::cuEventQuery(self.handle as CUevent) })
+    }
+}
+
+fn has_ended(queried: CUresult) -> Result<bool> {
+    match queried {
+        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        status => check("work on the GPU", status).map(|()| true),
     }
 }
 
@@ -127,6 +131,12 @@ impl Current<'_> {
         let mut id = 0;
         // SAFETY: a `Stream` is live, and `id` is a local.
         unsafe { cu!(cuStreamGetId(stream.raw(), &mut id)) }.map(|()| id)
+    }
+
+    /// An error if the GPU has faulted, so that the stream's work will never end.
+    pub fn check_for_fault(&self, stream: Stream) -> Result<()> {
+        // SAFETY: a `Stream` is live.
+        has_ended(unsafe { sys::cuStreamQuery(stream.raw()) }).map(drop)
     }
 
     pub fn synchronize(&self, stream: Stream) -> Result<()> {

@@ -12,13 +12,16 @@ use std::time::{Duration, Instant};
 /// A GPU that had no room for a lane is left alone for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
-/// Two slots, so that a kernel works in one while the other crosses the link.
+/// A kernel works in one slot while another crosses the link. The others keep the link busy while
+/// that kernel waits for a model's to free some SMs.
+pub const SLOTS: usize = 4;
+
 pub struct Lane {
     pub slot_bytes: u64,
     buffer: DeviceBuffer,
     pub kernel_stream: OwnedStream,
-    pub filled: [Event; 2],
-    pub emptied: [Event; 2],
+    pub filled: [Event; SLOTS],
+    pub emptied: [Event; SLOTS],
     /// Brings the kernel stream and the caller's together.
     pub meeting: Event,
 }
@@ -26,14 +29,15 @@ pub struct Lane {
 impl Lane {
     fn new(device: &Arc<Device>, slot_bytes: u64) -> Result<Self> {
         let event = || Event::new(device);
+        let events = || Ok::<_, Error>([event()?, event()?, event()?, event()?]);
         Ok(Self {
             slot_bytes,
             kernel_stream: OwnedStream::new(device)?,
-            filled: [event()?, event()?],
-            emptied: [event()?, event()?],
+            filled: events()?,
+            emptied: events()?,
             meeting: event()?,
             // Last, so that no failure here leads to a free, which would wait for every stream.
-            buffer: DeviceBuffer::new(device, 2 * slot_bytes)?,
+            buffer: DeviceBuffer::new(device, SLOTS as u64 * slot_bytes)?,
         })
     }
 
@@ -82,7 +86,7 @@ impl Lanes {
                 &format!("using the kernel method for lack of staging: {error}"),
             );
         })?;
-        self.allocated_bytes.fetch_add(2 * self.slot_bytes, Ordering::Relaxed);
+        self.allocated_bytes.fetch_add(SLOTS as u64 * self.slot_bytes, Ordering::Relaxed);
         Ok(lane)
     }
 }

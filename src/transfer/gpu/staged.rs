@@ -3,7 +3,7 @@
 //! A kernel that waits on PCIe holds its SMs all the while. Here SMs are used only at the speed of
 //! GPU memory: microseconds for each slot.
 
-use super::lanes::Lane;
+use super::lanes::{Lane, SLOTS};
 use super::launch::{Kernels, Spread};
 use super::{GpuJob, copy_engine};
 use crate::error::Result;
@@ -57,9 +57,9 @@ pub unsafe fn enqueue(
     copies.iter_mut().for_each(|copy| copy.sort_blocks(host_end));
     let tiles = copies.iter().flat_map(|copy| copy.tiles(Limits::bytes(lane.slot_bytes)));
     let queued = tiles.enumerate().try_for_each(|(index, tile)| {
-        let slot = index % 2;
+        let slot = index % SLOTS;
         let (inward, outward) = tile.through(lane.slot(slot), host_end);
-        if overlapped && index >= 2 {
+        if overlapped && index >= SLOTS {
             current.wait_event(producer, &lane.emptied[slot])?;
         }
         run_leg(inward, producer, upload)?;

@@ -77,6 +77,9 @@ impl GpuLegs<'_> {
         let abilities = self.gpu.abilities(Some(queue.stream));
         for index in 0..job.chunks.count() {
             let (track, round) = (&meeting.tracks[index % TRACKS], (index / TRACKS) as u32);
+            if let Some(peer) = job.peer.as_ref().filter(|_| queue.stream.is_legacy()) {
+                peer.staging.backlog.admit(queue, &track.gpu_done, round + 1)?;
+            }
             // Before the GPU fills a slot the host must have emptied it, and the other way about.
             let host_rounds = if meeting.gpu_first { round } else { round + 1 };
             if job.recipe.staged && host_rounds > 0 {

@@ -5,6 +5,7 @@
 //! one slot of staging, so staging is bounded whatever the operation's size. The GPU's legs are all
 //! queued at submit and meet the tracks through flags; no step calls CUDA.
 
+mod backlog;
 mod gpu_legs;
 mod peer_legs;
 mod recipe;

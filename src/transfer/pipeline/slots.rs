@@ -2,6 +2,7 @@
 //! what a held stream owns is never what something else waits for.
 
 use super::TRACKS;
+use super::backlog::Backlog;
 use crate::error::{Result, bail};
 use crate::memory::Session;
 use crate::sys::cuda::{Device, OwnedStream, PinnedBuffer};
@@ -19,6 +20,7 @@ const PAGE: u64 = 4096;
 
 pub struct Staging {
     pub slot_bytes: u64,
+    pub(super) backlog: Backlog,
     pinned_bytes: AtomicU64,
     lanes: usize,
     /// A lane is one pinned slot for each track. These belong to streams, and nobody waits for one.
@@ -62,6 +64,7 @@ impl Staging {
         let local = stock(slot_bytes);
         Self {
             slot_bytes,
+            backlog: Backlog::default(),
             pinned_bytes: AtomicU64::new(0),
             lanes,
             by_stream: Seats::new(lanes),
