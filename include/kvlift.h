@@ -489,7 +489,7 @@ typedef struct kvlift_context_options {
     uint32_t staging_lanes;
     /**
      * The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
-     * staging has its own lanes, of two slots on the GPU or four on the host, made on first need.
+     * staging has its own lanes, of four slots each, made on first need.
      */
     uint64_t staging_bytes;
     /**

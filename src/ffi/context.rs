@@ -25,7 +25,7 @@ pub struct kvlift_context_options {
     /// How many streams can have staged transfers in flight at once, up to 64. Default: 8.
     pub staging_lanes: u32,
     /// The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
-    /// staging has its own lanes, of two slots on the GPU or four on the host, made on first need.
+    /// staging has its own lanes, of four slots each, made on first need.
     pub staging_bytes: u64,
     /// For transfers that bring none of their own. Copied; NULL gives the defaults.
     pub preferences: *const kvlift_preferences,

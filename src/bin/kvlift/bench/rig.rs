@@ -1,20 +1,19 @@
-//! Times a route between memories beside its baselines, one way after another.
+//! Times a route between memories beside its baselines.
 
 use super::images::Images;
 use super::job::{Job, Role};
 use super::report::Row;
 use super::store::{Site, Store, copy_each, one_copy};
+use super::turns::{PATIENCE, take_turns, timed};
 use super::{Arguments, Route};
 use crate::api::{self, Blocks, Pool, Request};
 use crate::baseline::{Copies, Driver, Stream, ZeroCopy};
-use crate::output::gigabytes_per_second;
+
 use anyhow::Result;
 use kvlift::ffi::*;
 use std::ptr::null_mut;
-use std::time::{Duration, Instant};
 
-/// A slow way stops repeating after this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub type Run<'a> = &'a dyn Fn() -> Result<()>;
 
 /// The two memories of one route.
 pub struct Rig<'a> {
@@ -96,7 +95,7 @@ impl<'a> Rig<'a> {
     pub fn compare(&self, job: &Job) -> Result<Row> {
         let bound = self.bind(job, self.route.roles())?;
         let (taken, regions) = (bound.route()?, &bound.copies);
-        let (contiguous, kvlift) = (self.plain_rate(&bound.whole)?, self.kvlift_rate(&bound)?);
+        let [contiguous, kvlift] = self.beside_contiguous(&bound, &|| self.copy(&bound))?;
         let pageable = self.driver.is_some() && self.route.has(KVLIFT_STORAGE_SYSTEM);
         let driver = self.driver.filter(|_| !pageable);
         let batch = driver.filter(|driver| driver.has_batch()).map(|driver| {
@@ -116,7 +115,7 @@ impl<'a> Rig<'a> {
             contiguous_gb_per_s: contiguous,
             share_of_contiguous: kvlift / contiguous,
             times_driver_pageable: pageable.then_some(kvlift / contiguous),
-            loop_gb_per_s: self.plain_rate(regions)?,
+            loop_gb_per_s: self.rate("the copy loop", regions, || self.copy_plainly(regions))?,
             batch_gb_per_s: batch.transpose()?,
             zero_copy_gb_per_s: driver
                 .map(|driver| {
@@ -126,35 +125,39 @@ impl<'a> Rig<'a> {
         })
     }
 
-    pub fn kvlift_rate(&self, bound: &Bound) -> Result<f64> {
+    pub fn copy(&self, bound: &Bound) -> Result<()> {
         let [from, to] = bound.blocks();
-        self.rate("kvlift", &bound.copies, || match self.driver {
-            Some(driver) => bound.run(&driver.stream),
-            None => from.copy_to(to, &bound.preferences),
-        })
+        self.driver.map_or_else(
+            || from.copy_to(to, &bound.preferences),
+            |driver| bound.run(&driver.stream),
+        )
     }
 
     /// `copies` is one of a `Bound`'s lists.
-    pub fn plain_rate(&self, copies: &Copies) -> Result<f64> {
-        self.rate("plain copying", copies, || self.copy_plainly(copies))
-    }
-
-    /// As `plain_rate`.
     pub fn copy_plainly(&self, copies: &Copies) -> Result<()> {
         // SAFETY: the rig owns every range in the list, and runs one copy at a time.
         unsafe { copy_each(self.driver, copies) }
     }
 
-    /// The median rate of `run`.
-    pub fn rate(
-        &self,
-        way: &str,
-        copies: &Copies,
-        mut run: impl FnMut() -> Result<()>,
-    ) -> Result<f64> {
-        let times =
-            self.check(way, copies, || sample(self.arguments.repeats, || time(&mut run)))?;
-        Ok(gigabytes_per_second(copies.sizes.iter().sum::<usize>() as u64, percentile(times, 50)))
+    /// The median rates of one contiguous copy, and of kvlift's way with the job.
+    pub fn beside_contiguous(&self, bound: &Bound, kvlift: Run) -> Result<[f64; 2]> {
+        self.rates([
+            ("the contiguous copy", &bound.whole, &|| self.copy_plainly(&bound.whole)),
+            ("kvlift", &bound.copies, kvlift),
+        ])
+    }
+
+    /// The median rate of each way, which makes those copies. Each is checked, and then they take turns.
+    pub fn rates<const N: usize>(&self, ways: [(&str, &Copies, Run); N]) -> Result<[f64; N]> {
+        ways.iter().try_for_each(|(way, copies, run)| self.check(way, copies, run))?;
+        let ways = ways
+            .map(|(_, copies, run)| Some(timed(copies.sizes.iter().sum::<usize>() as u64, run)));
+        Ok(take_turns(ways, self.arguments.repeats, PATIENCE)?
+            .map(|rate| rate.expect("every way is present")))
+    }
+
+    fn rate(&self, way: &str, copies: &Copies, run: impl Fn() -> Result<()>) -> Result<f64> {
+        self.rates([(way, copies, &run)]).map(|[rate]| rate)
     }
 
     /// `run` must have the effect of `copies` and no other.
@@ -178,27 +181,4 @@ pub fn zero_copy<'a>(driver: &'a Driver, bound: &'a Bound) -> Result<impl Fn() -
     let kernel = ZeroCopy::new(driver, &bound.copies)?;
     // SAFETY: the rig owns every range in the list, and this waits.
     Ok(move || unsafe { kernel.enqueue() }.and(driver.stream.synchronize()))
-}
-
-pub fn time(run: impl FnOnce() -> Result<()>) -> Result<Duration> {
-    let start = Instant::now();
-    run().map(|()| start.elapsed())
-}
-
-/// The results of at least one run, and up to `count`.
-pub fn repeat<T>(count: u32, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    let began = Instant::now();
-    (0..count).take_while(|done| *done == 0 || began.elapsed() < PATIENCE).map(|_| run()).collect()
-}
-
-/// As `repeat`, after a run to warm up.
-pub fn sample<T>(count: u32, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    run().and_then(|_| repeat(count, run))
-}
-
-/// There is a value, and none is NaN.
-pub fn percentile<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>, percent: usize) -> T {
-    let mut values: Vec<T> = values.into_iter().collect();
-    values.sort_by(|a, b| a.partial_cmp(b).expect("no value is NaN"));
-    values[values.len() * percent / 100]
 }

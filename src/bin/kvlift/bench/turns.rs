@@ -1,19 +1,18 @@
-//! Times several ways in turns, so that a machine whose speed drifts treats them alike.
+//! Timing. Several ways take turns, so that a machine whose speed drifts treats them alike.
 
 use crate::output::gigabytes_per_second;
 use anyhow::Result;
 use std::time::{Duration, Instant};
 
 const FEWEST_ROUNDS: u32 = 3;
+/// A slow way between memories stops repeating after this long.
+pub const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Runs once, and gives GB/s.
 pub type Way<'a> = Box<dyn Fn() -> Result<f64> + 'a>;
 
 pub fn timed<'a>(bytes: u64, run: impl Fn() -> Result<()> + 'a) -> Way<'a> {
-    Box::new(move || {
-        let start = Instant::now();
-        run().map(|()| gigabytes_per_second(bytes, start.elapsed()))
-    })
+    Box::new(move || time(&run).map(|time| gigabytes_per_second(bytes, time)))
 }
 
 /// The median of each way that is present. Each round has a new order, so that no way always
@@ -36,8 +35,28 @@ pub fn take_turns<const N: usize>(
             rates.push(way()?);
         }
     }
-    Ok(rates.map(|mut rates: Vec<f64>| {
-        rates.sort_by(f64::total_cmp);
-        rates.get(rates.len() / 2).copied()
-    }))
+    Ok(rates.map(|rates: Vec<f64>| (!rates.is_empty()).then(|| percentile(rates, 50))))
+}
+
+pub fn time(run: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let start = Instant::now();
+    run().map(|()| start.elapsed())
+}
+
+/// The results of at least one run, and up to `count`.
+pub fn repeat<T>(count: u32, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let began = Instant::now();
+    (0..count).take_while(|done| *done == 0 || began.elapsed() < PATIENCE).map(|_| run()).collect()
+}
+
+/// As `repeat`, after a run to warm up.
+pub fn sample<T>(count: u32, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    run().and_then(|_| repeat(count, run))
+}
+
+/// There is a value, and none is NaN.
+pub fn percentile<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>, percent: usize) -> T {
+    let mut values: Vec<T> = values.into_iter().collect();
+    values.sort_by(|a, b| a.partial_cmp(b).expect("no value is NaN"));
+    values[values.len() * percent / 100]
 }

@@ -3,7 +3,7 @@
 use super::table::{Row, row};
 use super::{LINK, Lab, MODEL};
 use crate::bench::job::{Conversion, Job, Role};
-use crate::bench::rig::{percentile, sample, time};
+use crate::bench::turns::{percentile, sample, time};
 use anyhow::Result;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
@@ -72,8 +72,7 @@ pub fn back_to_back(lab: &Lab) -> Result<Vec<Row>> {
                 unsafe { from.enqueue_to(to, &preferences, stream.handle(), null_mut()) }.map(drop)
             };
             let run = || (0..job.blocks as usize).try_for_each(enqueue).and(stream.synchronize());
-            let (link, kvlift) =
-                (rig.plain_rate(&bound.whole)?, rig.rate("kvlift", &bound.copies, run)?);
+            let [link, kvlift] = rig.beside_contiguous(&bound, &run)?;
             let [from, to] = block(0);
             rows.push(row! {
                 route: route, case: case, method: from.route_to(to, &preferences)?.method,

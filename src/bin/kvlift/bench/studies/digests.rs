@@ -5,7 +5,7 @@ use super::{LINK, Lab, MODEL};
 use crate::WrongBytes;
 use crate::bench::Route;
 use crate::bench::job::{Conversion, Role};
-use crate::bench::rig::{percentile, sample, time};
+use crate::bench::turns::{percentile, sample, time};
 use crate::model::MODELS;
 use crate::output::gigabytes_per_second;
 use anyhow::{Result, ensure};
@@ -42,8 +42,10 @@ pub fn verified(lab: &Lab) -> Result<Vec<Row>> {
                 }?;
                 stream.synchronize().and(request.wait()).and(compare(&found, &expected, case))
             };
-            let (plain, verified) =
-                (rig.kvlift_rate(&bound)?, rig.rate("kvlift", &bound.copies, run)?);
+            let [plain, verified] = rig.rates([
+                ("kvlift", &bound.copies, &|| rig.copy(&bound)),
+                ("kvlift with digests", &bound.copies, &run),
+            ])?;
             rows.push(row! {
                 route: route, case: case, method: bound.route()?.method,
                 verified_gb_per_s: verified, unverified_gb_per_s: plain, share: verified / plain,

@@ -4,7 +4,8 @@ use super::table::{Row, row};
 use super::{LINK, Lab, MODEL};
 use crate::baseline::{Blas, Gemms};
 use crate::bench::job::Conversion;
-use crate::bench::rig::{percentile, repeat, zero_copy};
+use crate::bench::rig::{Run, zero_copy};
+use crate::bench::turns::{percentile, repeat};
 use crate::output::gigabytes_per_second;
 use anyhow::Result;
 use std::thread;
@@ -13,12 +14,12 @@ use std::time::{Duration, Instant};
 /// Each with its tokens a product, and as many products as take an H100 about 50 ms.
 const LOADS: [(&str, i32, u64); 2] = [("decode", 32, 1100), ("prefill", 4096, 64)];
 const ROUNDS: u32 = 5;
+/// A way that drags out a small part of a load for this long gets only that part.
+const TRIALS_PER_LOAD: u64 = 16;
+const LONG_TRIAL: Duration = Duration::from_millis(25);
 
 /// Repeats `run` for as long as `load` lasts. Gives the load's time, and the mean time of a run within it.
-fn beside(
-    load: impl FnOnce() -> Result<Duration> + Send,
-    run: &dyn Fn() -> Result<()>,
-) -> Result<[Duration; 2]> {
+fn beside(load: impl FnOnce() -> Result<Duration> + Send, run: Run) -> Result<[Duration; 2]> {
     thread::scope(|scope| {
         let (load, start, mut ends) = (scope.spawn(load), Instant::now(), Vec::new());
         while ends.is_empty() || !load.is_finished() {
@@ -40,25 +41,25 @@ pub fn slowdown(lab: &Lab) -> Result<Vec<Row>> {
     for route in LINK {
         let rig = lab.rig(route)?;
         let bound = rig.bind(&job, route.roles())?;
-        let link = rig.plain_rate(&bound.whole)?;
-        let ways: [(_, _, &dyn Fn() -> Result<()>); 3] = [
+        let ways: [(_, _, Run); 3] = [
             ("kvlift", &bound.copies, &|| bound.run(&lab.driver.stream)),
             ("one contiguous copy", &bound.whole, &|| rig.copy_plainly(&bound.whole)),
             ("zero-copy kernel", &bound.copies, &zero_copy(lab.driver, &bound)?),
         ];
+        let [link] = rig.rates([ways[1]])?;
         for (load, tokens, count) in LOADS {
             gemms.time(tokens, count)?;
             for (way, copies, run) in ways {
+                let [trial, _] = beside(|| gemms.time(tokens, count / TRIALS_PER_LOAD), run)?;
+                let count = if trial > LONG_TRIAL { count / TRIALS_PER_LOAD } else { count };
                 // Each round times the load alone too, since the GPU's clock drifts as it warms.
                 let round = || {
                     let alone = gemms.time(tokens, count)?;
                     let [loaded, each] = beside(|| gemms.time(tokens, count), run)?;
                     Ok((loaded.div_duration_f64(alone), gigabytes_per_second(job.bytes(), each)))
                 };
-                let (slowdowns, rates): (Vec<_>, Vec<_>) = rig
-                    .check(way, copies, || run().and_then(|()| repeat(rounds, round)))?
-                    .into_iter()
-                    .unzip();
+                let (slowdowns, rates): (Vec<_>, Vec<_>) =
+                    rig.check(way, copies, || repeat(rounds, round))?.into_iter().unzip();
                 let rate = percentile(rates, 50);
                 rows.push(row! {
                     route: route, load: load, way: way, slowdown: percentile(slowdowns, 50),
