@@ -51,8 +51,8 @@ impl Layout {
         json::print(&Document { header, body })
     }
 
-    /// Every field but a named kind's `dtype` is required, so that a misspelt one cannot fall back to a default and move the
-    /// wrong bytes. Other fields are ignored.
+    /// Every field but a named kind's `dtype` is required, so that a misspelt one cannot fall back
+    /// to a default and move the wrong bytes. Other fields are ignored.
     pub fn from_json(text: &str) -> Result<Self> {
         let Header { format, version } = json::parse(text, "layout")?;
         if format != FORMAT {
@@ -65,7 +65,9 @@ impl Layout {
             );
         }
         let layout = if json::parse::<Kind>(text, "layout")?.kind == PLANES {
-            let Planes { dimensions, alignment, planes, .. } = json::parse(text, "layout")?;
+            // Read by themselves, since an error in a flattened field would name the last line.
+            let dimensions: Dimensions = json::parse(text, "layout")?;
+            let Planes { alignment, planes, .. } = json::parse(text, "layout")?;
             Self::from_planes(dimensions, planes, None, alignment)
         } else {
             Self::new(json::parse(text, "layout")?)

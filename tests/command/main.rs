@@ -64,6 +64,13 @@ fn bad_input_is_named() {
         (replay("", ""), "no request"),
         (kvlift("replay no-such-trace", None), "no-such-trace: No such file"),
         (kvlift("replay --generated --model gpt", None), "llama-3.1-8b"),
+        (kvlift("replay --generated --tp 3", None), "--tp is 3"),
+        (
+            kvlift("replay --generated --model LICENSE", None),
+            "--model: LICENSE: expected value at line",
+        ),
+        (kvlift("replay --generated --model src", None), "src/config.json: No such file"),
+        (kvlift("bench --studies latency", None), "--studies needs a GPU"),
         (kvlift("replay --generated --tokens-per-id 513", None), "512"),
         (
             kvlift("replay --generated --primary-size 1KiB", None),

@@ -132,6 +132,19 @@ fn a_killed_replay_leaves_no_file() {
 }
 
 #[test]
+fn a_config_json_gives_one_ranks_geometry() {
+    let folder = folder();
+    let config = r#"{"num_hidden_layers": 3, "num_attention_heads": 16, "num_key_value_heads": 4, "hidden_size": 512}"#;
+    fs::write(folder.path().join("config.json"), config).unwrap();
+    let report = kvlift(
+        "replay --json --generated --requests 9 --tokens-per-id 2 --tp 2 --model",
+        Some(folder.path()),
+    )
+    .json();
+    assert_eq!(report["scale"]["block_bytes"], 2 * 3 * 2 * 2 * 32 * 2, "{report}");
+}
+
+#[test]
 fn a_generated_workload_says_so() {
     let outcome =
         kvlift("replay --generated --requests 5 --model smollm2-135m --tokens-per-id 1", None);

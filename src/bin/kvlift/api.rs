@@ -32,6 +32,16 @@ pub fn version() -> String {
     text(kvlift_version())
 }
 
+pub fn heads_of_a_rank(kv_heads: u32, tp: u32) -> Result<u32> {
+    let (shard, none) =
+        (kvlift_shard { tp, ..Default::default() }, kvlift_range { start: 0, end: 0 });
+    // SAFETY: both pointers come from references.
+    output(kvlift_share { layers: none, heads: none }, |out| unsafe {
+        kvlift_shard_get_share(1, kv_heads, &shard, out)
+    })
+    .map(|share| share.heads.end - share.heads.start)
+}
+
 macro_rules! handle {
     ($name:ident, $raw:ty, $release:ident) => {
         pub struct $name(*mut $raw);

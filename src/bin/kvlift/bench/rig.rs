@@ -4,11 +4,12 @@ use super::images::Images;
 use super::job::{Job, Role};
 use super::report::Row;
 use super::store::{Site, Store, copy_each, one_copy};
-use super::turns::{PATIENCE, take_turns, timed};
+use super::turns::{PATIENCE, percentile, sample, take_turns, time, timed};
 use super::{Arguments, Route};
 use crate::api::{self, Blocks, Pool, Request};
 use crate::baseline::{Copies, Driver, Stream, ZeroCopy};
 
+use crate::output::gigabytes_per_second;
 use anyhow::Result;
 use kvlift::ffi::*;
 use std::ptr::null_mut;
@@ -150,14 +151,15 @@ impl<'a> Rig<'a> {
     /// The median rate of each way, which makes those copies. Each is checked, and then they take turns.
     pub fn rates<const N: usize>(&self, ways: [(&str, &Copies, Run); N]) -> Result<[f64; N]> {
         ways.iter().try_for_each(|(way, copies, run)| self.check(way, copies, run))?;
-        let ways = ways
-            .map(|(_, copies, run)| Some(timed(copies.sizes.iter().sum::<usize>() as u64, run)));
+        let ways = ways.map(|(_, copies, run)| Some(timed(total(copies), run)));
         Ok(take_turns(ways, self.arguments.repeats, PATIENCE)?
             .map(|rate| rate.expect("every way is present")))
     }
 
+    /// For a way that may be too slow to take turns.
     fn rate(&self, way: &str, copies: &Copies, run: impl Fn() -> Result<()>) -> Result<f64> {
-        self.rates([(way, copies, &run)]).map(|[rate]| rate)
+        let times = self.check(way, copies, || sample(self.arguments.repeats, || time(&run)))?;
+        Ok(gigabytes_per_second(total(copies), percentile(times, 50)))
     }
 
     /// `run` must have the effect of `copies` and no other.
@@ -174,6 +176,10 @@ impl<'a> Rig<'a> {
     pub fn digests(&self, bound: &Bound) -> Vec<kvlift_digest> {
         self.images.digests(self.stores[0].base, &bound.copies, bound.job.blocks)
     }
+}
+
+fn total(copies: &Copies) -> u64 {
+    copies.sizes.iter().sum::<usize>() as u64
 }
 
 /// Each call of the result runs the job with the zero-copy kernel. Neither end is pageable.

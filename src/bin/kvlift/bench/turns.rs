@@ -44,14 +44,22 @@ pub fn time(run: impl FnOnce() -> Result<()>) -> Result<Duration> {
 }
 
 /// The results of at least one run, and up to `count`.
-pub fn repeat<T>(count: u32, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    let began = Instant::now();
+pub fn repeat<T>(count: u32, run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    repeat_since(Instant::now(), count, run)
+}
+
+fn repeat_since<T>(
+    began: Instant,
+    count: u32,
+    mut run: impl FnMut() -> Result<T>,
+) -> Result<Vec<T>> {
     (0..count).take_while(|done| *done == 0 || began.elapsed() < PATIENCE).map(|_| run()).collect()
 }
 
 /// As `repeat`, after a run to warm up.
 pub fn sample<T>(count: u32, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    run().and_then(|_| repeat(count, run))
+    let began = Instant::now();
+    run().and_then(|_| repeat_since(began, count, run))
 }
 
 /// There is a value, and none is NaN.

@@ -37,9 +37,12 @@ pub struct Arguments {
     /// Play only the first N requests [default: all, or 1000 generated ones]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     requests: Option<u32>,
-    #[arg(long, default_value = MODELS[0].name, value_parser = Model::parse,
-          help = format!("Whose KV-cache geometry to use: {}", Model::names()))]
-    model: Model,
+    #[arg(long, default_value = MODELS[0].name,
+          help = format!("Whose KV-cache geometry to use: a Hugging Face config.json, its folder, or {}", Model::names()))]
+    model: PathBuf,
+    /// Hold one rank's share of the model's KV heads, of this many tensor-parallel ranks
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 1)]
+    tp: u32,
     /// Tokens stored for each id, of the 512 that it stands for [default: up to 16, to fit]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(trace::TOKENS_PER_ID)))]
     tokens_per_id: Option<u32>,
@@ -66,6 +69,7 @@ pub fn run(
     open: impl FnOnce() -> Result<Machine>,
     json: bool,
 ) -> Result<()> {
+    let model = Model::find(&arguments.model)?.on_rank(arguments.tp)?;
     let limit = arguments.requests.map(|requests| requests as usize);
     let (requests, workload) = match &arguments.trace {
         Some(path) => (trace::read(path, limit.unwrap_or(usize::MAX))?, path.display().to_string()),
@@ -77,23 +81,16 @@ pub fn run(
     let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
     let (machine, distinct_ids) =
         (open()?, requests.iter().flatten().collect::<HashSet<_>>().len());
-    let scale = Scale::choose(arguments, &machine, folder.as_ref(), distinct_ids)?;
+    let scale = Scale::choose(arguments, &model, &machine, folder.as_ref(), distinct_ids)?;
     let (storages, [primary_storage, secondary_storage]) = match machine.gpu {
         Ok(_) => ([KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED], ["device", "pinned"]),
         Err(_) => ([KVLIFT_STORAGE_SYSTEM; 2], ["system"; 2]),
     };
-    let disk =
-        folder.as_ref().map(|folder| Disk::new(&machine.context, folder, &arguments.model, &scale));
+    let disk = folder.as_ref().map(|folder| Disk::new(&machine.context, folder, &model, &scale));
     let disk = disk.transpose().context("making the disk tier (see --disk-size)")?;
-    let mut tiers = Tiers::new(
-        &machine.context,
-        storages,
-        disk,
-        &arguments.model,
-        &scale,
-        arguments.corrupt_every,
-    )
-    .context("allocating the tiers (see --primary-size and --secondary-size)")?;
+    let mut tiers =
+        Tiers::new(&machine.context, storages, disk, &model, &scale, arguments.corrupt_every)
+            .context("allocating the tiers (see --primary-size and --secondary-size)")?;
 
     let mut cache = Cache::new(scale.primary_blocks, &scale.lower_blocks());
     let start = Instant::now();
@@ -108,7 +105,7 @@ pub fn run(
         tiers.tally.references += ids.len() as u64;
     }
 
-    let (generated, hardware, model) = (arguments.generated, machine.describe(), arguments.model);
+    let (generated, hardware) = (arguments.generated, machine.describe());
     let setup = Setup {
         workload,
         generated,

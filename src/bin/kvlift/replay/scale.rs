@@ -2,6 +2,7 @@
 
 use super::Arguments;
 use crate::machine::Machine;
+use crate::model::Model;
 use crate::scratch::Folder;
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -26,6 +27,7 @@ pub struct Scale {
 impl Scale {
     pub fn choose(
         arguments: &Arguments,
+        model: &Model,
         machine: &Machine,
         folder: Option<&Folder>,
         distinct_ids: usize,
@@ -39,7 +41,7 @@ impl Scale {
             arguments.primary_size.unwrap_or(primary),
             arguments.secondary_size.unwrap_or(secondary),
         );
-        let bytes_of = |tokens: u32| u64::from(tokens) * arguments.model.bytes_per_token();
+        let bytes_of = |tokens: u32| u64::from(tokens) * model.bytes_per_token();
         let fitting = USUAL_PAGE_SIZES
             .into_iter()
             .find(|tokens| secondary / bytes_of(*tokens) >= WANTED_SECONDARY_BLOCKS);

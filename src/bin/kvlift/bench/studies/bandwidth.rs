@@ -6,7 +6,6 @@ use crate::baseline::Stream;
 use crate::bench::Route;
 use crate::bench::job::{Conversion, Job};
 use crate::bench::rig::{Bound, Rig, Run};
-use crate::model::MODELS;
 use anyhow::Result;
 
 fn beside_contiguous(rig: &Rig, case: &str, job: &Job) -> Result<Row> {
@@ -22,7 +21,7 @@ pub fn models(lab: &Lab) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for route in LINK {
         let rig = lab.rig(route)?;
-        for model in MODELS {
+        for model in super::models()? {
             rows.push(beside_contiguous(&rig, model.name, &lab.job(model, Conversion::None)?)?);
         }
     }

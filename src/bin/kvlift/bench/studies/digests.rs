@@ -6,7 +6,6 @@ use crate::WrongBytes;
 use crate::bench::Route;
 use crate::bench::job::{Conversion, Role};
 use crate::bench::turns::{percentile, sample, time};
-use crate::model::MODELS;
 use crate::output::gigabytes_per_second;
 use anyhow::{Result, ensure};
 use kvlift::ffi::kvlift_digest;
@@ -57,7 +56,7 @@ pub fn verified(lab: &Lab) -> Result<Vec<Row>> {
 
 pub fn checksum(lab: &Lab) -> Result<Vec<Row>> {
     let rig = lab.rig(Route::DeviceToDevice)?;
-    let nhd = MODELS.map(|model| (model, "NHD", Conversion::None));
+    let nhd = super::models()?.into_iter().map(|model| (model, "NHD", Conversion::None));
     let row = |(model, order, conversion)| {
         let job = lab.job(model, conversion)?;
         let role = if conversion == Conversion::None { Role::Runtime } else { Role::Cache };
@@ -71,5 +70,5 @@ pub fn checksum(lab: &Lab) -> Result<Vec<Row>> {
             row! { case: model.name, order: order, kvlift_gb_per_s: kvlift, one_core_gb_per_s: one_core },
         )
     };
-    nhd.into_iter().chain([(MODEL, "HND", Conversion::HeadOrder)]).map(row).collect()
+    nhd.chain([(MODEL, "HND", Conversion::HeadOrder)]).map(row).collect()
 }

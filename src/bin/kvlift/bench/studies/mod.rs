@@ -26,6 +26,14 @@ const LINK: [Route; 2] = [Route::DeviceToPinned, Route::PinnedToDevice];
 /// Where one model will do. Its blocks have 2 MiB.
 const MODEL: Model = MODELS[0];
 
+/// The largest is split over eight GPUs, as it is served.
+fn models() -> Result<Vec<Model>> {
+    MODELS
+        .iter()
+        .map(|model| model.on_rank(if model.name.ends_with("70b") { 8 } else { 1 }))
+        .collect()
+}
+
 #[derive(Clone, Copy, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Study {

@@ -1,7 +1,12 @@
-//! The KV-cache geometries of real models, for one rank and 16-bit values.
+//! The KV-cache geometries of real models, with 16-bit values.
 
+mod hugging_face;
+
+use crate::api;
+use anyhow::{Context, Result, ensure};
 use kvlift::ffi::kvlift_layout_config;
 use serde::Serialize;
+use std::path::Path;
 
 const ELEMENT_BYTES: u32 = 2;
 
@@ -16,7 +21,7 @@ pub struct Model {
 
 pub const MODELS: [Model; 6] = [
     Model { name: "llama-3.1-8b", layers: 32, roles: 2, heads: 8, head_size: 128 },
-    Model { name: "llama-3.1-70b-tp8", layers: 80, roles: 2, heads: 1, head_size: 128 },
+    Model { name: "llama-3.1-70b", layers: 80, roles: 2, heads: 8, head_size: 128 },
     Model { name: "qwen2.5-7b", layers: 28, roles: 2, heads: 4, head_size: 128 },
     Model { name: "deepseek-v3", layers: 61, roles: 1, heads: 1, head_size: 576 },
     Model { name: "smollm2-135m", layers: 30, roles: 2, heads: 3, head_size: 64 },
@@ -24,9 +29,28 @@ pub const MODELS: [Model; 6] = [
 ];
 
 impl Model {
-    pub fn parse(name: &str) -> Result<Self, String> {
-        let found = MODELS.into_iter().find(|model| model.name.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| format!("the models are {}", Self::names()))
+    /// By its name, or else the path of its `config.json`.
+    pub fn find(given: &Path) -> Result<Self> {
+        if let Some(model) =
+            MODELS.into_iter().find(|model| given.as_os_str().eq_ignore_ascii_case(model.name))
+        {
+            return Ok(model);
+        }
+        let name = given.display().to_string();
+        ensure!(
+            given.exists(),
+            "--model is {name}, which is no config.json or folder, nor one of {}",
+            Self::names()
+        );
+        hugging_face::read(given, name.leak()).context("--model")
+    }
+
+    /// One rank's share under tensor parallelism.
+    pub fn on_rank(self, tp: u32) -> Result<Self> {
+        let heads =
+            api::heads_of_a_rank(self.heads, tp).with_context(|| format!("--tp is {tp}"))?;
+        let name = if tp == 1 { self.name } else { format!("{} at TP{tp}", self.name).leak() };
+        Ok(Self { name, heads, ..self })
     }
 
     pub fn names() -> String {
@@ -61,6 +85,13 @@ mod tests {
     #[test]
     fn tokens_have_their_published_sizes() {
         let sizes = super::MODELS.map(|model| model.bytes_per_token());
-        assert_eq!(sizes, [131_072, 40_960, 57_344, 70_272, 23_040, 73_728]);
+        assert_eq!(sizes, [131_072, 327_680, 57_344, 70_272, 23_040, 73_728]);
+        let on_rank = |model: usize, tp| {
+            super::MODELS[model].on_rank(tp).map(|model| model.bytes_per_token()).ok()
+        };
+        assert_eq!(
+            [on_rank(1, 8), on_rank(1, 16), on_rank(3, 8), on_rank(1, 3)],
+            [Some(40_960), Some(40_960), Some(70_272), None]
+        );
     }
 }
