@@ -2,12 +2,14 @@
 
 use super::Blocks;
 use super::gpu::{Gpu, Hashing};
+use super::verified::Fork;
 use crate::checksum::{Digest, Partial};
 use crate::error::{Error, Result};
 use crate::layout::Selection;
 use crate::memory::Storage;
 use crate::peer::Notification;
-use crate::transfer::request::{Harm, Verdict};
+use crate::transfer::request::{Harm, Holds, Request, Verdict};
+use crate::transfer::timeline::Queue;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -41,7 +43,11 @@ pub struct OnGpu {
 
 impl OnGpu {
     /// Of the source if that is on the GPU; else of the destination, if it is and has the same blocks.
-    pub fn prepare(gpu: &Gpu, [src, dst]: [&Blocks; 2]) -> Result<Option<Self>> {
+    pub fn prepare(
+        gpu: &Gpu,
+        [src, dst]: [&Blocks; 2],
+        fork: Option<Fork>,
+    ) -> Result<Option<Self>> {
         let phase = |side: &Selection| {
             let page = u64::from(side.layout.tokens);
             ((page, side.tokens.start % page), (side.tokens.start / page) as isize)
@@ -53,8 +59,23 @@ impl OnGpu {
         }
         Ok(gpu
             .hasher
-            .prepare(hashed.placed())?
+            .prepare(hashed.placed(), fork.map_or(0, |fork| fork.entry))?
             .map(|hashing| Self { hashing: Arc::new(hashing), shift: wanted.1 - found.1 }))
+    }
+
+    /// Closes a queue that has the hashing, with a request that the digests of the source's `blocks` decide.
+    pub fn close(
+        self,
+        (queue, queued, mut holds): (Queue, Result<()>, Holds),
+        blocks: usize,
+        verification: Verification,
+    ) -> Result<Arc<Request>> {
+        holds.push(Box::new(self.hashing.clone()));
+        queue.close_with(
+            queued,
+            holds,
+            Some(Ledger::new(blocks, verification, Some(self)).into_verdict()),
+        )
     }
 }
 
@@ -99,7 +120,7 @@ impl Ledger {
     }
 
     /// For a request that the GPU ends.
-    pub fn into_verdict(mut self) -> Verdict {
+    fn into_verdict(mut self) -> Verdict {
         Box::new(move |result| {
             result.unwrap_or_else(|error| self.lose_all(error));
             self.close()

@@ -17,6 +17,7 @@ mod route;
 mod survey;
 mod timeline;
 mod validate;
+mod verified;
 
 pub use checksum::checksum;
 pub use counters::Totals;

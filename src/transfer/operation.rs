@@ -1,6 +1,5 @@
 //! Takes an operation from the caller's arguments to the executor that its route names.
 
-use super::checksum::finish_on_gpu;
 use super::gpu::GpuJob;
 use super::host::HostJob;
 use super::ledger::{OnGpu, Verification};
@@ -11,6 +10,7 @@ use super::request::{Holds, Request};
 use super::route::{Path, Route};
 use super::survey::Survey;
 use super::timeline::{Kind, WaitsFor};
+use super::verified::{self, Fork};
 use super::{Blocks, Options, Resources, validate};
 use crate::error::{Result, bail};
 use crate::memory::Storage;
@@ -141,8 +141,17 @@ impl<'a> Operation<'a> {
         } = self;
         let Options { order, priority, .. } = options;
         let has_gpu = ends.iter().any(|end| end.pool.storage == Storage::Device);
+        let fork = match route.path {
+            Path::Gpu(link, _) if verification.is_wanted() => Fork::choose(
+                link,
+                &ends[1].selection,
+                plan.bytes(),
+                resources.settings.staging_bytes,
+            ),
+            _ => None,
+        };
         let on_gpu = if has_gpu && verification.is_wanted() {
-            OnGpu::prepare(resources.gpu()?, ends)?
+            OnGpu::prepare(resources.gpu()?, ends, fork)?
         } else {
             None
         };
@@ -177,17 +186,24 @@ impl<'a> Operation<'a> {
                 };
                 // SAFETY: the plan is validated, the route follows the pools' checked storage, and
                 // `close` keeps the pools and the resources until the work has run.
-                let queued = unsafe { gpu.enqueue(&queue, &job, &mut holds) };
-                let Some(on_gpu) = on_gpu else { return queue.close(queued, holds) };
-                // SAFETY: the blocks are a device pool's, and the holds keep it and the resources.
-                unsafe {
-                    finish_on_gpu(
-                        gpu,
+                let queued = unsafe {
+                    match &on_gpu {
+                        Some(OnGpu { hashing, .. }) => verified::enqueue(
+                            (gpu, &queue),
+                            (&job, ends),
+                            (hashing, fork),
+                            &mut holds,
+                        ),
+                        None => gpu.enqueue(&queue, &job, &mut holds),
+                    }
+                };
+                match on_gpu {
+                    Some(on_gpu) => on_gpu.close(
                         (queue, queued, holds),
-                        on_gpu,
                         ends[0].selection.ids.len(),
                         verification,
-                    )
+                    ),
+                    None => queue.close(queued, holds),
                 }
             }
             Path::NixlCopy | Path::Gds { .. } => {

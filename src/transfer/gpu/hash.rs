@@ -62,12 +62,14 @@ impl Hasher {
         })
     }
 
-    /// `None` for what the kernel cannot take: layers of different shapes, too many planes, or a huge block.
-    pub fn prepare(&self, blocks: Placed) -> Result<Option<Hashing>> {
+    /// `None` for what the kernel cannot take: layers of different shapes, too many planes, or a huge
+    /// block. The entries before `cut` can be enqueued apart from the rest.
+    pub fn prepare(&self, blocks: Placed, cut: usize) -> Result<Option<Hashing>> {
         let fits = |message: &Message| {
             message.starts.len() <= MAX_STARTS && message.bytes() <= MAX_BLOCK_BYTES
         };
-        let Some(messages) = Message::all_of(blocks).filter(|messages| messages.iter().all(fits))
+        let Some(messages) =
+            Message::all_of(blocks, cut).filter(|messages| messages.iter().all(fits))
         else {
             return Ok(None);
         };
@@ -93,8 +95,14 @@ impl Hasher {
 
     /// # Safety
     /// The blocks are device memory. They, `self` and `hashing` are kept until the stream has run this.
-    pub unsafe fn enqueue(&self, queue: &Queue, hashing: &Hashing) -> Result<()> {
-        for (message, ids, sheet) in &hashing.launches {
+    pub unsafe fn enqueue(
+        &self,
+        queue: &Queue,
+        hashing: &Hashing,
+        entries: Range<usize>,
+    ) -> Result<()> {
+        let wanted = |message: usize| entries.contains(&hashing.messages[message].entries.start);
+        for (message, ids, sheet) in hashing.launches.iter().filter(|launch| wanted(launch.0)) {
             let (message, blocks) = (&hashing.messages[*message], ids.len() as u64);
             let (mut input, mut spare) = (None, sheet.address + blocks * DIGEST);
             for nodes in levels(message) {

@@ -107,7 +107,7 @@ impl GpuLegs<'_> {
             if let Some(hashing) = self.hashing.as_ref().filter(|_| index + 1 == job.chunks.count())
             {
                 // SAFETY: the blocks are a device pool's, and `holds` keeps the rest.
-                unsafe { self.gpu.hasher.enqueue(queue, hashing) }?;
+                unsafe { self.gpu.hasher.enqueue(queue, hashing, 0..usize::MAX) }?;
             }
             // SAFETY: `holds` keeps the signal.
             unsafe { track.gpu_done.raise_on(queue, round + 1) }?;

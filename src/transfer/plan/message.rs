@@ -43,8 +43,8 @@ impl Stretch {
 }
 
 impl Message {
-    /// `None` if the layers differ in shape.
-    pub fn all_of(blocks: Placed) -> Option<Vec<Self>> {
+    /// `None` if the layers differ in shape. No message has entries on both sides of `cut`.
+    pub fn all_of(blocks: Placed, cut: usize) -> Option<Vec<Self>> {
         let (selection, roles) = (blocks.selection, blocks.selection.roles.len());
         let first_layer: Vec<&Plane> =
             selection.planes().take(roles).map(|(_, plane)| plane).collect();
@@ -70,7 +70,18 @@ impl Message {
                 starts,
             }
         };
-        Some(selection.pieces().map(message).collect())
+        let halves = |Piece { entries: Range { start, end }, tokens }| {
+            [start..end.min(cut), start.max(cut)..end]
+                .map(|entries| Piece { entries, tokens: tokens.clone() })
+        };
+        Some(
+            selection
+                .pieces()
+                .flat_map(halves)
+                .filter(|piece| !piece.entries.is_empty())
+                .map(message)
+                .collect(),
+        )
     }
 
     pub fn layer_bytes(&self) -> u64 {

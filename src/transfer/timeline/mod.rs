@@ -121,6 +121,14 @@ impl Timeline {
 }
 
 impl Queue<'_> {
+    /// Has the follower's later work wait for what has been queued here; failing that, the host waits.
+    pub fn lead(self, follower: &Queue) -> Result<()> {
+        self.current
+            .record(self.stream, &self.end)
+            .and_then(|()| self.current.wait_event(follower.stream, &self.end))
+            .inspect_err(|_| drop(self.current.synchronize(self.stream)))
+    }
+
     /// Makes the request that ends with the work queued so far, and keeps `holds` until then.
     ///
     /// If queueing failed part way, this waits for what did get queued and returns the error.

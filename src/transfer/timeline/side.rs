@@ -40,6 +40,8 @@ pub struct Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WaitsFor {
     Nothing,
+    /// It hashes beside a copy.
+    Link,
     Host,
     /// By the address of its session.
     Peer(usize),
