@@ -26,7 +26,7 @@ endfunction()
 set(host_only durability file_pools file_sharing layouts options peer_metadata peer_reconnects peer_stalled shards
     without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
-set(every_storage completion digests file_fallbacks file_faults large_offsets layout_hazards lifetimes overlap
+set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
     strategies tensors threads vectors)
 set(gpu_only digest_order disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)

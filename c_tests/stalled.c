@@ -104,6 +104,21 @@ static void priorities(void) {
     mirror_close(&m);
 }
 
+static void requests_in_flight_are_bounded(void) {
+    static kvlift_digest digests[KVLIFT_MAX_REQUESTS_IN_FLIGHT];
+    static kvlift_request *requests[KVLIFT_MAX_REQUESTS_IN_FLIGHT];
+    mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 4);
+    stall();
+    /* The stalled one is the first. */
+    for (size_t i = 1; i < COUNT(requests); i++) CHECK_OK(kvlift_checksum_async(&BLOCKS(m.pool, 3), NULL, &digests[i], &requests[i]));
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), NULL, NULL), KVLIFT_ERR_BUSY, "65536 requests");
+    resume();
+    for (size_t i = 1; i < COUNT(requests); i++) wait_and_release(requests[i]);
+    CHECK_OK(kvlift_checksum(&BLOCKS(m.pool, 3), NULL, &digests[0]));
+    CHECK(memcmp(digests, digests + 1, sizeof digests - sizeof *digests) == 0 && mirror_matches(&m));
+    mirror_close(&m);
+}
+
 int main(int argc, char **argv) {
     const bool gpu = storages_from(argc, argv).gpu;
     if (gpu) options = on_stream(new_stream());
@@ -112,7 +127,7 @@ int main(int argc, char **argv) {
     CHECK_OK(kvlift_context_new(&one_worker, &context));
     CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&may_go_on, 0, 0) == 0);
     memory_is_kept_and_no_cpu_is_used(gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
-    if (!gpu) priorities();
+    if (!gpu) priorities(), requests_in_flight_are_bounded();
     kvlift_context_release(context);
     return 0;
 }

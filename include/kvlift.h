@@ -21,6 +21,9 @@
  * started CUDA, frees as cudaFree does: that waits for every stream, and other threads' CUDA calls
  * may wait with it. It happens in the last release, or in the background if work was in flight.
  *
+ * Fork. In the child of a process that has a context, calls fail with KVLIFT_ERR_UNSUPPORTED,
+ * releases do nothing, and memory that kvlift allocated is not mapped.
+ *
  * Structs. One that starts with struct_size may grow in later releases. Initialise it with its
  * _INIT macro, also when it is an output. Zero means the default. */
 
@@ -213,6 +216,11 @@
 #define KVLIFT_POLICY_PREFER_NIXL 2
 
 /**
+ * The most requests that one context can have in flight.
+ */
+#define KVLIFT_MAX_REQUESTS_IN_FLIGHT 65536
+
+/**
  * A timeout that never comes.
  */
 #define KVLIFT_FOREVER UINT64_MAX
@@ -355,7 +363,7 @@ typedef struct kvlift_peer kvlift_peer;
 typedef struct kvlift_pool kvlift_pool;
 
 /**
- * A transfer or fill in progress, and then its result.
+ * A transfer, fill or checksum in progress, and then its result.
  */
 typedef struct kvlift_request kvlift_request;
 
@@ -1082,7 +1090,8 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_ERR_CANCELLED 15
 
 /**
- * Other streams have all the staging. Nothing was started; try again when one of theirs has ended.
+ * Other streams have all the staging, or too many requests are in flight. Nothing was started; try
+ * again when one has ended.
  */
 #define KVLIFT_ERR_BUSY 16
 

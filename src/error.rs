@@ -1,6 +1,8 @@
 //! The library's errors. Each variant is one `KVLIFT_ERR_*` status.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -54,12 +56,39 @@ macro_rules! bail {
 }
 pub(crate) use bail;
 
-/// Runs `work`, turning a panic into an error that keeps its text.
+thread_local! {
+    static CATCHING: Cell<bool> = const { Cell::new(false) };
+    /// Where the panic that is being caught began.
+    static PLACE: Cell<String> = const { Cell::new(String::new()) };
+}
+
+/// Runs `work`, turning a panic into an error that keeps its text. Nothing is printed.
 pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+    // The shared library has a Rust runtime of its own, so this is not the host's hook.
+    static HOOKED: Once = Once::new();
+    if !HOOKED.is_completed() && !std::thread::panicking() {
+        HOOKED.call_once(|| {
+            let usual = panic::take_hook();
+            panic::set_hook(Box::new(move |info| {
+                match info.location().filter(|_| CATCHING.get()) {
+                    Some(place) => {
+                        _ = PLACE.try_with(|noted| {
+                            noted.set(format!(" (at {}:{})", place.file(), place.line()))
+                        })
+                    }
+                    None => usual(info),
+                }
+            }));
+        });
+    }
+    let outer = CATCHING.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(outer);
+    result.unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        Err(Error::Internal(text.unwrap_or("a panic with no message").to_owned()))
+        let place = PLACE.try_with(Cell::take).unwrap_or_default();
+        Err(Error::Internal(format!("{}{place}", text.unwrap_or("a panic with no message"))))
     })
 }
 
@@ -68,10 +97,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_keeps_its_text() {
+    fn a_panic_keeps_its_text_and_place() {
         let plain: Result<()> = catch_panic(|| panic!("plain"));
         let formatted: Result<()> = catch_panic(|| panic!("block {}", std::hint::black_box(7)));
-        assert_eq!(plain, Err(Error::Internal("plain".into())));
-        assert_eq!(formatted, Err(Error::Internal("block 7".into())));
+        for (result, text) in [(plain, "plain"), (formatted, "block 7")] {
+            let start = format!("a bug in kvlift: {text} (at src/error.rs:");
+            assert!(result.is_err_and(|error| error.to_string().starts_with(&start)));
+        }
     }
 }

@@ -74,7 +74,9 @@ void in_a_child(void (*part)(void)) {
         _exit(0);
     }
     int status = -1;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK(waitpid(child, &status, 0) == child);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 77) exit(77);
+    CHECK(status == 0);
 }
 
 void sleep_ms(unsigned milliseconds) {

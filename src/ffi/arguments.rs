@@ -106,7 +106,7 @@ pub(super) fn c_string(text: &str) -> CString {
 
 /// `handle` is NULL, or came from `give` and is not used again.
 pub(super) unsafe fn release<T>(handle: *mut T) {
-    if !handle.is_null() {
+    if !handle.is_null() && crate::sys::fork::check().is_ok() {
         // There is no status to return a panic in, but it must not cross the ABI.
         let _ = crate::error::catch_panic(|| {
             // SAFETY: the caller vouches for the handle.

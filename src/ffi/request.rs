@@ -11,7 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A transfer or fill in progress, and then its result.
+/// A transfer, fill or checksum in progress, and then its result.
 pub struct kvlift_request {
     request: Arc<Request>,
     /// The source's count.
@@ -39,6 +39,10 @@ impl kvlift_request {
 /// Gets a request's final status; if that is a failure, `kvlift_last_error` has its message.
 pub type kvlift_request_callback =
     Option<unsafe extern "C" fn(user_data: *mut c_void, status: kvlift_status)>;
+
+/// The most requests that one context can have in flight.
+pub const KVLIFT_MAX_REQUESTS_IN_FLIGHT: usize = 65536;
+const _: () = assert!(KVLIFT_MAX_REQUESTS_IN_FLIGHT == crate::transfer::MAX_IN_FLIGHT);
 
 /// A timeout that never comes.
 pub const KVLIFT_FOREVER: u64 = u64::MAX;

@@ -2,6 +2,7 @@
 
 use super::arguments::c_string;
 use crate::error::{Error, Result, catch_panic};
+use crate::sys::fork;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
@@ -39,7 +40,8 @@ pub const KVLIFT_ERR_IO: kvlift_status = 13;
 pub const KVLIFT_ERR_DIGEST_MISMATCH: kvlift_status = 14;
 /// `kvlift_request_cancel` stopped some of the work.
 pub const KVLIFT_ERR_CANCELLED: kvlift_status = 15;
-/// Other streams have all the staging. Nothing was started; try again when one of theirs has ended.
+/// Other streams have all the staging, or too many requests are in flight. Nothing was started; try
+/// again when one has ended.
 pub const KVLIFT_ERR_BUSY: kvlift_status = 16;
 
 /// NIXL is missing or too old, or the context or this build has none. The message says what to do.
@@ -55,7 +57,7 @@ thread_local! {
 
 /// Runs an export's body. No panic leaves it.
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> kvlift_status {
-    let Err(error) = catch_panic(body) else { return KVLIFT_OK };
+    let Err(error) = fork::check().and_then(|()| catch_panic(body)) else { return KVLIFT_OK };
     // In an exit handler the thread's storage may be gone, and the status has to do alone.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&error.to_string())));
     match error {

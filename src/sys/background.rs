@@ -4,6 +4,7 @@
 //! kvlift thread finishes a copy. If that thread did the freeing it would wait for itself. So a
 //! free that falls to background code is passed to a janitor thread, which nothing waits for.
 
+use super::fork::Presence;
 use crate::error::{Error, Result, catch_panic};
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -73,12 +74,14 @@ pub fn dispose(free: impl FnOnce() + Send + 'static) {
     chores.queue.push_back(Box::new(free));
     if !chores.janitor_running {
         // If no thread can start, the chore stays queued for the next attempt.
-        let janitor = thread::Builder::new().name("kvlift-janitor".into()).spawn(do_chores);
+        let presence = Presence::default();
+        let janitor =
+            thread::Builder::new().name("kvlift-janitor".into()).spawn(|| do_chores(presence));
         chores.janitor_running = janitor.is_ok();
     }
 }
 
-fn do_chores() {
+fn do_chores(_presence: Presence) {
     loop {
         let mut chores = CHORES.lock();
         let Some(chore) = chores.queue.pop_front() else {

@@ -40,6 +40,9 @@ impl Mapping {
         let mapping = Self { reserved: (start as u64, length), address, size };
         // SAFETY: the range is the mapping just made. This is advice: a refusal only costs speed.
         unsafe { libc::madvise(start, length as usize, libc::MADV_HUGEPAGE) };
+        // A fork would copy pinned pages at once, and could take a page from under a direct read.
+        // SAFETY: as above; a child cannot use kvlift.
+        unsafe { libc::madvise(start, length as usize, libc::MADV_DONTFORK) };
         if let Some(node) = numa_node {
             mapping.prefer_node(node);
         }

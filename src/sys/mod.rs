@@ -1,10 +1,11 @@
 //! The operating system and the CUDA driver. No other module touches libc or cudarc.
 //!
-//! `baseline.rs` also lives here, but belongs to the `kvlift` command and not to the library.
+//! `baseline/` also lives here, but belongs to the `kvlift` command and not to the library.
 
 pub mod background;
 pub mod cuda;
 pub mod disk;
+pub mod fork;
 pub mod mapping;
 pub mod memcpy;
 pub mod nixl;

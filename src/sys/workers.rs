@@ -175,7 +175,7 @@ mod tests {
     fn every_task_runs_once_and_a_panic_fails_only_its_batch() {
         let workers = Workers::start("test", 3, || {}).unwrap();
         let failed = run(&workers, 9, |task| assert!(task != 4, "task four"));
-        assert_eq!(failed, Err(Error::Internal("task four".into())));
+        assert!(matches!(failed, Err(Error::Internal(text)) if text.starts_with("task four")));
 
         let seen = Arc::new(Mutex::new(Vec::new()));
         let record = seen.clone();

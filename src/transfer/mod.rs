@@ -1,5 +1,6 @@
 //! Transfers, fills and checksums: validate, plan, route, execute, complete.
 
+mod admission;
 mod checksum;
 mod counters;
 mod gpu;
@@ -19,6 +20,7 @@ mod timeline;
 mod validate;
 mod verified;
 
+pub use admission::MAX_IN_FLIGHT;
 pub use checksum::checksum;
 pub use counters::Totals;
 pub use ledger::{Receiver, Verification};

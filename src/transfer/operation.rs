@@ -1,5 +1,6 @@
 //! Takes an operation from the caller's arguments to the executor that its route names.
 
+use super::admission::Admission;
 use super::gpu::GpuJob;
 use super::host::HostJob;
 use super::ledger::{OnGpu, Verification};
@@ -255,11 +256,10 @@ impl<'a> Operation<'a> {
     }
 }
 
-/// Work in flight keeps the context's resources too, so that no release waits for it.
 pub(super) fn hold(resources: &Arc<Resources>, [src, dst]: [&Blocks; 2]) -> Result<Holds> {
     Ok(vec![Box::new((
         src.pool.begin(src.selection.name)?,
         dst.pool.begin(dst.selection.name)?,
-        resources.clone(),
+        Admission::new(resources)?,
     ))])
 }

@@ -13,10 +13,12 @@ use crate::error::{Error, Result};
 use crate::log::{Level, Log};
 use crate::sys::cuda::Device;
 use crate::sys::disk::{Disk, Posix};
+use crate::sys::fork::Presence;
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -39,6 +41,9 @@ pub struct Resources {
     timeline: OnceCell<Arc<Timeline>>,
     gpu: OnceCell<Arc<Gpu>>,
     nixl: Option<Nixl>,
+    pub(super) in_flight: AtomicUsize,
+    /// Last, so that it outlives the threads.
+    _presence: Presence,
 }
 
 impl Resources {
@@ -47,12 +52,25 @@ impl Resources {
         nixl: Option<NixlSettings>,
         preferences: Preferences,
     ) -> Result<Self> {
-        let log = Arc::<Log>::default();
+        let (_presence, log) = (Presence::default(), Arc::<Log>::default());
         let nixl = nixl.map(|nixl| Nixl::load(nixl, preferences, log.clone())).transpose()?;
-        let (counters, workers, herald, disk, timeline, gpu) = Default::default();
+        let (counters, workers, herald, disk, timeline, gpu, in_flight) = Default::default();
         let staging =
             Arc::new(Staging::new(settings.staging_lanes as usize, settings.staging_bytes));
-        Ok(Self { settings, log, counters, staging, workers, herald, disk, timeline, gpu, nixl })
+        Ok(Self {
+            settings,
+            log,
+            counters,
+            staging,
+            workers,
+            herald,
+            disk,
+            timeline,
+            gpu,
+            nixl,
+            in_flight,
+            _presence,
+        })
     }
 
     pub fn nixl(&self) -> Result<&Nixl> {

@@ -15,7 +15,7 @@ const SYMBOLS: &str = "cuCtxPopCurrent_v2 cuCtxPushCurrent_v2 cuCtxGetStreamPrio
     cuEventDestroy_v2 cuEventQuery cuEventRecord cuGetErrorName cuGetErrorString cuInit \
     cuLaunchKernel cuMemAlloc_v2 cuMemFree_v2 cuMemGetAddressRange_v2 cuMemGetInfo_v2 \
     cuMemHostRegister_v2 cuMemHostUnregister cuMemcpyAsync cuModuleGetFunction cuModuleLoadData \
-    cuPointerGetAttribute \
+    cuPointerGetAttribute cuStreamQuery \
     cuModuleUnload cuPointerGetAttributes cuStreamCreateWithPriority cuStreamDestroy_v2 \
     cuStreamGetCtx cuStreamGetId cuStreamIsCapturing cuStreamSynchronize cuStreamWaitEvent \
     cuStreamWaitValue32_v2 cuStreamWriteValue32_v2 cuThreadExchangeStreamCaptureMode";

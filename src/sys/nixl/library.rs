@@ -122,7 +122,7 @@ pub(super) fn enter() -> Result<RwLockReadGuard<'static, ()>> {
 /// Handlers run newest first, so this is called after each step that makes NIXL add its own.
 pub(super) fn stop_calls_at_exit() {
     extern "C" fn stop() {
-        if !EXITING.swap(true, Ordering::SeqCst) {
+        if !EXITING.swap(true, Ordering::SeqCst) && crate::sys::fork::check().is_ok() {
             drop(CALLS.try_write_for(Duration::from_secs(2)));
         }
     }

@@ -1,0 +1,41 @@
+//! Notices a fork. The child has none of our threads, but it has the locks that they held and shares
+//! their rings, sockets and GPU state. So if any could have existed, the child touches nothing of ours.
+
+use crate::error::{Result, bail};
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+static PRESENT: AtomicUsize = AtomicUsize::new(0);
+static STRANDED: AtomicBool = AtomicBool::new(false);
+
+/// While one of these exists, a child cannot use kvlift.
+pub struct Presence(());
+
+impl Default for Presence {
+    fn default() -> Self {
+        extern "C" fn in_child() {
+            STRANDED.fetch_or(PRESENT.load(Ordering::SeqCst) > 0, Ordering::Relaxed);
+        }
+        static REGISTERED: Once = Once::new();
+        PRESENT.fetch_add(1, Ordering::SeqCst);
+        // SAFETY: the handler only uses atomics, and this library is never unloaded.
+        REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        Self(())
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        PRESENT.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+pub fn check() -> Result<()> {
+    if STRANDED.load(Ordering::Relaxed) {
+        bail!(
+            Unsupported,
+            "this process is a fork of one that had a kvlift context: fork before making one, or exec"
+        );
+    }
+    Ok(())
+}
