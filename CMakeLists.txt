@@ -1,39 +1,71 @@
 cmake_minimum_required(VERSION 3.20)
 
-file(STRINGS Cargo.toml kvlift_version REGEX "^version = " LIMIT_COUNT 1)
-string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" kvlift_version "${kvlift_version}")
-project(kvlift VERSION ${kvlift_version} LANGUAGES C
+# project() is given no VERSION: a parent that has none would inherit it, and so would its packages.
+project(kvlift LANGUAGES C
     DESCRIPTION "Moves LLM KV-cache blocks between GPUs, host memory, disk and other machines")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Cargo.toml)
+file(STRINGS Cargo.toml kvlift_version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "([0-9]+)\\.[0-9]+\\.[0-9]+" kvlift_version "${kvlift_version}")
+set(kvlift_major ${CMAKE_MATCH_1})
 
-include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" kvlift_is_top_level)
+option(KVLIFT_NIXL "Build the NIXL routes and peers, which takes g++ and libclang" ON)
+option(KVLIFT_COMMAND "Build the kvlift command" ${kvlift_is_top_level})
+option(KVLIFT_INSTALL "Add kvlift's files to the install target" ${kvlift_is_top_level})
+
+# A parent may set these as plain variables, which making a cache entry would erase.
+if(NOT DEFINED KVLIFT_CARGO_PROFILE)
+    set(KVLIFT_CARGO_PROFILE release CACHE STRING "Cargo's profile, release or dev, whatever the build type")
+endif()
+if(NOT DEFINED KVLIFT_CARGO_TARGET_DIR)
+    set(KVLIFT_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
+endif()
 
 find_program(KVLIFT_CARGO cargo HINTS ENV CARGO_HOME "$ENV{HOME}/.cargo" PATH_SUFFIXES bin)
 if(NOT KVLIFT_CARGO)
     message(FATAL_ERROR "Building kvlift needs Rust's cargo: put it on PATH or set KVLIFT_CARGO")
 endif()
-set(KVLIFT_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 
-option(KVLIFT_NIXL "Build the NIXL routes and peers, which takes g++ and libclang" ON)
-if(NOT KVLIFT_NIXL)
-    set(kvlift_features --no-default-features)
+get_filename_component(kvlift_target_dir "${KVLIFT_CARGO_TARGET_DIR}" ABSOLUTE BASE_DIR "${CMAKE_BINARY_DIR}")
+if(KVLIFT_CARGO_PROFILE STREQUAL "release")
+    set(kvlift_cargo_output "${kvlift_target_dir}/release")
+elseif(KVLIFT_CARGO_PROFILE STREQUAL "dev")
+    set(kvlift_cargo_output "${kvlift_target_dir}/debug")
+else()
+    message(FATAL_ERROR "KVLIFT_CARGO_PROFILE is \"${KVLIFT_CARGO_PROFILE}\", but must be release or dev")
 endif()
 
-set(kvlift_soname libkvlift.so.${PROJECT_VERSION_MAJOR})
+set(kvlift_soname libkvlift.so.${kvlift_major})
 set(kvlift_library "${PROJECT_BINARY_DIR}/lib/${kvlift_soname}")
+set(kvlift_link "${PROJECT_BINARY_DIR}/lib/libkvlift.so")
 set(kvlift_command "${PROJECT_BINARY_DIR}/bin/kvlift")
 
+set(kvlift_cargo_flags --locked --profile ${KVLIFT_CARGO_PROFILE} --lib)
+set(kvlift_outputs "${kvlift_library}" "${kvlift_link}")
+set(kvlift_copy_command "")
+if(NOT KVLIFT_NIXL)
+    list(APPEND kvlift_cargo_flags --no-default-features)
+endif()
+if(KVLIFT_COMMAND)
+    list(APPEND kvlift_cargo_flags --bin kvlift)
+    list(APPEND kvlift_outputs "${kvlift_command}")
+    set(kvlift_copy_command
+        COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${kvlift_cargo_output}/kvlift" "${kvlift_command}")
+endif()
+
+# Unless a parent asks for the command or the installed files, it builds kvlift only by linking to it.
+set(kvlift_all "")
+if(kvlift_is_top_level OR KVLIFT_COMMAND OR KVLIFT_INSTALL)
+    set(kvlift_all ALL)
+endif()
+
 # Cargo knows best what is out of date, so it runs on every build.
-add_custom_target(kvlift_build ALL
-    COMMAND "${KVLIFT_CARGO}" build --release --locked ${kvlift_features}
-        --target-dir "${KVLIFT_CARGO_TARGET_DIR}"
-    COMMAND "${CMAKE_COMMAND}" -E make_directory "${PROJECT_BINARY_DIR}/lib" "${PROJECT_BINARY_DIR}/bin"
-    COMMAND "${CMAKE_COMMAND}" -E copy_if_different
-        "${KVLIFT_CARGO_TARGET_DIR}/release/libkvlift.so" "${kvlift_library}"
-    COMMAND "${CMAKE_COMMAND}" -E create_symlink ${kvlift_soname} "${PROJECT_BINARY_DIR}/lib/libkvlift.so"
-    COMMAND "${CMAKE_COMMAND}" -E copy_if_different
-        "${KVLIFT_CARGO_TARGET_DIR}/release/kvlift" "${kvlift_command}"
-    BYPRODUCTS "${kvlift_library}" "${kvlift_command}"
+add_custom_target(kvlift_build ${kvlift_all}
+    COMMAND "${KVLIFT_CARGO}" build ${kvlift_cargo_flags} --target-dir "${kvlift_target_dir}"
+    COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${kvlift_cargo_output}/libkvlift.so" "${kvlift_library}"
+    COMMAND "${CMAKE_COMMAND}" -E create_symlink ${kvlift_soname} "${kvlift_link}"
+    ${kvlift_copy_command}
+    BYPRODUCTS ${kvlift_outputs}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     USES_TERMINAL VERBATIM)
 
@@ -44,25 +76,9 @@ set_target_properties(kvlift::kvlift PROPERTIES
     INTERFACE_INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include")
 add_dependencies(kvlift::kvlift kvlift_build)
 
-# Both package files find everything relative to themselves, so an installed prefix can be moved.
-set(kvlift_config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/kvlift")
-configure_package_config_file(cmake/kvliftConfig.cmake.in "${PROJECT_BINARY_DIR}/package/kvliftConfig.cmake"
-    INSTALL_DESTINATION "${kvlift_config_dir}"
-    PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR
-    NO_SET_AND_CHECK_MACRO)
-write_basic_package_version_file("${PROJECT_BINARY_DIR}/package/kvliftConfigVersion.cmake"
-    COMPATIBILITY SameMinorVersion)
-file(RELATIVE_PATH kvlift_pc_to_include
-    "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
-configure_file(cmake/kvlift.pc.in package/kvlift.pc @ONLY)
-
-install(PROGRAMS "${kvlift_library}" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
-install(FILES "${PROJECT_BINARY_DIR}/lib/libkvlift.so" DESTINATION "${CMAKE_INSTALL_LIBDIR}")
-install(PROGRAMS "${kvlift_command}" DESTINATION "${CMAKE_INSTALL_BINDIR}")
-install(FILES include/kvlift.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(FILES
-    "${PROJECT_BINARY_DIR}/package/kvliftConfig.cmake"
-    "${PROJECT_BINARY_DIR}/package/kvliftConfigVersion.cmake"
-    DESTINATION "${kvlift_config_dir}")
-install(FILES "${PROJECT_BINARY_DIR}/package/kvlift.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
-install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift")
+if(KVLIFT_INSTALL)
+    include(cmake/install.cmake)
+    if(kvlift_is_top_level)
+        include(cmake/packages.cmake)
+    endif()
+endif()

@@ -1,0 +1,52 @@
+# The install rules. A program that links to kvlift needs only the component kvlift_runtime to run.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# Installs a file that cargo linked. CMake strips only what it linked itself, so this does the
+# stripping for `cmake --install --strip` and for CPack.
+function(kvlift_install_binary kind file destination component)
+    install(${kind} "${file}" DESTINATION "${destination}" COMPONENT ${component})
+    if(CMAKE_STRIP)
+        get_filename_component(name "${file}" NAME)
+        if(NOT IS_ABSOLUTE "${destination}")
+            set(destination "\${CMAKE_INSTALL_PREFIX}/${destination}")
+        endif()
+        install(CODE "
+            if(CMAKE_INSTALL_DO_STRIP)
+                execute_process(COMMAND \"${CMAKE_STRIP}\" \"\$ENV{DESTDIR}${destination}/${name}\"
+                    COMMAND_ERROR_IS_FATAL ANY)
+            endif()" COMPONENT ${component})
+    endif()
+endfunction()
+
+# Debian wants libraries without the execute bit, and others want them with it.
+if(CMAKE_INSTALL_SO_NO_EXE)
+    kvlift_install_binary(FILES "${kvlift_library}" "${CMAKE_INSTALL_LIBDIR}" kvlift_runtime)
+else()
+    kvlift_install_binary(PROGRAMS "${kvlift_library}" "${CMAKE_INSTALL_LIBDIR}" kvlift_runtime)
+endif()
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_runtime)
+if(KVLIFT_COMMAND)
+    kvlift_install_binary(PROGRAMS "${kvlift_command}" "${CMAKE_INSTALL_BINDIR}" kvlift_command)
+endif()
+
+# Both package files find everything relative to themselves, so an installed prefix can be moved.
+set(kvlift_config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/kvlift")
+configure_package_config_file(cmake/kvliftConfig.cmake.in "${PROJECT_BINARY_DIR}/package/kvliftConfig.cmake"
+    INSTALL_DESTINATION "${kvlift_config_dir}"
+    PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR
+    NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file("${PROJECT_BINARY_DIR}/package/kvliftConfigVersion.cmake"
+    VERSION ${kvlift_version} COMPATIBILITY SameMinorVersion)
+file(RELATIVE_PATH kvlift_pc_to_include
+    "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file(cmake/kvlift.pc.in package/kvlift.pc @ONLY)
+
+install(FILES "${kvlift_link}" DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT kvlift_development)
+install(DIRECTORY include/ DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}" COMPONENT kvlift_development)
+install(FILES
+    "${PROJECT_BINARY_DIR}/package/kvliftConfig.cmake"
+    "${PROJECT_BINARY_DIR}/package/kvliftConfigVersion.cmake"
+    DESTINATION "${kvlift_config_dir}" COMPONENT kvlift_development)
+install(FILES "${PROJECT_BINARY_DIR}/package/kvlift.pc"
+    DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig" COMPONENT kvlift_development)
