@@ -17,7 +17,7 @@ option(KVLIFT_INSTALL "Add kvlift's files to the install target" ${kvlift_is_top
 if(NOT DEFINED KVLIFT_CARGO_PROFILE)
     set(KVLIFT_CARGO_PROFILE release CACHE STRING "Cargo's profile, release or dev, whatever the build type")
 endif()
-if(NOT DEFINED KVLIFT_CARGO_TARGET_DIR)
+if(NOT DEFINED KVLIFT_CARGO_TARGET_DIR OR DEFINED CACHE{KVLIFT_CARGO_TARGET_DIR})
     set(KVLIFT_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 endif()
 
