@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import torch
 import transformers
@@ -46,7 +47,8 @@ class LanguageModel:
                 module = transformers.AutoModelForCausalLM.from_pretrained(source, **options)
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
             except (OSError, ValueError) as error:
-                raise Failure(f"cannot load the model {source}: {error}") from None
+                where = "that folder" if Path(source).is_dir() else "the hub, as no folder has that name"
+                raise Failure(f"cannot load {source} from {where}: {error}") from None
         self.fingerprint = _fingerprint(module)
         self.module = module.eval().to(device)
 
