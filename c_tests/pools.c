@@ -92,6 +92,32 @@ static void allocation(const kvlift_layout *layout, int32_t storage) {
     CHECK_REFUSED(kvlift_memory_allocate(context, storage, 0, &memory), KVLIFT_ERR_INVALID_ARGUMENT, "size is 0");
 }
 
+static void registration_in_one_call(const kvlift_layout *layout, int32_t storage) {
+    enum { LAYER = 2048 };
+    static unsigned char found[3 * LAYER];
+    char *bytes = raw_allocate(storage, sizeof found);
+    raw_copy(storage, bytes, memset(found, 0xff, sizeof found), sizeof found);
+    kvlift_view layers[] = {{bytes + 2 * LAYER, LAYER}, {NULL, LAYER - 1}};
+    kvlift_pool *pool = NULL;
+    CHECK_REFUSED(kvlift_pool_register(context, layout, storage, layers, 1, &pool), KVLIFT_ERR_INVALID_ARGUMENT, "count is 1");
+    CHECK_REFUSED(kvlift_pool_register(context, layout, storage, layers, 2, &pool), KVLIFT_ERR_INVALID_ARGUMENT, "memories[1]: address");
+    layers[1].address = bytes;
+    CHECK_REFUSED(kvlift_pool_register(context, layout, storage, layers, 2, &pool), KVLIFT_ERR_INVALID_ARGUMENT, "2047");
+    layers[1].size = LAYER;
+    CHECK(!pool);
+    CHECK_OK(kvlift_pool_register(context, layout, storage, layers, 2, &pool));
+
+    kvlift_blocks second_layer = first_blocks(pool, 8);
+    second_layer.layers = RANGE(1, 2);
+    CHECK_OK(kvlift_fill(&second_layer, NULL, NULL));
+    CHECK_OK(kvlift_pool_unregister(pool, PATIENCE));
+    CHECK_REFUSED(kvlift_fill(&BLOCKS(pool, 0), NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "unregistered");
+    raw_copy(storage, found, bytes, sizeof found);
+    CHECK(all_bytes_are(found, LAYER, 0) && all_bytes_are(found + LAYER, 2 * LAYER, 0xff));
+    kvlift_pool_release(pool);
+    raw_free(storage, bytes);
+}
+
 int main(int argc, char **argv) {
     storages kinds = storages_from(argc, argv);
     /* Files are registered and opened by other calls: see file_pools.c. */
@@ -110,6 +136,7 @@ int main(int argc, char **argv) {
         CASE("storage %d", kinds.kinds[k]);
         binding(layout, kinds.kinds[k]);
         allocation(layout, kinds.kinds[k]);
+        registration_in_one_call(layout, kinds.kinds[k]);
     }
     kvlift_layout_release(layout);
     kvlift_context_release(context);

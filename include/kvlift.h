@@ -659,6 +659,14 @@ typedef struct kvlift_location {
     size_t size;
 } kvlift_location;
 
+/**
+ * Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
+ */
+typedef struct kvlift_view {
+    void *address;
+    size_t size;
+} kvlift_view;
+
 typedef struct kvlift_memory_info {
     uint32_t struct_size;
     /**
@@ -765,14 +773,6 @@ typedef struct kvlift_planes_config {
      */
     uint32_t alignment;
 } kvlift_planes_config;
-
-/**
- * Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
- */
-typedef struct kvlift_view {
-    void *address;
-    size_t size;
-} kvlift_view;
 
 /**
  * Names a block among all the pools of all workers.
@@ -1369,6 +1369,21 @@ kvlift_status kvlift_memory_register(const struct kvlift_context *context,
                                      struct kvlift_memory **memory);
 
 /**
+ * Registers the caller's ranges, one for each of a layout's allocations, and binds the layout to them:
+ * `kvlift_memory_register` and `kvlift_pool_new` in one call.
+ *
+ * Ownership: the caller releases `*pool`, and keeps the ranges allocated until `kvlift_pool_unregister`.
+ * Threads: as `kvlift_memory_register`.
+ * Errors: those of both calls.
+ */
+kvlift_status kvlift_pool_register(const struct kvlift_context *context,
+                                   const struct kvlift_layout *layout,
+                                   int32_t storage,
+                                   const struct kvlift_view *memories,
+                                   size_t count,
+                                   struct kvlift_pool **pool);
+
+/**
  * Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, with unspecified contents.
  * Host memory is on huge pages where the system has them, and pinned memory on the GPU's NUMA node.
  *
@@ -1401,6 +1416,17 @@ kvlift_status kvlift_memory_get_info(const struct kvlift_memory *memory,
  * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again.
  */
 kvlift_status kvlift_memory_unregister(const struct kvlift_memory *memory, uint64_t timeout_ns);
+
+/**
+ * As `kvlift_memory_unregister`, for all of a pool's memories. That closes other pools over them too.
+ *
+ * Ownership: borrows `pool`; the caller still releases it.
+ * Threads: any, also while others submit.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the ranges, and call again.
+ * `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
+ */
+kvlift_status kvlift_pool_unregister(const struct kvlift_pool *pool,
+                                     uint64_t timeout_ns);
 
 /**
  * Releases a memory handle. Pools keep their memories alive.

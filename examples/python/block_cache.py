@@ -6,7 +6,7 @@ cache was computed or loaded, and so runs the same kernels.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from ctypes import c_void_p
 from dataclasses import dataclass
 
@@ -131,13 +131,9 @@ class Mover:
 def register(context: kvlift.Context, cache: BlockCache, tokens: int) -> Iterator[Mover]:
     """Lends the cache's tensors to kvlift, and keeps them alive until they have been unregistered."""
     storage = kvlift.STORAGE_DEVICE if cache.tensors[0].is_cuda else kvlift.STORAGE_SYSTEM
-    with ExitStack() as stack:
-        memories = [
-            stack.enter_context(context.register(storage, tensor.data_ptr(), tensor.nbytes))
-            for tensor in cache.tensors
-        ]
-        with (
-            context.library.handle("layout", "layout_from_tensors", cache.describe(), 1) as layout,
-            context.pool(layout, memories) as pool,
-        ):
-            yield Mover(context, cache, pool, tokens)
+    views = [kvlift.View(tensor.data_ptr(), tensor.nbytes) for tensor in cache.tensors]
+    with (
+        context.library.handle("layout", "layout_from_tensors", cache.describe(), 1) as layout,
+        context.register(layout, storage, views) as pool,
+    ):
+        yield Mover(context, cache, pool, tokens)

@@ -35,6 +35,10 @@ class Digest(ctypes.Structure):
     _fields_ = (("bytes", c_uint8 * 32),)
 
 
+class View(ctypes.Structure):
+    _fields_ = (("address", c_void_p), ("size", c_size_t))
+
+
 class Blocks(ctypes.Structure):
     _fields_ = (
         ("pool", c_void_p),
@@ -127,14 +131,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "layout_new": (c_int32, POINTER(LayoutConfig), _OUT),
     "layout_release": (None, c_void_p),
     "layout_to_json": (c_int32, c_void_p, POINTER(c_char_p)),
-    "memory_register": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, _OUT),
-    "memory_release": (None, c_void_p),
-    "memory_unregister": (c_int32, c_void_p, c_uint64),
     "method_name": (c_char_p, c_int32),
-    "pool_new": (c_int32, c_void_p, POINTER(c_void_p), c_size_t, _OUT),
     "pool_open_file": (c_int32, c_void_p, c_void_p, c_char_p, c_int32, _OUT),
+    "pool_register": (c_int32, c_void_p, c_void_p, c_int32, POINTER(View), c_size_t, _OUT),
     "pool_release": (None, c_void_p),
     "pool_sync": (c_int32, c_void_p),
+    "pool_unregister": (c_int32, c_void_p, c_uint64),
     "request_get_bad_blocks": (c_int32, c_void_p, POINTER(POINTER(c_uint32)), POINTER(c_size_t)),
     "request_release": (None, c_void_p),
     "request_wait": (c_int32, c_void_p, c_uint64),
@@ -247,19 +249,16 @@ class Context:
     _handle: c_void_p
 
     @contextmanager
-    def register(self, storage: int, address: int, size: int) -> Iterator[c_void_p]:
-        """Lends memory to kvlift. Leaving waits for its transfers, after which it may be freed."""
-        with self.library.handle("memory", "memory_register", self._handle, storage, address, size) as memory:
+    def register(self, layout: c_void_p, storage: int, views: Sequence[View]) -> Iterator[c_void_p]:
+        """Lends memory to kvlift as a pool. Leaving waits for its transfers, after which it may be freed."""
+        array = (View * len(views))(*views)
+        with self.library.handle(
+            "pool", "pool_register", self._handle, layout, storage, array, len(array)
+        ) as pool:
             try:
-                yield memory
+                yield pool
             finally:
-                self.library.check("memory_unregister", memory, FOREVER)
-
-    @contextmanager
-    def pool(self, layout: c_void_p, memories: Sequence[c_void_p]) -> Iterator[c_void_p]:
-        array = (c_void_p * len(memories))(*memories)
-        with self.library.handle("pool", "pool_new", layout, array, len(array)) as pool:
-            yield pool
+                self.library.check("pool_unregister", pool, FOREVER)
 
     @contextmanager
     def file_pool(self, layout: c_void_p, path: Path, mode: int) -> Iterator[c_void_p]:

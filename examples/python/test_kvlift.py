@@ -112,11 +112,8 @@ class Transfers(unittest.TestCase):
         shape, strides = (HEADS, BLOCKS, PAGE, CELL // 2), (HEAD_BYTES // 2, PAGE * CELL // 2, CELL // 2, 1)
         tensor = kvlift.tensor("HBTD", shape, strides, 2, kvlift.DTYPE_BF16)
         layout = stack.enter_context(self.library.handle("layout", "layout_from_tensors", tensor, 1))
-        self.registration = stack.enter_context(ExitStack())
-        memory = self.registration.enter_context(
-            self.context.register(kvlift.STORAGE_SYSTEM, ctypes.addressof(self.buffer), len(self.buffer))
-        )
-        pool = stack.enter_context(self.context.pool(layout, [memory]))
+        view = kvlift.View(ctypes.addressof(self.buffer), len(self.buffer))
+        pool = stack.enter_context(self.context.register(layout, kvlift.STORAGE_SYSTEM, [view]))
         self.ours = kvlift.blocks(pool, range(BLOCKS), TOKENS)
 
         config = kvlift.LayoutConfig(
@@ -162,13 +159,19 @@ class Transfers(unittest.TestCase):
         with self.assertRaisesRegex(kvlift.Error, "KVLIFT_ERR_CUDA_UNAVAILABLE"), load:
             pass
 
-    def test_leaving_a_registration_closes_its_pools(self) -> None:
-        self.registration.close()
+    def test_leaving_a_registration_waits_for_its_transfers(self) -> None:
+        buffer = (ctypes.c_char * (16 << 20))()
+        tensor = kvlift.tensor("BD", (2, len(buffer) // 4), (len(buffer) // 4, 1), 2, kvlift.DTYPE_BF16)
+        buffer[len(buffer) // 2 - 1] = b"\x07"
+        views = [kvlift.View(ctypes.addressof(buffer), len(buffer))]
         with (
-            self.assertRaisesRegex(kvlift.Error, "unregistered"),
-            self.context.transfer(self.file, self.ours),
+            self.library.handle("layout", "layout_from_tensors", tensor, 1) as layout,
+            self.context.register(layout, kvlift.STORAGE_SYSTEM, views) as pool,
         ):
-            pass
+            self.library.check(
+                "transfer", kvlift.blocks(pool, [0], 1), kvlift.blocks(pool, [1], 1), None, None
+            )
+        self.assertEqual(buffer[len(buffer) - 1], b"\x07")
 
     def test_a_layout_prints_as_json(self) -> None:
         self.assertEqual(json.loads(self.library.layout_json(self.layout))["page_size"], PAGE)

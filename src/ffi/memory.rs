@@ -1,10 +1,14 @@
-use super::arguments::{Constants, Out, OutStruct, borrow, constants, extensible, release};
+use super::arguments::{
+    Constants, Out, OutStruct, borrow, borrow_array, constants, extensible, release,
+};
 use super::context::kvlift_context;
+use super::layout::kvlift_layout;
+use super::pool::{kvlift_pool, kvlift_view};
 use super::request::timeout;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
-use crate::error::bail;
-use crate::memory::{Memory, Storage};
+use crate::error::{Error, Result, bail};
+use crate::memory::{Memory, Pool, Storage};
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -73,15 +77,59 @@ pub unsafe extern "C" fn kvlift_memory_register(
         // SAFETY: the header's contract covers both pointers.
         let (context, out) =
             unsafe { (borrow(context, "context")?.0.clone(), Out::new(memory, "memory")?) };
-        if address.is_null() {
-            bail!(InvalidArgument, "address is NULL");
-        }
         // SAFETY: the caller keeps the range allocated, as the comment above demands.
         let memory = unsafe {
-            context.register(STORAGES.parse(storage, "storage")?, address as u64, size as u64)
+            register(&context, STORAGES.parse(storage, "storage")?, kvlift_view { address, size })
         }?;
         out.give(kvlift_memory { memory, context })
     })
+}
+
+/// Registers the caller's ranges, one for each of a layout's allocations, and binds the layout to them:
+/// `kvlift_memory_register` and `kvlift_pool_new` in one call.
+///
+/// Ownership: the caller releases `*pool`, and keeps the ranges allocated until `kvlift_pool_unregister`.
+/// Threads: as `kvlift_memory_register`.
+/// Errors: those of both calls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_pool_register(
+    context: *const kvlift_context,
+    layout: *const kvlift_layout,
+    storage: i32,
+    memories: *const kvlift_view,
+    count: usize,
+    pool: *mut *mut kvlift_pool,
+) -> kvlift_status {
+    // SAFETY: the header's contract covers the pointers, and the comment above keeps the ranges.
+    guard(|| unsafe {
+        let (context, layout) =
+            (borrow(context, "context")?.0.clone(), borrow(layout, "layout")?.0.clone());
+        let (storage, out) = (STORAGES.parse(storage, "storage")?, Out::new(pool, "pool")?);
+        Pool::check_memory_count(&layout, count)?;
+        let each = |(index, view): (usize, &kvlift_view)| {
+            register(&context, storage, *view).map_err(|error| match error {
+                Error::InvalidArgument(message) => {
+                    Error::InvalidArgument(format!("memories[{index}]: {message}"))
+                }
+                error => error,
+            })
+        };
+        let memories = borrow_array(memories, count, "memories")?
+            .iter()
+            .enumerate()
+            .map(each)
+            .collect::<Result<_>>()?;
+        out.give(kvlift_pool { pool: context.bind(layout, memories)?, context })
+    })
+}
+
+/// The caller keeps the range allocated until it is unregistered.
+unsafe fn register(context: &Context, storage: Storage, range: kvlift_view) -> Result<Arc<Memory>> {
+    if range.address.is_null() {
+        bail!(InvalidArgument, "address is NULL");
+    }
+    // SAFETY: the caller's contract is this call's.
+    unsafe { context.register(storage, range.address as u64, range.size as u64) }
 }
 
 /// Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, with unspecified contents.
@@ -149,7 +197,29 @@ pub unsafe extern "C" fn kvlift_memory_unregister(
         // SAFETY: the header's contract covers the pointer.
         let handle = unsafe { borrow(memory, "memory") }?;
         handle.context.resources.collect();
-        handle.memory.unregister(timeout(timeout_ns))
+        Memory::unregister(std::slice::from_ref(&handle.memory), timeout(timeout_ns))
+    })
+}
+
+/// As `kvlift_memory_unregister`, for all of a pool's memories. That closes other pools over them too.
+///
+/// Ownership: borrows `pool`; the caller still releases it.
+/// Threads: any, also while others submit.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the ranges, and call again.
+/// `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_pool_unregister(
+    pool: *const kvlift_pool,
+    timeout_ns: u64,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the pointer.
+        let handle = unsafe { borrow(pool, "pool") }?;
+        if handle.pool.remote.is_some() {
+            bail!(Unsupported, "pool is remote, and can be unregistered only by its owner");
+        }
+        handle.context.resources.collect();
+        Memory::unregister(handle.pool.memories(), timeout(timeout_ns))
     })
 }
 

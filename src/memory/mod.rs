@@ -80,12 +80,13 @@ impl Memory {
     }
 
     /// Closes every pool over this memory to new work, then waits for the work in flight.
-    pub fn unregister(&self, timeout: Duration) -> Result<()> {
-        let deadline = Instant::now().checked_add(timeout);
-        let mut users = self.users.lock();
-        users.unregistered = true;
-        let pools: Vec<_> = users.pools.iter().filter_map(Weak::upgrade).collect();
-        drop(users);
+    pub fn unregister(memories: &[Arc<Self>], timeout: Duration) -> Result<()> {
+        let (deadline, mut pools) = (Instant::now().checked_add(timeout), Vec::new());
+        for memory in memories {
+            let mut users = memory.users.lock();
+            users.unregistered = true;
+            pools.extend(users.pools.iter().filter_map(Weak::upgrade));
+        }
         pools.iter().for_each(|pool| pool.close());
         if !pools.iter().all(|pool| pool.drain(deadline)) {
             bail!(Timeout, "the memory is still in use after {timeout:?}: do not free it yet");
