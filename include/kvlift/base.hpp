@@ -1,0 +1,176 @@
+// Errors, timeouts, streams and ownership: what the rest of kvlift.hpp is made of.
+// SPDX-License-Identifier: Apache-2.0
+
+#pragma once
+
+#include "../kvlift.h"
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+struct CUstream_st;
+
+namespace kvlift {
+
+/// A `cudaStream_t` or `CUstream`. Null is the legacy default stream.
+using Stream = CUstream_st *;
+
+inline const char *version() noexcept { return kvlift_version(); }
+inline const char *status_name(kvlift_status status) noexcept { return kvlift_status_name(status); }
+
+/// `what()` is the status's name and then the message.
+class Error : public std::runtime_error {
+public:
+    Error(kvlift_status status, const std::string &message)
+        : std::runtime_error(status_name(status) + (": " + message)), status_(status) {}
+
+    /// One of `KVLIFT_ERR_*`.
+    kvlift_status status() const noexcept { return status_; }
+    const char *message() const noexcept { return what() + std::char_traits<char>::length(status_name(status_)) + 2; }
+
+private:
+    kvlift_status status_;
+};
+
+/// Throws if a call of the C API, just made on this thread, has failed.
+inline void check(kvlift_status status) {
+    if (status != KVLIFT_OK) throw Error(status, kvlift_last_error());
+}
+
+/// Any `std::chrono::duration`, rounded up. A negative one is zero, and one past 584 years never ends.
+class Timeout {
+public:
+    template <class Rep, class Period>
+    constexpr Timeout(std::chrono::duration<Rep, Period> duration) noexcept
+        : ns_(saturate(std::chrono::duration<long double, std::nano>(duration).count())) {}
+
+    constexpr uint64_t ns() const noexcept { return ns_; }
+
+private:
+    static constexpr uint64_t saturate(long double ns) noexcept {
+        if (!(ns > 0)) return 0;
+        if (ns >= static_cast<long double>(KVLIFT_FOREVER)) return KVLIFT_FOREVER;
+        const auto whole = static_cast<uint64_t>(ns);
+        return static_cast<long double>(whole) < ns ? whole + 1 : whole;
+    }
+
+    uint64_t ns_;
+};
+
+inline constexpr Timeout forever = std::chrono::duration<uint64_t, std::nano>(KVLIFT_FOREVER);
+
+/// The types of parameters and bases. Their conversions are part of the API, and their names are not.
+namespace detail {
+
+/// A struct of kvlift.h that starts as its `_INIT` macro would make it.
+template <class Struct>
+struct Sized : Struct {
+    Sized() noexcept : Struct{} { this->struct_size = sizeof(Struct); }
+    Sized(const Struct &other) noexcept : Struct(other) {}
+};
+
+/// Calls a function whose last parameter is its output.
+template <class Output, class Function, class... Arguments>
+Output output_of(Function function, Arguments... arguments) {
+    Output output{};
+    check(function(arguments..., &output));
+    return output;
+}
+
+template <class Function, class... Arguments>
+std::string string_of(Function function, Arguments... arguments) {
+    const std::unique_ptr<char, void (*)(char *)> text(output_of<char *>(function, arguments...), kvlift_string_release);
+    return text.get();
+}
+
+/// False if the wait timed out.
+inline bool in_time(kvlift_status status) {
+    if (status == KVLIFT_ERR_TIMEOUT) return false;
+    check(status);
+    return true;
+}
+
+/// For option structs, in which 0 would mean the default.
+inline uint64_t nonzero_ns(Timeout timeout) noexcept { return timeout.ns() ? timeout.ns() : 1; }
+
+/// The C API takes these arrays without a length, and would read past a short one.
+inline void check_length(const char *name, size_t length, size_t needed) {
+    if (length == needed) return;
+    throw Error(KVLIFT_ERR_INVALID_ARGUMENT,
+                name + (" has " + std::to_string(length)) + " entries, but needs " + std::to_string(needed));
+}
+
+template <class Container>
+using ElementOf = std::remove_cv_t<std::remove_pointer_t<decltype(std::data(std::declval<const Container &>()))>>;
+
+/// A copy of a braced list, of a contiguous container, or of `{pointer, count}`. `Item` converts each
+/// element to `Value`.
+template <class Value, class Item = Value>
+class List {
+public:
+    List() = default;
+    List(std::initializer_list<Item> items) : List(items.begin(), items.size()) {}
+
+    template <class Container, class = std::enable_if_t<std::is_convertible_v<const ElementOf<Container> &, Item>>>
+    List(const Container &items) : List(std::data(items), std::size(items)) {}
+
+    template <class Element, class = std::enable_if_t<std::is_convertible_v<const Element &, Item>>>
+    List(const Element *items, size_t count) {
+        values.reserve(count);
+        for (size_t i = 0; i < count; i++) values.push_back(Item(items[i]));
+    }
+
+    std::vector<Value> values;
+};
+
+template <class Raw, void (*Release)(Raw *)>
+class Handle {
+public:
+    /// An empty handle, as one that was moved from. Calls on it throw.
+    Handle() = default;
+    /// Takes over a handle from the C API.
+    explicit Handle(Raw *raw) noexcept : raw_(raw) {}
+
+    /// Lends the handle to the C API.
+    Raw *get() const noexcept { return raw_.get(); }
+    explicit operator bool() const noexcept { return get() != nullptr; }
+
+private:
+    struct Deleter {
+        void operator()(Raw *raw) const noexcept { Release(raw); }
+    };
+    std::unique_ptr<Raw, Deleter> raw_;
+};
+
+/// One of a list of handles.
+template <class Raw>
+struct Lent {
+    template <void (*Release)(Raw *)>
+    Lent(const Handle<Raw, Release> &handle) noexcept : raw(handle.get()) {}
+    operator Raw *() const noexcept { return raw; }
+    Raw *raw;
+};
+
+template <class Raw>
+using Handles = List<Raw *, Lent<Raw>>;
+
+/// An exception cannot unwind through the library, and has no caller to go to.
+template <class Function>
+void discarding_exceptions(Function &&function) noexcept {
+    try {
+        function();
+    } catch (...) {
+    }
+}
+
+} // namespace detail
+} // namespace kvlift

@@ -1,0 +1,204 @@
+// A context, what it makes, and its peers.
+// SPDX-License-Identifier: Apache-2.0
+
+#pragma once
+
+#include "transfer.hpp"
+
+#include <mutex>
+#include <string_view>
+
+namespace kvlift {
+
+using ContextInfo = detail::Sized<kvlift_context_info>;
+using Counters = detail::Sized<kvlift_counters>;
+using GpuInfo = detail::Sized<kvlift_gpu_info>;
+using PeerInfo = detail::Sized<kvlift_peer_info>;
+
+/// As `kvlift_nixl_options`. Empty means the default.
+struct NixlOptions {
+    int32_t transport = KVLIFT_TRANSPORT_AUTOMATIC;
+    std::string library{};
+    std::string devices{};
+    std::optional<Timeout> timeout{};
+};
+
+/// As `kvlift_context_options`. Zero means the default.
+struct ContextOptions {
+    uint32_t device = 0;
+    uint64_t worker_id = 0;
+    uint32_t host_threads = 0;
+    uint32_t staging_lanes = 0;
+    uint64_t staging_bytes = 0;
+    Preferences preferences{};
+    /// `options.nixl.emplace()` switches NIXL on.
+    std::optional<NixlOptions> nixl{};
+};
+
+/// What a peer sent.
+struct Notification {
+    uint64_t worker_id = 0;
+    std::string data{};
+    std::vector<Digest> digests{};
+};
+
+class Peer : public detail::Handle<kvlift_peer, kvlift_peer_release> {
+public:
+    using Handle::Handle;
+
+    PeerInfo info() const { return detail::output_of<PeerInfo>(kvlift_peer_get_info, get()); }
+    Pool pool(uint32_t index) const { return Pool(detail::output_of<kvlift_pool *>(kvlift_peer_get_pool, get(), index)); }
+
+    [[nodiscard]] Request notify(std::string_view bytes) const {
+        return Request(detail::output_of<kvlift_request *>(kvlift_peer_notify, get(), bytes.data(), bytes.size()));
+    }
+
+    /// Makes the peer lost now.
+    void remove() const { check(kvlift_peer_remove(get())); }
+};
+
+class Context : public detail::Handle<kvlift_context, kvlift_context_release> {
+public:
+    /// Gets one of `KVLIFT_LOG_*`, and a message that is valid during the call.
+    using LogCallback = std::function<void(int32_t level, std::string_view message)>;
+
+    /// Unlike the other handles' default constructors, this makes an object.
+    Context() : Context(ContextOptions{}) {}
+    explicit Context(const ContextOptions &options) : Handle(make(options)) {}
+    explicit Context(kvlift_context *raw) : Handle(raw) {}
+
+    Context(Context &&) noexcept = default;
+    Context &operator=(Context other) noexcept {
+        std::swap<Handle>(*this, other);
+        log_.swap(other.log_);
+        return *this;
+    }
+    ~Context() {
+        if (log_ && log_->load()) static_cast<void>(kvlift_context_set_log_callback(get(), nullptr, nullptr));
+    }
+
+    ContextInfo info() const { return detail::output_of<ContextInfo>(kvlift_context_get_info, get()); }
+    Preferences preferences() const { return detail::output_of<Preferences>(kvlift_context_get_preferences, get()); }
+    /// Starts CUDA, or throws `KVLIFT_ERR_CUDA_UNAVAILABLE`.
+    GpuInfo gpu_info() const { return detail::output_of<GpuInfo>(kvlift_context_get_gpu_info, get()); }
+
+    Counters counters(int32_t src_storage, int32_t dst_storage) const {
+        return detail::output_of<Counters>(kvlift_context_get_counters, get(), src_storage, dst_storage);
+    }
+
+    /// The callback is used until it is replaced or this handle is destroyed, even if pools live on. An
+    /// empty one discards the log. It must not submit or wait for work; what it throws is discarded.
+    void set_log_callback(LogCallback callback) const {
+        Log::Shared shared = std::make_shared<const LogCallback>(std::move(callback));
+        if (log_) log_->exchange(shared);
+        // This returns once no other thread is in the old callback.
+        check(kvlift_context_set_log_callback(get(), Log::call, log_.get()));
+    }
+
+    /// Each `storage` is one of `KVLIFT_STORAGE_*`.
+    Memory allocate_memory(int32_t storage, size_t size) const {
+        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_allocate, get(), storage, size));
+    }
+
+    Memory register_memory(int32_t storage, void *address, size_t size) const {
+        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_register, get(), storage, address, size));
+    }
+
+    Memory register_file(int fd, uint64_t offset, uint64_t size) const {
+        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_register_file, get(), fd, offset, size));
+    }
+
+    Pool allocate_pool(const Layout &layout, int32_t storage) const {
+        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_allocate, get(), layout.get(), storage));
+    }
+
+    /// A pool over the caller's memory: one address for each of the layout's allocations, with at least its
+    /// `allocation_size` there. Call `Pool::unregister` before freeing them.
+    Pool register_pool(const Layout &layout, int32_t storage, const detail::List<void *> &addresses) const {
+        detail::check_length("addresses", addresses.values.size(), layout.info().num_allocations);
+        std::vector<Memory> memories;
+        for (uint32_t i = 0; i < addresses.values.size(); i++)
+            memories.push_back(register_memory(storage, addresses.values[i], layout.allocation_size(i)));
+        return Pool(layout, memories);
+    }
+
+    /// `mode` is one of `KVLIFT_OPEN_*`.
+    Pool open_pool(const Layout &layout, const std::string &path, int32_t mode = KVLIFT_OPEN_CREATE) const {
+        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_open_file, get(), layout.get(), path.c_str(), mode));
+    }
+
+    /// Lets peers read and write these pools, and gives the bytes for their `import_peer`.
+    std::string export_pools(const detail::Handles<kvlift_pool> &pools) const {
+        auto metadata =
+            detail::output_of<kvlift_metadata>(kvlift_context_export, get(), pools.values.data(), pools.values.size());
+        const std::unique_ptr<kvlift_metadata, void (*)(kvlift_metadata *)> owner(&metadata, kvlift_metadata_release);
+        return {static_cast<const char *>(metadata.data), metadata.size};
+    }
+
+    Peer import_peer(std::string_view metadata) const {
+        return Peer(detail::output_of<kvlift_peer *>(kvlift_peer_import, get(), metadata.data(), metadata.size()));
+    }
+
+    /// The oldest notification from any peer, or nothing if none came in time.
+    std::optional<Notification> wait_notification(Timeout timeout = forever) const {
+        kvlift_notification *raw = nullptr;
+        if (!detail::in_time(kvlift_context_wait_notification(get(), timeout.ns(), &raw))) return std::nullopt;
+        const detail::Handle<kvlift_notification, kvlift_notification_release> owner(raw);
+        const auto *bytes = static_cast<const char *>(raw->data);
+        return Notification{raw->worker_id, std::string(bytes, bytes + raw->size),
+                            std::vector<Digest>(raw->digests, raw->digests + raw->digest_count)};
+    }
+
+    /// Readable while a notification is waiting.
+    int notification_fd() const { return detail::output_of<int>(kvlift_context_get_notification_fd, get()); }
+
+private:
+    /// A call holds its own reference, so that a callback may replace itself.
+    class Log {
+    public:
+        using Shared = std::shared_ptr<const LogCallback>;
+
+        /// Null until a callback has been set.
+        Shared load() {
+            const std::lock_guard<std::mutex> lock(mutex_);
+            return callback_;
+        }
+        void exchange(Shared &other) {
+            const std::lock_guard<std::mutex> lock(mutex_);
+            callback_.swap(other);
+        }
+        static void call(void *self, int32_t level, const char *message) noexcept {
+            detail::discarding_exceptions([&] {
+                const Shared callback = static_cast<Log *>(self)->load();
+                if (callback && *callback) (*callback)(level, message);
+            });
+        }
+
+    private:
+        std::mutex mutex_;
+        Shared callback_;
+    };
+
+    static kvlift_context *make(const ContextOptions &options) {
+        detail::Sized<kvlift_context_options> raw;
+        raw.device = options.device;
+        raw.worker_id = options.worker_id;
+        raw.host_threads = options.host_threads;
+        raw.staging_lanes = options.staging_lanes;
+        raw.staging_bytes = options.staging_bytes;
+        raw.preferences = &options.preferences;
+        detail::Sized<kvlift_nixl_options> nixl;
+        if (options.nixl) {
+            nixl.transport = options.nixl->transport;
+            if (!options.nixl->library.empty()) nixl.library = options.nixl->library.c_str();
+            if (!options.nixl->devices.empty()) nixl.devices = options.nixl->devices.c_str();
+            if (options.nixl->timeout) nixl.timeout_ns = detail::nonzero_ns(*options.nixl->timeout);
+            raw.nixl = &nixl;
+        }
+        return detail::output_of<kvlift_context *>(kvlift_context_new, &raw);
+    }
+
+    std::unique_ptr<Log> log_ = std::make_unique<Log>();
+};
+
+} // namespace kvlift

@@ -1,0 +1,155 @@
+// Geometry: where each byte of a block lies, and which rank holds it.
+// SPDX-License-Identifier: Apache-2.0
+
+#pragma once
+
+#include "base.hpp"
+
+#include <algorithm>
+
+namespace kvlift {
+
+using LayoutConfig = detail::Sized<kvlift_layout_config>;
+using LayoutInfo = detail::Sized<kvlift_layout_info>;
+using PlanesConfig = detail::Sized<kvlift_planes_config>;
+using PresetConfig = detail::Sized<kvlift_preset_config>;
+using Location = kvlift_location;
+using Plane = kvlift_plane;
+using Range = kvlift_range;
+using Share = kvlift_share;
+
+/// As `kvlift_tensor`: `{"L|FBTHD", {32, 2, 4096, 16, 8, 128}, 2}`.
+struct Tensor {
+    std::string axes{};
+    std::vector<int64_t> shape{};
+    uint32_t element_bytes = 0;
+    /// Empty means dense.
+    std::vector<int64_t> strides{};
+    int32_t dtype = KVLIFT_DTYPE_UNNAMED;
+    uint32_t allocation = 0;
+    uint64_t offset = 0;
+    uint32_t tokens_per_cell = 1;
+};
+
+/// As `kvlift_shard`.
+struct Shard {
+    uint32_t tp = 1;
+    uint32_t pp = 1;
+    uint32_t rank = 0;
+    /// Empty means an even split, with `spare_layers`.
+    std::vector<uint32_t> stage_layers{};
+    int32_t spare_layers = KVLIFT_SPARE_LAYERS_FIRST;
+};
+
+namespace detail {
+
+inline kvlift_tensor to_c(const Tensor &tensor) {
+    const size_t letters = tensor.axes.size() - static_cast<size_t>(std::count(tensor.axes.begin(), tensor.axes.end(), '|'));
+    check_length("shape", tensor.shape.size(), letters);
+    Sized<kvlift_tensor> raw;
+    raw.axes = tensor.axes.c_str();
+    raw.shape = tensor.shape.data();
+    raw.element_bytes = tensor.element_bytes;
+    raw.dtype = tensor.dtype;
+    raw.allocation = tensor.allocation;
+    raw.offset = tensor.offset;
+    raw.tokens_per_cell = tensor.tokens_per_cell;
+    if (!tensor.strides.empty()) {
+        check_length("strides", tensor.strides.size(), letters);
+        raw.strides = tensor.strides.data();
+    }
+    return raw;
+}
+
+inline kvlift_shard to_c(const Shard &shard) {
+    Sized<kvlift_shard> raw;
+    raw.tp = shard.tp;
+    raw.pp = shard.pp;
+    raw.rank = shard.rank;
+    raw.spare_layers = shard.spare_layers;
+    if (!shard.stage_layers.empty()) {
+        check_length("stage_layers", shard.stage_layers.size(), shard.pp ? shard.pp : 1);
+        raw.stage_layers = shard.stage_layers.data();
+    }
+    return raw;
+}
+
+} // namespace detail
+
+class Layout : public detail::Handle<kvlift_layout, kvlift_layout_release> {
+public:
+    using Handle::Handle;
+    Layout() = default;
+
+    /// Of a named kind.
+    explicit Layout(const LayoutConfig &config) : Layout(make(kvlift_layout_new, &config)) {}
+
+    static Layout from_preset(const std::string &preset, const PresetConfig &config) {
+        return make(kvlift_layout_from_preset, preset.c_str(), &config);
+    }
+
+    static Layout from_tensor(const Tensor &tensor) { return from_tensors({tensor}); }
+
+    static Layout from_tensors(const std::vector<Tensor> &tensors) {
+        std::vector<kvlift_tensor> raw;
+        for (const Tensor &tensor : tensors) raw.push_back(detail::to_c(tensor));
+        return make(kvlift_layout_from_tensors, raw.data(), raw.size());
+    }
+
+    /// `planes` takes the place of `config.planes`.
+    static Layout from_planes(PlanesConfig config, const detail::List<Plane> &planes) {
+        detail::check_length("planes", planes.values.size(), size_t{config.num_layers} * config.num_roles);
+        config.planes = planes.values.data();
+        return make(kvlift_layout_from_planes, &config);
+    }
+
+    static Layout from_json(const std::string &json) { return make(kvlift_layout_from_json, json.c_str()); }
+    std::string to_json() const { return detail::string_of(kvlift_layout_to_json, get()); }
+
+    LayoutConfig config() const { return detail::output_of<LayoutConfig>(kvlift_layout_get_config, get()); }
+    LayoutInfo info() const { return detail::output_of<LayoutInfo>(kvlift_layout_get_info, get()); }
+
+    size_t allocation_size(uint32_t allocation = 0) const {
+        return detail::output_of<size_t>(kvlift_layout_get_allocation_size, get(), allocation);
+    }
+
+    Location region(uint32_t block, uint32_t layer, uint32_t role) const {
+        return detail::output_of<Location>(kvlift_layout_get_region, get(), block, layer, role);
+    }
+
+    Plane plane(uint32_t layer, uint32_t role) const {
+        return detail::output_of<Plane>(kvlift_layout_get_plane, get(), layer, role);
+    }
+
+private:
+    template <class Function, class... Arguments>
+    static Layout make(Function function, Arguments... arguments) {
+        return Layout(detail::output_of<kvlift_layout *>(function, arguments...));
+    }
+};
+
+inline std::vector<std::string> preset_names() {
+    std::vector<std::string> names;
+    while (const char *name = kvlift_preset_name(names.size())) names.emplace_back(name);
+    return names;
+}
+
+/// The layers and KV heads of a model that a rank holds.
+inline Share share_of(uint32_t num_layers, uint32_t num_kv_heads, const Shard &shard) {
+    const kvlift_shard raw = detail::to_c(shard);
+    return detail::output_of<Share>(kvlift_shard_get_share, num_layers, num_kv_heads, &raw);
+}
+
+/// What one rank owes another, as the ranges to select in each one's own pool.
+struct Owed {
+    Share in_src, in_dst;
+};
+
+inline Owed owed(uint32_t num_layers, uint32_t num_kv_heads, const Shard &src, const Shard &dst) {
+    const kvlift_shard from = detail::to_c(src), to = detail::to_c(dst);
+    Owed shares{};
+    check(kvlift_shard_get_owed(num_layers, num_kv_heads, &from, &to, &shares.in_src, &shares.in_dst));
+    return shares;
+}
+
+} // namespace kvlift

@@ -1,0 +1,137 @@
+// Memories, the pools over them, and selections of their blocks.
+// SPDX-License-Identifier: Apache-2.0
+
+#pragma once
+
+#include "layout.hpp"
+
+#include <optional>
+
+namespace kvlift {
+
+using BlockDescriptor = detail::Sized<kvlift_block_descriptor>;
+using MemoryInfo = detail::Sized<kvlift_memory_info>;
+using View = kvlift_view;
+
+namespace detail {
+
+/// A block id from any integer type. One that does not fit is refused, never wrapped.
+struct Id {
+    template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
+    Id(Integer id) : value(static_cast<uint32_t>(id)) {
+        if (static_cast<uint64_t>(id) <= UINT32_MAX) return;
+        throw Error(KVLIFT_ERR_OUT_OF_RANGE, "a block id is " + std::to_string(id) + ", but ids are 0 to 4294967295");
+    }
+    operator uint32_t() const noexcept { return value; }
+    uint32_t value;
+};
+
+using Ids = List<uint32_t, Id>;
+
+} // namespace detail
+
+/// Which bytes an operation is about. It has its own copy of the ids, and borrows the pool.
+///
+/// Each range is half-open, and gives a new selection: `all.layer(3).tokens(0, 5)` leaves `all` as it was.
+class Blocks {
+public:
+    Blocks(const kvlift_pool *pool, detail::Ids ids)
+        : pool_(pool), ids_(std::make_shared<const std::vector<uint32_t>>(std::move(ids.values))) {}
+    // Copies share the ids. With no move, no selection is ever left without them.
+    Blocks(const Blocks &) = default;
+    Blocks &operator=(const Blocks &) = default;
+
+    [[nodiscard]] Blocks layer(uint32_t index) const { return layers(index, index + 1); }
+    [[nodiscard]] Blocks layers(uint32_t start, uint32_t end) const { return with(&Blocks::layers_, {start, end}); }
+    [[nodiscard]] Blocks roles(uint32_t start, uint32_t end) const { return with(&Blocks::roles_, {start, end}); }
+    /// Counts through the listed blocks taken end to end.
+    [[nodiscard]] Blocks tokens(uint32_t start, uint32_t end) const { return with(&Blocks::tokens_, {start, end}); }
+    [[nodiscard]] Blocks heads(uint32_t start, uint32_t end) const { return with(&Blocks::heads_, {start, end}); }
+    /// Layers and heads at once, as `owed` gives them.
+    [[nodiscard]] Blocks share(const Share &part) const {
+        return with(&Blocks::layers_, part.layers).with(&Blocks::heads_, part.heads);
+    }
+
+    const std::vector<uint32_t> &ids() const noexcept { return *ids_; }
+
+    /// For the C API. It points into this object.
+    kvlift_blocks get() const & noexcept {
+        return {pool_, ids_->data(), ids_->size(), raw(layers_), raw(roles_), raw(tokens_), raw(heads_)};
+    }
+    void get() const && = delete;
+
+private:
+    static const Range *raw(const std::optional<Range> &range) noexcept { return range ? &*range : nullptr; }
+
+    Blocks with(std::optional<Range> Blocks::*axis, Range range) const {
+        Blocks narrowed = *this;
+        narrowed.*axis = range;
+        return narrowed;
+    }
+
+    const kvlift_pool *pool_;
+    std::shared_ptr<const std::vector<uint32_t>> ids_;
+    std::optional<Range> layers_, roles_, tokens_, heads_;
+};
+
+class Memory : public detail::Handle<kvlift_memory, kvlift_memory_release> {
+public:
+    using Handle::Handle;
+
+    MemoryInfo info() const { return detail::output_of<MemoryInfo>(kvlift_memory_get_info, get()); }
+
+    /// Closes its pools to new work and waits for the work in flight; then the range may be freed.
+    /// Destroying a handle does neither.
+    void unregister() const { check(kvlift_memory_unregister(get(), KVLIFT_FOREVER)); }
+    /// False if work is still in flight: keep the range, and call again.
+    [[nodiscard]] bool unregister_for(Timeout timeout) const {
+        return detail::in_time(kvlift_memory_unregister(get(), timeout.ns()));
+    }
+};
+
+class Pool : public detail::Handle<kvlift_pool, kvlift_pool_release> {
+public:
+    using Handle::Handle;
+    Pool() = default;
+
+    /// One memory for each of the layout's allocations: `{memory}`, or a container of them.
+    Pool(const Layout &layout, const detail::Handles<kvlift_memory> &memories)
+        : Handle(detail::output_of<kvlift_pool *>(kvlift_pool_new, layout.get(), memories.values.data(),
+                                                  memories.values.size())) {}
+
+    /// Ids of any integer type: a braced list, a contiguous container, or `{pointer, count}`.
+    Blocks blocks(detail::Ids ids) const & { return {get(), std::move(ids)}; }
+    Blocks block(detail::Id id) const & { return blocks({id}); }
+    // The selection would outlive the pool.
+    void blocks(detail::Ids) const && = delete;
+    void block(detail::Id) const && = delete;
+
+    Layout layout() const { return Layout(detail::output_of<kvlift_layout *>(kvlift_pool_get_layout, get())); }
+
+    Memory memory(uint32_t allocation = 0) const {
+        return Memory(detail::output_of<kvlift_memory *>(kvlift_pool_get_memory, get(), allocation));
+    }
+
+    View block_view(uint32_t id) const { return detail::output_of<View>(kvlift_pool_get_block, get(), id); }
+
+    View region_view(uint32_t id, uint32_t layer, uint32_t role) const {
+        return detail::output_of<View>(kvlift_pool_get_region, get(), id, layer, role);
+    }
+
+    BlockDescriptor descriptor(uint32_t id) const {
+        return detail::output_of<BlockDescriptor>(kvlift_pool_get_descriptor, get(), id);
+    }
+
+    void set_block_set_id(uint64_t id) const { check(kvlift_pool_set_block_set_id(get(), id)); }
+
+    /// Makes the writes to a file pool that have ended durable.
+    void sync() const { check(kvlift_pool_sync(get())); }
+
+    /// Unregisters each of its memories, which closes other pools over them too.
+    void unregister() const {
+        const uint32_t count = layout().info().num_allocations;
+        for (uint32_t allocation = 0; allocation < count; allocation++) memory(allocation).unregister();
+    }
+};
+
+} // namespace kvlift

@@ -1,0 +1,115 @@
+// Work in progress, and its results.
+// SPDX-License-Identifier: Apache-2.0
+
+#pragma once
+
+#include "base.hpp"
+
+#include <algorithm>
+#include <optional>
+
+// Outside the namespace, as the type is, so that containers of digests compare too.
+inline bool operator==(const kvlift_digest &a, const kvlift_digest &b) noexcept {
+    return std::equal(std::begin(a.bytes), std::end(a.bytes), std::begin(b.bytes));
+}
+inline bool operator!=(const kvlift_digest &a, const kvlift_digest &b) noexcept { return !(a == b); }
+
+namespace kvlift {
+
+using Digest = kvlift_digest;
+
+inline std::string to_hex(const Digest &digest) {
+    char hex[KVLIFT_DIGEST_HEX_SIZE];
+    check(kvlift_digest_to_hex(&digest, hex));
+    return hex;
+}
+
+namespace detail {
+struct Hashing;
+}
+
+/// Destroying a request neither cancels the work nor waits for it.
+class Request : public detail::Handle<kvlift_request, kvlift_request_release> {
+public:
+    /// Gets the failure, or nothing after a success.
+    using Callback = std::function<void(const std::optional<Error> &failure)>;
+
+    using Handle::Handle;
+
+    /// Each of these three throws the request's failure, if it has failed.
+    void wait() const { check(kvlift_request_wait(get(), KVLIFT_FOREVER)); }
+    /// False if it is still running: leave its blocks alone.
+    [[nodiscard]] bool wait_for(Timeout timeout) const { return detail::in_time(kvlift_request_wait(get(), timeout.ns())); }
+    /// False if it is still running.
+    [[nodiscard]] bool poll() const { return detail::output_of<bool>(kvlift_request_poll, get()); }
+
+    /// Calls `callback` once, on a thread of kvlift's, when the request ends. What it throws is discarded.
+    void add_callback(Callback callback) const {
+        if (!callback) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "callback is empty");
+        auto owned = std::make_unique<Callback>(std::move(callback));
+        check(kvlift_request_add_callback(get(), call_once, owned.get()));
+        static_cast<void>(owned.release());
+    }
+
+    /// Readable once the request has ended. It is closed with this handle.
+    int fd() const { return detail::output_of<int>(kvlift_request_get_fd, get()); }
+
+    void cancel() const { check(kvlift_request_cancel(get())); }
+
+    /// Indices into the source's ids. These throw `KVLIFT_ERR_TIMEOUT` while the request is running.
+    std::vector<uint32_t> bad_blocks() const { return indices(kvlift_request_get_bad_blocks); }
+    std::vector<uint32_t> unsettled_blocks() const { return indices(kvlift_request_get_unsettled_blocks); }
+
+    /// Waits for `checksum_async`, or a transfer `with_digests`, and gives one digest a source block. A
+    /// failure is thrown by `wait`, not by this: a block that did not arrive whole has zeros.
+    std::vector<Digest> digests() const {
+        if (!digests_) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "the request was not asked for digests");
+        static_cast<void>(kvlift_request_wait(get(), KVLIFT_FOREVER));
+        return *digests_;
+    }
+
+private:
+    friend detail::Hashing;
+
+    static void call_once(void *user_data, kvlift_status status) noexcept {
+        const std::unique_ptr<Callback> callback(static_cast<Callback *>(user_data));
+        detail::discarding_exceptions([&] {
+            std::optional<Error> failure;
+            if (status != KVLIFT_OK) failure.emplace(status, kvlift_last_error());
+            (*callback)(failure);
+        });
+    }
+
+    template <class Function>
+    std::vector<uint32_t> indices(Function function) const {
+        const uint32_t *first = nullptr;
+        const auto count = detail::output_of<size_t>(function, get(), &first);
+        return std::vector<uint32_t>(first, first + count);
+    }
+
+    std::shared_ptr<std::vector<Digest>> digests_;
+};
+
+/// Makes later work on `stream` wait for the request, and does not block the host.
+inline void stream_wait(Stream stream, const Request &request) { check(kvlift_stream_wait_request(stream, request.get())); }
+
+namespace detail {
+
+struct Hashing {
+    /// Gives `submit` room for `count` digests, which lasts until its request ends even if nobody keeps that.
+    template <class Submit>
+    static Request start(size_t count, Submit submit) {
+        const auto digests = std::make_shared<std::vector<Digest>>(count);
+        Request request(submit(digests->data()));
+        request.digests_ = digests;
+        try {
+            request.add_callback([digests](const std::optional<Error> &) {});
+        } catch (const std::exception &) {
+            static_cast<void>(kvlift_request_wait(request.get(), KVLIFT_FOREVER));
+        }
+        return request;
+    }
+};
+
+} // namespace detail
+} // namespace kvlift

@@ -1,0 +1,171 @@
+// Transfers, fills and checksums, and their options.
+// SPDX-License-Identifier: Apache-2.0
+
+#pragma once
+
+#include "pool.hpp"
+#include "request.hpp"
+
+namespace kvlift {
+
+using Preferences = detail::Sized<kvlift_preferences>;
+using RouteInfo = detail::Sized<kvlift_route_info>;
+
+inline Preferences preferences_from_json(const std::string &json) {
+    return detail::output_of<Preferences>(kvlift_preferences_from_json, json.c_str());
+}
+inline std::string to_json(const Preferences &preferences) {
+    return detail::string_of(kvlift_preferences_to_json, &preferences);
+}
+
+inline const char *strategy_name(int32_t strategy) noexcept { return kvlift_strategy_name(strategy); }
+inline const char *method_name(int32_t method) noexcept { return kvlift_method_name(method); }
+
+/// How work is ordered with a stream: not at all, as `cudaMemcpyAsync` is, or by `start_after`.
+class StreamOrder {
+public:
+    StreamOrder() = default;
+    StreamOrder(Stream stream) noexcept : flags_(KVLIFT_FLAG_STREAM), stream_(stream) {}
+
+    /// One of the C API's option structs, with this order.
+    template <class Options>
+    Options options() const noexcept {
+        detail::Sized<Options> raw;
+        raw.flags = flags_;
+        raw.stream = stream_;
+        return raw;
+    }
+
+private:
+    friend StreamOrder start_after(Stream) noexcept;
+    uint32_t flags_ = 0;
+    Stream stream_ = nullptr;
+};
+
+/// The work starts after what is queued on `stream`, and later work there does not wait for it.
+inline StreamOrder start_after(Stream stream) noexcept {
+    StreamOrder order(stream);
+    order.flags_ = KVLIFT_FLAG_START_AFTER;
+    return order;
+}
+
+/// A stream or a `StreamOrder` converts to this. Each setter keeps a copy of its argument and returns
+/// `*this`: `TransferOptions(stream).with_digests().priority(KVLIFT_PRIORITY_LOW)`.
+class TransferOptions {
+public:
+    TransferOptions(StreamOrder order = {}) noexcept : raw_(order.options<kvlift_transfer_options>()) {}
+    TransferOptions(Stream stream) noexcept : TransferOptions(StreamOrder(stream)) {}
+
+    /// One of `KVLIFT_PRIORITY_*`.
+    TransferOptions &priority(int32_t value) { return set(raw_.priority, value); }
+    TransferOptions &preferences(const Preferences &value) { return set(preferences_, value); }
+    /// Hashes each source block as it moves, for `Request::digests`.
+    TransferOptions &with_digests() { return set(with_digests_, true); }
+    /// One a source block. A mismatch fails the request.
+    TransferOptions &expect_digests(detail::List<Digest> digests) { return set(expected_, std::move(digests.values)); }
+    /// Bytes for the remote pool's owner, once every block has arrived.
+    TransferOptions &notify(std::string bytes) { return set(notification_, std::move(bytes)); }
+    /// Puts each source block's digest in the notification.
+    TransferOptions &send_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_SEND_DIGESTS); }
+    /// For each answer of a peer.
+    TransferOptions &peer_timeout(Timeout timeout) { return set(raw_.timeout_ns, detail::nonzero_ns(timeout)); }
+
+private:
+    friend Request transfer(const Blocks &, const Blocks &, const TransferOptions &);
+    friend void transfer_detached(const Blocks &, const Blocks &, const TransferOptions &);
+    friend RouteInfo route(const Blocks &, const Blocks &, const TransferOptions &);
+
+    template <class Field, class Value>
+    TransferOptions &set(Field &field, Value &&value) {
+        field = std::forward<Value>(value);
+        return *this;
+    }
+
+    template <class Function, class Output>
+    void call(Function function, const Blocks &src, const Blocks &dst, Digest *digests_out, Output output) const {
+        const kvlift_blocks from = src.get(), to = dst.get();
+        kvlift_transfer_options options = raw_;
+        options.digests_out = digests_out;
+        if (preferences_) options.preferences = &*preferences_;
+        if (expected_) {
+            detail::check_length("expect_digests", expected_->size(), from.count);
+            options.expected_digests = expected_->data();
+        }
+        if (notification_) {
+            options.notification = notification_->data();
+            options.notification_size = notification_->size();
+        }
+        check(function(&from, &to, &options, output));
+    }
+
+    kvlift_transfer_options raw_;
+    bool with_digests_ = false;
+    std::optional<Preferences> preferences_;
+    std::optional<std::vector<Digest>> expected_;
+    std::optional<std::string> notification_;
+};
+
+/// Starts a copy. A refusal is thrown here, and a failure once bytes are moving by the request.
+[[nodiscard]] inline Request transfer(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
+    const auto submit = [&](Digest *digests_out) {
+        kvlift_request *request = nullptr;
+        options.call(kvlift_transfer, src, dst, digests_out, &request);
+        return request;
+    };
+    return options.with_digests_ ? detail::Hashing::start(src.ids().size(), submit) : Request(submit(nullptr));
+}
+
+/// With no request: a failure after this has returned reaches only the log callback and the counters.
+inline void transfer_detached(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
+    if (options.with_digests_) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "with_digests needs a request to hold them");
+    options.call(kvlift_transfer, src, dst, nullptr, nullptr);
+}
+
+/// What `transfer` would do. Nothing moves.
+inline RouteInfo route(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
+    std::vector<Digest> unwritten(options.with_digests_ ? src.ids().size() : 0);
+    RouteInfo info;
+    options.call(kvlift_route, src, dst, unwritten.empty() ? nullptr : unwritten.data(), &info);
+    return info;
+}
+
+namespace detail {
+
+inline Request fill_pattern(const Blocks &blocks, int32_t pattern, uint8_t value, StreamOrder order) {
+    const kvlift_blocks raw = blocks.get();
+    auto options = order.options<kvlift_fill_options>();
+    options.pattern = pattern;
+    options.value = value;
+    return Request(output_of<kvlift_request *>(kvlift_fill, &raw, &options));
+}
+
+} // namespace detail
+
+[[nodiscard]] inline Request fill(const Blocks &blocks, uint8_t value, StreamOrder order = {}) {
+    return detail::fill_pattern(blocks, KVLIFT_FILL_CONSTANT, value, order);
+}
+
+/// Byte i of a region becomes (block + layer + i) mod 256.
+[[nodiscard]] inline Request fill_sequence(const Blocks &blocks, StreamOrder order = {}) {
+    return detail::fill_pattern(blocks, KVLIFT_FILL_SEQUENCE, 0, order);
+}
+
+/// One digest a block. It returns when all are done.
+inline std::vector<Digest> checksum(const Blocks &blocks, StreamOrder order = {}) {
+    const kvlift_blocks raw = blocks.get();
+    const auto options = order.options<kvlift_checksum_options>();
+    std::vector<Digest> digests(raw.count);
+    check(kvlift_checksum(&raw, &options, digests.data()));
+    return digests;
+}
+
+/// The result is `Request::digests`.
+[[nodiscard]] inline Request checksum_async(const Blocks &blocks, StreamOrder order = {}) {
+    const kvlift_blocks raw = blocks.get();
+    const auto options = order.options<kvlift_checksum_options>();
+    return detail::Hashing::start(raw.count, [&](Digest *digests) {
+        return detail::output_of<kvlift_request *>(kvlift_checksum_async, &raw, &options, digests);
+    });
+}
+
+} // namespace kvlift
