@@ -1,0 +1,17 @@
+// The two ways to copy. Call either with the pools' GPU as the current device.
+#pragma once
+
+#include "transfer_manager.hpp"
+
+#include <kvlift.hpp>
+
+namespace example {
+
+/// One `kvlift::transfer` a batch and pool, on every tier. `context` is of that GPU.
+TransferManager makeKvliftManager(const kvlift::Context &context, const CacheSpec &cache, kvlift::Stream compute);
+
+/// The baseline: one `cudaMemcpyAsync` a block and pool, or one `cudaMemcpy2DAsync` for a partial block.
+/// It has no disk tier.
+TransferManager makeMemcpyManager(const CacheSpec &cache, kvlift::Stream compute);
+
+} // namespace example
