@@ -89,3 +89,28 @@ if(DEFINED ENV{KVLIFT_FIRST_PROGRAM})
 else()
     add_check(first_program sh -c "echo 'skipped: KVLIFT_FIRST_PROGRAM is not set' && exit 77")
 endif()
+
+add_library(cpp_api_object OBJECT cpp_api.cpp)
+target_link_libraries(cpp_api_object PUBLIC support)
+add_executable(cpp_api)
+target_link_libraries(cpp_api PRIVATE cpp_api_object)
+add_check(cpp_api cpp_api)
+add_check(cpp_api.peers cpp_api peers)
+# Every exported function is reached through kvlift.hpp, and none is left out.
+add_check(cpp_api.complete bash -c
+    [[diff <(nm -Dj --defined-only "$1" | sort) <(nm -uj "$2" | grep ^kvlift_ | sort) && test -s "$2"]]
+    -- $<TARGET_FILE:kvlift::kvlift> $<TARGET_OBJECTS:cpp_api_object>)
+
+find_package(CUDAToolkit QUIET)
+foreach(standard 17 20)
+    add_library(cpp_header_${standard} OBJECT cpp_header.cpp)
+    set_target_properties(cpp_header_${standard} PROPERTIES CXX_STANDARD ${standard} CXX_EXTENSIONS OFF)
+    target_link_libraries(cpp_header_${standard} PRIVATE kvlift::kvlift)
+    target_compile_options(cpp_header_${standard} PRIVATE -Wpedantic -Wshadow -Wconversion)
+endforeach()
+if(CUDAToolkit_FOUND)
+    target_compile_definitions(cpp_header_20 PRIVATE WITH_CUDA_RUNTIME)
+    target_include_directories(cpp_header_20 SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+add_subdirectory(../examples/transfer_manager transfer_manager)
