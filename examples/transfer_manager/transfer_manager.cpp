@@ -59,13 +59,14 @@ void TransferManager::submitHeld() {
 }
 
 // A stream runs in order, so a batch waits only for the other stream, and only for its latest conflict.
+// Each tier is written by one stream alone, so two writes never conflict.
 void TransferManager::submit(const Batch &batch) {
     const Direction own = batch.direction, other = own == Onboard ? Offload : Onboard;
     const Mark mark = ++mProgress[own].submitted;
     Mark conflict = 0;
     for (size_t i = 0; i < batch.sources.size(); i++) {
         Use &src = mUses[{batch.from, batch.sources[i]}], &dst = mUses[{batch.to, batch.destinations[i]}];
-        conflict = std::max({conflict, src.written[other], dst.read[other], dst.written[other]});
+        conflict = std::max({conflict, src.written[other], dst.read[other]});
         src.read[own] = dst.written[own] = mark;
     }
     if (conflict > mProgress[other].awaitedByOther) {
