@@ -40,7 +40,7 @@ struct Mirrored {
     Mirrored(const Context &context, uint64_t seed)
         : model(mirror_open(context.get(), default_config(), KVLIFT_STORAGE_SYSTEM, seed)),
           pool(context.register_pool(Layout(default_config()), KVLIFT_STORAGE_SYSTEM,
-                                     {model.memory + mirror_region(&model, 0, 0, 0)})) {}
+                                     {{model.memory + mirror_region(&model, 0, 0, 0), 4096}})) {}
     ~Mirrored() {
         pool.unregister();
         mirror_close(&model);
@@ -220,7 +220,8 @@ static void pools_bind_memories() {
     CHECK(pool.region_view(1, 1, 0).address == &second[256] && pool.memory(0).info().address == first.info().address);
     CHECK(pool.descriptor(5).block_id == 5 && pool.descriptor(5).block_set_id == 9);
     CHECK_THROWS(pool.block_view(0), KVLIFT_ERR_UNSUPPORTED, "contiguous");
-    CHECK_THROWS(context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {second.data()}), KVLIFT_ERR_INVALID_ARGUMENT, "needs 2");
+    CHECK_THROWS(context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{second.data(), second.size()}}), KVLIFT_ERR_INVALID_ARGUMENT,
+                 "count is 1");
 
     FILE *file = tmpfile();
     CHECK(file && ftruncate(fileno(file), 8192) == 0);

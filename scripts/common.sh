@@ -61,6 +61,17 @@ need_nixl() {
     [ -f "$KVLIFT_NIXL_LIBRARY" ] || need_python_packages --no-deps --target "$folder" nixl-cu13==1.5.2
 }
 
+# Installs as much of NVIDIA's toolkit as builds the C++ example, unless CUDAToolkit_ROOT names one.
+need_cuda_toolkit() {
+    [ -z "${CUDAToolkit_ROOT:-}" ] || return 0
+    local folder=$root/.tools/cuda-13.0
+    export CUDAToolkit_ROOT=$folder/nvidia/cu13
+    # CMake finds a toolkit by its nvcc.
+    [ -x "$CUDAToolkit_ROOT/bin/nvcc" ] || need_python_packages --no-deps --target "$folder" \
+        nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-nvcc==13.0.88
+    ln -sf libcudart.so.13 "$CUDAToolkit_ROOT/lib/libcudart.so"
+}
+
 # Builds the package and installs it in $prefix.
 build_package() {
     need_build_tools

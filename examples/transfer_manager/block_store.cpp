@@ -40,7 +40,7 @@ BlockStore::BlockStore(const kvlift::Context &context, CacheSpec cache, int32_t 
             const int32_t storage = tier == Primary ? primaryStorage : secondaryStorage;
             mViews[{i, tier, mCache.tokensPerBlock}] =
                 tier == Disk ? context.open_pool(layout, mCache.directory + "/pool_" + std::to_string(i) + ".kv")
-                             : context.register_pool(layout, storage, {pool.base(tier)});
+                             : context.register_pool(layout, storage, {{pool.base(tier), mCache.tierBytes(pool, tier)}});
         }
     }
 }

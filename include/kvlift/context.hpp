@@ -112,14 +112,11 @@ public:
         return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_allocate, get(), layout.get(), storage));
     }
 
-    /// A pool over the caller's memory: one address for each of the layout's allocations, with at least its
-    /// `allocation_size` there. Call `Pool::unregister` before freeing them.
-    Pool register_pool(const Layout &layout, int32_t storage, const detail::List<void *> &addresses) const {
-        detail::check_length("addresses", addresses.values.size(), layout.info().num_allocations);
-        std::vector<Memory> memories;
-        for (uint32_t i = 0; i < addresses.values.size(); i++)
-            memories.push_back(register_memory(storage, addresses.values[i], layout.allocation_size(i)));
-        return Pool(layout, memories);
+    /// A pool over the caller's memory: `{{address, size}}`, or a vector with a `View` for each of the
+    /// layout's allocations. Call `Pool::unregister` before freeing them.
+    Pool register_pool(const Layout &layout, int32_t storage, const std::vector<View> &memories) const {
+        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_register, get(), layout.get(), storage, memories.data(),
+                                                     memories.size()));
     }
 
     /// `mode` is one of `KVLIFT_OPEN_*`.

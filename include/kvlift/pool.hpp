@@ -128,9 +128,10 @@ public:
     void sync() const { check(kvlift_pool_sync(get())); }
 
     /// Unregisters each of its memories, which closes other pools over them too.
-    void unregister() const {
-        const uint32_t count = layout().info().num_allocations;
-        for (uint32_t allocation = 0; allocation < count; allocation++) memory(allocation).unregister();
+    void unregister() const { check(kvlift_pool_unregister(get(), KVLIFT_FOREVER)); }
+    /// False if work is still in flight: keep the ranges, and call again.
+    [[nodiscard]] bool unregister_for(Timeout timeout) const {
+        return detail::in_time(kvlift_pool_unregister(get(), timeout.ns()));
     }
 };
 
