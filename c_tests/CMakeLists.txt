@@ -111,6 +111,10 @@ endforeach()
 if(CUDAToolkit_FOUND)
     target_compile_definitions(cpp_header_20 PRIVATE WITH_CUDA_RUNTIME)
     target_include_directories(cpp_header_20 SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+
+    add_executable(example_layerwise ../examples/layerwise.cpp)
+    target_link_libraries(example_layerwise PRIVATE kvlift::kvlift CUDA::cudart)
+    add_check(example_layerwise example_layerwise)
 endif()
 
 add_subdirectory(../examples/transfer_manager transfer_manager)

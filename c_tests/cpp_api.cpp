@@ -223,6 +223,10 @@ static void pools_bind_memories() {
     CHECK_THROWS(context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{second.data(), second.size()}}), KVLIFT_ERR_INVALID_ARGUMENT,
                  "count is 1");
 
+const Pool bystander = context.allocate_pool(layout, KVLIFT_STORAGE_SYSTEM);
+    static_cast<void>(ScopedPool(Pool(layout, {bystander.memory(0), bystander.memory(1)})));
+    CHECK_THROWS(checksum(bystander.block(0)), KVLIFT_ERR_INVALID_ARGUMENT, "unregistered");
+
     FILE *file = tmpfile();
     CHECK(file && ftruncate(fileno(file), 8192) == 0);
     CHECK(context.register_file(fileno(file), 4096, 2048).info().file_offset == 4096 && fclose(file) == 0);

@@ -135,4 +135,14 @@ public:
     }
 };
 
+/// A pool whose destructor unregisters it, and so waits for its work. Declare it after its memory's owner.
+class ScopedPool : public Pool {
+public:
+    explicit ScopedPool(Pool pool) noexcept : Pool(std::move(pool)) {}
+    ScopedPool(ScopedPool &&) = default;
+    ~ScopedPool() {
+        if (get()) static_cast<void>(kvlift_pool_unregister(get(), KVLIFT_FOREVER));
+    }
+};
+
 } // namespace kvlift
