@@ -24,8 +24,8 @@ int main() {
 
     const kvlift::Context context;
     const kvlift::Layout layout(config);
-    const kvlift::Pool from = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {source.data()});
-    const kvlift::Pool to = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {destination.data()});
+    const kvlift::Pool from = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{source.data(), source.size()}});
+    const kvlift::Pool to = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{destination.data(), destination.size()}});
 
     kvlift::transfer(from.blocks({3, 1}), to.blocks({0, 2})).wait();
     if (destination != expected) {
