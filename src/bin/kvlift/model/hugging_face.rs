@@ -36,7 +36,7 @@ pub fn read(path: &Path, name: &'static str) -> Result<Model> {
     read().with_context(|| path.display().to_string())
 }
 
-fn parse(text: &str, name: &'static str) -> Result<Model> {
+pub fn parse(text: &str, name: &'static str) -> Result<Model> {
     let top: Map<String, Value> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
     let config = Config(NESTS.iter().find_map(|nest| top.get(*nest)?.as_object()).unwrap_or(&top));
     if let Some(key) = UNSUPPORTED.iter().find(|key| config.is_set(key)) {

@@ -29,7 +29,7 @@ pub fn read(path: &Path, limit: usize) -> Result<Workload> {
     requests.with_context(|| format!("trace {}", path.display()))
 }
 
-fn parse(mut reader: impl BufRead, limit: usize) -> Result<Workload> {
+pub fn parse(mut reader: impl BufRead, limit: usize) -> Result<Workload> {
     let (mut requests, mut line, mut number) = (Vec::new(), Vec::new(), 0);
     while requests.len() < limit
         && reader.by_ref().take(LONGEST_LINE + 1).read_until(b'\n', &mut line)? > 0
