@@ -119,3 +119,13 @@ if(CUDAToolkit_FOUND)
 endif()
 
 add_subdirectory(../examples/transfer_manager transfer_manager)
+
+add_library(misuse_support STATIC support/calls.c)
+target_link_libraries(misuse_support PUBLIC support)
+foreach(name nulls struct_sizes)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE misuse_support)
+    add_check(${name} ${name})
+    add_check(${name}.peers ${name} peers)
+endforeach()
+add_check(nulls.complete bash "${PROJECT_SOURCE_DIR}/calls.sh" $<TARGET_FILE:nulls> "${include_dir}/kvlift.h")
