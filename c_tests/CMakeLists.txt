@@ -120,9 +120,9 @@ endif()
 
 add_subdirectory(../examples/transfer_manager transfer_manager)
 
-add_library(misuse_support STATIC support/calls.c)
+add_library(misuse_support STATIC support/calls.c support/caps.c)
 target_link_libraries(misuse_support PUBLIC support)
-foreach(name nulls struct_sizes)
+foreach(name nulls struct_sizes callbacks)
     add_executable(${name} ${name}.c)
     target_link_libraries(${name} PRIVATE misuse_support)
     add_check(${name} ${name})
