@@ -1,0 +1,211 @@
+/* With too little address space, or too few descriptors or threads, a step succeeds or says what was
+ * lacking. Once there is enough again, it succeeds in the same context. Each try has a process of its own. */
+#include "support/caps.h"
+#include "support/peer.h"
+
+#include <unistd.h>
+
+enum { BLOCK = 512 << 10, SYSTEM = KVLIFT_STORAGE_SYSTEM };
+
+static kvlift_context *context;
+static kvlift_layout *large;
+static mirror src, dst, file, transposed_file;
+static kvlift_request *ended;
+static process owner;
+
+static kvlift_status allocate_memory(void) {
+    kvlift_memory *memory = NULL;
+    const kvlift_status status = kvlift_memory_allocate(context, SYSTEM, 16 * MIB, &memory);
+    CHECK((status == KVLIFT_OK) == (memory != NULL));
+    kvlift_memory_release(memory);
+    return status;
+}
+
+static kvlift_status allocate_pool(void) {
+    kvlift_pool *pool = NULL;
+    const kvlift_status status = kvlift_pool_allocate(context, large, SYSTEM, &pool);
+    CHECK((status == KVLIFT_OK) == (pool != NULL));
+    kvlift_pool_release(pool);
+    return status;
+}
+
+static kvlift_status register_file(void) {
+    kvlift_memory *memory = NULL;
+    const kvlift_status status = kvlift_memory_register_file(context, raw_fd(file.memory), 0, 4096, &memory);
+    CHECK((status == KVLIFT_OK) == (memory != NULL));
+    kvlift_memory_release(memory);
+    return status;
+}
+
+/* A failure leaves no file behind. */
+static kvlift_status create_file(void) {
+    char path[32];
+    kvlift_pool *pool = NULL;
+    snprintf(path, sizeof path, "kvlift-test-%d", getpid());
+    const kvlift_status status = kvlift_pool_open_file(context, large, path, KVLIFT_OPEN_CREATE, &pool);
+    CHECK((status == KVLIFT_OK) == (unlink(path) == 0) && (status == KVLIFT_OK) == (pool != NULL));
+    kvlift_pool_release(pool);
+    return status;
+}
+
+/* The mirror that a step has written, to be compared once the cap is lifted. */
+static mirror *written;
+static bool copied;
+
+static kvlift_status copy_to(mirror *to, const kvlift_pool *pool) {
+    kvlift_request *request = NULL;
+    kvlift_status status = kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(pool, 1), NULL, &request);
+    CHECK((status == KVLIFT_OK) == (request != NULL));
+    written = request ? to : NULL;
+    if (request) status = kvlift_request_wait(request, PATIENCE);
+    copied = status == KVLIFT_OK;
+    kvlift_request_release(request);
+    return status;
+}
+
+static kvlift_status copy_in_memory(void) { return copy_to(&dst, dst.pool); }
+
+static kvlift_status copy_to_file(void) { return copy_to(&file, file.pool); }
+
+static kvlift_status copy_through_staging(void) { return copy_to(&transposed_file, transposed_file.pool); }
+
+static kvlift_status checksum(void) {
+    static kvlift_digest digests[2];
+    return kvlift_checksum(&BLOCKS(src.pool, 0, 1), NULL, digests);
+}
+
+static void ignore_end(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
+
+static kvlift_status add_callback(void) { return kvlift_request_add_callback(ended, ignore_end, NULL); }
+
+static kvlift_status get_fd(void) {
+    int fd = -1;
+    const kvlift_status status = kvlift_request_get_fd(ended, &fd);
+    CHECK((status == KVLIFT_OK) == (fd >= 0));
+    return status;
+}
+
+static void end_a_request(void) { ended = start_copy((kvlift_blocks){.pool = src.pool}, (kvlift_blocks){.pool = dst.pool}, NULL); }
+
+static void open_files(void) {
+    kvlift_layout_config config = src.config;
+    file = mirror_open(context, config, KVLIFT_STORAGE_FILE, 3);
+    config.head_order = KVLIFT_HEAD_ORDER_HND;
+    transposed_file = mirror_open(context, config, KVLIFT_STORAGE_FILE, 4);
+}
+
+static void start_the_owner(void) {
+    const process_plan plan = {.settings.worker_id = 1, .config = src.config, .storage = SYSTEM, .seed = 5};
+    owner = process_start(plan);
+    process_ready(&owner, context, plan);
+}
+
+static kvlift_status import_and_push(void) {
+    kvlift_peer *peer = NULL;
+    kvlift_pool *remote = NULL;
+    kvlift_status status = kvlift_peer_import(context, owner.metadata.data, owner.metadata.size, &peer);
+    CHECK((status == KVLIFT_OK) == (peer != NULL));
+    if (!peer) return status;
+    CHECK_OK(kvlift_peer_get_pool(peer, 0, &remote));
+    status = copy_to(&owner.model, remote);
+    kvlift_pool_release(remote);
+    kvlift_peer_release(peer);
+    return status;
+}
+
+typedef struct trial {
+    const char *name;
+    kvlift_status (*step)(void);
+    void (*prepare)(void);
+    int resource;
+    /* The first is too little for the step. The list ends before a 0. */
+    size_t rooms[6];
+    /* What the step gives with that first one. */
+    kvlift_status status;
+    const char *cause;
+} trial;
+
+#define STEP(step) #step, step
+#define NO_MEMORY KVLIFT_ERR_OUT_OF_MEMORY
+#define NO_THREAD KVLIFT_ERR_SYSTEM, "could not start"
+#define NO_DESCRIPTOR "Too many open files"
+
+static const trial local_trials[] = {
+    {STEP(allocate_memory), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "16777216"},
+    {STEP(allocate_pool), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "bytes"},
+    {STEP(copy_in_memory), NULL, RLIMIT_AS, {MIB, 3 * MIB, 5 * MIB}, NO_THREAD},
+    {STEP(copy_through_staging), open_files, RLIMIT_AS, {20 * MIB, MIB, 5 * MIB, 11 * MIB}, NO_MEMORY, "bytes"},
+    {STEP(add_callback), end_a_request, RLIMIT_AS, {MIB}, NO_THREAD},
+    {STEP(register_file), open_files, RLIMIT_NOFILE, {0, 1, 2}, KVLIFT_ERR_IO, NO_DESCRIPTOR},
+    {STEP(create_file), NULL, RLIMIT_NOFILE, {0, 1, 2, 3}, KVLIFT_ERR_IO, NO_DESCRIPTOR},
+    {STEP(get_fd), end_a_request, RLIMIT_NOFILE, {0}, KVLIFT_ERR_SYSTEM, NO_DESCRIPTOR},
+    /* Without a descriptor for io_uring, threads do the I/O. */
+    {STEP(copy_to_file), open_files, RLIMIT_NOFILE, {0, 1, 2}, KVLIFT_OK, ""},
+    {STEP(copy_in_memory), NULL, RLIMIT_NPROC, {0, 1, 3}, NO_THREAD},
+    {STEP(checksum), NULL, RLIMIT_NPROC, {0, 2}, NO_THREAD},
+    {STEP(copy_to_file), open_files, RLIMIT_NPROC, {0, 1, 4, 5, 6}, NO_THREAD},
+    {STEP(add_callback), end_a_request, RLIMIT_NPROC, {0}, NO_THREAD},
+};
+
+static const trial peer_trials[] = {
+    {STEP(import_and_push), start_the_owner, RLIMIT_NOFILE, {0}, KVLIFT_ERR_NIXL, "NIXL"},
+    {STEP(import_and_push), start_the_owner, RLIMIT_NPROC, {0}, NO_THREAD},
+    {STEP(import_and_push), start_the_owner, RLIMIT_AS, {MIB}, NO_THREAD},
+};
+
+static const trial *current;
+static size_t turn;
+static bool peers;
+
+static void check_bytes(void) {
+    if (written && copied) expect_copy(&src, BLOCKS(src.pool, 0), written, BLOCKS(written->pool, 1));
+    if (written && !copied) expect_anything(written, 1);
+    const mirror *all[] = {&src, &dst, &file, &transposed_file};
+    for (size_t i = 0; i < COUNT(all); i++) CHECK(!all[i]->pool || mirror_matches(all[i]));
+    CHECK(!peers || (written && !copied) || process_matches(&owner));
+}
+
+static void try_once(void) {
+    const kvlift_context_options options = {sizeof options, .host_threads = 4,
+                                            .nixl = peers ? &(kvlift_nixl_options)KVLIFT_NIXL_OPTIONS_INIT : NULL};
+    kvlift_layout_config config = sized_config(32, BLOCK);
+    config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
+    alarm(PATIENCE / MILLISECOND / 1000);
+    CHECK_OK(kvlift_context_new(&options, &context));
+    CHECK_OK(kvlift_layout_new(&config, &large));
+    src = mirror_open(context, sized_config(2, BLOCK), SYSTEM, 1);
+    dst = mirror_open(context, src.config, SYSTEM, 2);
+    if (current->prepare) current->prepare();
+
+    cap(current->resource, current->rooms[turn]);
+    const kvlift_status status = current->step();
+    lift_cap(current->resource);
+    printf("%s, resource %d, room %zu: %s\n", current->name, current->resource, current->rooms[turn], status ? kvlift_last_error() : "done");
+    fflush(stdout);
+    if (turn == 0) CHECK_REFUSED(status, current->status, current->cause);
+    CHECK(status == KVLIFT_OK || status == current->status || status == KVLIFT_ERR_SYSTEM || status == NO_MEMORY ||
+          (peers && (status == KVLIFT_ERR_NIXL || status == KVLIFT_ERR_PEER)));
+    check_bytes();
+
+    CHECK_OK(current->step());
+    check_bytes();
+    CHECK_OK(copy_in_memory());
+    check_bytes();
+    if (peers) process_end(&owner, true);
+}
+
+int main(int argc, char **argv) {
+    serve_if_asked(argc, argv);
+    if ((peers = has_argument(argc, argv, "peers"))) require_nixl();
+    const int resource = has_argument(argc, argv, "memory")    ? RLIMIT_AS
+                         : has_argument(argc, argv, "threads") ? RLIMIT_NPROC
+                                                               : RLIMIT_NOFILE;
+    const trial *trials = peers ? peer_trials : local_trials;
+    for (current = trials; current < trials + (peers ? COUNT(peer_trials) : COUNT(local_trials)); current++) {
+        for (turn = 0; current->resource == resource && (turn == 0 || current->rooms[turn]); turn++) {
+            CASE("%s with room for %zu", current->name, current->rooms[turn]);
+            in_a_child(try_once);
+        }
+    }
+    return 0;
+}
