@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# H24: each way out of a process with transfers running gives status 0, no hang and no output.
+# KVLIFT_EXIT_RUNS sets the runs of each way; exiting.c describes the ways.
+# Usage: exits.sh LINKED_PROGRAM LOADING_PROGRAM LIBRARY ROUTE WAY...
+set -euo pipefail
+
+if [[ $4 == peer && -z ${KVLIFT_NIXL_LIBRARY:-} ]]; then
+    echo "skipped: KVLIFT_NIXL_LIBRARY does not name libnixl_capi.so"
+    exit 77
+fi
+linked=$1 loading=$2 library=$3 route=$4 runs=${KVLIFT_EXIT_RUNS:-2}
+
+repeat() {
+    local way=$1 program=$linked run status output
+    if [[ $way == dlclose ]]; then program=$loading; fi
+    for ((run = 0; run < runs; run++)); do
+        status=0
+        output=$(timeout --signal=KILL 30 "$program" "$route" "$way" "$run" "$library" 2>&1) || status=$?
+        if [[ $status != 0 || -n $output ]]; then
+            printf '%s, %s, run %d: status %d\n%s\n' "$route" "$way" "$run" "$status" "$output"
+            return 1
+        fi
+    done
+    echo "$route, $way: $runs clean runs"
+}
+
+started=() result=0
+for way in "${@:5}"; do
+    repeat "$way" &
+    started+=($!)
+done
+for job in "${started[@]}"; do wait "$job" || result=1; done
+exit "$result"
