@@ -1,0 +1,212 @@
+/* The library's limits, as docs/limits.md states them. What is at a limit is accepted; what is past it,
+ * by one or by far, is refused with little memory and CPU time to spend. */
+#include "support/caps.h"
+#include "support/peer.h"
+
+enum { LAYERS = 16384, ROLES = 8, POOLS = 1024, WAITING = 65536, SYSTEM = KVLIFT_STORAGE_SYSTEM };
+
+#define INVALID KVLIFT_ERR_INVALID_ARGUMENT
+#define TOO_MANY KVLIFT_ERR_OUT_OF_RANGE
+
+static kvlift_layout *layout;
+static kvlift_plane planes[LAYERS * ROLES];
+
+static void tighten(void) { cap(RLIMIT_AS, 2 * MIB), cap(RLIMIT_CPU, 2); }
+
+static void loosen(void) { lift_cap(RLIMIT_AS), lift_cap(RLIMIT_CPU); }
+
+static kvlift_status named(uint32_t layers) {
+    kvlift_layout_config config = default_config();
+    config.num_layers = layers;
+    return kvlift_layout_new(&config, &layout);
+}
+
+static kvlift_status from_preset(uint32_t layers) {
+    const kvlift_preset_config config = {sizeof config, 8, layers, .head_size = 8, .dtype = KVLIFT_DTYPE_F16};
+    return kvlift_layout_from_preset("vllm.kv_first.nhd", &config, &layout);
+}
+
+static kvlift_status from_planes(uint32_t layers, uint32_t roles) {
+    const kvlift_planes_config config = {sizeof config, 1, layers, roles, 1, 1, .planes = planes};
+    return kvlift_layout_from_planes(&config, &layout);
+}
+
+static kvlift_status from_tensor(int64_t layers, int64_t roles) {
+    const kvlift_tensor tensor = {sizeof tensor, 1, "L|FD", .shape = (int64_t[]){layers, roles, 1}};
+    return kvlift_layout_from_tensors(&tensor, 1, &layout);
+}
+
+static kvlift_status from_json(uint32_t layers) {
+    char *json = NULL, text[1024];
+    const char *field = "\"num_layers\":";
+    CHECK_OK(named(1));
+    CHECK_OK(kvlift_layout_to_json(layout, &json));
+    kvlift_layout_release(layout);
+    const char *rest = strstr(json, field);
+    CHECK(rest);
+    snprintf(text, sizeof text, "%.*s%s%u%s", (int)(rest - json), json, field, layers, strchr(rest, ','));
+    kvlift_string_release(json);
+    return kvlift_layout_from_json(text, &layout);
+}
+
+static void accepted(kvlift_status status) {
+    CHECK_OK(status);
+    kvlift_layout_release(layout);
+}
+
+static void layouts(void) {
+    tighten();
+    for (int far = 0; far < 2; far++) {
+        const uint32_t layers = far ? UINT32_MAX : LAYERS + 1, roles = far ? UINT32_MAX : ROLES + 1;
+        const kvlift_shard stages = {sizeof stages, .pp = layers};
+        CASE("%u layers, or %u roles", layers, roles);
+        CHECK_REFUSED(named(layers), INVALID, "16384");
+        CHECK_REFUSED(from_preset(layers), INVALID, "16384");
+        CHECK_REFUSED(from_planes(layers, 1), INVALID, "16384");
+        CHECK_REFUSED(from_tensor(layers, 1), INVALID, "16384");
+        CHECK_REFUSED(from_json(layers), KVLIFT_ERR_BAD_FORMAT, "16384");
+        CHECK_REFUSED(kvlift_shard_get_share(layers, 1, &stages, &(kvlift_share){0}), INVALID, "16384");
+        CHECK_REFUSED(from_planes(LAYERS, roles), INVALID, "num_roles is");
+        CHECK_REFUSED(from_tensor(LAYERS, roles), INVALID, "roles");
+        CHECK_REFUSED(kvlift_layout_from_tensors(zeros(4096), roles, &layout), INVALID, "the limit is 8");
+    }
+    loosen();
+
+    CASE("the largest layouts");
+    for (size_t i = 0; i < COUNT(planes); i++) planes[i] = (kvlift_plane){.offset = i, .cell_bytes = 1};
+    accepted(named(LAYERS));
+    accepted(from_preset(LAYERS));
+    accepted(from_planes(LAYERS, ROLES));
+    accepted(from_tensor(LAYERS, ROLES));
+    accepted(from_json(LAYERS));
+}
+
+static void nested_json(void) {
+    static char text[1 << 20] = "{\"policy\":";
+    CASE("JSON that only opens brackets");
+    memset(text + strlen(text), '[', sizeof text / 2);
+    tighten();
+    CHECK_REFUSED(kvlift_layout_from_json(text, &layout), KVLIFT_ERR_BAD_FORMAT, "layout JSON");
+    CHECK_REFUSED(kvlift_preferences_from_json(text, &(kvlift_preferences)KVLIFT_PREFERENCES_INIT), KVLIFT_ERR_BAD_FORMAT, "preferences JSON");
+    loosen();
+}
+
+static void context_options(void) {
+    kvlift_context *context = NULL;
+    const kvlift_context_options most = {sizeof most, .host_threads = 256, .staging_lanes = 64, .staging_bytes = 1 << 30};
+    kvlift_context_options past[] = {most, most, most};
+    const char *causes[] = {"host_threads is 257", "staging_lanes is 65", "staging_bytes is 1073745920"};
+    past[0].host_threads++, past[1].staging_lanes++, past[2].staging_bytes += 4096;
+    CASE("context options");
+    tighten();
+    for (size_t i = 0; i < COUNT(past); i++) CHECK_REFUSED(kvlift_context_new(&past[i], &context), INVALID, causes[i]);
+    CHECK_OK(kvlift_context_new(&most, &context));
+    loosen();
+    kvlift_context_release(context);
+}
+
+static void ids(void) {
+    kvlift_context *context = new_context();
+    mirror m = mirror_open(context, default_config(), SYSTEM, 1);
+    kvlift_blocks many = {.pool = m.pool, .ids = zeros(4 * (KVLIFT_MAX_BLOCK_COUNT + (size_t)1))};
+    const kvlift_blocks one = BLOCKS(m.pool, 1);
+    kvlift_digest digest;
+    tighten();
+    for (int far = 0; far < 2; far++) {
+        many.count = far ? SIZE_MAX / 4 + 1 : KVLIFT_MAX_BLOCK_COUNT + 1;
+        CASE("%zu ids", many.count);
+        CHECK_REFUSED(kvlift_transfer(&many, &one, NULL, NULL), TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_route(&one, &many, NULL, &(kvlift_route_info)KVLIFT_ROUTE_INFO_INIT), TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_fill(&many, NULL, NULL), TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_checksum(&many, NULL, &digest), TOO_MANY, "the limit is 16777216");
+    }
+    loosen();
+    CASE("the most ids, of which only the first has tokens selected");
+    many.count = KVLIFT_MAX_BLOCK_COUNT, many.tokens = RANGE(0, 4);
+    copy_and_wait(many, one, NULL);
+    expect_copy(&m, BLOCKS(m.pool, 0), &m, one);
+    CHECK(mirror_matches(&m));
+    mirror_close(&m);
+    kvlift_context_release(context);
+}
+
+static kvlift_context *user, *owner;
+static kvlift_peer *peer;
+static const void *bytes;
+
+static kvlift_status notify(size_t size) {
+    kvlift_request *request = NULL;
+    CHECK_OK(kvlift_peer_notify(peer, bytes, size, &request));
+    const kvlift_status status = kvlift_request_wait(request, PATIENCE);
+    kvlift_request_release(request);
+    return status;
+}
+
+/* A full inbox refuses one more, loses none, and takes more once it is emptied. */
+static void inbox(size_t count, size_t size) {
+    CASE("%zu notifications of %zu bytes", count, size);
+    for (size_t i = 1; i <= count; i++)
+        CHECK_OK(size || i % 1024 == 0 ? notify(size) : kvlift_peer_notify(peer, NULL, 0, NULL));
+    tighten();
+    CHECK_REFUSED(notify(1), KVLIFT_ERR_PEER, "the limits are 65536 and 268435456");
+    loosen();
+    for (size_t i = 0; i <= count; i++) {
+        kvlift_notification *got = NULL;
+        if (i == count) CHECK_OK(notify(1));
+        CHECK_OK(kvlift_context_wait_notification(owner, 0, &got));
+        CHECK(got->size == (i == count ? 1 : size));
+        kvlift_notification_release(got);
+    }
+}
+
+static void exports(kvlift_pool *pool) {
+    static kvlift_pool *pools[POOLS + 1];
+    kvlift_metadata metadata = {0};
+    CASE("pools in an export");
+    for (size_t i = 0; i < COUNT(pools); i++) pools[i] = pool;
+    tighten();
+    CHECK_REFUSED(kvlift_context_export(owner, pools, POOLS + 1, &metadata), TOO_MANY, "the limit is 1024");
+    CHECK_REFUSED(kvlift_context_export(owner, pools, SIZE_MAX, &metadata), TOO_MANY, "the limit is 1024");
+    loosen();
+    CHECK_OK(kvlift_context_export(owner, pools, POOLS, &metadata));
+    kvlift_metadata_release(&metadata);
+}
+
+static void peers(void) {
+    user = nixl_context((nixl_settings){0}), owner = nixl_context((nixl_settings){.worker_id = 1});
+    mirror own = mirror_open(user, default_config(), SYSTEM, 1), owned = mirror_open(owner, default_config(), SYSTEM, 2);
+    kvlift_pool *remote = import_pool(user, owner, owned.pool, &peer);
+    bytes = zeros(17 * MIB);
+    tighten();
+    for (int far = 0; far < 2; far++) {
+        const size_t metadata = far ? SIZE_MAX : KVLIFT_MAX_METADATA_SIZE + 1, size = far ? SIZE_MAX : KVLIFT_MAX_NOTIFICATION_SIZE + 1;
+        kvlift_transfer_options options = {sizeof options, .notification = bytes, .notification_size = size};
+        CASE("%zu bytes for a peer", size);
+        CHECK_REFUSED(kvlift_peer_import(user, bytes, metadata, &(kvlift_peer *){0}), TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_peer_notify(peer, bytes, size, NULL), TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 0), &options, NULL), TOO_MANY, "the limit is 16777216");
+        options.flags = KVLIFT_FLAG_SEND_DIGESTS, options.notification_size -= sizeof(kvlift_digest);
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 0), &options, NULL), TOO_MANY, "1 digests");
+    }
+    loosen();
+    exports(owned.pool);
+    inbox(WAITING, 0);
+    inbox(16, KVLIFT_MAX_NOTIFICATION_SIZE);
+    CHECK(mirror_matches(&owned));
+    kvlift_pool_release(remote);
+    kvlift_peer_release(peer);
+    mirror_close(&own);
+    mirror_close(&owned);
+    kvlift_context_release(user);
+    kvlift_context_release(owner);
+}
+
+int main(int argc, char **argv) {
+    if (has_argument(argc, argv, "peers")) return require_nixl(), peers(), 0;
+    /* First, while the heap has no freed memory that a cap would not count. */
+    nested_json();
+    context_options();
+    layouts();
+    ids();
+    return 0;
+}
