@@ -150,3 +150,12 @@ foreach(route memory file)
     add_check(exits.${route} ${exits} ${route} return atexit drain dlclose)
 endforeach()
 add_check(exits.peer ${exits} peer return)
+add_check(exits.peer.release ${exits} peer atexit drain dlclose)
+# NIXL logs a message that it could not send to an agent that has just closed.
+set_tests_properties(exits.peer.release PROPERTIES ENVIRONMENT NIXL_LOG_LEVEL=FATAL)
+
+add_executable(unbounded unbounded.c)
+target_link_libraries(unbounded PRIVATE misuse_support)
+foreach(input json notifications pools)
+    add_check(unbounded.${input} unbounded ${input})
+endforeach()

@@ -33,10 +33,11 @@ static kvlift_context *context, *owner;
 static kvlift_pool *local, *other, *owned;
 static kvlift_peer *peer;
 static kvlift_request *requests[REQUESTS];
-static bool drain;
+static bool drain, after_nixl;
 
 static void release_all(void) {
-    if (drain) CHECK_OK(KVLIFT(pool_unregister)(local, KVLIFT_FOREVER));
+    const kvlift_status drained = drain ? KVLIFT(pool_unregister)(local, KVLIFT_FOREVER) : KVLIFT_OK;
+    CHECK(drained == KVLIFT_OK || (drained == KVLIFT_ERR_TIMEOUT && peer && after_nixl));
     for (int i = 0; i < REQUESTS; i++) KVLIFT(request_release)(requests[i]);
     KVLIFT(pool_release)(local);
     KVLIFT(pool_release)(other);
@@ -98,10 +99,11 @@ int main(int argc, char **argv) {
     const unsigned run = (unsigned)atoi(argv[3]);
     drain = strcmp(argv[2], "drain") == 0;
     const bool handler = drain || strcmp(argv[2], "atexit") == 0;
-    if (handler && run % 2 == 0) CHECK(atexit(release_all) == 0);
+    after_nixl = run % 2 == 0;
+    if (handler && after_nixl) CHECK(atexit(release_all) == 0);
     open_pools(argv[1]);
     for (unsigned pause_us = run / 2 % 10 * 200; !start_transfers(pause_us);) pause_us /= 2;
-    if (handler && run % 2 == 1) CHECK(atexit(release_all) == 0);
+    if (handler && !after_nixl) CHECK(atexit(release_all) == 0);
 #ifdef LOADED
     if (run % 2 == 1) release_all();
     CHECK(dlclose(library) == 0);

@@ -1413,7 +1413,8 @@ kvlift_status kvlift_memory_get_info(const struct kvlift_memory *memory,
  *
  * Ownership: borrows `memory`; the caller still releases it, and its pools.
  * Threads: any, also while others submit.
- * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again. In
+ * an exit handler, once NIXL has shut down, that comes within a second whatever the timeout.
  */
 kvlift_status kvlift_memory_unregister(const struct kvlift_memory *memory, uint64_t timeout_ns);
 
@@ -1587,7 +1588,7 @@ kvlift_status kvlift_layout_get_plane(const struct kvlift_layout *layout,
  * Threads: any.
  * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
  * unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes;
- * `KVLIFT_ERR_UNSUPPORTED` if they are in different files.
+ * `KVLIFT_ERR_UNSUPPORTED` if they are in different files; `KVLIFT_ERR_OUT_OF_RANGE` for too many pools.
  */
 kvlift_status kvlift_pool_new(const struct kvlift_layout *layout,
                               struct kvlift_memory *const *memories,

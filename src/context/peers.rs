@@ -4,7 +4,7 @@ use super::Context;
 use crate::error::{Result, bail};
 use crate::memory::{Pool, Session, Storage};
 use crate::peer::{ExportedPool, Metadata, Notification};
-use crate::transfer::{Request, Task};
+use crate::transfer::{Admission, Request, Task};
 use std::sync::Arc;
 
 pub struct Peer {
@@ -65,8 +65,10 @@ impl Context {
     }
 
     fn tell(&self, session: &Arc<Session>, task: Task) -> Result<Arc<Request>> {
-        let (request, timeout) =
-            (Request::on_host(Vec::new()), self.resources.nixl()?.settings.timeout);
+        let (request, timeout) = (
+            Request::on_host(vec![Box::new(Admission::new(&self.resources)?)]),
+            self.resources.nixl()?.settings.timeout,
+        );
         let to_finish = request.clone();
         self.resources
             .network()?

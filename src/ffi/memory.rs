@@ -187,7 +187,8 @@ pub unsafe extern "C" fn kvlift_memory_get_info(
 ///
 /// Ownership: borrows `memory`; the caller still releases it, and its pools.
 /// Threads: any, also while others submit.
-/// Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again. In
+/// an exit handler, once NIXL has shut down, that comes within a second whatever the timeout.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_memory_unregister(
     memory: *const kvlift_memory,

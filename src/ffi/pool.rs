@@ -69,7 +69,7 @@ impl kvlift_pool {
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
 /// unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes;
-/// `KVLIFT_ERR_UNSUPPORTED` if they are in different files.
+/// `KVLIFT_ERR_UNSUPPORTED` if they are in different files; `KVLIFT_ERR_OUT_OF_RANGE` for too many pools.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_new(
     layout: *const kvlift_layout,

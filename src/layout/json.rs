@@ -29,11 +29,12 @@ struct Kind {
     kind: String,
 }
 
+/// The dimensions are read by themselves: to flatten them, serde would keep every unknown field.
 #[derive(Serialize, Deserialize)]
 struct Planes {
     kind: String,
-    #[serde(flatten)]
-    dimensions: Dimensions,
+    #[serde(flatten, skip_deserializing)]
+    dimensions: Option<Dimensions>,
     alignment: u32,
     planes: Vec<Plane>,
 }
@@ -42,7 +43,7 @@ impl Layout {
     pub fn to_json(&self) -> Result<String> {
         let header = Header { format: FORMAT.into(), version: VERSION };
         let Some(body) = self.config else {
-            let (dimensions, planes) = (self.dimensions(), self.planes.clone());
+            let (dimensions, planes) = (Some(self.dimensions()), self.planes.clone());
             return json::print(&Document {
                 header,
                 body: Planes { kind: PLANES.into(), dimensions, alignment: self.alignment, planes },
@@ -65,7 +66,6 @@ impl Layout {
             );
         }
         let layout = if json::parse::<Kind>(text, "layout")?.kind == PLANES {
-            // Read by themselves, since an error in a flattened field would name the last line.
             let dimensions: Dimensions = json::parse(text, "layout")?;
             let Planes { alignment, planes, .. } = json::parse(text, "layout")?;
             Self::from_planes(dimensions, planes, None, alignment)

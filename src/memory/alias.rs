@@ -1,9 +1,14 @@
 //! Finds which pools share memory when they are made, so that a transfer only has to look it up.
 
+use crate::error::{Result, bail};
 use crate::layout::Layout;
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
+
+/// A new pool is compared with every live one, and remembers those that it shares bytes with.
+const MAX_POOLS: usize = 8192;
+const MAX_ALIASES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alias {
@@ -72,9 +77,13 @@ impl PoolRegistry {
         realm: Realm,
         bases: Vec<u64>,
         spans: Vec<Range<u64>>,
-    ) -> Arc<Extent> {
+    ) -> Result<Arc<Extent>> {
         let (made, live) = &mut *self.0.lock();
         let mut extent = Extent { serial: *made, layout, realm, bases, spans, aliases: Vec::new() };
+        *made += 1;
+        if realm == Realm::Peers {
+            return Ok(Arc::new(extent));
+        }
         live.retain(|older| {
             let Some(older) = older.upgrade() else { return false };
             match extent.compare(&older) {
@@ -83,9 +92,17 @@ impl PoolRegistry {
             }
             true
         });
+        if live.len() >= MAX_POOLS {
+            bail!(OutOfRange, "the context has {MAX_POOLS} local pools, which is the limit");
+        }
+        if extent.aliases.len() >= MAX_ALIASES {
+            bail!(
+                OutOfRange,
+                "{MAX_ALIASES} pools share bytes with this one already, which is the limit"
+            );
+        }
         let extent = Arc::new(extent);
-        *made += 1;
         live.push(Arc::downgrade(&extent));
-        extent
+        Ok(extent)
     }
 }

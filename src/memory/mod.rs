@@ -16,12 +16,16 @@ pub use remote::{RemotePool, Session};
 
 use crate::error::{Result, bail};
 use crate::sys::disk::File;
+use crate::sys::nixl;
 use activity::Activity;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+
+/// In an exit handler that runs after NIXL's, work with peers can never end.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 
 /// Peers' metadata has these in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +85,7 @@ impl Memory {
 
     /// Closes every pool over this memory to new work, then waits for the work in flight.
     pub fn unregister(memories: &[Arc<Self>], timeout: Duration) -> Result<()> {
+        let timeout = if nixl::has_stopped() { timeout.min(PATIENCE_AT_EXIT) } else { timeout };
         let (deadline, mut pools) = (Instant::now().checked_add(timeout), Vec::new());
         for memory in memories {
             let mut users = memory.users.lock();

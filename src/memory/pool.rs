@@ -48,7 +48,7 @@ impl Pool {
             (None, Storage::Remote) => Realm::Peers,
             (None, _) => Realm::Process,
         };
-        let extent = registry.add(layout, realm, bases, spans);
+        let extent = registry.add(layout, realm, bases, spans)?;
         Ok(Self {
             storage: memories[0].storage,
             file,

@@ -20,7 +20,7 @@ mod timeline;
 mod validate;
 mod verified;
 
-pub use admission::MAX_IN_FLIGHT;
+pub use admission::{Admission, MAX_IN_FLIGHT};
 pub use checksum::checksum;
 pub use counters::Totals;
 pub use ledger::{Receiver, Verification};

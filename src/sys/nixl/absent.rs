@@ -13,6 +13,10 @@ pub struct Agent(Infallible);
 pub struct Registration(#[allow(dead_code)] Infallible);
 pub struct Flight(Infallible);
 
+pub fn has_stopped() -> bool {
+    false
+}
+
 impl Library {
     pub fn load(_: Option<&Path>) -> Result<Self> {
         bail!(NixlUnavailable, "this kvlift was built without it: rebuild with -DKVLIFT_NIXL=ON")

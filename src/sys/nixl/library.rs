@@ -119,6 +119,11 @@ pub(super) fn enter() -> Result<RwLockReadGuard<'static, ()>> {
     call.ok_or_else(|| Error::NixlUnavailable("the process is exiting".into()))
 }
 
+/// What a peer was lent is then never given back.
+pub fn has_stopped() -> bool {
+    EXITING.load(Ordering::SeqCst)
+}
+
 /// Handlers run newest first, so this is called after each step that makes NIXL add its own.
 pub(super) fn stop_calls_at_exit() {
     extern "C" fn stop() {

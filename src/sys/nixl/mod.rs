@@ -8,11 +8,11 @@ mod agent;
 mod library;
 
 #[cfg(not(feature = "nixl"))]
-pub use absent::{Agent, Flight, Library, Registration};
+pub use absent::{Agent, Flight, Library, Registration, has_stopped};
 #[cfg(feature = "nixl")]
 pub use {
     agent::{Agent, Flight, Registration},
-    library::Library,
+    library::{Library, has_stopped},
 };
 
 use serde::{Deserialize, Serialize};
