@@ -24,7 +24,7 @@ function(add_check name)
 endfunction()
 
 set(host_only durability file_pools file_sharing layouts options peer_metadata peer_reconnects peer_stalled shards
-    without_cuda)
+    stress without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
@@ -41,6 +41,9 @@ foreach(name IN LISTS host_only every_storage gpu_only)
         add_check(gpu.${name} ${name} gpu)
     endif()
 endforeach()
+
+target_sources(stress PRIVATE stress_settle.c stress_sites.c stress_submit.c stress_visit.c)
+add_check(stress.nixl stress nixl)
 
 foreach(name file_faults property)
     add_check(${name}.nixl ${name} nixl)
