@@ -8,6 +8,10 @@ enum { BLOCK = 1 << 20, POOL_BLOCKS = 16, FORKS = 10 };
 
 static int argument_count;
 static char **arguments;
+static bool is_refused_child;
+
+/* LeakSanitizer asks this. Such a child frees nothing, and lacks the threads that point to some of the heap. */
+int __lsan_is_turned_off(void) { return is_refused_child; }
 
 static void copy_between_all_storages(bool forking) {
     const storages kinds = storages_from(argument_count, arguments);
@@ -21,6 +25,7 @@ static void copy_between_all_storages(bool forking) {
         kvlift_request *request = start_copy(read, written, NULL);
         const pid_t child = forking ? fork() : -1;
         if (child == 0) {
+            is_refused_child = true;
             kvlift_context *another = NULL;
             CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(dst.pool, POOL_BLOCKS - 1), NULL, NULL), KVLIFT_ERR_UNSUPPORTED, "fork");
             CHECK_REFUSED(kvlift_request_wait(request, KVLIFT_FOREVER), KVLIFT_ERR_UNSUPPORTED, "fork");
