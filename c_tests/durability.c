@@ -65,6 +65,11 @@ static void run(void) {
     kvlift_request *request = start_copy(from, to, &options);
     CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_DIGEST_MISMATCH, "1 of 64 blocks");
     CHECK(strstr(kvlift_last_error(), "src.ids[41]") && bad_blocks_are(request, IDS(DAMAGED), 1) && mirror_matches(&loaded));
+    kvlift_request_release(request);
+    kvlift_pool_release(pool);
+    mirror_close(&written);
+    mirror_close(&loaded);
+    kvlift_context_release(context);
 }
 
 int main(void) {
