@@ -61,20 +61,12 @@ impl Job {
             regions <= limit,
             "--regions has {region}, which cuts --size into {regions} regions; the limit is {limit}"
         );
-        let (roles, tokens, heads, conversion) = (ROLES, 1, 1, Conversion::None);
-        let (runtime_ids, cache_ids) = Default::default();
-        let job = Self {
+        Ok(Self::of_shape(
             region,
-            layers,
-            blocks,
-            roles,
-            tokens,
-            heads,
-            conversion,
-            runtime_ids,
-            cache_ids,
-        };
-        Ok(job.with_ids(consecutive_cache))
+            [blocks, layers, ROLES, 1, 1],
+            Conversion::None,
+            consecutive_cache,
+        ))
     }
 
     /// As many of a model's blocks as fit in `bytes`.
@@ -90,7 +82,21 @@ impl Job {
         let region = PAGE * heads * model.head_bytes();
         let (name, block) = (model.name, layers * roles * region);
         ensure!(bytes >= block, "--size is {bytes}, but a block of {name} takes {block}");
-        let (blocks, tokens, (runtime_ids, cache_ids)) = (bytes / block, PAGE, Default::default());
+        Ok(Self::of_shape(
+            region,
+            [bytes / block, layers, roles, PAGE, heads],
+            conversion,
+            consecutive_cache,
+        ))
+    }
+
+    fn of_shape(
+        region: u64,
+        [blocks, layers, roles, tokens, heads]: [u64; 5],
+        conversion: Conversion,
+        consecutive_cache: bool,
+    ) -> Self {
+        let (runtime_ids, cache_ids) = Default::default();
         let job = Self {
             region,
             layers,
@@ -102,20 +108,16 @@ impl Job {
             runtime_ids,
             cache_ids,
         };
-        Ok(job.with_ids(consecutive_cache))
-    }
-
-    fn with_ids(self, consecutive_cache: bool) -> Self {
         let choose = |role, seed, shuffled: bool| {
-            let mut ids: Vec<u32> = (0..self.pool_blocks(role) as u32).collect();
+            let mut ids: Vec<u32> = (0..job.pool_blocks(role) as u32).collect();
             if shuffled {
                 fastrand::Rng::with_seed(seed).shuffle(&mut ids);
             }
-            ids[..self.blocks as usize].to_vec()
+            ids[..blocks as usize].to_vec()
         };
         let (runtime_ids, cache_ids) =
             (choose(Role::Runtime, 1, true), choose(Role::Cache, 2, !consecutive_cache));
-        Self { runtime_ids, cache_ids, ..self }
+        Self { runtime_ids, cache_ids, ..job }
     }
 
     pub fn bytes(&self) -> u64 {
