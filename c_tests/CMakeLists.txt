@@ -29,7 +29,8 @@ set(host_only durability file_pools file_sharing layouts options peer_metadata p
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
     strategies tensors threads vectors)
-set(gpu_only digest_order disk_order good_guest gpu_fault held_streams lazy_loading pieces stream_order)
+set(gpu_only digest_order disk_order good_guest gpu_fault held_streams lazy_loading peer_gpu_direct pieces
+    stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)
     add_executable(${name} ${name}.c)
@@ -49,6 +50,7 @@ foreach(name file_faults property)
     add_check(${name}.nixl ${name} nixl)
     add_check(gpu.${name}.nixl ${name} gpu nixl)
 endforeach()
+add_check(gpu.property.direct property gpu nixl direct)
 add_check(reshard.peers reshard peers)
 add_check(gpu.reshard.peers reshard gpu peers)
 add_check(gpu.digest_order.large digest_order gpu large)

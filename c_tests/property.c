@@ -1,5 +1,6 @@
 /* Random transfers, verified or not, fills and checksums agree with the model, for every pair of storages and
  * for layouts of every kind. With "nixl" the policy is random too, and often one side is a peer's.
+ * With "direct" both sides are on the GPU, and NIXL may touch them.
  * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
 #include "support/cuda.h"
 #include "support/draw.h"
@@ -53,9 +54,10 @@ static unsigned long setting(const char *name, unsigned long usual) {
 }
 
 int main(int argc, char **argv) {
-    const storages kinds = storages_from(argc, argv);
-    const bool gpu = kinds.gpu, nixl = has_argument(argc, argv, "nixl");
+    storages kinds = storages_from(argc, argv);
+    const bool gpu = kinds.gpu, nixl = has_argument(argc, argv, "nixl"), direct = has_argument(argc, argv, "direct");
     if (nixl) require_nixl();
+    if (direct) kinds.count = 1, kinds.kinds[0] = KVLIFT_STORAGE_DEVICE;
     void *arenas[2][4], *streams[] = {NULL, gpu ? new_stream() : NULL};
     for (size_t i = 0; i < 2 * kinds.count; i++) arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
 
@@ -64,17 +66,18 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < 2; i++) {
         kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
         options.staging_bytes = 4096 * i;
-        if (nixl) contexts[i] = nixl_context((nixl_settings){.staging_bytes = options.staging_bytes});
+        const kvlift_preferences usual = {.policy = direct ? KVLIFT_POLICY_PREFER_NIXL : KVLIFT_POLICY_AUTOMATIC, .allow_gpu_rdma = direct};
+        if (nixl) contexts[i] = nixl_context((nixl_settings){.staging_bytes = options.staging_bytes, .preferences = usual});
         else CHECK_OK(kvlift_context_new(&options, &contexts[i]));
     }
 
     unsigned methods_seen = 0, direct_hops_seen = 0;
-    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", gpu ? (nixl ? 400 : 2400) : (nixl ? 800 : 1600));
+    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", direct ? 200 : gpu ? (nixl ? 400 : 2400) : (nixl ? 800 : 1600));
     for (unsigned long seed = first; seed < first + cases; seed++) {
         draw_from(seed);
         const size_t from = seed % kinds.count, to = seed / kinds.count % kinds.count;
         CASE("seed %lu, storage %d to %d", seed, kinds.kinds[from], kinds.kinds[to]);
-        const uint32_t chosen = below(2), which = nixl ? below(3) : 2;
+        const uint32_t chosen = below(2), which = nixl ? below(direct ? 2 : 3) : 2;
         const bool remote[] = {which == 0 && kinds.kinds[from] != KVLIFT_STORAGE_FILE, which == 1 && kinds.kinds[to] != KVLIFT_STORAGE_FILE};
         kvlift_context *context = contexts[chosen];
         const shape s = random_shape();
@@ -89,9 +92,10 @@ int main(int argc, char **argv) {
         preferences.gpu_method = (int32_t)below(4);
         preferences.force_blocking = one_in(8);
         preferences.policy = (int32_t)below(3);
+        preferences.allow_gpu_rdma = direct;
         kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
         if (gpu && !one_in(3)) options = on_stream(streams[below(2)]);
-        if (options.flags && one_in(4)) options.flags = KVLIFT_FLAG_START_AFTER;
+        if (options.flags && one_in(4) != direct) options.flags = KVLIFT_FLAG_START_AFTER;
         options.priority = (int32_t)below(3) - 1;
         options.preferences = &preferences;
         const kvlift_route_info route = route_of(src.given, dst.given, &options);

@@ -899,7 +899,7 @@ typedef struct kvlift_route_info {
      */
     int32_t method;
     /**
-     * 2 if the bytes pass through staging in host memory, here or in a peer; otherwise 1.
+     * 2 if the bytes pass through staging in host memory, or are packed for a peer or by it; otherwise 1.
      */
     uint32_t hops;
     /**

@@ -59,7 +59,7 @@ pub struct kvlift_route_info {
     pub strategy: i32,
     /// One of `KVLIFT_METHOD_*`. `STAGED` falls back to `KERNEL` at submit if no lane is free.
     pub method: i32,
-    /// 2 if the bytes pass through staging in host memory, here or in a peer; otherwise 1.
+    /// 2 if the bytes pass through staging in host memory, or are packed for a peer or by it; otherwise 1.
     pub hops: u32,
     /// 1 if the transfer has ended when its call returns.
     pub blocking: u32,

@@ -136,9 +136,10 @@ impl Resources {
     /// The staging allocated so far, on the host and on the GPU.
     pub fn staging_bytes(&self) -> (u64, u64) {
         let network = self.nixl.as_ref().and_then(Nixl::started_network);
+        let (host, device) = network.map_or((0, 0), |network| network.staging_bytes());
         (
-            self.staging.allocated_bytes() + network.map_or(0, |network| network.staging_bytes()),
-            self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
+            host + self.staging.allocated_bytes(),
+            device + self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
         )
     }
 

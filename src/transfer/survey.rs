@@ -58,6 +58,8 @@ impl Survey {
         let tiers = pools.map(|pool| Tier {
             storage: pool.storage,
             direct: pool.file.as_ref().and_then(|file| file.direct),
+            on_gpu: pool.remote.as_ref().map_or(pool.storage, |remote| remote.owner_storage)
+                == Storage::Device,
             reachable: match &pool.remote {
                 Some(remote) => remote.reachable && (gpu_direct || remote.owner_storage.is_host()),
                 None => {

@@ -5,7 +5,7 @@ use super::slots::Staging;
 use crate::error::Result;
 use crate::peer::Notification;
 use crate::sys::priority::Priority;
-use crate::transfer::remote::{Exchange, Failure, Local, Network, Task, Wire};
+use crate::transfer::remote::{Exchange, Failure, Local, Network, Packing, ServedGpu, Task, Wire};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ pub struct PeerLegs {
     pub network: Arc<Network>,
     pub staging: Arc<Staging>,
     pub remote: RemoteEnd,
+    /// Present if our end is packed on the GPU.
+    pub gpu: Option<Arc<ServedGpu>>,
     pub priority: Priority,
     pub timeout: Duration,
 }
@@ -29,15 +31,18 @@ impl PeerLegs {
         slot: u64,
         done: impl FnOnce(Result<(), Failure>) + Send + 'static,
     ) {
-        let (Crossing { wire: copies, at_owner, landing }, RemoteEnd { pool, path, local }) =
+        let (Crossing { wire: copies, at_owner, at_home }, RemoteEnd { pool, path, local }) =
             (crossing, &self.remote);
-        let local = match landing {
-            Some(copies) => Local::Landing(copies),
+        let local = match at_home {
+            Some(copies) => {
+                Local::Slot(copies, self.gpu.clone().map(|gpu| (gpu, Arc::new(local.extend_use()))))
+            }
             None if path.local_in_place => Local::Pool(local.extend_use()),
             None => {
                 Local::Staging(self.staging.clone(), slot..slot + self.staging.peer_slot_bytes())
             }
         };
+        let at_owner = at_owner.map(|copies| Packing { copies, on_gpu: path.on_gpus });
         let wire = Wire { pool: pool.serial, copies, at_owner, local };
         let task = if path.pushes { Task::Push(wire) } else { Task::Pull(wire) };
         // SAFETY: a recipe's legs lie within the pools and the slot, which the caller vouches for.

@@ -55,20 +55,23 @@ pub struct Crossing {
     pub wire: Vec<Strided>,
     /// Between the owner's pool and its slot, if it needs one.
     pub at_owner: Option<Vec<Strided>>,
-    /// Out of the slot that a pull lands in, if it needs one.
-    pub landing: Option<Vec<Strided>>,
+    /// Between our pool and the exchange's own slot, if it needs one.
+    pub at_home: Option<Vec<Strided>>,
 }
 
 impl Crossing {
     fn new(remote: &RemoteEnd, chunk: &Chunk, from: &Station, to: &Station) -> Self {
         let (path, packed) = (remote.path, chunk.packed(0, Some(remote.path.mirrored)));
-        let (served, lands) = (!path.remote_in_place, !path.pushes && !path.local_in_place);
-        let (packs, unpacks) = (served && !path.pushes, lands || served && path.pushes);
+        let at_home = !path.local_in_place && (path.on_gpus || !path.pushes);
+        let at_owner = !path.remote_in_place;
+        let (packs, unpacks) = if path.pushes { (at_home, at_owner) } else { (at_owner, at_home) };
         let wire =
             chunk.copies(if packs { &packed } else { from }, if unpacks { &packed } else { to });
-        let at_owner = served
-            .then(|| if packs { chunk.copies(from, &packed) } else { chunk.copies(&packed, to) });
-        Self { wire, at_owner, landing: lands.then(|| chunk.copies(&packed, to)) }
+        let packing = packs.then(|| chunk.copies(from, &packed));
+        let unpacking = unpacks.then(|| chunk.copies(&packed, to));
+        let (at_home, at_owner) =
+            if path.pushes { (packing, unpacking) } else { (unpacking, packing) };
+        Self { wire, at_owner, at_home }
     }
 }
 

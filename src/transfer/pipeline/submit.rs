@@ -107,14 +107,18 @@ impl Pipeline<'_> {
         let Self { resources, ends, pattern, recipe, bytes, options, verification, on_gpu, .. } =
             self;
         let staging = resources.staging.clone();
-        // A route of one hop has no legs to overlap.
-        let one_hop =
-            !recipe.hashed && recipe.remote().is_some_and(|remote| remote.path.is_in_place());
-        let wanted_chunks = if one_hop { TRACKS as u64 } else { WANTED_CHUNKS };
+        // A route of one hop has no legs to overlap, and those on a GPU take less time than a message.
+        let quick = |remote: &RemoteEnd| remote.path.is_in_place() || remote.path.on_gpus;
+        let on_gpus = recipe.remote().is_some_and(|remote| remote.path.on_gpus);
+        let wanted_chunks = if !recipe.hashed && recipe.remote().is_some_and(quick) {
+            TRACKS as u64
+        } else {
+            WANTED_CHUNKS
+        };
         let chunk_bytes = (bytes / wanted_chunks)
             .max(SMALLEST_CHUNK)
             .next_power_of_two()
-            .min(staging.slot_bytes / recipe.copies_in_slot())
+            .min(if on_gpus { u64::MAX } else { staging.slot_bytes / recipe.copies_in_slot() })
             .min(recipe.remote().map_or(u64::MAX, |remote| remote.path.chunk_bytes()));
         let saved = ends.map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
         // Whole blocks hash side by side, where the parts of one would have to take turns.
@@ -132,8 +136,11 @@ impl Pipeline<'_> {
         };
         let peer_legs = |remote: &RemoteEnd| {
             let timeout = options.timeout.unwrap_or(resources.nixl()?.settings.timeout);
+            let (network, packs) =
+                (resources.network()?, remote.path.on_gpus && !remote.path.local_in_place);
             Ok(PeerLegs {
-                network: resources.network()?.clone(),
+                gpu: packs.then(|| network.serve_gpu(resources.gpu()?)).transpose()?,
+                network: network.clone(),
                 staging: staging.clone(),
                 remote: remote.clone(),
                 priority: options.priority,

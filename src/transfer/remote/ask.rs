@@ -5,15 +5,14 @@
 
 use super::engine::Site;
 use super::link::{Link, Purpose};
-use super::message::Message;
-use super::regions::{Described, Registered};
-use super::slots::Slot;
+use super::message::{Message, Packing};
+use super::regions::{Described, Region, Registered};
+use super::slots::{OnDevice, Slot};
 use crate::error::{Error, Result};
 use crate::memory::{PoolUse, Session};
 use crate::peer::Notification;
 use crate::sys::priority::{Priority, PriorityQueue};
 use crate::transfer::plan::{End, Strided};
-use crate::transfer::route::PEER_CHUNK;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
@@ -47,7 +46,7 @@ pub struct Wire {
     /// What NIXL writes.
     pub copies: Vec<Strided>,
     /// Between the owner's slot and its pool, unless NIXL touches that in place.
-    pub at_owner: Option<Vec<Strided>>,
+    pub at_owner: Option<Packing>,
     pub local: Local,
 }
 
@@ -56,8 +55,9 @@ pub enum Local {
     Pool(PoolUse),
     /// A source only: it is reused even if a write from it is given up on.
     Staging(Arc<dyn Send + Sync>, Range<u64>),
-    /// A slot of ours, which these copies empty once all of it has arrived.
-    Landing(Vec<Strided>),
+    /// A slot of the exchange's own, which these copies fill for a push, or empty once all of a pull
+    /// has arrived. It is on the GPU if their other end is.
+    Slot(Vec<Strided>, Option<OnDevice>),
 }
 
 pub struct Failure {
@@ -95,7 +95,8 @@ impl Exchange {
     ///
     /// # Safety
     /// The local ends of a wire's copies lie within its `local`, and fit any slot on their way.
-    /// What a landing is emptied into is host memory that is valid and unused until `done`.
+    /// The other end of a slot's copies is in their device pool, or else is host memory that is valid
+    /// until `done`; nothing else writes it until then.
     pub unsafe fn new(
         session: Arc<Session>,
         task: Task,
@@ -119,7 +120,7 @@ impl Exchange {
 }
 
 struct Asked {
-    landing: Option<Slot>,
+    slot: Option<Slot>,
     exchange: Exchange,
     /// Present while the peer may write the destination with no further word from us.
     unsettled: Option<Arc<()>>,
@@ -177,20 +178,23 @@ impl Asking {
     }
 }
 
-fn regions_of(
-    site: &mut Site,
-    local: &Local,
-    landing: Option<&Slot>,
-) -> Result<Vec<Arc<Registered>>> {
-    let (owner, range) = match (local, landing) {
-        (Local::Pool(pool), _) => {
-            return site.regions.of_pool(&site.agent, pool, site.device_ordinal());
+fn slot_for(site: &Site, local: &Local) -> Result<Option<Slot>> {
+    match local {
+        Local::Slot(_, Some((gpu, _))) => site.slots.on_gpu(gpu).map(Some),
+        Local::Slot(_, None) => site.slots.pageable().map(Some),
+        _ => Ok(None),
+    }
+}
+
+fn regions_of(site: &mut Site, local: &Local, slot: Option<&Slot>) -> Result<Vec<Arc<Registered>>> {
+    match (local, slot) {
+        (Local::Pool(pool), _) => site.regions.of_pool(&site.agent, pool, site.device_ordinal()),
+        (Local::Staging(owner, range), _) => {
+            Ok(vec![site.regions.of_range(&site.agent, owner.clone(), range.clone(), None)?])
         }
-        (Local::Staging(owner, range), _) => (owner, range.clone()),
-        (Local::Landing(_), Some(slot)) => (&slot.memory, slot.address..slot.address + PEER_CHUNK),
-        (Local::Landing(_), None) => return Err(Error::Internal("a push has a landing".into())),
-    };
-    Ok(vec![site.regions.of_range(&site.agent, owner.clone(), range, None)?])
+        (Local::Slot(..), Some(slot)) => site.regions.of_slot(&site.agent, slot),
+        (Local::Slot(..), None) => Err(Error::Internal("an exchange has no slot".into())),
+    }
 }
 
 impl Link {
@@ -214,7 +218,7 @@ impl Link {
 
     fn ask(&mut self, site: &mut Site, mut exchange: Exchange) -> Result<()> {
         exchange.since = Instant::now();
-        let mut asked = Asked { landing: None, exchange, unsettled: None, writing: false };
+        let mut asked = Asked { slot: None, exchange, unsettled: None, writing: false };
         match asked.exchange.session.check().and_then(|()| self.first_message(site, &mut asked)) {
             Ok(message) => {
                 let number = site.next_serial();
@@ -236,17 +240,19 @@ impl Link {
             }
             Task::Notify(notification) => Message::Notify(std::mem::take(notification)),
             Task::Push(Wire { pool, at_owner, local, .. }) => {
-                regions_of(site, local, None)?;
+                asked.slot = slot_for(site, local)?;
+                regions_of(site, local, asked.slot.as_ref())?;
                 Message::Push { pool: *pool, scatter: at_owner.clone() }
             }
             Task::Pull(Wire { pool, copies, at_owner, local }) => {
-                if matches!(local, Local::Landing(_)) {
-                    let slot = asked.landing.insert(site.slots.pageable()?);
-                    copies.iter_mut().for_each(|copy| copy.dst.shift(slot.address));
-                } else {
-                    asked.unsettled = Some(Arc::default());
+                asked.slot = slot_for(site, local)?;
+                match &asked.slot {
+                    Some(slot) => {
+                        copies.iter_mut().for_each(|copy| copy.dst.shift(slot.range.start))
+                    }
+                    None => asked.unsettled = Some(Arc::default()),
                 }
-                let into = self.lend(&regions_of(site, local, asked.landing.as_ref())?);
+                let into = self.lend(&regions_of(site, local, asked.slot.as_ref())?);
                 Message::Pull {
                     pool: *pool,
                     gather: at_owner.take(),
@@ -265,25 +271,71 @@ impl Link {
             .get_mut(&number)
             .filter(|asked| asked.exchange.session.check().is_ok() && !asked.writing);
         let Some(Asked {
-            exchange: Exchange { task: Task::Push(wire), .. },
+            exchange: Exchange { task: Task::Push(wire), priority, .. },
+            slot,
             unsettled,
             writing,
-            ..
         }) = wanted
         else {
             return self.withdraw(site, number);
         };
-        let mut copies = std::mem::take(&mut wire.copies);
         match (&wire.at_owner, &to[..]) {
             (Some(_), [slot]) => {
-                copies.iter_mut().for_each(|copy| copy.dst.shift(slot.range.start))
+                wire.copies.iter_mut().for_each(|copy| copy.dst.shift(slot.range.start))
             }
             _ => *unsettled = Some(Arc::default()),
         }
-        let from = regions_of(site, &wire.local, None).unwrap_or_default();
         *writing = true;
-        // SAFETY: an exchange that is writing stays in `asked`, with its `local`, until `on_pushed`.
-        unsafe { self.write(site, &copies, &from, &to, Purpose::Push(number)) };
+        let (Local::Slot(copies, device), Some(slot)) = (&mut wire.local, slot.take()) else {
+            return self.push(site, number, &to, Ok(None));
+        };
+        wire.copies.iter_mut().for_each(|copy| copy.src.shift(slot.range.start));
+        let (mailbox, name) = (site.mailbox.clone(), self.name.clone());
+        let done = move |packed: Result<()>, slot| {
+            mailbox.send(move |engine| {
+                engine.with_link(&name, |link, site| {
+                    link.push(site, number, &to, packed.map(|()| Some(slot)))
+                });
+            })
+        };
+        // SAFETY: `Exchange::new`'s caller vouches for the copies, and `device` keeps their source.
+        unsafe {
+            site.slots.copy(
+                std::mem::take(copies),
+                (slot, End::Dst),
+                device.take(),
+                *priority,
+                done,
+            )
+        };
+        Ok(())
+    }
+
+    /// Writes a chunk that has been granted, from its slot if it was packed into one.
+    fn push(
+        &mut self,
+        site: &mut Site,
+        number: u64,
+        to: &[Region],
+        packed: Result<Option<Slot>>,
+    ) -> Result<()> {
+        let Some(Asked {
+            exchange: Exchange { task: Task::Push(wire), session, .. }, slot, ..
+        }) = self.asking.asked.get_mut(&number)
+        else {
+            return Ok(());
+        };
+        // A session that was lost during the packing may have lost its grant too.
+        let from = session.check().and(packed).and_then(|packed| {
+            *slot = packed;
+            regions_of(site, &wire.local, slot.as_ref())
+        });
+        let copies = std::mem::take(&mut wire.copies);
+        match from {
+            // SAFETY: an exchange that is writing stays in `asked`, with its source, until `on_pushed`.
+            Ok(from) => unsafe { self.write(site, &copies, &from, to, Purpose::Push(number)) },
+            Err(error) => return self.on_pushed(site, number, Err(error)),
+        }
         Ok(())
     }
 
@@ -316,22 +368,25 @@ impl Link {
         answer: Result<(), String>,
     ) -> Result<()> {
         if self.asking.asked.get(&number).is_some_and(|asked| !asked.writing)
-            && let Some(Asked { landing, mut exchange, .. }) = self.asking.asked.remove(&number)
+            && let Some(Asked { slot, mut exchange, .. }) = self.asking.asked.remove(&number)
         {
             // The peer is alive, so those that wait for their turn start their time afresh.
             self.asking.waiting.iter_mut().for_each(|waiting| waiting.since = Instant::now());
             let result = answer
                 .map_err(|reason| Error::Peer(format!("{} refused: {reason}", exchange.session)));
             let wanted = result.is_ok() && exchange.reply.done.is_some();
-            match (&mut exchange.task, landing) {
-                (Task::Pull(Wire { local: Local::Landing(copies), .. }), Some(slot)) if wanted => {
-                    let (copies, priority) = (std::mem::take(copies), exchange.priority);
+            match (&mut exchange.task, slot) {
+                (Task::Pull(Wire { local: Local::Slot(copies, device), .. }), Some(slot))
+                    if wanted =>
+                {
+                    let (copies, device, priority) =
+                        (std::mem::take(copies), device.take(), exchange.priority);
                     let done = |result, slot| {
                         drop(slot);
                         exchange.end(result);
                     };
                     // SAFETY: `Exchange::new`'s caller vouches for the copies until the reply.
-                    unsafe { site.slots.copy(copies, (slot, End::Src), None, priority, done) }
+                    unsafe { site.slots.copy(copies, (slot, End::Src), device, priority, done) }
                 }
                 _ => exchange.end(result),
             }

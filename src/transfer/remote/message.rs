@@ -14,6 +14,14 @@ pub struct Envelope {
     pub message: Message,
 }
 
+/// Copies between a pool and a slot of its owner's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Packing {
+    pub copies: Vec<Strided>,
+    /// The slot is a long one, in device memory.
+    pub on_gpu: bool,
+}
+
 /// In a copy, an address in the owner's slot counts from the slot's start.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
@@ -29,7 +37,7 @@ pub enum Message {
     /// Asks for a `Grant`: of the pool, or of a slot that `scatter` then empties into it.
     Push {
         pool: u64,
-        scatter: Option<Vec<Strided>>,
+        scatter: Option<Packing>,
     },
     Grant(Vec<Described>),
     /// Ends a grant. Only a scatter is then answered.
@@ -39,7 +47,7 @@ pub enum Message {
     /// Asks the owner to write `wire`: from the pool, or from a slot that `gather` first fills.
     Pull {
         pool: u64,
-        gather: Option<Vec<Strided>>,
+        gather: Option<Packing>,
         wire: Vec<Strided>,
         into: Vec<Described>,
     },

@@ -3,9 +3,10 @@
 //! Every chunk is an *exchange*: the side that asks sends a message, and the pool's owner answers.
 //! Bytes only ever move by NIXL writes, into memory that the other side has lent for that one
 //! exchange. So each side knows when its memory may be written, and a pull cannot crash the owner as
-//! a NIXL read over TCP can. The owner stages what is scattered or on its GPU.
+//! a NIXL read over TCP can. The owner packs what is scattered or out of NIXL's reach.
 //!
-//! One thread makes all the NIXL calls. Streams wait for it, so it calls no CUDA.
+//! One thread makes all the NIXL calls. Streams wait for it, so it calls no CUDA, except in
+//! a context that lets NIXL touch device memory.
 
 mod ask;
 mod engine;
@@ -16,7 +17,9 @@ mod serve;
 mod slots;
 
 pub use ask::{Exchange, Failure, Local, Task, Wire};
+pub use message::Packing;
 pub use regions::{Region, for_each_list};
+pub use slots::ServedGpu;
 
 use super::gpu::Gpu;
 use crate::error::{Error, Result};
@@ -66,10 +69,15 @@ impl Network {
     /// Serves the pool to peers for as long as it lives. Returns whether NIXL can reach it in place.
     /// A device pool comes with its GPU.
     pub fn export(&self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<bool> {
-        let ((sender, receiver), gpu) =
-            (mpsc::channel(), gpu.map(|gpu| self.slots.prepare(&gpu)).transpose()?);
+        let prepare =
+            |gpu: Arc<Gpu>| self.slots.stock_pinned(&gpu).and_then(|()| self.serve_gpu(&gpu));
+        let ((sender, receiver), gpu) = (mpsc::channel(), gpu.map(prepare).transpose()?);
         self.mailbox.send(move |engine| drop(sender.send(engine.site.export(pool, gpu))));
         receiver.recv().map_err(|_| Error::Internal("the peers' thread has ended".into()))?
+    }
+
+    pub fn serve_gpu(&self, gpu: &Arc<Gpu>) -> Result<Arc<ServedGpu>> {
+        self.slots.prepare(gpu)
     }
 
     pub fn submit(&self, exchange: Exchange) {
@@ -96,8 +104,8 @@ impl Network {
         });
     }
 
-    /// The host memory taken for slots so far.
-    pub fn staging_bytes(&self) -> u64 {
+    /// The memory taken for slots so far, on the host and on the GPU.
+    pub fn staging_bytes(&self) -> (u64, u64) {
         self.slots.allocated_bytes()
     }
 }

@@ -1,5 +1,6 @@
 //! Memory that is registered with NIXL, and the lists of runs between it and a peer's.
 
+use super::slots::Buffer;
 use crate::error::{Error, Result};
 use crate::memory::{Memory, Pool, Storage};
 use crate::sys::nixl::{Agent, Registration, Run, Space};
@@ -64,6 +65,10 @@ impl Regions {
         let registered =
             Registered { serial: self.made, region, description, owner, _registration };
         Ok(self.known.entry(key).or_insert(Arc::new(registered)).clone())
+    }
+
+    pub fn of_slot(&mut self, agent: &Agent, slot: &Buffer) -> Result<Vec<Arc<Registered>>> {
+        Ok(vec![self.of_range(agent, slot.memory.clone(), slot.range.clone(), slot.device)?])
     }
 
     /// Ascending. `device` is the GPU whose memory NIXL may touch.

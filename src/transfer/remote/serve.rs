@@ -4,7 +4,7 @@
 use super::ask::WINDOW;
 use super::engine::{Mailbox, Site};
 use super::link::{Link, Purpose};
-use super::message::Message;
+use super::message::{Message, Packing};
 use super::regions::{Region, Registered};
 use super::slots::{ServedGpu, Slot};
 use crate::error::{Error, Result, bail};
@@ -12,12 +12,13 @@ use crate::memory::{Pool, PoolUse};
 use crate::sys::disk::Direction;
 use crate::sys::priority::Priority;
 use crate::transfer::plan::{End, Strided};
-use crate::transfer::route::{PEER_CHUNK, PEER_CHUNK_IN_PLACE};
+use crate::transfer::route::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 const SLOT: &[Range<u64>] = &[Range { start: 0, end: PEER_CHUNK }];
+const LONG_SLOT: &[Range<u64>] = &[Range { start: 0, end: LONG_PEER_CHUNK }];
 
 pub struct Export {
     pool: Weak<Pool>,
@@ -41,15 +42,10 @@ impl Site {
     }
 
     fn regions_of(&mut self, loan: &Loan) -> Result<Vec<Arc<Registered>>> {
-        let Some(slot) = &loan.slot else {
-            return self.regions.of_pool(&self.agent, &loan.pool, self.device_ordinal());
-        };
-        Ok(vec![self.regions.of_range(
-            &self.agent,
-            slot.memory.clone(),
-            slot.address..slot.address + PEER_CHUNK,
-            None,
-        )?])
+        match &loan.slot {
+            Some(slot) => self.regions.of_slot(&self.agent, slot),
+            None => self.regions.of_pool(&self.agent, &loan.pool, self.device_ordinal()),
+        }
     }
 }
 
@@ -58,8 +54,7 @@ struct Loan {
     pool: Arc<PoolUse>,
     gpu: Option<Arc<ServedGpu>>,
     slot: Option<Slot>,
-    /// Between the slot and the pool.
-    copies: Option<Vec<Strided>>,
+    packing: Option<Packing>,
     _counted: Arc<()>,
 }
 
@@ -77,13 +72,13 @@ impl Serving {
         Arc::strong_count(&self.loans) > 1
     }
 
-    /// `pool_end` is the end of `copies` that lies in the pool.
+    /// `pool_end` is the end of `packing` that lies in the pool.
     fn lend(
         &self,
         site: &Site,
         serial: u64,
         pool_end: End,
-        copies: Option<Vec<Strided>>,
+        packing: Option<Packing>,
     ) -> Result<Loan> {
         let export = site.exports.get(&serial).filter(|_| site.closing.is_none());
         let Some((pool, gpu)) =
@@ -98,15 +93,18 @@ impl Serving {
         let (name, direction) =
             if pool_end == End::Src { ("src", Direction::Read) } else { ("dst", Direction::Write) };
         pool.check_allows(direction, name)?;
-        if let Some(copies) = &copies {
-            let spans = joined(pool.spans());
-            check(copies, if pool_end == End::Src { [&spans, SLOT] } else { [SLOT, &spans] })?;
+        if let Some(Packing { copies, on_gpu }) = &packing {
+            if *on_gpu && (gpu.is_none() || site.device.is_none()) {
+                bail!(Unsupported, "the pool is not device memory that NIXL reaches");
+            }
+            let (spans, slot) = (joined(pool.spans()), if *on_gpu { LONG_SLOT } else { SLOT });
+            check(copies, if pool_end == End::Src { [&spans, slot] } else { [slot, &spans] })?;
         }
         Ok(Loan {
             pool: Arc::new(pool.begin(name)?),
             gpu,
             slot: None,
-            copies,
+            packing,
             _counted: self.loans.clone(),
         })
     }
@@ -124,7 +122,7 @@ fn check(copies: &[Strided], spans: [&[Range<u64>]; 2]) -> Result<()> {
     let inside = |copy: &Strided| {
         copy.lies_within(&copy.src, spans[0]) && copy.lies_within(&copy.dst, spans[1])
     };
-    if bytes.is_none_or(|bytes| bytes > PEER_CHUNK_IN_PLACE) || !copies.iter().all(inside) {
+    if bytes.is_none_or(|bytes| bytes > LONGEST_PEER_CHUNK) || !copies.iter().all(inside) {
         bail!(OutOfRange, "the chunk reaches outside the pool");
     }
     Ok(())
@@ -228,10 +226,11 @@ impl Link {
     ) -> Result<()> {
         match loan {
             Err(error) => self.answer(site, number, Err(error)),
-            Ok(loan) if loan.copies.is_none() => step(self, site, loan),
+            Ok(loan) if loan.packing.is_none() => step(self, site, loan),
             Ok(loan) => {
                 let later = self.later(site, number);
-                site.slots.with_slot(loan.gpu.clone(), |slot| {
+                let on_gpu = loan.packing.as_ref().is_some_and(|packing| packing.on_gpu);
+                site.slots.with_slot(loan.gpu.clone(), on_gpu, |slot| {
                     later.then(slot.map(|slot| Loan { slot: Some(slot), ..loan }), step)
                 });
                 Ok(())
@@ -250,7 +249,7 @@ impl Link {
     ) {
         let (later, device) =
             (self.later(site, number), loan.gpu.clone().map(|gpu| (gpu, loan.pool.clone())));
-        let Some((copies, slot)) = loan.copies.take().zip(loan.slot.take()) else {
+        let Some((Packing { copies, .. }, slot)) = loan.packing.take().zip(loan.slot.take()) else {
             return later.then(Err(Error::Internal("a loan has no slot".into())), step);
         };
         let done = move |result: Result<()>, slot| {
@@ -280,14 +279,15 @@ impl Link {
         mut wire: Vec<Strided>,
         to: &[Region],
     ) -> Result<()> {
-        let source = if loan.slot.is_some() { SLOT.to_vec() } else { joined(loan.pool.spans()) };
+        let whole = |slot: &Slot| vec![Range { start: 0, end: slot.range.end - slot.range.start }];
+        let source = loan.slot.as_ref().map_or_else(|| joined(loan.pool.spans()), whole);
         let anywhere = [Range { start: 0, end: u64::MAX }];
         let from = match check(&wire, [&source, &anywhere]).and_then(|()| site.regions_of(&loan)) {
             Ok(from) => from,
             Err(error) => return self.answer(site, number, Err(error)),
         };
         if let Some(slot) = &loan.slot {
-            wire.iter_mut().for_each(|copy| copy.src.shift(slot.address));
+            wire.iter_mut().for_each(|copy| copy.src.shift(slot.range.start));
         }
         // SAFETY: the loan keeps the pool and the slot.
         unsafe {
@@ -322,7 +322,7 @@ mod tests {
         let faults: [fn(&mut Strided); 9] = [
             |copy| copy.run += 1,
             |copy| copy.run = 0,
-            |copy| copy.counts[1] = PEER_CHUNK,
+            |copy| copy.counts[1] = LONGEST_PEER_CHUNK,
             |copy| copy.counts = [1 << 32, 1 << 32],
             |copy| copy.dst.ids[1] = 4,
             |copy| copy.dst.planes[0] = 4999,

@@ -6,7 +6,7 @@
 use super::ask::WINDOW;
 use crate::error::{Result, catch_panic};
 use crate::memory::PoolUse;
-use crate::sys::cuda::{OwnedStream, PinnedBuffer};
+use crate::sys::cuda::{DeviceBuffer, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::Mapping;
 use crate::sys::priority::Priority;
 use crate::sys::shelf::{Lease, Shelf};
@@ -16,33 +16,42 @@ use crate::transfer::host::HostJob;
 use crate::transfer::plan::{End, Plan, Source, Strided};
 use crate::transfer::preferences::GpuMethod;
 use crate::transfer::request::{Holds, Request};
-use crate::transfer::route::{Link, Method, PEER_CHUNK};
+use crate::transfer::route::{LONG_PEER_CHUNK, Link, Method, PEER_CHUNK};
 use once_cell::sync::OnceCell;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 const PAGE: u64 = 4096;
 
 pub struct Buffer {
-    pub address: u64,
+    pub range: Range<u64>,
+    /// The GPU that it is on, if any.
+    pub device: Option<u32>,
     pub memory: Arc<dyn Send + Sync>,
 }
 
 pub type Slot = Lease<Buffer>;
 
+/// A device pool that is in use, with what copies to and from it.
+pub type OnDevice = (Arc<ServedGpu>, Arc<PoolUse>);
+
 /// What serving device pools takes. It is made at export: while another thread is blocked on a full
 /// stream, which may be waiting for the very peer that we serve, CUDA can make no stream or memory.
 pub struct ServedGpu {
     gpu: Arc<Gpu>,
-    /// Into the GPU, and out of it.
+    /// Into the GPU or within it, and out of it.
     streams: [OwnedStream; 2],
 }
 
 pub struct Slots {
     served: OnceCell<Arc<ServedGpu>>,
+    stocked: OnceCell<()>,
     pageable: Arc<Shelf<Buffer>>,
     pinned: Arc<Shelf<Buffer>>,
-    made: AtomicU64,
+    on_gpu: Arc<Shelf<Buffer>>,
+    /// Bytes on the host, and on the GPU.
+    made: [AtomicU64; 2],
     workers: Arc<Workers>,
     /// Makes the CUDA calls for peers. Only their streams wait for it, and no longer than their timeout.
     gpu_thread: Workers,
@@ -50,41 +59,68 @@ pub struct Slots {
 
 impl Slots {
     pub fn new(workers: Arc<Workers>) -> Result<Self> {
-        let (pageable, pinned) = (Shelf::new(usize::MAX), Shelf::new(usize::MAX));
+        let [pageable, pinned, on_gpu] = std::array::from_fn(|_| Shelf::new(usize::MAX));
         Ok(Self {
             served: OnceCell::new(),
+            stocked: OnceCell::new(),
             pageable,
             pinned,
-            made: AtomicU64::new(0),
+            on_gpu,
+            made: Default::default(),
             workers,
             gpu_thread: Workers::start("kvlift-serve", 1, || {})?,
         })
     }
 
-    pub fn allocated_bytes(&self) -> u64 {
-        self.made.load(Ordering::Relaxed) * PEER_CHUNK
+    pub fn allocated_bytes(&self) -> (u64, u64) {
+        self.made.each_ref().map(|made| made.load(Ordering::Relaxed)).into()
     }
 
-    fn count(&self, address: u64, memory: impl Send + Sync + 'static) -> Buffer {
-        self.made.fetch_add(1, Ordering::Relaxed);
-        Buffer { address, memory: Arc::new(memory) }
+    fn count(
+        &self,
+        (address, size): (u64, u64),
+        device: Option<u32>,
+        memory: impl Send + Sync + 'static,
+    ) -> Buffer {
+        self.made[usize::from(device.is_some())].fetch_add(size, Ordering::Relaxed);
+        Buffer { range: address..address + size, device, memory: Arc::new(memory) }
     }
 
     pub fn pageable(&self) -> Result<Slot> {
         self.pageable.lease(|| {
             Mapping::new(PEER_CHUNK, PAGE, None)
-                .map(|mapping| self.count(mapping.address(), mapping))
+                .map(|mapping| self.count((mapping.address(), PEER_CHUNK), None, mapping))
         })
     }
 
+    fn pin(&self, gpu: &Gpu, size: u64) -> Result<Buffer> {
+        let buffer = PinnedBuffer::new(&gpu.timeline.device, size, PAGE)?;
+        Ok(self.count((buffer.address(), size), None, buffer))
+    }
+
     fn pinned(&self, gpu: &Gpu) -> Result<Slot> {
-        let pin = || PinnedBuffer::new(&gpu.timeline.device, PEER_CHUNK, PAGE);
-        self.pinned.lease(|| pin().map(|buffer| self.count(buffer.address(), buffer)))
+        self.pinned.lease(|| self.pin(gpu, PEER_CHUNK))
+    }
+
+    /// A long slot, which is pinned instead if the GPU is full.
+    pub fn on_gpu(&self, ServedGpu { gpu, .. }: &ServedGpu) -> Result<Slot> {
+        let device = &gpu.timeline.device;
+        self.on_gpu.lease(|| match DeviceBuffer::new(device, LONG_PEER_CHUNK) {
+            Ok(buffer) => {
+                Ok(self.count((buffer.address(), LONG_PEER_CHUNK), Some(device.ordinal), buffer))
+            }
+            Err(_) => self.pin(gpu, LONG_PEER_CHUNK),
+        })
+    }
+
+    pub fn stock_pinned(&self, gpu: &Gpu) -> Result<()> {
+        let stock =
+            || (0..2 * WINDOW).map(|_| self.pinned(gpu)).collect::<Result<Vec<_>>>().map(drop);
+        self.stocked.get_or_try_init(stock).copied()
     }
 
     pub fn prepare(&self, gpu: &Arc<Gpu>) -> Result<Arc<ServedGpu>> {
         let prepare = || {
-            let _stock = (0..2 * WINDOW).map(|_| self.pinned(gpu)).collect::<Result<Vec<_>>>()?;
             let stream = || OwnedStream::new(&gpu.timeline.device);
             Ok(Arc::new(ServedGpu { gpu: gpu.clone(), streams: [stream()?, stream()?] }))
         };
@@ -95,10 +131,13 @@ impl Slots {
     pub fn with_slot(
         self: &Arc<Self>,
         gpu: Option<Arc<ServedGpu>>,
+        on_gpu: bool,
         then: impl FnOnce(Result<Slot>) + Send + 'static,
     ) {
         let (Some(gpu), slots) = (gpu, self.clone()) else { return then(self.pageable()) };
-        self.gpu_thread.call(Priority::Normal, move || then(slots.pinned(&gpu.gpu)));
+        self.gpu_thread.call(Priority::Normal, move || {
+            then(if on_gpu { slots.on_gpu(&gpu) } else { slots.pinned(&gpu.gpu) })
+        });
     }
 
     /// Runs copies whose `slot_end` counts from the slot's start, and then gives the slot back.
@@ -110,12 +149,13 @@ impl Slots {
         &self,
         mut copies: Vec<Strided>,
         (slot, slot_end): (Slot, End),
-        device: Option<(Arc<ServedGpu>, Arc<PoolUse>)>,
+        device: Option<OnDevice>,
         priority: Priority,
         done: impl FnOnce(Result<()>, Slot) + Send + 'static,
     ) {
         for copy in &mut copies {
-            if slot_end == End::Src { &mut copy.src } else { &mut copy.dst }.shift(slot.address);
+            if slot_end == End::Src { &mut copy.src } else { &mut copy.dst }
+                .shift(slot.range.start);
         }
         let plan = Plan { source: Source::Memory, copies };
         let Some((gpu, pool)) = device else {
@@ -124,7 +164,11 @@ impl Slots {
                 .spawn(&self.workers, priority, None, |result| done(result, slot));
         };
         self.gpu_thread.call(priority, move || {
-            let link = if slot_end == End::Src { Link::HostToDevice } else { Link::DeviceToHost };
+            let link = match (slot.device, slot_end) {
+                (Some(_), _) => Link::DeviceToDevice,
+                (None, End::Src) => Link::HostToDevice,
+                (None, End::Dst) => Link::DeviceToHost,
+            };
             // SAFETY: the caller vouches for both ends, and the slot is kept until the request ends.
             match catch_panic(|| unsafe { gpu.enqueue(pool, &plan, link) }) {
                 Ok(request) => {
@@ -139,7 +183,7 @@ impl Slots {
 
 impl ServedGpu {
     /// # Safety
-    /// The plan is between the pool and pinned memory, as the link says, which lasts until the request ends.
+    /// The plan is between the pool and a slot, as the link says, which lasts until the request ends.
     unsafe fn enqueue(
         self: &Arc<Self>,
         pool: Arc<PoolUse>,

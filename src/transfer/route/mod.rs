@@ -2,7 +2,7 @@
 
 mod remote;
 
-pub use remote::{PEER_CHUNK, PEER_CHUNK_IN_PLACE, RemotePath};
+pub use remote::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK, RemotePath};
 
 use super::plan::{End, Plan, Source};
 use super::preferences::{GpuMethod, Preferences};
@@ -77,6 +77,8 @@ pub struct Tier {
     pub direct: Option<Alignment>,
     /// On a route with a peer: NIXL can read and write this pool's own memory.
     pub reachable: bool,
+    /// Device memory, ours or a peer's.
+    pub on_gpu: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

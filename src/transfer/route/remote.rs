@@ -4,12 +4,16 @@ use super::Tier;
 use crate::memory::Storage;
 use crate::transfer::plan::{End, Plan};
 
-/// The most bytes in an exchange with a peer that passes through a slot, on either side.
+/// The most bytes in an exchange with a peer that passes through a slot of host memory.
 pub const PEER_CHUNK: u64 = 4 << 20;
-/// With no slot, longer chunks spread the cost of each one's messages.
-pub const PEER_CHUNK_IN_PLACE: u64 = 16 << 20;
+/// With no slot, or one on the GPU, longer chunks spread the cost of each one's messages.
+pub const LONG_PEER_CHUNK: u64 = 16 << 20;
+/// The most in any exchange. Between GPUs even a long chunk takes less time than its messages.
+pub const LONGEST_PEER_CHUNK: u64 = 64 << 20;
 /// Below this, NIXL spends more on each descriptor than a copy into staging costs.
 const LONG_RUN: u64 = 128 << 10;
+/// Between GPUs a descriptor costs 7 us, and packing far less than on the host.
+const LONG_GPU_RUN: u64 = 512 << 10;
 /// This many descriptors cost less than one more hand-over between threads.
 const FEW_RUNS: u64 = 4;
 
@@ -18,9 +22,11 @@ pub struct RemotePath {
     pub pushes: bool,
     pub local_in_place: bool,
     pub remote_in_place: bool,
+    /// Both ends are device memory that NIXL reaches, so whatever is packed stays on the GPUs.
+    pub on_gpus: bool,
     /// The end that packed bytes are laid out like.
     pub mirrored: End,
-    /// The pipeline needs staging of its own. A pull's landing slot is not that.
+    /// The pipeline needs staging of its own. An exchange's slot is not that.
     pub staged: bool,
 }
 
@@ -30,16 +36,22 @@ impl RemotePath {
     }
 
     pub fn chunk_bytes(self) -> u64 {
-        if self.is_in_place() { PEER_CHUNK_IN_PLACE } else { PEER_CHUNK }
+        match (self.is_in_place(), self.on_gpus) {
+            (true, true) => LONGEST_PEER_CHUNK,
+            (false, false) => PEER_CHUNK,
+            _ => LONG_PEER_CHUNK,
+        }
     }
 
     pub(super) fn choose(plan: &Plan, tiers: [Tier; 2]) -> Self {
         let pushes = tiers[1].storage == Storage::Remote;
         let (local, remote) = if pushes { (End::Src, End::Dst) } else { (End::Dst, End::Src) };
-        let are_long = |runs: u64| runs <= FEW_RUNS || plan.bytes() / runs >= LONG_RUN;
-        let suits = |end: End| {
-            tiers[end as usize].reachable && are_long(plan.staged_run_count(end, PEER_CHUNK))
-        };
+        let on_gpus = tiers.iter().all(|tier| tier.reachable && tier.on_gpu);
+        let (long_run, chunk) =
+            if on_gpus { (LONG_GPU_RUN, LONG_PEER_CHUNK) } else { (LONG_RUN, PEER_CHUNK) };
+        let are_long = |runs: u64| runs <= FEW_RUNS || plan.bytes() / runs >= long_run;
+        let suits =
+            |end: End| tiers[end as usize].reachable && are_long(plan.staged_run_count(end, chunk));
         let (as_it_is, storage) = (are_long(plan.run_count()), tiers[local as usize].storage);
 
         // Staging that a file is read into must be laid out like the file. Where one end will do,
@@ -48,7 +60,7 @@ impl RemotePath {
         let remote_in_place = suits(remote) && (as_it_is || !from_file);
         let local_in_place = suits(local) && (as_it_is || !remote_in_place);
         let mirrored = if local_in_place || from_file { local } else { remote };
-        let staged = !local_in_place && (pushes || !storage.is_host());
-        Self { pushes, local_in_place, remote_in_place, mirrored, staged }
+        let staged = !local_in_place && !on_gpus && (pushes || !storage.is_host());
+        Self { pushes, local_in_place, remote_in_place, on_gpus, mirrored, staged }
     }
 }

@@ -1,0 +1,80 @@
+/* Where NIXL may touch device memory, two processes move device blocks without the host: in place, or
+ * packed on the GPU at either end or both. A peer that is killed meanwhile only fails its requests. */
+#include "support/cuda.h"
+#include "support/peer.h"
+
+enum { MOVED = 160, BLOCK = 256 << 10 };
+
+static const kvlift_preferences DIRECT = {.policy = KVLIFT_POLICY_PREFER_NIXL, .allow_gpu_rdma = 1};
+
+static kvlift_context_info info_of(const kvlift_context *context) {
+    kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
+    CHECK_OK(kvlift_context_get_info(context, &info));
+    return info;
+}
+
+/* Every second block makes runs that are too short for NIXL. */
+static kvlift_blocks spaced(const kvlift_pool *pool, uint32_t first, uint32_t step, uint32_t *ids) {
+    for (uint32_t i = 0; i < MOVED; i++) ids[i] = first + i * step;
+    return (kvlift_blocks){.pool = pool, .ids = ids, .count = MOVED};
+}
+
+static void exchange(mirror *own, process *p, kvlift_pool *remote, bool converts, void *stream) {
+    for (uint32_t round = 0; round < 8; round++) {
+        const bool push = round % 2;
+        const uint32_t own_step = 1 + round / 2 % 2, peer_step = 1 + round / 4;
+        CASE("converts %d, push %d, steps %u and %u", converts, push, own_step, peer_step);
+        uint32_t ids[2][MOVED];
+        const kvlift_blocks here = spaced(own->pool, round, own_step, ids[0]), there = spaced(remote, 2 * round, peer_step, ids[1]);
+        kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+        if (round % 3 == 0) options.flags = KVLIFT_FLAG_START_AFTER, options.stream = stream;
+        const kvlift_blocks from = push ? here : there, to = push ? there : here;
+        CHECK(route_of(from, to, &options).hops == (converts || round > 1 ? 2 : 1));
+        copy_and_wait(from, to, &options);
+        expect_copy(push ? own : &p->model, from, push ? &p->model : own, to);
+        CHECK(push ? process_matches(p) : mirror_matches(own));
+    }
+    CHECK(mirror_matches(own) && process_matches(p));
+}
+
+int main(int argc, char **argv) {
+    serve_if_asked(argc, argv);
+    require_nixl();
+    require_gpu();
+    process peers[2];
+    process_plan plans[2];
+    for (uint32_t i = 0; i < 2; i++) {
+        plans[i] = (process_plan){{.worker_id = i, .preferences = DIRECT}, sized_config(2 * MOVED + 16, BLOCK), KVLIFT_STORAGE_DEVICE, 10 + i, 0, NULL};
+        plans[i].config.head_order = i ? KVLIFT_HEAD_ORDER_HND : KVLIFT_HEAD_ORDER_NHD;
+        peers[i] = process_start(plans[i]);
+    }
+    kvlift_context *context = nixl_context((nixl_settings){.preferences = DIRECT, .timeout_ns = 5000000000});
+    mirror own = mirror_open(context, plans[0].config, KVLIFT_STORAGE_DEVICE, 1);
+    kvlift_pool *remote[2];
+    void *stream = new_stream();
+    for (uint32_t i = 0; i < 2; i++) {
+        process_ready(&peers[i], context, plans[i]);
+        remote[i] = process_pool(&peers[i], context, NULL);
+        exchange(&own, &peers[i], remote[i], i, stream);
+    }
+    CHECK(info_of(context).device_staging_total >= 16 << 20);
+    CHECK(info_of(context).host_staging_total == 0);
+
+    CASE("a peer is killed");
+    uint32_t ids[2][MOVED];
+    kvlift_request *requests[64];
+    for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(spaced(own.pool, 0, 2, ids[0]), spaced(remote[1], 0, 2, ids[1]), NULL);
+    process_end(&peers[1], true);
+    for (size_t i = 0; i < COUNT(requests); i++) {
+        const kvlift_status status = kvlift_request_wait(requests[i], PATIENCE);
+        CHECK(status == KVLIFT_OK || status == KVLIFT_ERR_PEER);
+        kvlift_request_release(requests[i]);
+    }
+    exchange(&own, &peers[0], remote[0], false, stream);
+
+    for (size_t i = 0; i < 2; i++) kvlift_pool_release(remote[i]);
+    process_end(&peers[0], false);
+    mirror_close(&own);
+    kvlift_context_release(context);
+    return 0;
+}
