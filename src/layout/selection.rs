@@ -42,8 +42,8 @@ impl Layout {
         ids: &'a [u32],
         ranges: &Ranges,
     ) -> Result<Selection<'a>> {
-        // The maximum vectorises, unlike a search, which is left to the error path.
-        if ids.iter().copied().max().is_some_and(|id| id >= self.blocks)
+        // The fold vectorises, unlike a search, which is left to the error path.
+        if ids.iter().fold(false, |beyond, id| beyond | (*id >= self.blocks))
             && let Some(entry) = ids.iter().position(|id| *id >= self.blocks)
         {
             let (id, blocks, last) = (ids[entry], self.blocks, self.blocks - 1);

@@ -84,10 +84,11 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
 fn destination(dst: &Blocks) -> Result<IdSet> {
     let Selection { name, ids, layout, .. } = dst.selection;
     dst.pool.check_allows(Direction::Write, name)?;
-    let mut seen = IdSet::new(layout.blocks, ids.len());
-    if let Some(second) = ids.iter().position(|id| !seen.insert(*id)) {
-        let id = ids[second];
-        let first = ids.iter().take_while(|other| **other != id).count();
+    let (seen, mut entries) = (IdSet::of(layout.blocks, ids), HashMap::new());
+    let repeat = |(second, id): (usize, &u32)| Some((entries.insert(*id, second)?, second, *id));
+    if seen.len() < ids.len()
+        && let Some((first, second, id)) = ids.iter().enumerate().find_map(repeat)
+    {
         bail!(
             Overlap,
             "{name}.ids[{first}] and {name}.ids[{second}] are both {id}: a block may be written once"
@@ -149,12 +150,22 @@ enum IdSet {
 }
 
 impl IdSet {
-    fn new(blocks: u32, ids: usize) -> Self {
-        let words = blocks.div_ceil(64) as usize;
-        if words <= 64 * (ids + 1) {
-            Self::Dense(vec![0; words])
-        } else {
-            Self::Sparse(HashSet::with_capacity(ids))
+    fn of(blocks: u32, ids: &[u32]) -> Self {
+        let count = blocks.div_ceil(64) as usize;
+        if count > 64 * (ids.len() + 1) {
+            return Self::Sparse(ids.iter().copied().collect());
+        }
+        let mut words = vec![0; count];
+        ids.iter().for_each(|id| words[*id as usize / 64] |= 1 << (id % 64));
+        Self::Dense(words)
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Dense(words) => {
+                words.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
+            }
+            Self::Sparse(ids) => ids.len(),
         }
     }
 
@@ -165,17 +176,6 @@ impl IdSet {
                 words.get(id as usize / 64).is_some_and(|word| word >> (id % 64) & 1 == 1)
             }
             Self::Sparse(ids) => ids.contains(&id),
-        }
-    }
-
-    /// False if the id was there already.
-    fn insert(&mut self, id: u32) -> bool {
-        match self {
-            Self::Dense(words) => {
-                let (word, bit) = (&mut words[id as usize / 64], 1 << (id % 64));
-                std::mem::replace(word, *word | bit) & bit == 0
-            }
-            Self::Sparse(ids) => ids.insert(id),
         }
     }
 }

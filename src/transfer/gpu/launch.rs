@@ -154,7 +154,8 @@ impl Job {
         };
         let (block, total) = (tile.block_bytes() / width, tile.bytes() / width);
         let (span, most_ctas) = match spread {
-            Spread::Wide => (4096, u64::MAX),
+            // Each CTA fetches its ids, and fetches of one line across the link take turns.
+            Spread::Wide => (if ids.is_some() { 8192 } else { 4096 }, u64::MAX),
             Spread::Narrow => {
                 (total.div_ceil(NARROW_CTAS).next_multiple_of(32).min(65_536), NARROW_CTAS)
             }

@@ -18,6 +18,7 @@ pub use strided::{Side, Strided};
 pub use tiling::{Limits, Tiling};
 
 use crate::layout::{MAX_ROLES, Piece, Plane, PlaneShape, Selection};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -52,10 +53,10 @@ pub struct Plan {
 }
 
 /// Pairs of blocks that all exchange the same token ranges.
-struct Pairing {
+struct Pairing<'a> {
     entries: Entries,
-    src_ids: Vec<u32>,
-    dst_ids: Vec<u32>,
+    src_ids: Cow<'a, [u32]>,
+    dst_ids: Cow<'a, [u32]>,
     src_token: u32,
     dst_token: u32,
     tokens: u32,
@@ -133,7 +134,7 @@ pub fn for_each_range(blocks: Placed, mut visit: impl FnMut(usize, Range<u64>)) 
 }
 
 /// Cuts the selected tokens wherever either side moves to its next block.
-fn pair_blocks(src: &Selection, dst: &Selection) -> Vec<Pairing> {
+fn pair_blocks<'a>(src: &Selection<'a>, dst: &Selection<'a>) -> Vec<Pairing<'a>> {
     if src.is_empty() {
         return Vec::new();
     }
@@ -160,13 +161,13 @@ fn pair_blocks(src: &Selection, dst: &Selection) -> Vec<Pairing> {
         dst_ids.push(dst.ids[(to / dst_page) as usize]);
         (from, to) = (from + tokens, to + tokens);
     }
-    let pair = |(kind, (entries, dst_ids)): ([u64; 3], (Vec<usize>, _))| {
+    let pair = |(kind, (entries, dst_ids)): ([u64; 3], (Vec<usize>, Vec<u32>))| {
         let [src_token, dst_token, tokens] = kind.map(|count| count as u32);
         let src_ids = entries.iter().map(|entry| src.ids[*entry]).collect();
         Pairing {
             entries: Entries::Listed(entries),
             src_ids,
-            dst_ids,
+            dst_ids: dst_ids.into(),
             src_token,
             dst_token,
             tokens,

@@ -41,9 +41,8 @@ impl Strided {
         let tiles = Tiling::new(self, Limits::bytes(buffer_bytes)).count() as u64;
         // Where blocks merge, each further tile may cut a run in every plane that it holds.
         let planes_per_tile = (buffer_bytes / alone.region_bytes()).clamp(1, alone.planes() as u64);
-        let runs = alone.run_count();
-        let has_merged_blocks = runs < alone.bytes() / alone.run;
-        if has_merged_blocks { runs + (tiles - 1) * planes_per_tile } else { runs.max(tiles) }
+        let unmerged = (alone.bytes() / alone.run).max(tiles);
+        (alone.run_count() + (tiles - 1) * planes_per_tile).min(unmerged)
     }
 
     pub(super) fn between(&self, src: Side, dst: Side) -> Strided {
