@@ -25,7 +25,11 @@ if(CMAKE_INSTALL_SO_NO_EXE)
 else()
     kvlift_install_binary(PROGRAMS "${kvlift_library}" "${CMAKE_INSTALL_LIBDIR}" kvlift_runtime)
 endif()
-install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_runtime)
+set(kvlift_notices "${PROJECT_BINARY_DIR}/package/THIRD_PARTY_LICENSES")
+install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" \"-Dcargo=${KVLIFT_CARGO}\" \"-Dsource=${PROJECT_SOURCE_DIR}\"
+    \"-Doutput=${kvlift_notices}\" -P \"${CMAKE_CURRENT_LIST_DIR}/notices.cmake\" COMMAND_ERROR_IS_FATAL ANY)"
+    COMPONENT kvlift_runtime)
+install(FILES LICENSE "${kvlift_notices}" DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_runtime)
 if(KVLIFT_COMMAND)
     kvlift_install_binary(PROGRAMS "${kvlift_command}" "${CMAKE_INSTALL_BINDIR}" kvlift_command)
 endif()
