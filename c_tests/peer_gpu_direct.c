@@ -60,9 +60,20 @@ int main(int argc, char **argv) {
     CHECK(info_of(context).device_staging_total >= 16 << 20);
     CHECK(info_of(context).host_staging_total == 0);
 
-    CASE("a peer is killed");
+    CASE("many pulls, and a stream that waits for the last");
     uint32_t ids[2][MOVED];
     kvlift_request *requests[64];
+    for (uint32_t i = 0; i < COUNT(requests); i++) {
+        const kvlift_blocks from = {.pool = remote[1], .ids = &(uint32_t){2 * i}, .count = 1}, to = {.pool = own.pool, .ids = &i, .count = 1};
+        requests[i] = start_copy(from, to, NULL);
+        expect_copy(&peers[1].model, from, &own, to);
+    }
+    CHECK_OK(kvlift_stream_wait_request(stream, requests[COUNT(requests) - 1]));
+    CHECK(!is_running(requests[COUNT(requests) - 1]));
+    for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
+    CHECK(mirror_matches(&own) && info_of(context).device_staging_total <= 8 * (16 << 20));
+
+    CASE("a peer is killed");
     for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(spaced(own.pool, 0, 2, ids[0]), spaced(remote[1], 0, 2, ids[1]), NULL);
     process_end(&peers[1], true);
     for (size_t i = 0; i < COUNT(requests); i++) {

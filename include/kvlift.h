@@ -1744,6 +1744,7 @@ kvlift_status kvlift_request_wait(const struct kvlift_request *request, uint64_t
 /**
  * Makes later work on `stream` wait for a request to end, and does not block the host. The stream
  * goes on after a failure too, so check the request before trusting what it computed.
+ * If NIXL touches device memory for the request (`allow_gpu_rdma`), this waits on the host instead.
  *
  * Ownership: borrows `request`, which may be released at once.
  * Threads: any.

@@ -36,6 +36,8 @@ impl Harm {
 pub struct Request {
     /// Present if the GPU ends this request, and not a host thread.
     event: Option<Lease<Event>>,
+    /// The host threads that end it call CUDA, which a held stream can block.
+    pub calls_cuda: bool,
     state: Mutex<State>,
     ended: Condvar,
     cancelled: AtomicBool,
@@ -57,22 +59,28 @@ const WAITER_PACE: Pace =
 impl Request {
     /// A request that a host thread will `finish`.
     pub fn on_host(holds: Holds) -> Arc<Self> {
-        Self::new(None, State { holds, ..State::default() })
+        Arc::new(Self::new(None, State { holds, ..State::default() }))
+    }
+
+    /// As `on_host`, with nothing to hold.
+    pub fn on_host_threads(calls_cuda: bool) -> Arc<Self> {
+        Arc::new(Self { calls_cuda, ..Self::new(None, State::default()) })
     }
 
     /// A request that ends when `event`, already recorded, passes.
     pub fn on_gpu(event: Lease<Event>, holds: Holds, verdict: Option<Verdict>) -> Arc<Self> {
-        Self::new(Some(event), State { holds, verdict, ..State::default() })
+        Arc::new(Self::new(Some(event), State { holds, verdict, ..State::default() }))
     }
 
-    fn new(event: Option<Lease<Event>>, state: State) -> Arc<Self> {
-        Arc::new(Self {
+    fn new(event: Option<Lease<Event>>, state: State) -> Self {
+        Self {
             event,
+            calls_cuda: false,
             state: Mutex::new(state),
             ended: Condvar::new(),
             cancelled: AtomicBool::new(false),
             harm: OnceLock::new(),
-        })
+        }
     }
 
     pub fn event(&self) -> Option<&Event> {

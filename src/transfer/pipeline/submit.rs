@@ -153,7 +153,9 @@ impl Pipeline<'_> {
             workers: resources.workers()?.clone(),
             disk: has_file.then(disk).transpose()?,
             ledger: Mutex::new(Ledger::new(ends[0].selection.ids.len(), verification, on_gpu)),
-            request: Request::on_host(Holds::new()),
+            request: Request::on_host_threads(
+                recipe.remote().is_some_and(|remote| remote.path.calls_cuda),
+            ),
             holds: Arc::new(Mutex::new(holds)),
             priority: options.priority,
             broken: Default::default(),

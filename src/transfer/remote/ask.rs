@@ -3,7 +3,7 @@
 //! One that is given up on is reported at once, but stays here until the peer has answered or its
 //! connection is gone, and keeps the memory that may be touched until then.
 
-use super::engine::Site;
+use super::engine::{Later, Site};
 use super::link::{Link, Purpose};
 use super::message::{Message, Packing};
 use super::regions::{Described, Region, Registered};
@@ -114,8 +114,12 @@ impl Exchange {
         reply.send(result, Weak::new());
     }
 
-    fn is_chunk(&self) -> bool {
-        matches!(self.task, Task::Push(_) | Task::Pull(_))
+    /// `None` unless it is a chunk.
+    fn local(&self) -> Option<&Local> {
+        match &self.task {
+            Task::Push(wire) | Task::Pull(wire) => Some(&wire.local),
+            Task::Greet(_) | Task::Notify(_) => None,
+        }
     }
 }
 
@@ -133,9 +137,16 @@ pub struct Asking {
     sessions: Vec<Weak<Session>>,
     waiting: PriorityQueue<Exchange>,
     asked: HashMap<u64, Asked>,
+    /// Each pull that has been answered has a share of this, until its slot is empty.
+    unpacking: Arc<()>,
 }
 
 impl Asking {
+    fn chunks_in_flight(&self) -> usize {
+        let asked = self.asked.values().filter(|asked| asked.exchange.local().is_some());
+        asked.count() + Arc::strong_count(&self.unpacking) - 1
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.asked.is_empty() || self.waiting.peek().is_some()
     }
@@ -178,14 +189,6 @@ impl Asking {
     }
 }
 
-fn slot_for(site: &Site, local: &Local) -> Result<Option<Slot>> {
-    match local {
-        Local::Slot(_, Some((gpu, _))) => site.slots.on_gpu(gpu).map(Some),
-        Local::Slot(_, None) => site.slots.pageable().map(Some),
-        _ => Ok(None),
-    }
-}
-
 fn regions_of(site: &mut Site, local: &Local, slot: Option<&Slot>) -> Result<Vec<Arc<Registered>>> {
     match (local, slot) {
         (Local::Pool(pool), _) => site.regions.of_pool(&site.agent, pool, site.device_ordinal()),
@@ -199,7 +202,7 @@ fn regions_of(site: &mut Site, local: &Local, slot: Option<&Slot>) -> Result<Vec
 
 impl Link {
     pub fn submit(&mut self, site: &mut Site, exchange: Exchange) -> Result<()> {
-        if !exchange.is_chunk() {
+        if exchange.local().is_none() {
             return self.ask(site, exchange);
         }
         self.asking.waiting.push(exchange.priority, exchange);
@@ -208,7 +211,7 @@ impl Link {
 
     fn fill_window(&mut self, site: &mut Site) -> Result<()> {
         while self.asking.waiting.peek().is_some()
-            && self.asking.asked.values().filter(|asked| asked.exchange.is_chunk()).count() < WINDOW
+            && self.asking.chunks_in_flight() < WINDOW
             && let Some(exchange) = self.asking.waiting.pop()
         {
             self.ask(site, exchange)?;
@@ -218,10 +221,37 @@ impl Link {
 
     fn ask(&mut self, site: &mut Site, mut exchange: Exchange) -> Result<()> {
         exchange.since = Instant::now();
-        let mut asked = Asked { slot: None, exchange, unsettled: None, writing: false };
-        match asked.exchange.session.check().and_then(|()| self.first_message(site, &mut asked)) {
+        let (number, local) = (site.next_serial(), exchange.local());
+        let slot = match local {
+            Some(Local::Slot(_, Some((gpu, _)))) => {
+                // Making one can wait for a stream that waits for this thread.
+                let later = Later::new(site, &self.name);
+                site.slots.with_slot(Some(gpu.clone()), true, move |slot| {
+                    later.then(move |link, site| {
+                        link.begin(site, number, slot.map(Some))
+                            .and_then(|()| link.fill_window(site))
+                    })
+                });
+                None
+            }
+            Some(Local::Slot(_, None)) => Some(site.slots.pageable().map(Some)),
+            _ => Some(Ok(None)),
+        };
+        self.asking
+            .asked
+            .insert(number, Asked { slot: None, exchange, unsettled: None, writing: false });
+        slot.map_or(Ok(()), |slot| self.begin(site, number, slot))
+    }
+
+    /// Sends an exchange's first message, once it has any slot that it needs.
+    fn begin(&mut self, site: &mut Site, number: u64, slot: Result<Option<Slot>>) -> Result<()> {
+        let Some(mut asked) = self.asking.asked.remove(&number) else { return Ok(()) };
+        let message = asked.exchange.session.check().and(slot).and_then(|slot| {
+            asked.slot = slot;
+            self.first_message(site, &mut asked)
+        });
+        match message {
             Ok(message) => {
-                let number = site.next_serial();
                 self.asking.asked.insert(number, asked);
                 self.send(site, number, message)
             }
@@ -240,12 +270,10 @@ impl Link {
             }
             Task::Notify(notification) => Message::Notify(std::mem::take(notification)),
             Task::Push(Wire { pool, at_owner, local, .. }) => {
-                asked.slot = slot_for(site, local)?;
                 regions_of(site, local, asked.slot.as_ref())?;
                 Message::Push { pool: *pool, scatter: at_owner.clone() }
             }
             Task::Pull(Wire { pool, copies, at_owner, local }) => {
-                asked.slot = slot_for(site, local)?;
                 match &asked.slot {
                     Some(slot) => {
                         copies.iter_mut().for_each(|copy| copy.dst.shift(slot.range.start))
@@ -290,15 +318,12 @@ impl Link {
             return self.push(site, number, &to, Ok(None));
         };
         wire.copies.iter_mut().for_each(|copy| copy.src.shift(slot.range.start));
-        let (mailbox, name) = (site.mailbox.clone(), self.name.clone());
+        let later = Later::new(site, &self.name);
         let done = move |packed: Result<()>, slot| {
-            mailbox.send(move |engine| {
-                engine.with_link(&name, |link, site| {
-                    link.push(site, number, &to, packed.map(|()| Some(slot)))
-                });
-            })
+            later.then(move |link, site| link.push(site, number, &to, packed.map(|()| Some(slot))))
         };
         // SAFETY: `Exchange::new`'s caller vouches for the copies, and `device` keeps their source.
+        // That may be rewritten once the exchange is given up on, but `push` then drops the bytes.
         unsafe {
             site.slots.copy(
                 std::mem::take(copies),
@@ -381,8 +406,11 @@ impl Link {
                 {
                     let (copies, device, priority) =
                         (std::mem::take(copies), device.take(), exchange.priority);
+                    let (later, counted) =
+                        (Later::new(site, &self.name), self.asking.unpacking.clone());
                     let done = |result, slot| {
-                        drop(slot);
+                        drop((slot, counted));
+                        later.then(Link::fill_window);
                         exchange.end(result);
                     };
                     // SAFETY: `Exchange::new`'s caller vouches for the copies until the reply.

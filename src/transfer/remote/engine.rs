@@ -37,6 +37,23 @@ impl Mailbox {
     }
 }
 
+/// A step to take on a link once another thread has done its part, if it still has that name.
+pub struct Later {
+    mailbox: Mailbox,
+    link: String,
+}
+
+impl Later {
+    pub fn new(site: &Site, link: &str) -> Self {
+        Self { mailbox: site.mailbox.clone(), link: link.to_owned() }
+    }
+
+    pub fn then(self, step: impl FnOnce(&mut Link, &mut Site) -> Result<()> + Send + 'static) {
+        let Self { mailbox, link } = self;
+        mailbox.send(move |engine| _ = engine.with_link(&link, step));
+    }
+}
+
 /// What all links share. The agent is last, so that it outlives what is registered with it.
 pub struct Site {
     pub regions: Regions,

@@ -2,7 +2,7 @@
 //! unregistering the memory waits for it, and refuses the next.
 
 use super::ask::WINDOW;
-use super::engine::{Mailbox, Site};
+use super::engine::{Later, Site};
 use super::link::{Link, Purpose};
 use super::message::{Message, Packing};
 use super::regions::{Region, Registered};
@@ -128,28 +128,25 @@ fn check(copies: &[Strided], spans: [&[Range<u64>]; 2]) -> Result<()> {
     Ok(())
 }
 
-/// A step to take on a link once another thread has done its part, if that link is still the same.
-struct Later {
-    mailbox: Mailbox,
-    link: String,
+/// A loan's next step, which is taken only if the peer has not reconnected meanwhile.
+struct Next {
+    later: Later,
     loans: Weak<()>,
     number: u64,
 }
 
-impl Later {
+impl Next {
     /// After an error the peer is refused instead.
     fn then(
         self,
         loan: Result<Loan>,
         step: impl FnOnce(&mut Link, &mut Site, Loan) -> Result<()> + Send + 'static,
     ) {
-        let Self { mailbox, link, loans, number } = self;
-        mailbox.send(move |engine| {
-            engine.with_link(&link, |link, site| match loan {
-                _ if !loans.ptr_eq(&Arc::downgrade(&link.serving.loans)) => Ok(()),
-                Ok(loan) => step(link, site, loan),
-                Err(error) => link.answer(site, number, Err(error)),
-            });
+        let Self { later, loans, number } = self;
+        later.then(move |link, site| match loan {
+            _ if !loans.ptr_eq(&Arc::downgrade(&link.serving.loans)) => Ok(()),
+            Ok(loan) => step(link, site, loan),
+            Err(error) => link.answer(site, number, Err(error)),
         });
     }
 }
@@ -159,10 +156,9 @@ impl Link {
         self.send(site, number, Message::Answer(result.map_err(|error| error.to_string())))
     }
 
-    fn later(&self, site: &Site, number: u64) -> Later {
-        Later {
-            mailbox: site.mailbox.clone(),
-            link: self.name.clone(),
+    fn later(&self, site: &Site, number: u64) -> Next {
+        Next {
+            later: Later::new(site, &self.name),
             loans: Arc::downgrade(&self.serving.loans),
             number,
         }

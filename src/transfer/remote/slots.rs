@@ -53,7 +53,8 @@ pub struct Slots {
     /// Bytes on the host, and on the GPU.
     made: [AtomicU64; 2],
     workers: Arc<Workers>,
-    /// Makes the CUDA calls for peers. Only their streams wait for it, and no longer than their timeout.
+    /// Makes the CUDA calls for peers. Only their streams wait for it, and no longer than their timeout:
+    /// for a transfer of ours that it packs, `Timeline::make_wait` waits on the host.
     gpu_thread: Workers,
 }
 
@@ -103,7 +104,7 @@ impl Slots {
     }
 
     /// A long slot, which is pinned instead if the GPU is full.
-    pub fn on_gpu(&self, ServedGpu { gpu, .. }: &ServedGpu) -> Result<Slot> {
+    fn on_gpu(&self, ServedGpu { gpu, .. }: &ServedGpu) -> Result<Slot> {
         let device = &gpu.timeline.device;
         self.on_gpu.lease(|| match DeviceBuffer::new(device, LONG_PEER_CHUNK) {
             Ok(buffer) => {

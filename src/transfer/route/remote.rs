@@ -24,6 +24,8 @@ pub struct RemotePath {
     pub remote_in_place: bool,
     /// Both ends are device memory that NIXL reaches, so whatever is packed stays on the GPUs.
     pub on_gpus: bool,
+    /// Some thread of ours calls CUDA as the chunks move, so no stream may wait for them.
+    pub calls_cuda: bool,
     /// The end that packed bytes are laid out like.
     pub mirrored: End,
     /// The pipeline needs staging of its own. An exchange's slot is not that.
@@ -61,6 +63,9 @@ impl RemotePath {
         let local_in_place = suits(local) && (as_it_is || !remote_in_place);
         let mirrored = if local_in_place || from_file { local } else { remote };
         let staged = !local_in_place && !on_gpus && (pushes || !storage.is_host());
-        Self { pushes, local_in_place, remote_in_place, on_gpus, mirrored, staged }
+        let touches = |end: End, in_place| in_place && tiers[end as usize].on_gpu;
+        let calls_cuda =
+            on_gpus || touches(local, local_in_place) || touches(remote, remote_in_place);
+        Self { pushes, local_in_place, remote_in_place, on_gpus, calls_cuda, mirrored, staged }
     }
 }

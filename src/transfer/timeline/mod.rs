@@ -102,6 +102,10 @@ impl Timeline {
         match request.event() {
             Some(event) => queue.current.wait_event(stream, event),
             None if request.poll().is_some() => Ok(()),
+            None if request.calls_cuda => {
+                let _ = request.join();
+                Ok(())
+            }
             None => {
                 let mut holds = Holds::new();
                 let queued = gate::hold_until_end(&queue, self.signal(1)?, request, &mut holds);
