@@ -5,8 +5,7 @@ project(kvlift LANGUAGES C
     DESCRIPTION "Moves LLM KV-cache blocks between GPUs, host memory, disk and other machines")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Cargo.toml)
 file(STRINGS Cargo.toml kvlift_version REGEX "^version = " LIMIT_COUNT 1)
-string(REGEX MATCH "([0-9]+)\\.[0-9]+\\.[0-9]+" kvlift_version "${kvlift_version}")
-set(kvlift_major ${CMAKE_MATCH_1})
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" kvlift_version "${kvlift_version}")
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" kvlift_is_top_level)
 option(KVLIFT_NIXL "Build the NIXL routes and peers, which takes g++ and libclang" ON)
@@ -35,7 +34,7 @@ else()
     message(FATAL_ERROR "KVLIFT_CARGO_PROFILE is \"${KVLIFT_CARGO_PROFILE}\", but must be release or dev")
 endif()
 
-set(kvlift_soname libkvlift.so.${kvlift_major})
+set(kvlift_soname libkvlift.so.0)
 set(kvlift_library "${PROJECT_BINARY_DIR}/lib/${kvlift_soname}")
 set(kvlift_link "${PROJECT_BINARY_DIR}/lib/libkvlift.so")
 set(kvlift_command "${PROJECT_BINARY_DIR}/bin/kvlift")

@@ -4,8 +4,8 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let major = env!("CARGO_PKG_VERSION_MAJOR");
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libkvlift.so.{major}");
+    // No release breaks the ABI, so this does not follow the version.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libkvlift.so.0");
     // Our threads may outlive a call, so `dlclose` must not unmap their code.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 }

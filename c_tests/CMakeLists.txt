@@ -74,6 +74,11 @@ get_target_property(include_dir kvlift::kvlift INTERFACE_INCLUDE_DIRECTORIES)
 add_check(exports bash "${PROJECT_SOURCE_DIR}/exports.sh" $<TARGET_FILE:kvlift::kvlift> "${include_dir}/kvlift.h")
 file(GLOB pages "${PROJECT_SOURCE_DIR}/../README.md" "${PROJECT_SOURCE_DIR}/../docs/*.md")
 add_check(doc_samples bash "${PROJECT_SOURCE_DIR}/doc_samples.sh" "${include_dir}" ${pages})
+add_check(abi bash "${PROJECT_SOURCE_DIR}/abi.sh" "${include_dir}/kvlift.h" $<TARGET_FILE:kvlift::kvlift>
+    "${include_dir}/../bin/kvlift")
+add_executable(stored stored.c)
+target_link_libraries(stored PRIVATE support)
+add_check(stored stored "${PROJECT_SOURCE_DIR}/released")
 add_check(pkg_config bash "${PROJECT_SOURCE_DIR}/compile_and_run.sh" $<TARGET_FILE_DIR:kvlift::kvlift>
     "${PROJECT_SOURCE_DIR}/../examples/offload.c")
 

@@ -41,7 +41,7 @@ configure_package_config_file(cmake/kvliftConfig.cmake.in "${PROJECT_BINARY_DIR}
     PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR
     NO_SET_AND_CHECK_MACRO)
 write_basic_package_version_file("${PROJECT_BINARY_DIR}/package/kvliftConfigVersion.cmake"
-    VERSION ${kvlift_version} COMPATIBILITY SameMinorVersion)
+    VERSION ${kvlift_version} COMPATIBILITY AnyNewerVersion)
 file(RELATIVE_PATH kvlift_pc_to_include
     "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(cmake/kvlift.pc.in package/kvlift.pc @ONLY)

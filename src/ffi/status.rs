@@ -148,3 +148,15 @@ pub unsafe extern "C" fn kvlift_string_release(string: *mut c_char) {
         drop(unsafe { CString::from_raw(string) });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_status_and_the_next_call_works() {
+        assert_eq!(guard(|| panic!("block\0seven")), KVLIFT_ERR_INTERNAL);
+        assert!(LAST_ERROR.with_borrow(|last| last.to_string_lossy().contains("seven")));
+        assert_eq!(guard(|| Ok(())), KVLIFT_OK);
+    }
+}

@@ -128,3 +128,34 @@ impl ExportedPool {
         Ok(pool)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens_whole() {
+        let stored = include_bytes!("../../c_tests/released/metadata_v1.bin");
+        let Metadata { agent, worker_id, connection, pools } =
+            Metadata::from_bytes(stored).unwrap();
+        assert_eq!(
+            (&*agent, worker_id, &*connection),
+            ("kvlift-0123", 1 << 40, &b"opaque\0\xff"[..])
+        );
+
+        let (registry, session) = (PoolRegistry::default(), Session::new(agent, worker_id));
+        let opened = pools.iter().map(|pool| {
+            let pool = pool.open(&registry, &session).unwrap();
+            let RemotePool { serial, owner_storage, reachable, .. } =
+                *pool.remote.as_ref().unwrap();
+            let shape = (pool.layout().blocks, pool.layout().roles);
+            (serial, pool.block_set_id(), owner_storage, reachable, shape, pool.bases().to_vec())
+        });
+        let expected = [
+            (1, 7, Storage::System, true, (3, 2), vec![1 << 46]),
+            (2, 0, Storage::Pinned, true, (3, 2), vec![1 << 20, 1 << 21]),
+            (300, u64::MAX, Storage::Device, false, (3, 4), vec![1 << 31, 1 << 30]),
+        ];
+        assert_eq!(opened.collect::<Vec<_>>(), expected);
+    }
+}

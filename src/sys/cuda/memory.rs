@@ -12,6 +12,13 @@ use std::sync::Arc;
 /// Drivers refuse to pin 512 GiB in one call.
 const LARGEST_PIN: u64 = 64 << 30;
 
+/// The start and length of each piece that a range is pinned in.
+fn pins(address: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
+    (0..size)
+        .step_by(LARGEST_PIN as usize)
+        .map(move |offset| (address + offset, LARGEST_PIN.min(size - offset)))
+}
+
 fn allocation_failed(error: Error, verb: &str, size: u64, kind: &str) -> Error {
     let message = format!("could not {verb} {size} bytes of {kind} memory: {error}");
     match error {
@@ -65,8 +72,7 @@ impl PinnedBuffer {
         let mut buffer = Self { device: device.clone(), mapping, pieces: Vec::new() };
         let current = device.enter()?;
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        for offset in (0..size).step_by(LARGEST_PIN as usize) {
-            let (start, length) = (buffer.address() + offset, LARGEST_PIN.min(size - offset));
+        for (start, length) in pins(buffer.address(), size) {
             // SAFETY: the piece lies in `buffer`'s mapping, which is unpinned before it is unmapped.
             unsafe { cu!(cuMemHostRegister_v2(start as *mut c_void, length as usize, flags)) }
                 .map_err(|error| allocation_failed(error, "pin", size, "host"))?;
@@ -162,5 +168,19 @@ impl Current<'_> {
         // SAFETY: the context is current, and both outputs are locals.
         unsafe { cu!(cuMemGetAddressRange_v2(&mut start, &mut size, address)) }.ok()?;
         Some(start..start + size as u64).filter(|piece| piece.contains(&address))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// H13.
+    #[test]
+    fn a_huge_pool_is_pinned_in_pieces_and_none_is_rounded_up() {
+        let gib = |count: u64| count << 30;
+        let whole = (0..8).map(|piece| (4096 + gib(64 * piece), gib(64)));
+        assert!(pins(4096, gib(513)).eq(whole.chain([(4096 + gib(512), gib(1))])));
+        assert!(pins(4096, gib(3)).eq([(4096, gib(3))]));
     }
 }

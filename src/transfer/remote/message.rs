@@ -54,3 +54,48 @@ pub enum Message {
     /// Ends an exchange, perhaps with the reason for a refusal.
     Answer(Result<(), String>),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::nixl::Space;
+    use crate::transfer::plan::Side;
+    use crate::transfer::remote::Region;
+
+    #[test]
+    fn messages_are_as_peers_of_version_1_send_them() {
+        let side =
+            |base| Side { ids: vec![1, 300], planes: vec![base], block_stride: 4, strides: [5, 6] };
+        let copies = vec![Strided { counts: [7, 8], run: 9, src: side(1 << 40), dst: side(10) }];
+        let packing = |on_gpu| Some(Packing { copies: copies.clone(), on_gpu });
+        let lent = |space, description| {
+            vec![Described { region: Region { space, range: 11..12 }, description }]
+        };
+        let messages = [
+            Message::Hello(vec![13]),
+            Message::Goodbye,
+            Message::Closing,
+            Message::Ping,
+            Message::Notify(Notification {
+                worker_id: 14,
+                bytes: vec![15],
+                digests: vec![[16; 32]],
+            }),
+            Message::Push { pool: 17, scatter: packing(true) },
+            Message::Grant(lent(Space::Host(18), Some(vec![19]))),
+            Message::Landed { whole: true },
+            Message::Pull {
+                pool: 20,
+                gather: packing(false),
+                wire: copies.clone(),
+                into: lent(Space::Device(21), None),
+            },
+            Message::Answer(Ok(())),
+            Message::Answer(Err("no".into())),
+        ];
+        let sent = messages.map(|message| {
+            postcard::to_stdvec(&Envelope { epoch: 22, exchange: 23, message }).unwrap()
+        });
+        assert_eq!(sent.concat(), include_bytes!("../../../c_tests/released/messages_v1.bin"));
+    }
+}
