@@ -24,7 +24,8 @@ const OPEN_MODES: Constants<OpenMode> = constants! {
 ///
 /// Ownership: the caller releases `*memory`. kvlift keeps descriptors of its own, so `fd` may be
 /// closed at once; its position and flags are never changed. As any `close` does, closing them
-/// drops the process's `fcntl` locks on the file: use `flock` or `F_OFD_SETLK`.
+/// drops the process's `fcntl` locks on the file, and one on the whole file fails direct writes of
+/// part of a sector: use `flock`.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file is shorter
 /// than that; `KVLIFT_ERR_INVALID_ARGUMENT` if it is no regular file, or `size` is 0.

@@ -22,6 +22,7 @@ pub unsafe fn run(batch: &Batch, op: &mut Op) -> io::Result<()> {
     if let Some((descriptor, alignment)) = file.direct.as_ref().filter(|_| direct) {
         // SAFETY: the caller's contract is this call's.
         match unsafe { run_direct(descriptor, file.identity.1, *alignment, direction, op) } {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => return Err(error),
             // The file system refuses this op, or the op was cut short within a
             // sector. The page cache takes anything, and gives the true reason if there is one.
             Err(error) if matches!(error.raw_os_error(), None | Some(libc::EINVAL)) => {}
@@ -95,7 +96,8 @@ unsafe fn run_direct(
         };
         let (ours, theirs) = ((buffer + skipped) as *mut u8, op.address as *mut u8);
         let _turn = (partial && direction == Direction::Write)
-            .then(|| SectorLock::take(descriptor, inode, sectors.offset, sector));
+            .then(|| SectorLock::take(descriptor, inode, sectors.offset, sector))
+            .transpose()?;
         // SAFETY: `sectors` lies in `storage`, and the caller vouches for the op's own memory.
         unsafe {
             if partial || direction == Direction::Read {

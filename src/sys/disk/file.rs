@@ -1,6 +1,7 @@
 //! An open file: our own descriptors for it, with and without `O_DIRECT`.
 
 use crate::error::{Error, Result, bail};
+use parking_lot::Mutex;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -26,7 +27,7 @@ pub struct File {
     /// Why the descriptor cannot be read, and why it cannot be written.
     refusals: [Option<io::Error>; 2],
     /// The kernel reports a failed write-back once, and the data stays lost.
-    sync_failure: OnceLock<Error>,
+    sync_failure: Mutex<Option<Error>>,
     /// Whether GPUDirect Storage accepted it, once that has been tried.
     pub takes_gds: OnceLock<bool>,
 }
@@ -84,7 +85,7 @@ impl File {
             buffered,
             direct,
             refusals,
-            sync_failure: OnceLock::new(),
+            sync_failure: Mutex::default(),
             takes_gds: OnceLock::new(),
         })
     }
@@ -113,12 +114,13 @@ impl File {
 
     /// Makes every write that has ended durable.
     pub fn sync(&self) -> Result<()> {
+        // The kernel reports a failure to only one of the threads that ask at once.
+        let mut failure = self.sync_failure.lock();
         if let Err(error) = self.buffered.sync_data() {
-            let _ = self
-                .sync_failure
-                .set(Error::Io(format!("could not make {} durable: {error}", self.name)));
+            failure
+                .get_or_insert(Error::Io(format!("could not make {} durable: {error}", self.name)));
         }
-        self.sync_failure.get().cloned().map_or(Ok(()), Err)
+        failure.clone().map_or(Ok(()), Err)
     }
 }
 

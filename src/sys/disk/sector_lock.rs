@@ -3,11 +3,17 @@
 
 use parking_lot::{Mutex, MutexGuard};
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 static THREADS: [Mutex<()>; 251] = [const { Mutex::new(()) }; 251];
 const RETRY: Duration = Duration::from_micros(20);
+/// A process may be stopped in its turn, or die and leave its descriptor to a child.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A sector's lock lies this far beyond it, clear of the caller's locks on ranges. Releases that
+/// share a file must agree on it.
+const BEYOND: u64 = 1 << 62;
 
 pub struct SectorLock<'a> {
     file: &'a fs::File,
@@ -17,25 +23,30 @@ pub struct SectorLock<'a> {
 }
 
 impl<'a> SectorLock<'a> {
-    /// Where the file system has no locks, or the caller has locked the file, only threads take turns.
-    pub fn take(file: &'a fs::File, inode: u64, start: u64, size: u64) -> Self {
+    /// Where the file system has no locks, only threads take turns. An error is `ResourceBusy`.
+    pub fn take(file: &'a fs::File, inode: u64, start: u64, size: u64) -> io::Result<Self> {
         let _thread =
             THREADS[(inode.wrapping_add(start / size) % THREADS.len() as u64) as usize].lock();
-        let lock = Self { file, start, size, _thread };
-        // Locks on neighbouring sectors merge, but a process holds at most one for each mutex.
-        let is_brief = |held: libc::flock| {
-            let ours = held.l_pid == -1
-                && (1..=THREADS.len() as u64 * size).contains(&(held.l_len as u64));
-            ours || held.l_type == libc::F_UNLCK as i16
+        let (lock, began) = (Self { file, start: BEYOND | start, size, _thread }, Instant::now());
+        let is_foreign = |held: libc::flock| held.l_type != libc::F_UNLCK as i16 && held.l_len == 0;
+        let busy = |reason| {
+            Err(io::Error::new(
+                ErrorKind::ResourceBusy,
+                format!("part of a sector cannot be written: {reason}"),
+            ))
         };
         while lock
             .call(libc::F_OFD_SETLK, libc::F_WRLCK)
             .is_err_and(|error| error == Some(libc::EAGAIN))
-            && lock.call(libc::F_OFD_GETLK, libc::F_WRLCK).is_ok_and(is_brief)
         {
-            std::thread::sleep(RETRY);
+            if lock.call(libc::F_OFD_GETLK, libc::F_WRLCK).is_ok_and(is_foreign) {
+                return busy("the file has an fcntl lock to its end; use flock instead".into());
+            } else if began.elapsed() > PATIENCE {
+                return busy(format!("another process has kept its lock for {PATIENCE:?}"));
+            }
+            std::thread::sleep(RETRY.max(began.elapsed() / 64));
         }
-        lock
+        Ok(lock)
     }
 
     fn call(&self, command: i32, kind: i32) -> Result<libc::flock, Option<i32>> {
@@ -49,7 +60,7 @@ impl<'a> SectorLock<'a> {
         };
         // SAFETY: each of the commands takes a `flock`, which outlives the call.
         match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut range) } {
-            -1 => Err(std::io::Error::last_os_error().raw_os_error()),
+            -1 => Err(io::Error::last_os_error().raw_os_error()),
             _ => Ok(range),
         }
     }
