@@ -13,6 +13,9 @@ template <class... Handles>
 constexpr bool only_move = ((std::is_nothrow_move_constructible_v<Handles> && std::is_nothrow_move_assignable_v<Handles> &&
                              !std::is_copy_constructible_v<Handles> && !std::is_copy_assignable_v<Handles>) && ...);
 static_assert(only_move<Context, Layout, Memory, Pool, Peer, Request>);
+static_assert(std::is_nothrow_move_constructible_v<ScopedPool>);
+static_assert(!std::is_constructible_v<Pool, ScopedPool> && !std::is_assignable_v<Pool &, ScopedPool>, "it would be sliced");
+static_assert(std::is_same_v<Pool, kvlift::KVLIFT_CPP_VERSION::Pool>);
 
 template <class Of, class Ids, class = void>
 constexpr bool selects = false;

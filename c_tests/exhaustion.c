@@ -21,6 +21,14 @@ static kvlift_status allocate_memory(void) {
     return status;
 }
 
+/* It must not pass unchecked, since it could be read-only. */
+static kvlift_status register_memory(void) {
+    kvlift_memory *memory = NULL;
+    const kvlift_status status = kvlift_memory_register(context, SYSTEM, src.expected, src.size, &memory);
+    kvlift_memory_release(memory);
+    return status;
+}
+
 static kvlift_status allocate_pool(void) {
     kvlift_pool *pool = NULL;
     const kvlift_status status = kvlift_pool_allocate(context, large, SYSTEM, &pool);
@@ -136,6 +144,7 @@ static const trial local_trials[] = {
     {STEP(copy_in_memory), NULL, RLIMIT_AS, {MIB, 3 * MIB, 5 * MIB}, NO_THREAD},
     {STEP(copy_through_staging), open_files, RLIMIT_AS, {20 * MIB, MIB, 5 * MIB, 11 * MIB}, NO_MEMORY, "bytes"},
     {STEP(add_callback), end_a_request, RLIMIT_AS, {MIB}, NO_THREAD},
+    {STEP(register_memory), NULL, RLIMIT_NOFILE, {0}, KVLIFT_ERR_SYSTEM, NO_DESCRIPTOR},
     {STEP(register_file), open_files, RLIMIT_NOFILE, {0, 1, 2}, KVLIFT_ERR_IO, NO_DESCRIPTOR},
     {STEP(create_file), NULL, RLIMIT_NOFILE, {0, 1, 2, 3}, KVLIFT_ERR_IO, NO_DESCRIPTOR},
     {STEP(get_fd), end_a_request, RLIMIT_NOFILE, {0}, KVLIFT_ERR_SYSTEM, NO_DESCRIPTOR},

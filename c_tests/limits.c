@@ -22,7 +22,7 @@ static kvlift_status named(uint32_t layers) {
 }
 
 static kvlift_status from_preset(uint32_t layers) {
-    const kvlift_preset_config config = {sizeof config, 8, layers, .head_size = 8, .dtype = KVLIFT_DTYPE_F16};
+    const kvlift_preset_config config = {sizeof config, 8, layers, .page_size = 1, .num_heads = 1, .head_size = 8, .dtype = KVLIFT_DTYPE_F16};
     return kvlift_layout_from_preset("vllm.kv_first.nhd", &config, &layout);
 }
 

@@ -99,6 +99,8 @@ static void presets(void) {
     BAD_PRESET(name = "vllm", INVALID, "preset is \"vllm\"");
     BAD_PRESET(name = NULL, INVALID, "preset is NULL");
     BAD_PRESET(config.num_blocks = 0, INVALID, "num_blocks is 0");
+    BAD_PRESET(config.page_size = 0, INVALID, "page_size is 0");
+    BAD_PRESET(config.num_heads = 0, INVALID, "num_heads is 0");
     BAD_PRESET(config.num_roles = 3, INVALID, "num_roles is 3");
     BAD_PRESET(config.head_size = 0, INVALID, "head_size is 0");
     BAD_PRESET(config.dtype = KVLIFT_DTYPE_UNNAMED, INVALID, "dtype is KVLIFT_DTYPE_UNNAMED");

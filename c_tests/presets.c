@@ -49,16 +49,17 @@ typedef struct format {
 
 #define CACHE(...) {.struct_size = sizeof(kvlift_preset_config), .num_blocks = 5, .num_layers = 3, __VA_ARGS__}
 #define PAGES .page_size = 8, .num_heads = 4
+#define LATENT .num_roles = 1, .page_size = 4, .num_heads = 1
 
 static const format FORMATS[] = {
     {"BF16", {32, 32}, {0}, CACHE(PAGES, .head_size = 16, .dtype = KVLIFT_DTYPE_BF16)},
-    {"MLA", {1152}, {0}, CACHE(.num_roles = 1, .page_size = 4, .head_size = 576, .dtype = KVLIFT_DTYPE_BF16)},
-    {"MLA in 656 bytes", {656}, {0}, CACHE(.num_roles = 1, .page_size = 4, .head_size = 656, .dtype = KVLIFT_DTYPE_U8)},
-    {"MLA with scales", {576}, {8}, CACHE(.num_roles = 1, .page_size = 4, .head_size = 576, .scale_bytes = 8, .dtype = KVLIFT_DTYPE_U8)},
+    {"MLA", {1152}, {0}, CACHE(LATENT, .head_size = 576, .dtype = KVLIFT_DTYPE_BF16)},
+    {"MLA in 656 bytes", {656}, {0}, CACHE(LATENT, .head_size = 656, .dtype = KVLIFT_DTYPE_U8)},
+    {"MLA with scales", {576}, {8}, CACHE(LATENT, .head_size = 576, .scale_bytes = 8, .dtype = KVLIFT_DTYPE_U8)},
     {"FP8 with scales", {24, 24}, {4, 4}, CACHE(PAGES, .head_size = 24, .scale_bytes = 4, .dtype = KVLIFT_DTYPE_F8_E4M3)},
     {"FP4", {24, 24}, {3, 3}, CACHE(PAGES, .head_size = 48, .dtype = KVLIFT_DTYPE_F4_E2M1)},
     {"padded pages", {32, 32}, {0}, CACHE(PAGES, .head_size = 16, .block_stride = 6400, .dtype = KVLIFT_DTYPE_F16)},
-    {"page size 1", {28, 28}, {0}, CACHE(.num_heads = 4, .head_size = 7, .dtype = KVLIFT_DTYPE_F32)},
+    {"page size 1", {28, 28}, {0}, CACHE(.page_size = 1, .num_heads = 4, .head_size = 7, .dtype = KVLIFT_DTYPE_F32)},
     {"narrow V", {48, 32}, {0}, CACHE(PAGES, .head_size = 24, .value_head_size = 16, .dtype = KVLIFT_DTYPE_BF16)},
     {"padded FP4 with narrow V", {32, 16}, {4, 2},
      CACHE(PAGES, .head_size = 64, .value_head_size = 32, .block_stride = 5200, .dtype = KVLIFT_DTYPE_F4_E2M1)},
@@ -69,7 +70,7 @@ static geometry geometry_in(const runtime *r, const format *f, bool logical) {
     const kvlift_preset_config *c = &f->config;
     const uint32_t halves = f->data[1] ? 2 : 1;
     geometry g = {.blocks = c->num_blocks, .layers = c->num_layers, .roles = f->scales[0] ? 2 * halves : halves,
-                  .page = c->page_size ? c->page_size : 1, .heads = c->num_heads ? c->num_heads : 1};
+                  .page = c->page_size, .heads = c->num_heads};
     tensor data = {.order = logical ? "BLFTH" : r->order, .block_stride = logical ? 0 : c->block_stride}, scales = {.order = r->order};
     const bool in_page = r->scales_in_page && f->scales[0] && !logical;
     for (uint32_t i = 0; i < halves; i++) {

@@ -448,7 +448,7 @@ typedef struct kvlift_preferences {
     uint32_t allow_gds;
     /**
      * 1 to let NIXL read and write device memory in place for peers, if `nixl.devices` has an RDMA
-     * adapter. It must be set for the context too.
+     * adapter or the context prefers NIXL. The context needs it too, and the automatic transport.
      */
     uint32_t allow_gpu_rdma;
 } kvlift_preferences;
@@ -804,12 +804,9 @@ typedef struct kvlift_preset_config {
      */
     uint32_t num_roles;
     /**
-     * Tokens in a block; 0 means 1.
+     * Tokens in a block.
      */
     uint32_t page_size;
-    /**
-     * 0 means 1.
-     */
     uint32_t num_heads;
     /**
      * Elements in one head's key.
@@ -1120,8 +1117,8 @@ extern "C" {
  *
  * Ownership: borrows everything; NULL `options` gives the defaults.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; for a stream, as
- * `kvlift_transfer`.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for
+ * a remote pool; for a stream, as `kvlift_transfer`.
  */
 kvlift_status kvlift_checksum(const struct kvlift_blocks *blocks,
                               const struct kvlift_checksum_options *options,
@@ -1200,7 +1197,8 @@ kvlift_status kvlift_context_get_gpu_info(const struct kvlift_context *context,
                                           struct kvlift_gpu_info *info);
 
 /**
- * Sets where the context reports what no call can return. NULL, the default, discards it.
+ * Sets where the context reports warnings, and each request that fails, also one that is waited
+ * for. NULL, the default, discards them.
  *
  * Ownership: `user_data` is used until the callback is replaced, or the context and all its
  * memories, pools and requests have been released.
@@ -1228,7 +1226,8 @@ kvlift_status kvlift_context_get_counters(const struct kvlift_context *context,
  *
  * Ownership: the caller releases `*memory`. kvlift keeps descriptors of its own, so `fd` may be
  * closed at once; its position and flags are never changed. As any `close` does, closing them
- * drops the process's `fcntl` locks on the file: use `flock` or `F_OFD_SETLK`.
+ * drops the process's `fcntl` locks on the file, and one on the whole file fails direct writes of
+ * part of a sector: use `flock`.
  * Threads: any.
  * Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file is shorter
  * than that; `KVLIFT_ERR_INVALID_ARGUMENT` if it is no regular file, or `size` is 0.
@@ -1511,7 +1510,8 @@ void kvlift_metadata_release(struct kvlift_metadata *metadata);
  * Ownership: the caller releases `*peer`. `data` is copied.
  * Threads: any.
  * Errors: `KVLIFT_ERR_BAD_FORMAT` for truncated, damaged or newer metadata; `KVLIFT_ERR_PEER` if it
- * cannot be reached or does not answer in time; `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`.
+ * cannot be reached or does not answer in time; `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`;
+ * `KVLIFT_ERR_OUT_OF_RANGE` past `KVLIFT_MAX_METADATA_SIZE`.
  */
 kvlift_status kvlift_peer_import(const struct kvlift_context *context,
                                  const void *data,
@@ -1630,7 +1630,8 @@ kvlift_status kvlift_pool_get_layout(const struct kvlift_pool *pool, struct kvli
  *
  * Ownership: the caller releases `*memory`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `allocation` is below `num_allocations`.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `allocation` is below `num_allocations`;
+ * `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
  */
 kvlift_status kvlift_pool_get_memory(const struct kvlift_pool *pool,
                                      uint32_t allocation,
@@ -1642,7 +1643,7 @@ kvlift_status kvlift_pool_get_memory(const struct kvlift_pool *pool,
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
  * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
- * `KVLIFT_ERR_UNSUPPORTED` for a file pool, or a region that is not contiguous.
+ * `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool, or a region that is not contiguous.
  */
 kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
                                      uint32_t block,
@@ -1655,7 +1656,7 @@ kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
- * Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file;
+ * Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file or remote;
  * `KVLIFT_ERR_OUT_OF_RANGE`.
  */
 kvlift_status kvlift_pool_get_block(const struct kvlift_pool *pool,
@@ -1674,7 +1675,7 @@ kvlift_status kvlift_pool_get_descriptor(const struct kvlift_pool *pool,
                                          struct kvlift_block_descriptor *descriptor);
 
 /**
- * Sets the id that descriptors report for this pool. By default a context numbers its pools from 0.
+ * Sets the id that descriptors report for this pool. By default it is unique within the context.
  *
  * Ownership: borrows `pool`.
  * Threads: any.
@@ -1727,7 +1728,8 @@ const char *kvlift_preset_name(size_t index);
  *
  * Ownership: borrows `request`.
  * Threads: any, also while others wait.
- * Errors: the request's own status and message, if it has failed.
+ * Errors: the request's own status and message, if it has failed. `*done` is then not written, so
+ * a loop must end on the status too.
  */
 kvlift_status kvlift_request_poll(const struct kvlift_request *request, bool *done);
 

@@ -17,9 +17,15 @@
 #include <type_traits>
 #include <vector>
 
+// Inline code has struct sizes built in, so the linker must not mix that of two releases in one process.
+#define KVLIFT_PASTE_VERSION(major, minor) v##major##_##minor
+#define KVLIFT_EXPAND_VERSION(major, minor) KVLIFT_PASTE_VERSION(major, minor)
+#define KVLIFT_CPP_VERSION KVLIFT_EXPAND_VERSION(KVLIFT_VERSION_MAJOR, KVLIFT_VERSION_MINOR)
+
 struct CUstream_st;
 
 namespace kvlift {
+inline namespace KVLIFT_CPP_VERSION {
 
 /// A `cudaStream_t` or `CUstream`. Null is the legacy default stream.
 using Stream = CUstream_st *;
@@ -173,4 +179,5 @@ void discarding_exceptions(Function &&function) noexcept {
 }
 
 } // namespace detail
+} // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

@@ -9,6 +9,7 @@
 #include <string_view>
 
 namespace kvlift {
+inline namespace KVLIFT_CPP_VERSION {
 
 using ContextInfo = detail::Sized<kvlift_context_info>;
 using Counters = detail::Sized<kvlift_counters>;
@@ -198,4 +199,5 @@ private:
     std::unique_ptr<Log> log_ = std::make_unique<Log>();
 };
 
+} // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

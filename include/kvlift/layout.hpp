@@ -8,6 +8,7 @@
 #include <algorithm>
 
 namespace kvlift {
+inline namespace KVLIFT_CPP_VERSION {
 
 using LayoutConfig = detail::Sized<kvlift_layout_config>;
 using LayoutInfo = detail::Sized<kvlift_layout_info>;
@@ -152,4 +153,5 @@ inline Owed owed(uint32_t num_layers, uint32_t num_kv_heads, const Shard &src, c
     return shares;
 }
 
+} // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

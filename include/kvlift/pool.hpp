@@ -8,6 +8,7 @@
 #include <optional>
 
 namespace kvlift {
+inline namespace KVLIFT_CPP_VERSION {
 
 using BlockDescriptor = detail::Sized<kvlift_block_descriptor>;
 using MemoryInfo = detail::Sized<kvlift_memory_info>;
@@ -89,10 +90,15 @@ public:
     }
 };
 
+class ScopedPool;
+
 class Pool : public detail::Handle<kvlift_pool, kvlift_pool_release> {
 public:
     using Handle::Handle;
     Pool() = default;
+    // It would never be unregistered.
+    Pool(ScopedPool &&) = delete;
+    Pool &operator=(ScopedPool &&) = delete;
 
     /// One memory for each of the layout's allocations: `{memory}`, or a container of them.
     Pool(const Layout &layout, const detail::Handles<kvlift_memory> &memories)
@@ -139,10 +145,11 @@ public:
 class ScopedPool : public Pool {
 public:
     explicit ScopedPool(Pool pool) noexcept : Pool(std::move(pool)) {}
-    ScopedPool(ScopedPool &&) = default;
+    ScopedPool(ScopedPool &&other) noexcept : Pool(static_cast<Pool &&>(other)) {}
     ~ScopedPool() {
         if (get()) static_cast<void>(kvlift_pool_unregister(get(), KVLIFT_FOREVER));
     }
 };
 
+} // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

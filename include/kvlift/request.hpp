@@ -15,6 +15,7 @@ inline bool operator==(const kvlift_digest &a, const kvlift_digest &b) noexcept 
 inline bool operator!=(const kvlift_digest &a, const kvlift_digest &b) noexcept { return !(a == b); }
 
 namespace kvlift {
+inline namespace KVLIFT_CPP_VERSION {
 
 using Digest = kvlift_digest;
 
@@ -112,4 +113,5 @@ struct Hashing {
 };
 
 } // namespace detail
+} // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

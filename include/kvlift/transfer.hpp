@@ -7,6 +7,7 @@
 #include "request.hpp"
 
 namespace kvlift {
+inline namespace KVLIFT_CPP_VERSION {
 
 using Preferences = detail::Sized<kvlift_preferences>;
 using RouteInfo = detail::Sized<kvlift_route_info>;
@@ -168,4 +169,5 @@ inline std::vector<Digest> checksum(const Blocks &blocks, StreamOrder order = {}
     });
 }
 
+} // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

@@ -37,8 +37,8 @@ extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
 ///
 /// Ownership: borrows everything; NULL `options` gives the defaults.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; for a stream, as
-/// `kvlift_transfer`.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for
+/// a remote pool; for a stream, as `kvlift_transfer`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_checksum(
     blocks: *const kvlift_blocks,

@@ -204,7 +204,8 @@ pub unsafe extern "C" fn kvlift_context_get_gpu_info(
     })
 }
 
-/// Sets where the context reports what no call can return. NULL, the default, discards it.
+/// Sets where the context reports warnings, and each request that fails, also one that is waited
+/// for. NULL, the default, discards them.
 ///
 /// Ownership: `user_data` is used until the callback is replaced, or the context and all its
 /// memories, pools and requests have been released.

@@ -98,7 +98,8 @@ pub unsafe extern "C" fn kvlift_metadata_release(metadata: *mut kvlift_metadata)
 /// Ownership: the caller releases `*peer`. `data` is copied.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_BAD_FORMAT` for truncated, damaged or newer metadata; `KVLIFT_ERR_PEER` if it
-/// cannot be reached or does not answer in time; `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`.
+/// cannot be reached or does not answer in time; `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`;
+/// `KVLIFT_ERR_OUT_OF_RANGE` past `KVLIFT_MAX_METADATA_SIZE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_peer_import(
     context: *const kvlift_context,

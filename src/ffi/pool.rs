@@ -159,7 +159,8 @@ pub unsafe extern "C" fn kvlift_pool_get_layout(
 ///
 /// Ownership: the caller releases `*memory`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `allocation` is below `num_allocations`.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `allocation` is below `num_allocations`;
+/// `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_memory(
     pool: *const kvlift_pool,
@@ -186,7 +187,7 @@ pub unsafe extern "C" fn kvlift_pool_get_memory(
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
-/// `KVLIFT_ERR_UNSUPPORTED` for a file pool, or a region that is not contiguous.
+/// `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool, or a region that is not contiguous.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_region(
     pool: *const kvlift_pool,
@@ -206,7 +207,7 @@ pub unsafe extern "C" fn kvlift_pool_get_region(
 ///
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file;
+/// Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file or remote;
 /// `KVLIFT_ERR_OUT_OF_RANGE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_block(
@@ -250,7 +251,7 @@ pub unsafe extern "C" fn kvlift_pool_get_descriptor(
     })
 }
 
-/// Sets the id that descriptors report for this pool. By default a context numbers its pools from 0.
+/// Sets the id that descriptors report for this pool. By default it is unique within the context.
 ///
 /// Ownership: borrows `pool`.
 /// Threads: any.

@@ -44,7 +44,7 @@ pub struct kvlift_preferences {
     /// 1 to try GPUDirect Storage between the GPU and files. Where it is used, the route is blocking.
     pub allow_gds: u32,
     /// 1 to let NIXL read and write device memory in place for peers, if `nixl.devices` has an RDMA
-    /// adapter. It must be set for the context too.
+    /// adapter or the context prefers NIXL. The context needs it too, and the automatic transport.
     pub allow_gpu_rdma: u32,
 }
 extensible!(kvlift_preferences, "KVLIFT_PREFERENCES_INIT");

@@ -15,9 +15,8 @@ pub struct kvlift_preset_config {
     pub num_layers: u32,
     /// 2 for keys and values, or 1 for an MLA latent; 0 means 2. Scales add as many again.
     pub num_roles: u32,
-    /// Tokens in a block; 0 means 1.
+    /// Tokens in a block.
     pub page_size: u32,
-    /// 0 means 1.
     pub num_heads: u32,
     /// Elements in one head's key.
     pub head_size: u32,
@@ -72,8 +71,8 @@ pub unsafe extern "C" fn kvlift_layout_from_preset(
             num_blocks,
             num_layers,
             num_roles,
-            page_size: config.page_size.max(1),
-            num_heads: config.num_heads.max(1),
+            page_size: config.page_size,
+            num_heads: config.num_heads,
         };
         let geometry = Geometry {
             dimensions,

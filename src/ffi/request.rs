@@ -55,7 +55,8 @@ pub(super) fn timeout(nanoseconds: u64) -> Duration {
 ///
 /// Ownership: borrows `request`.
 /// Threads: any, also while others wait.
-/// Errors: the request's own status and message, if it has failed.
+/// Errors: the request's own status and message, if it has failed. `*done` is then not written, so
+/// a loop must end on the status too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_request_poll(
     request: *const kvlift_request,

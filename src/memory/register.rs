@@ -59,7 +59,7 @@ impl Claim {
 
     /// Checks that the CPU can read the range, and returns whether it can write it too.
     fn check_with_kernel(&self) -> Result<bool> {
-        match protection::access(self.range.clone()) {
+        match protection::access(self.range.clone())? {
             Some(Access::NoneAt(address)) => {
                 Err(self
                     .false_at(address, "not readable by the CPU: it is unmapped, or device memory"))

@@ -50,10 +50,12 @@ impl Metadata {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let body = postcard::to_stdvec(self).map_err(|error| Error::Internal(error.to_string()))?;
+        Self::seal(&postcard::to_stdvec(self).map_err(|error| Error::Internal(error.to_string()))?)
+    }
+
+    fn seal(body: &[u8]) -> Result<Vec<u8>> {
         let mut bytes =
-            [&MAGIC[..], &VERSION.to_le_bytes(), &(body.len() as u64).to_le_bytes(), &body]
-                .concat();
+            [&MAGIC[..], &VERSION.to_le_bytes(), &(body.len() as u64).to_le_bytes(), body].concat();
         bytes.extend(*blake3::hash(&bytes).as_bytes());
         Self::check_size(bytes.len()).map(|()| bytes)
     }
@@ -133,11 +135,21 @@ impl ExportedPool {
 mod tests {
     use super::*;
 
+    const STORED: &[u8] = include_bytes!("../../c_tests/released/metadata_v1.bin");
+
+    #[test]
+    fn a_later_release_may_append_fields() {
+        let body = [&STORED[HEADER_BYTES..STORED.len() - HASH_BYTES], b"more"].concat();
+        assert_eq!(
+            Metadata::from_bytes(&Metadata::seal(&body).unwrap()),
+            Ok(Metadata::from_bytes(STORED).unwrap())
+        );
+    }
+
     #[test]
     fn version_1_opens_whole() {
-        let stored = include_bytes!("../../c_tests/released/metadata_v1.bin");
         let Metadata { agent, worker_id, connection, pools } =
-            Metadata::from_bytes(stored).unwrap();
+            Metadata::from_bytes(STORED).unwrap();
         assert_eq!(
             (&*agent, worker_id, &*connection),
             ("kvlift-0123", 1 << 40, &b"opaque\0\xff"[..])

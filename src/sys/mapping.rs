@@ -5,7 +5,7 @@ use std::{io, ptr, thread};
 
 const HUGE_PAGE: u64 = 2 << 20;
 /// The smallest page of any supported system.
-const SMALL_PAGE: u64 = 4096;
+pub const SMALL_PAGE: u64 = 4096;
 /// A thread is worth starting for this much first touch.
 const TOUCH_PER_THREAD: u64 = 32 << 20;
 const MAX_TOUCH_THREADS: u64 = 16;

@@ -1,7 +1,8 @@
 //! What the CPU may do with a range of addresses, found without touching it or calling CUDA.
 
+use crate::error::{Result, bail};
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::ops::Range;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -12,12 +13,18 @@ pub enum Access {
     NoneAt(u64),
 }
 
-/// `None` where `/proc` is not mounted.
-pub fn access(range: Range<u64>) -> Option<Access> {
-    let maps = BufReader::new(File::open("/proc/self/maps").ok()?);
+/// `None` where `/proc` is not mounted, or is forbidden.
+pub fn access(range: Range<u64>) -> Result<Option<Access>> {
+    let maps = match File::open("/proc/self/maps") {
+        Ok(maps) => BufReader::new(maps),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            return Ok(None);
+        }
+        Err(error) => bail!(System, "could not check the memory in /proc/self/maps: {error}"),
+    };
     // Paths in the last column need not be UTF-8.
-    let lines = maps.split(b'\n').map_while(Result::ok);
-    Some(scan(lines.map(|line| String::from_utf8_lossy(&line).into_owned()), range))
+    let lines = maps.split(b'\n').map_while(io::Result::ok);
+    Ok(Some(scan(lines.map(|line| String::from_utf8_lossy(&line).into_owned()), range)))
 }
 
 fn scan(lines: impl Iterator<Item = String>, range: Range<u64>) -> Access {

@@ -3,6 +3,7 @@
 use super::plan::{End, Limits, Plan, Source, Strided, Tiling};
 use super::request::Request;
 use crate::error::{Error, Result};
+use crate::sys::mapping::SMALL_PAGE;
 use crate::sys::memcpy::Streaming;
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
@@ -18,7 +19,6 @@ const TILE: u64 = 512 << 10;
 const STREAMING_JOB: u64 = 8 << 20;
 /// A shorter run has too few whole cache lines to stream.
 const STREAMING_RUN: u64 = 256;
-const PAGE: u64 = 4096;
 
 /// A plan cut into tasks.
 pub struct HostJob {
@@ -40,9 +40,10 @@ impl HostJob {
             let mut limits = Limits::bytes(TILE);
             // A read that misses the TLB stalls the copy and a streaming store does not, so short
             // runs are read in the order of their addresses.
-            if bytes >= STREAMING_JOB && copy.run <= PAGE {
+            if bytes >= STREAMING_JOB && copy.run <= SMALL_PAGE {
                 copy.sort_blocks(End::Src);
-                if copy.src.block_stride < PAGE && copy.blocks() as u64 * copy.run >= TILE / 8 {
+                if copy.src.block_stride < SMALL_PAGE && copy.blocks() as u64 * copy.run >= TILE / 8
+                {
                     limits.planes = 1;
                 }
             }

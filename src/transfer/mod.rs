@@ -2,6 +2,7 @@
 
 mod admission;
 mod checksum;
+mod completion;
 mod counters;
 mod gpu;
 mod host;

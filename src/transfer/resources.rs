@@ -7,14 +7,12 @@ use super::nixl::{Nixl, NixlSettings};
 use super::pipeline::Staging;
 use super::preferences::{Policy, Preferences};
 use super::remote::Network;
-use super::request::Request;
-use super::timeline::{Broken, HostWork, Order, Timeline};
+use super::timeline::Timeline;
 use crate::error::{Error, Result};
 use crate::log::{Level, Log};
 use crate::sys::cuda::Device;
 use crate::sys::disk::{Disk, Posix};
 use crate::sys::fork::Presence;
-use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
@@ -100,7 +98,7 @@ impl Resources {
         })
     }
 
-    fn herald(&self) -> Result<&Arc<Workers>> {
+    pub(super) fn herald(&self) -> Result<&Arc<Workers>> {
         self.herald.get_or_try_init(|| Workers::start("kvlift-callback", 1, || {}).map(Arc::new))
     }
 
@@ -141,65 +139,6 @@ impl Resources {
             host + self.staging.allocated_bytes(),
             device + self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
         )
-    }
-
-    /// Starts work that only host threads do, in its order. On an error nothing is running.
-    pub(super) fn start_on_host(
-        &self,
-        order: Order,
-        request: &Request,
-        broken: Broken,
-        start: impl FnOnce(Result<()>) + Send + 'static,
-    ) -> Result<()> {
-        let Some(stream) = order.stream() else {
-            start(Ok(()));
-            return Ok(());
-        };
-        let (timeline, hold) = (self.timeline()?, matches!(order, Order::Within(_)));
-        timeline.run_in_order(
-            timeline.queue(stream)?,
-            HostWork { request, broken, start, hold },
-            |_, _| Ok(()),
-        )
-    }
-
-    /// As `Request::on_end`, but a GPU request's end is noticed promptly with nobody waiting.
-    pub fn on_end_promptly(
-        &self,
-        request: &Arc<Request>,
-        hook: impl FnOnce(&Result<()>) + Send + 'static,
-    ) -> Result<()> {
-        if request.event().is_some() {
-            self.timeline()?.watch_closely(request.clone());
-        }
-        request.on_end(hook);
-        Ok(())
-    }
-
-    /// Calls `callback` on a thread of its own once the request has ended.
-    pub fn call_back(
-        &self,
-        request: &Arc<Request>,
-        callback: impl FnOnce(Result<()>) + Send + 'static,
-    ) -> Result<()> {
-        let herald = self.herald()?.clone();
-        self.on_end_promptly(request, move |result| {
-            let result = result.clone();
-            herald.call(Priority::Normal, || callback(result));
-        })
-    }
-
-    /// The log's callback runs on the callbacks' thread, since whoever ends a request must not wait.
-    pub fn log_failure(self: &Arc<Self>, request: &Request) {
-        let resources = self.clone();
-        request.on_end(move |result| {
-            if let Some(error) = result.as_ref().err().filter(|error| **error != Error::Cancelled)
-                && let Ok(herald) = resources.herald()
-            {
-                let (log, message) = (resources.log.clone(), format!("a request failed: {error}"));
-                herald.call(Priority::Normal, move || log.write(Level::Error, &message));
-            }
-        });
     }
 
     /// Lets go of what ended requests still hold, so that a release that follows frees at once.

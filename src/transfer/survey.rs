@@ -52,9 +52,8 @@ impl Survey {
         };
 
         // UCX may call CUDA for device memory, so it touches none that a stream is waiting for.
-        let gpu_direct = preferences.allow_gpu_rdma && own_stream.is_none();
-        let local_gpu_direct =
-            remote && plain && gpu_direct && resources.network()?.device.is_some();
+        let gpu_direct = plain && preferences.allow_gpu_rdma && own_stream.is_none();
+        let local_gpu_direct = remote && gpu_direct && resources.network()?.device.is_some();
         let tiers = pools.map(|pool| Tier {
             storage: pool.storage,
             direct: pool.file.as_ref().and_then(|file| file.direct),

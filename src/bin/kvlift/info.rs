@@ -1,9 +1,9 @@
 //! `kvlift info`.
 
 use crate::api::{Context, Layout, Pool};
+use crate::baseline::Folder;
 use crate::machine::{Gpu, Machine, why_no_nixl};
 use crate::output::{self, size};
-use crate::scratch::Folder;
 use anyhow::Result;
 use kvlift::ffi::*;
 use serde::Serialize;

@@ -9,7 +9,6 @@ mod machine;
 mod model;
 mod output;
 mod replay;
-mod scratch;
 
 use clap::{Parser, Subcommand};
 use std::env;

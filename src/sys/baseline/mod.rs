@@ -1,18 +1,22 @@
-//! Plain driver and system calls for `kvlift bench`: the baselines, reading results back without
-//! kvlift, and the life of its peer.
+//! Plain driver and system calls for the command: the baselines, reading results back without
+//! kvlift, its scratch files, and the life of its peer.
 //!
 //! This folder is compiled into the command, not the library.
 
 #[path = "../cuda/batch.rs"]
 mod batch;
+#[path = "../disk/limits.rs"]
+pub mod disk_limits;
 mod driver;
 mod gemm;
 pub mod nixl;
+mod scratch;
 mod zero_copy;
 
 pub use batch::Copies;
 pub use driver::{Driver, Stream};
 pub use gemm::{Blas, Gemms};
+pub use scratch::{Folder, Scratch};
 pub use zero_copy::ZeroCopy;
 
 use anyhow::{Context, Result};

@@ -4,11 +4,8 @@
 //! only trickles while a higher one has anything in flight.
 
 use super::Op;
+use super::limits::{BYTES_IN_FLIGHT, DEPTH};
 use crate::sys::priority::Priority;
-
-/// The most ops and bytes in flight for each priority.
-pub const DEPTH: usize = 64;
-const BYTES_IN_FLIGHT: u64 = 32 << 20;
 
 #[derive(Default)]
 pub struct Load([(usize, u64); 3]);

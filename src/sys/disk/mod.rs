@@ -5,6 +5,7 @@
 mod blocking;
 mod create;
 mod file;
+mod limits;
 mod load;
 mod posix;
 mod ring;
@@ -14,6 +15,7 @@ pub use create::OpenMode;
 pub use file::{Alignment, Direction, File};
 pub use posix::Posix;
 
+use self::limits::LARGEST_OP;
 use super::background;
 use super::priority::Priority;
 use super::workers::Workers;
@@ -26,8 +28,6 @@ use std::sync::Arc;
 
 /// They spend their time waiting for the device, so this is a queue depth and not a core count.
 const THREADS: usize = 16;
-/// A longer run is cut up, so that several of its parts are in flight and others get a turn.
-const LARGEST_OP: u64 = 2 << 20;
 /// A thread takes at most this many ops at a turn.
 const OPS_PER_TASK: usize = 16;
 

@@ -1,7 +1,8 @@
 //! Aligned, direct reads and writes through one io_uring, on a thread of its own.
 //! Batches of one priority take turns op by op.
 
-use super::load::{DEPTH, Load};
+use super::limits::DEPTH;
+use super::load::Load;
 use super::{Batch, Direction, Op, blocking};
 use crate::error::{Error, Result};
 use crate::sys::background;

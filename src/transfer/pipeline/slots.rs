@@ -6,7 +6,7 @@ use super::backlog::Backlog;
 use crate::error::{Result, bail};
 use crate::memory::Session;
 use crate::sys::cuda::{Device, OwnedStream, PinnedBuffer};
-use crate::sys::mapping::Mapping;
+use crate::sys::mapping::{Mapping, SMALL_PAGE};
 use crate::sys::priority::{Priority, PriorityQueue};
 use crate::sys::seats::{Claim, Seats};
 use crate::sys::shelf::{Lease, Shelf};
@@ -15,8 +15,6 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-
-const PAGE: u64 = 4096;
 
 pub struct Staging {
     pub slot_bytes: u64,
@@ -87,7 +85,7 @@ impl Staging {
     }
 
     fn pin_lane(&self, device: &Arc<Device>) -> Result<PinnedBuffer> {
-        let lane = PinnedBuffer::new(device, TRACKS as u64 * self.slot_bytes, PAGE)?;
+        let lane = PinnedBuffer::new(device, TRACKS as u64 * self.slot_bytes, SMALL_PAGE)?;
         self.pinned_bytes.fetch_add(lane.size(), Ordering::Relaxed);
         Ok(lane)
     }
@@ -156,7 +154,7 @@ impl Slot {
     pub fn address(&mut self) -> Result<u64> {
         let stock = &self.quota.stock;
         let make = || {
-            Mapping::new(stock.slot_bytes, PAGE, None)
+            Mapping::new(stock.slot_bytes, SMALL_PAGE, None)
                 .inspect(|_| _ = stock.made.fetch_add(1, Ordering::Relaxed))
         };
         let mapping =

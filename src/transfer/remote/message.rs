@@ -1,4 +1,7 @@
-//! What peers say to each other, in postcard's format. A change takes a new version of the metadata.
+//! What peers say to each other, in postcard's format. Every release must speak version 1.
+//!
+//! Readers ignore whatever follows a message, or the metadata's fields. So a later release can append
+//! what more it understands, and use that only with peers that have said so.
 
 use super::regions::Described;
 use crate::peer::Notification;
@@ -96,6 +99,9 @@ mod tests {
         let sent = messages.map(|message| {
             postcard::to_stdvec(&Envelope { epoch: 22, exchange: 23, message }).unwrap()
         });
+        assert!(sent.iter().all(|bytes| {
+            postcard::from_bytes::<Envelope>(&[bytes, &b"more"[..]].concat()).is_ok()
+        }));
         assert_eq!(sent.concat(), include_bytes!("../../../c_tests/released/messages_v1.bin"));
     }
 }

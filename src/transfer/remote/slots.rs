@@ -7,7 +7,7 @@ use super::ask::WINDOW;
 use crate::error::{Result, catch_panic};
 use crate::memory::PoolUse;
 use crate::sys::cuda::{DeviceBuffer, OwnedStream, PinnedBuffer};
-use crate::sys::mapping::Mapping;
+use crate::sys::mapping::{Mapping, SMALL_PAGE};
 use crate::sys::priority::Priority;
 use crate::sys::shelf::{Lease, Shelf};
 use crate::sys::workers::Workers;
@@ -21,8 +21,6 @@ use once_cell::sync::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-const PAGE: u64 = 4096;
 
 pub struct Buffer {
     pub range: Range<u64>,
@@ -89,13 +87,13 @@ impl Slots {
 
     pub fn pageable(&self) -> Result<Slot> {
         self.pageable.lease(|| {
-            Mapping::new(PEER_CHUNK, PAGE, None)
+            Mapping::new(PEER_CHUNK, SMALL_PAGE, None)
                 .map(|mapping| self.count((mapping.address(), PEER_CHUNK), None, mapping))
         })
     }
 
     fn pin(&self, gpu: &Gpu, size: u64) -> Result<Buffer> {
-        let buffer = PinnedBuffer::new(&gpu.timeline.device, size, PAGE)?;
+        let buffer = PinnedBuffer::new(&gpu.timeline.device, size, SMALL_PAGE)?;
         Ok(self.count((buffer.address(), size), None, buffer))
     }
 

@@ -7,7 +7,7 @@
 
 use super::flag::Signal;
 use super::{Queue, Timeline};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catch_panic};
 use crate::sys::poller::Pace;
 use crate::transfer::request::{Holds, Request};
 use std::sync::{Arc, OnceLock};
@@ -66,7 +66,7 @@ impl Timeline {
         // The work is handed over before the stream is held, since any later call here may block.
         self.when(reached, 1, broken.clone(), start);
 
-        let mut queued = beside(&queue, &mut holds);
+        let mut queued = catch_panic(|| beside(&queue, &mut holds));
         if let Some(ended) = ended {
             queued = queued.and_then(|()| hold_until_end(&queue, ended, request, &mut holds));
         }

@@ -4,16 +4,12 @@
 //! it is several times slower on a virtual disk, and would flatter kvlift.
 
 use super::job::{Job, POOL_PER_JOB};
+use crate::baseline::disk_limits::{BYTES_IN_FLIGHT, DEPTH, LARGEST_OP};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::process::Command;
-
-/// The library's limits, from `src/sys/disk`.
-const LARGEST_IO: u64 = 2 << 20;
-const MOST_IN_FLIGHT: u64 = 64;
-const BYTES_IN_FLIGHT: u64 = 32 << 20;
 
 pub struct Fio {
     pub io_bytes: u64,
@@ -25,8 +21,8 @@ pub struct Fio {
 
 impl Fio {
     pub fn like(job: &Job, writes: bool, direct: bool) -> Self {
-        let io_bytes = job.block_bytes().min(LARGEST_IO);
-        let depth = BYTES_IN_FLIGHT.div_ceil(io_bytes).min(MOST_IN_FLIGHT);
+        let io_bytes = job.block_bytes().min(LARGEST_OP);
+        let depth = BYTES_IN_FLIGHT.div_ceil(io_bytes).min(DEPTH as u64);
         Self { io_bytes, depth, bytes: job.bytes(), writes, direct }
     }
 

@@ -126,7 +126,7 @@ mod tests {
     use super::super::store::one_copy;
     use super::*;
     use crate::api::Context;
-    use crate::scratch::Folder;
+    use crate::baseline::Folder;
 
     #[test]
     fn a_missing_byte_and_a_stray_one_are_both_found_in_a_file() -> Result<()> {

@@ -22,9 +22,9 @@ pub use peer::serve as serve_as_peer;
 
 use crate::api::Context;
 use crate::baseline::Driver;
+use crate::baseline::Folder;
 use crate::machine::{Machine, why_no_nixl};
 use crate::output::{self, parse_size};
-use crate::scratch::Folder;
 use anyhow::{Result, bail};
 use clap::{ValueEnum, value_parser};
 use file_report::FileReport;

@@ -2,7 +2,7 @@
 
 use crate::api::{Context, Layout, Memory, Pool};
 use crate::baseline::{Copies, Driver};
-use crate::scratch::{Folder, Scratch};
+use crate::baseline::{Folder, Scratch};
 use anyhow::{Context as _, Result};
 use kvlift::ffi::*;
 use std::ptr;

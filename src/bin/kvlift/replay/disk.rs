@@ -2,8 +2,8 @@
 
 use super::scale::Scale;
 use crate::api::{Context, Layout, Pool};
+use crate::baseline::{Folder, Scratch};
 use crate::model::Model;
-use crate::scratch::{Folder, Scratch};
 use anyhow::Result;
 use kvlift::ffi::*;
 

@@ -8,10 +8,10 @@ mod tiers;
 mod trace;
 
 use crate::WrongBytes;
+use crate::baseline::Folder;
 use crate::machine::Machine;
 use crate::model::{MODELS, Model};
 use crate::output::{self, parse_size};
-use crate::scratch::Folder;
 use anyhow::{Context, Result, bail};
 use cache::Cache;
 use clap::value_parser;

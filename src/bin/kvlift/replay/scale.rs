@@ -1,9 +1,9 @@
 //! Fits a replay to the machine: the size of a block, and how many each tier holds.
 
 use super::Arguments;
+use crate::baseline::Folder;
 use crate::machine::Machine;
 use crate::model::Model;
-use crate::scratch::Folder;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
