@@ -158,11 +158,13 @@ set(exits bash "${PROJECT_SOURCE_DIR}/exits.sh" $<TARGET_FILE:exiting> $<TARGET_
     $<TARGET_FILE:kvlift::kvlift>)
 foreach(route memory file)
     add_check(exits.${route} ${exits} ${route} return atexit drain dlclose)
+    add_check(gpu.exits.${route} ${exits} gpu.${route} return atexit drain dlclose)
 endforeach()
 add_check(exits.peer ${exits} peer return)
 add_check(exits.peer.release ${exits} peer atexit drain dlclose)
+add_check(gpu.exits.peer ${exits} gpu.peer return atexit drain dlclose)
 # NIXL logs a message that it could not send to an agent that has just closed.
-set_tests_properties(exits.peer.release PROPERTIES ENVIRONMENT NIXL_LOG_LEVEL=FATAL)
+set_tests_properties(exits.peer.release gpu.exits.peer PROPERTIES ENVIRONMENT NIXL_LOG_LEVEL=FATAL)
 
 add_executable(unbounded unbounded.c)
 target_link_libraries(unbounded PRIVATE misuse_support)

@@ -1,12 +1,14 @@
 /* H24: a process that ends while transfers are running. exits.sh runs it and judges it.
- * Usage: exiting memory|file|peer WAY RUN [LIBRARY]
+ * Usage: exiting [gpu.]memory|file|peer WAY RUN [LIBRARY]
+ *
+ * With "gpu." the local pool is on the device, and "memory" is pinned.
  *
  *   return   returns from main
  *   atexit   releases everything in an exit handler
  *   drain    as atexit, but first waits for the work, as a caller who then frees its memory does
  *   dlclose  closes LIBRARY; on odd runs it releases everything first
  *
- * On even runs the exit handler is registered before kvlift starts, so it runs after NIXL's.
+ * On even runs the exit handler is registered before kvlift starts, so it runs after NIXL's and CUDA's.
  * Built with LOADED, the program does not link to kvlift. */
 #include <kvlift.h>
 
@@ -27,7 +29,7 @@ static void *library;
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s: %s\n", __LINE__, #condition, KVLIFT(last_error)()), _exit(1)))
 #define CHECK_OK(call) CHECK((call) == KVLIFT_OK)
 
-enum { REQUESTS = 8, BLOCK = 2 << 20 };
+enum { REQUESTS = 8 };
 
 static kvlift_context *context, *owner;
 static kvlift_pool *local, *other, *owned;
@@ -47,15 +49,28 @@ static void release_all(void) {
     KVLIFT(context_release)(owner);
 }
 
+static void require_gpu(void) {
+    const char *required = getenv("KVLIFT_REQUIRE_GPU");
+    const kvlift_status status = KVLIFT(context_get_gpu_info)(context, &(kvlift_gpu_info)KVLIFT_GPU_INFO_INIT);
+    if (status == KVLIFT_ERR_CUDA_UNAVAILABLE && !(required && strcmp(required, "1") == 0))
+        fprintf(stderr, "skipped: %s\n", KVLIFT(last_error)()), _exit(77);
+    CHECK_OK(status);
+}
+
 static void open_pools(const char *route) {
+    const bool gpu = strncmp(route, "gpu.", 4) == 0;
+    if (gpu) route += 4;
+    /* The link to the GPU needs more bytes to be busy for as long. */
+    const uint32_t block = gpu && strcmp(route, "memory") == 0 ? 16 << 20 : 2 << 20;
     const kvlift_layout_config config = {sizeof config, .num_blocks = REQUESTS, .num_layers = 1, .outer_dim = 1,
-                                         .page_size = 1, .inner_dim = BLOCK, .dtype_width_bytes = 1};
+                                         .page_size = 1, .inner_dim = block, .dtype_width_bytes = 1};
     const kvlift_nixl_options nixl = KVLIFT_NIXL_OPTIONS_INIT;
     const kvlift_context_options options = {sizeof options, .nixl = strcmp(route, "peer") == 0 ? &nixl : NULL};
     kvlift_layout *layout = NULL;
     CHECK_OK(KVLIFT(layout_new)(&config, &layout));
     CHECK_OK(KVLIFT(context_new)(&options, &context));
-    CHECK_OK(KVLIFT(pool_allocate)(context, layout, KVLIFT_STORAGE_SYSTEM, &local));
+    if (gpu) require_gpu();
+    CHECK_OK(KVLIFT(pool_allocate)(context, layout, gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, &local));
     if (options.nixl) {
         kvlift_metadata metadata;
         CHECK_OK(KVLIFT(context_new)(&options, &owner));
@@ -70,7 +85,7 @@ static void open_pools(const char *route) {
         CHECK_OK(KVLIFT(pool_open_file)(context, layout, path, KVLIFT_OPEN_CREATE, &other));
         CHECK(unlink(path) == 0);
     } else {
-        CHECK_OK(KVLIFT(pool_allocate)(context, layout, KVLIFT_STORAGE_SYSTEM, &other));
+        CHECK_OK(KVLIFT(pool_allocate)(context, layout, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM, &other));
     }
     KVLIFT(layout_release)(layout);
 }

@@ -4,30 +4,37 @@
 # Usage: exits.sh LINKED_PROGRAM LOADING_PROGRAM LIBRARY ROUTE WAY...
 set -euo pipefail
 
-if [[ $4 == peer && -z ${KVLIFT_NIXL_LIBRARY:-} ]]; then
+if [[ $4 == *peer && -z ${KVLIFT_NIXL_LIBRARY:-} ]]; then
     echo "skipped: KVLIFT_NIXL_LIBRARY does not name libnixl_capi.so"
     exit 77
 fi
 linked=$1 loading=$2 library=$3 route=$4 runs=${KVLIFT_EXIT_RUNS:-2}
 
+# Each way's runs are dealt out to this many jobs, so that every core has one.
+ways=("${@:5}")
+jobs=$((($(nproc) + ${#ways[@]} - 1) / ${#ways[@]}))
+
 repeat() {
-    local way=$1 program=$linked run status output
+    local way=$1 first=$2 program=$linked run status output
     if [[ $way == dlclose ]]; then program=$loading; fi
-    for ((run = 0; run < runs; run++)); do
+    for ((run = first; run < runs; run += jobs)); do
         status=0
         output=$(timeout --signal=KILL 30 "$program" "$route" "$way" "$run" "$library" 2>&1) || status=$?
         if [[ $status != 0 || -n $output ]]; then
             printf '%s, %s, run %d: status %d\n%s\n' "$route" "$way" "$run" "$status" "$output"
-            return 1
+            return $((status == 77 ? 77 : 1))
         fi
     done
-    echo "$route, $way: $runs clean runs"
 }
 
 started=() result=0
-for way in "${@:5}"; do
-    repeat "$way" &
-    started+=($!)
+for way in "${ways[@]}"; do
+    for ((first = 0; first < jobs; first++)); do
+        repeat "$way" "$first" &
+        started+=($!)
+    done
 done
-for job in "${started[@]}"; do wait "$job" || result=1; done
+# A failure outweighs a skip.
+for job in "${started[@]}"; do wait "$job" || result=$((result == 1 ? 1 : $?)); done
+if ((result == 0)); then echo "$route: $runs clean runs each of ${ways[*]}"; fi
 exit "$result"
