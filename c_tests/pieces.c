@@ -37,29 +37,17 @@ static void two_pins(void) {
     free(pages);
 }
 
-enum { READ = 1, READ_WRITE = 3 };
-
-static void map_device_memory(unsigned char *address, size_t size, int32_t protection) {
-    /* CUmemAllocationProp and CUmemAccessDesc: memory of device 0, for device 0. */
-    const struct { int32_t type, handle_types, location_type, device; void *windows_only; uint64_t flags; } properties = {1, 0, 1, 0, NULL, 0};
-    const struct { int32_t location_type, device, flags; } access = {1, 0, protection};
-    uint64_t handle = 0;
-    CHECK_CUDA(cuMemCreate(&handle, size, &properties, 0));
-    CHECK_CUDA(cuMemMap(address, size, 0, handle, 0));
-    CHECK_CUDA(cuMemSetAccess(address, size, &access, 1));
-}
-
 static void two_mappings(void) {
     enum { HALF = 2 << 20 };
     void *reserved = NULL;
     kvlift_memory *memory = NULL;
     CHECK_CUDA(cuMemAddressReserve(&reserved, 3 * HALF, 0, NULL, 0));
     unsigned char *base = reserved;
-    map_device_memory(base, HALF, READ_WRITE);
+    map_device_memory(base, HALF, CUDA_READ_WRITE);
     CHECK_REFUSED(kvlift_memory_register(context, KVLIFT_STORAGE_DEVICE, base, 2 * HALF, &memory), KVLIFT_ERR_INVALID_ARGUMENT,
                   "byte 2097152 is");
-    map_device_memory(base + HALF, HALF, READ_WRITE);
-    map_device_memory(base + 2 * HALF, HALF, READ);
+    map_device_memory(base + HALF, HALF, CUDA_READ_WRITE);
+    map_device_memory(base + 2 * HALF, HALF, CUDA_READ);
     mirror m = mirror_open_in(context, default_config(), KVLIFT_STORAGE_DEVICE, 2, base + HALF - 4096, 8192, 0, 0);
     for (int32_t storage = KVLIFT_STORAGE_SYSTEM; storage <= KVLIFT_STORAGE_DEVICE; storage++) round_trips(&m, 7, storage);
     mirror_close(&m);

@@ -8,14 +8,20 @@
 #define DEFINE(name, parameters) int(*name) parameters;
 CUDA_FUNCTIONS(DEFINE)
 
+const char *cuda_load(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!driver) return "there is no CUDA driver";
+#define LOAD(name, parameters) CHECK((*(void **)&name = dlsym(driver, #name)));
+    CUDA_FUNCTIONS(LOAD)
+    return cuInit(0) ? "there is no usable GPU" : NULL;
+}
+
 const char *cuda_start(void) {
     static void *context;
     if (!context) {
-        void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-        if (!driver) return "there is no CUDA driver";
-#define LOAD(name, parameters) CHECK((*(void **)&name = dlsym(driver, #name)));
-        CUDA_FUNCTIONS(LOAD)
-        if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0)) return "there is no usable GPU";
+        const char *missing = cuda_load();
+        if (missing) return missing;
+        if (cuDevicePrimaryCtxRetain(&context, 0)) return "there is no usable GPU";
     }
     CHECK_CUDA(cuCtxSetCurrent(context));
     return NULL;
@@ -25,6 +31,34 @@ void *new_stream(void) {
     void *stream = NULL;
     CHECK_CUDA(cuStreamCreate(&stream, 1));
     return stream;
+}
+
+void map_device_memory(void *address, size_t size, int32_t protection) {
+    /* CUmemAllocationProp and CUmemAccessDesc: memory of device 0, for device 0. */
+    const struct { int32_t type, handle_types, location_type, device; void *windows_only; uint64_t flags; } properties = {1, 0, 1, 0, NULL, 0};
+    const struct { int32_t location_type, device, flags; } access = {1, 0, protection};
+    uint64_t handle = 0;
+    CHECK_CUDA(cuMemCreate(&handle, size, &properties, 0));
+    CHECK_CUDA(cuMemMap(address, size, 0, handle, 0));
+    CHECK_CUDA(cuMemSetAccess(address, size, &access, 1));
+}
+
+static void *ballast[256];
+static size_t ballast_count;
+
+void fill_gpu(void) {
+    void *spare = NULL;
+    CHECK_CUDA(cuMemAlloc_v2(&spare, 12 << 20));
+    for (size_t size = (size_t)64 << 30; size >= 2 << 20;) {
+        const int status = cuMemAlloc_v2(&ballast[ballast_count], size);
+        if (status == CUDA_OUT_OF_MEMORY) size /= 2;
+        else CHECK(status == 0 && ++ballast_count < COUNT(ballast));
+    }
+    CHECK_CUDA(cuMemFree_v2(spare));
+}
+
+void empty_gpu(void) {
+    while (ballast_count) CHECK_CUDA(cuMemFree_v2(ballast[--ballast_count]));
 }
 
 static void *load_kernel(const char *ptx, const char *name) {

@@ -9,6 +9,7 @@
 #define CUDA_FUNCTIONS(X)                                                                           \
     X(cuInit, (unsigned))                                                                           \
     X(cuDevicePrimaryCtxRetain, (void **, int))                                                     \
+    X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                                         \
     X(cuCtxCreate_v2, (void **, unsigned, int))                                                     \
     X(cuCtxGetCurrent, (void **))                                                                   \
     X(cuCtxSetCurrent, (void *))                                                                    \
@@ -41,14 +42,25 @@
 CUDA_FUNCTIONS(DECLARE)
 #undef DECLARE
 
-enum { CUDA_NOT_READY = 600 };
+enum { CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_READY = 600 };
 #define CHECK_CUDA(call) CHECK((call) == 0)
 
+/* Initialises the driver, and makes no context. Returns NULL, or why it cannot. */
+const char *cuda_load(void);
 /* Makes GPU 0's primary context current on this thread. Returns NULL, or why it cannot. */
 const char *cuda_start(void);
 
 /* One that does not synchronise with the default stream. */
 void *new_stream(void);
+
+/* Puts a new allocation at an address from cuMemAddressReserve. */
+enum { CUDA_READ = 1, CUDA_READ_WRITE = 3 };
+void map_device_memory(void *address, size_t size, int32_t protection);
+
+/* Takes all of the GPU's memory but 12 MiB: enough for the driver's streams and page tables, and less
+ * than a slot of staging. Such a test must run alone. */
+void fill_gpu(void);
+void empty_gpu(void);
 
 /* A kernel that writes `value` to each of `size` bytes. Loading it waits for every stream. */
 void *load_fill_kernel(void);

@@ -81,7 +81,7 @@ static void run_errand(kvlift_context *context, const mirror *own) {
     kvlift_pool *other = first_pool(context, metadata, NULL);
     const kvlift_blocks here = blocks_from(own->pool, e.own_first, e.count), there = blocks_from(other, e.other_first, e.count);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    if (own->storage == KVLIFT_STORAGE_DEVICE) options = on_stream(new_stream());
+    if (own->storage == KVLIFT_STORAGE_DEVICE && !e.unordered) options = on_stream(new_stream());
     for (bool first = true; first || e.forever; first = false) {
         copy_and_wait(e.push ? here : there, e.push ? there : here, &options);
         if (first) put(STDIN_FILENO, "", 1);

@@ -51,9 +51,10 @@ kvlift_pool *process_pool(const process *p, kvlift_context *context, kvlift_peer
 bool process_matches(const process *p);
 
 /* Has it import `metadata` and copy `count` blocks between its pool and the first one there, on a
- * stream if its pool is on the GPU. With `forever` it repeats that, and says so after the first time. */
+ * stream if its pool is on the GPU, unless `unordered`. With `forever` it repeats that, and says so after
+ * the first time. */
 typedef struct errand {
-    bool push, forever;
+    bool push, forever, unordered;
     uint32_t own_first, other_first, count;
 } errand;
 void process_send(const process *p, kvlift_metadata metadata, errand errand);
