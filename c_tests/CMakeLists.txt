@@ -29,8 +29,8 @@ set(host_only durability file_pools file_sharing layouts options peer_metadata p
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
     strategies tensors threads vectors)
-set(gpu_only digest_order disk_order good_guest gpu_fault held_streams lazy_loading peer_gpu_direct pieces
-    stream_order)
+set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
+    lazy_loading no_stray_context peer_gpu_direct peer_vmm pieces pinning stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)
     add_executable(${name} ${name}.c)
@@ -42,6 +42,17 @@ foreach(name IN LISTS host_only every_storage gpu_only)
         add_check(gpu.${name} ${name} gpu)
     endif()
 endforeach()
+
+foreach(name batch_copy pinning)
+    target_sources(${name} PRIVATE support/intercept.c)
+endforeach()
+foreach(name gpu_fault_routes no_stray_context)
+    add_check(gpu.${name}.peers ${name} peers)
+endforeach()
+add_check(gpu.peer_vmm.direct peer_vmm direct)
+add_check(gpu.peer_gpu_direct.full peer_gpu_direct full)
+# These take most or all of the GPU's memory.
+set_tests_properties(gpu.good_guest gpu.gpu_full gpu.peer_gpu_direct.full PROPERTIES RUN_SERIAL ON)
 
 target_sources(stress PRIVATE stress_settle.c stress_sites.c stress_submit.c stress_visit.c)
 add_check(stress.nixl stress nixl)

@@ -1,5 +1,6 @@
 /* Where NIXL may touch device memory, two processes move device blocks without the host: in place, or
- * packed on the GPU at either end or both. A peer that is killed meanwhile only fails its requests. */
+ * packed on the GPU at either end or both. A peer that is killed meanwhile only fails its requests.
+ * With "full" the GPU has no room for slots, so they are pinned instead. */
 #include "support/cuda.h"
 #include "support/peer.h"
 
@@ -37,10 +38,20 @@ static void exchange(mirror *own, process *p, kvlift_pool *remote, bool converts
     CHECK(mirror_matches(own) && process_matches(p));
 }
 
+/* UCX takes some of the GPU's memory for its first copy each way. These few runs need no slot. */
+static void connect_in_place(mirror *own, process *p, kvlift_pool *remote) {
+    kvlift_blocks here = BLOCKS(own->pool, 0), there = BLOCKS(remote, 0);
+    here.tokens = there.tokens = here.heads = there.heads = RANGE(0, 1);
+    copy_and_wait(here, there, NULL);
+    copy_and_wait(there, here, NULL);
+    expect_copy(own, here, &p->model, there);
+}
+
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
     require_gpu();
+    const bool full = has_argument(argc, argv, "full");
     process peers[2];
     process_plan plans[2];
     for (uint32_t i = 0; i < 2; i++) {
@@ -55,10 +66,13 @@ int main(int argc, char **argv) {
     for (uint32_t i = 0; i < 2; i++) {
         process_ready(&peers[i], context, plans[i]);
         remote[i] = process_pool(&peers[i], context, NULL);
-        exchange(&own, &peers[i], remote[i], i, stream);
+        if (full) connect_in_place(&own, &peers[i], remote[i]);
     }
-    CHECK(info_of(context).device_staging_total >= 16 << 20);
-    CHECK(info_of(context).host_staging_total == 0);
+    if (full) fill_gpu();
+    for (uint32_t i = 0; i < 2; i++) exchange(&own, &peers[i], remote[i], i, stream);
+    const kvlift_context_info taken = info_of(context);
+    CHECK((full ? taken.host_staging_total : taken.device_staging_total) >= 16 << 20);
+    CHECK((full ? taken.device_staging_total : taken.host_staging_total) == 0);
 
     CASE("many pulls, and a stream that waits for the last");
     uint32_t ids[2][MOVED];

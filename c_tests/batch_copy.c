@@ -1,0 +1,67 @@
+/* H18: one binary copies exactly with either signature of cuMemcpyBatchAsync, or with neither. The
+ * driver has both, and older ones are imitated by hiding names. H17: streams 0 and 1 never reach it. */
+#include "support/cuda.h"
+#include "support/intercept.h"
+#include "support/mirror.h"
+
+enum { EIGHT, NINE, NEITHER };
+
+/* The newest form that kvlift may find. */
+static int newest;
+static unsigned calls[NEITHER];
+static void *given_stream;
+
+#define LISTS void *to, void *from, void *sizes, size_t count, void *attributes, void *indices, size_t attribute_count
+#define PASSED to, from, sizes, count, attributes, indices, attribute_count
+static int (*real_eight)(LISTS, void *stream), (*real_nine)(LISTS, size_t *failed, void *stream);
+
+static int eight(LISTS, void *stream) {
+    CHECK(count == 2 && stream == given_stream);
+    return calls[EIGHT]++, real_eight(PASSED, stream);
+}
+
+static int nine(LISTS, size_t *failed, void *stream) {
+    CHECK(count == 2 && stream == given_stream);
+    return calls[NINE]++, real_nine(PASSED, failed, stream);
+}
+
+void *intercept(const char *name, void *real) {
+    if (strcmp(name, "cuMemcpyBatchAsync_v2") == 0) return real_eight = real, newest <= EIGHT ? eight : NULL;
+    if (strcmp(name, "cuMemcpyBatchAsync") == 0) return real_nine = real, newest <= NINE ? nine : NULL;
+    return real;
+}
+
+static void copy(kvlift_context *context, int32_t from, int32_t to, void *stream) {
+    CASE("form %d, storage %d to %d, stream %p", newest, from, to, stream);
+    mirror src = mirror_open(context, default_config(), from, 1), dst = mirror_open(context, default_config(), to, 2);
+    kvlift_transfer_options options = on_stream(given_stream = stream);
+    options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_COPY_ENGINE};
+    calls[EIGHT] = calls[NINE] = 0;
+    copy_and_wait(BLOCKS(src.pool, 0, 2), BLOCKS(dst.pool, 1, 3), &options);
+    expect_copy(&src, BLOCKS(src.pool, 0, 2), &dst, BLOCKS(dst.pool, 1, 3));
+    CHECK(mirror_matches(&dst) && mirror_matches(&src));
+    for (int form = EIGHT; form < NEITHER; form++) CHECK(calls[form] == (form == newest && (uintptr_t)stream > 1));
+    mirror_close(&src);
+    mirror_close(&dst);
+}
+
+static void run(void) {
+    require_gpu();
+    kvlift_context *context = new_context();
+    kvlift_gpu_info gpu = KVLIFT_GPU_INFO_INIT;
+    CHECK_OK(kvlift_context_get_gpu_info(context, &gpu));
+    if (gpu.driver_version < 13000) skip("the driver is older than CUDA 13");
+    CHECK(gpu.has_batch_copy == (newest != NEITHER));
+    void *const streams[] = {new_stream(), (void *)0, (void *)1, (void *)2};
+    for (size_t s = 0; s < COUNT(streams); s++) {
+        copy(context, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE, streams[s]);
+        copy(context, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, streams[s]);
+        copy(context, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_DEVICE, streams[s]);
+    }
+    kvlift_context_release(context);
+}
+
+int main(void) {
+    for (newest = EIGHT; newest <= NEITHER; newest++) in_a_child(run);
+    return 0;
+}
