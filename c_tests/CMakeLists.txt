@@ -27,8 +27,8 @@ set(host_only durability file_pools file_sharing layouts options peer_metadata p
     stress without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
-    peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes stalled
-    strategies tensors threads vectors)
+    peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
+    stalled strategies tensors threads vectors)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_gpu_direct peer_vmm pieces pinning stream_order)
 
@@ -62,8 +62,10 @@ foreach(name file_faults property)
     add_check(gpu.${name}.nixl ${name} gpu nixl)
 endforeach()
 add_check(gpu.property.direct property gpu nixl direct)
-add_check(reshard.peers reshard peers)
-add_check(gpu.reshard.peers reshard gpu peers)
+foreach(name large_offsets layout_hazards reshard)
+    add_check(${name}.peers ${name} peers)
+    add_check(gpu.${name}.peers ${name} gpu peers)
+endforeach()
 add_check(gpu.digest_order.large digest_order gpu large)
 add_check(peer_processes.tcp peer_processes tcp)
 foreach(name nixl_missing peer_faults soak)

@@ -1,9 +1,12 @@
-/* H5: offsets of 2^31 and 2^32 bytes do not wrap, and sizes that would are refused. */
-#include "support/mirror.h"
+/* H5: offsets of 2^31 and 2^32 bytes do not wrap, and sizes that would are refused. With "peers",
+ * the large pool is a peer's. */
+#include "support/peer.h"
 
 #include <sys/mman.h>
 
 enum { MIB = 1 << 20, POOL_BLOCKS = 4097 };
+
+static kvlift_context *owner;
 
 static bool block_is(int32_t storage, const unsigned char *base, size_t block, const unsigned char *expected) {
     static unsigned char found[MIB];
@@ -17,7 +20,8 @@ static void run(kvlift_context *context, mirror *small, int32_t storage, unsigne
     memset(ones, 0xff, MIB);
     const size_t watched[] = {0, 2047, 2048, 2049, 4095, 4096};
     for (size_t i = 0; i < COUNT(watched); i++) raw_copy(storage, base + watched[i] * MIB, ones, MIB);
-    kvlift_pool *large = pool_over(context, sized_config(POOL_BLOCKS, MIB), storage, base, (size_t)POOL_BLOCKS * MIB, 0);
+    kvlift_pool *owned = pool_over(owner ? owner : context, sized_config(POOL_BLOCKS, MIB), storage, base, (size_t)POOL_BLOCKS * MIB, 0);
+    kvlift_pool *large = owner ? import_pool(context, owner, owned, NULL) : owned;
     kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     preferences.gpu_method = method;
@@ -33,23 +37,27 @@ static void run(kvlift_context *context, mirror *small, int32_t storage, unsigne
 
     kvlift_digest near[2], far[2];
     CHECK_OK(kvlift_checksum(&BLOCKS(small->pool, 1, 2), NULL, near));
-    CHECK_OK(kvlift_checksum(&BLOCKS(large, 2048, 4096), NULL, far));
+    CHECK_OK(kvlift_checksum(&BLOCKS(owned, 2048, 4096), NULL, far));
     CHECK(memcmp(near, far, sizeof near) == 0);
 
     const uint32_t back = 4 + (uint32_t)method;
     copy_and_wait(BLOCKS(large, 4096), BLOCKS(small->pool, back), &options);
     expect_copy(small, BLOCKS(small->pool, 2), small, BLOCKS(small->pool, back));
     CHECK(mirror_matches(small));
-    kvlift_pool_release(large);
+    if (owner) kvlift_pool_release(large);
+    CHECK_OK(kvlift_pool_unregister(owned, PATIENCE));
+    kvlift_pool_release(owned);
 }
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    kvlift_context *context = new_context();
+    if (has_argument(argc, argv, "peers")) require_nixl(), owner = nixl_context((nixl_settings){0});
+    kvlift_context *context = owner ? nixl_context((nixl_settings){0}) : new_context();
     const size_t size = (size_t)POOL_BLOCKS * MIB;
     for (size_t k = 0; k < kinds.count; k++) {
         /* Pageable memory and the file stay sparse, so the test needs only a few blocks of them. */
         const int32_t storage = kinds.kinds[k];
+        if (owner && storage == KVLIFT_STORAGE_FILE) continue;
         void *base = k ? raw_allocate(storage, size)
                        : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         CHECK(base != MAP_FAILED);
@@ -68,5 +76,6 @@ int main(int argc, char **argv) {
     CHECK_REFUSED(kvlift_layout_new(&config, &layout), KVLIFT_ERR_INVALID_ARGUMENT, "overflows: num_blocks 2147483648");
     CHECK(layout == NULL);
     kvlift_context_release(context);
+    kvlift_context_release(owner);
     return 0;
 }

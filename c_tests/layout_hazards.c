@@ -1,7 +1,17 @@
-/* H6, H7, H8, H25 and H26: layouts that differ, are scattered, have scales, or are padded. */
-#include "support/mirror.h"
+/* H6, H7, H8, H25 and H26: layouts that differ, are scattered, have scales, or are padded.
+ * With "peers", destinations belong to a peer. */
+#include "support/peer.h"
 
-static kvlift_context *context;
+/* They are the same without peers. */
+static kvlift_context *context, *owner;
+
+/* A destination as `context` names it, until the next call. NULL only lets go of the last. */
+static kvlift_pool *reach(kvlift_pool *pool) {
+    static kvlift_pool *remote;
+    if (owner == context) return pool;
+    kvlift_pool_release(remote);
+    return remote = pool ? import_pool(context, owner, pool, NULL) : NULL;
+}
 
 /* The default pool's dimensions, with no planes yet. */
 static geometry empty_geometry(uint32_t layers, uint32_t roles) {
@@ -15,12 +25,14 @@ static mirror open_source(geometry g, int32_t storage) {
     return m;
 }
 
-static mirror open_destination(geometry g, int32_t storage) {
-    mirror m = mirror_of(context, &g, NULL, storage, 2, NULL);
+static mirror open_blank(kvlift_context *in, geometry g, int32_t storage) {
+    mirror m = mirror_of(in, &g, NULL, storage, 2, NULL);
     memset(m.expected, 0xff, m.size);
     mirror_store(&m);
     return m;
 }
+
+static mirror open_destination(geometry g, int32_t storage) { return open_blank(owner, g, storage); }
 
 static geometry with_heads(uint32_t heads, uint32_t head_size, int32_t order) {
     kvlift_layout_config config = default_config();
@@ -30,7 +42,7 @@ static geometry with_heads(uint32_t heads, uint32_t head_size, int32_t order) {
 
 static void check_mismatch(const mirror *src, geometry g, int32_t storage, const char *src_shape, const char *dst_shape) {
     mirror dst = open_destination(g, storage);
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src->pool, 0), &BLOCKS(dst.pool, 1), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, src_shape);
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src->pool, 0), &BLOCKS(reach(dst.pool), 1), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, src_shape);
     CHECK(strstr(kvlift_last_error(), dst_shape) && mirror_matches(&dst));
     mirror_close(&dst);
 }
@@ -42,7 +54,7 @@ static void tensor_parallel_mismatch(int32_t from, int32_t to) {
     check_mismatch(&src, with_heads(1, 16, KVLIFT_HEAD_ORDER_NHD), to, "2 heads of 16 bytes", "1 heads of 32 bytes");
     kvlift_blocks one_head = BLOCKS(src.pool, 0);
     one_head.heads = RANGE(1, 2);
-    copy_and_wait(one_head, BLOCKS(dst.pool, 0), NULL);
+    copy_and_wait(one_head, BLOCKS(reach(dst.pool), 0), NULL);
     for (size_t page = 0; page < 4; page++)
         for (size_t t = 0; t < 4; t++) memcpy(dst.expected + dst.lead + 64 * page + 16 * t, src.expected + src.lead + 128 * page + 32 * t + 16, 16);
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
@@ -53,7 +65,7 @@ static void tensor_parallel_mismatch(int32_t from, int32_t to) {
 static void head_order(int32_t from, int32_t to) {
     CASE("H7, storage %d to %d", from, to);
     mirror src = open_source(geometry_of(default_config()), from), dst = open_destination(with_heads(2, 8, KVLIFT_HEAD_ORDER_HND), to);
-    check_copy(&src, BLOCKS(src.pool, 0), &dst, BLOCKS(dst.pool, 0));
+    check_copy(&src, BLOCKS(src.pool, 0), &dst, BLOCKS(reach(dst.pool), 0));
     for (size_t i = 0; i < 16; i++) CHECK(dst.expected[dst.lead + 16 + i] == 32 + i);
     const kvlift_digest digest = expected_digest(&src, BLOCKS(src.pool, 0), 0);
     CHECK(same_digest(digest_of(BLOCKS(src.pool, 0)), digest) && same_digest(digest_of(BLOCKS(dst.pool, 0)), digest));
@@ -98,7 +110,7 @@ static geometry fp8(int32_t dtype, bool scales) {
 static void fp8_and_scales(int32_t from, int32_t to) {
     CASE("H25, storage %d to %d", from, to);
     mirror src = open_source(fp8(KVLIFT_DTYPE_F8_E4M3, true), from), dst = open_destination(src.geometry, to);
-    copy_and_wait(BLOCKS(src.pool, 0), BLOCKS(dst.pool, 1), NULL);
+    copy_and_wait(BLOCKS(src.pool, 0), BLOCKS(reach(dst.pool), 1), NULL);
     memcpy(dst.expected + dst.starts[0] + 4 * 64, src.expected + src.starts[0], 4 * 64);
     memcpy(dst.expected + dst.starts[1] + 4 * 32, src.expected + src.starts[1], 4 * 32);
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
@@ -125,9 +137,9 @@ static geometry pages_at_stride(uint64_t stride) {
 static void padded_pages(int32_t from, int32_t to) {
     CASE("H26, storage %d to %d", from, to);
     mirror src = open_source(pages_at_stride(192), from), packed = open_destination(pages_at_stride(128), to);
-    mirror back = open_destination(src.geometry, from);
-    copy_and_wait(BLOCKS(src.pool, 7), BLOCKS(packed.pool, 7), NULL);
-    copy_and_wait(BLOCKS(packed.pool, 7, 7), BLOCKS(back.pool, 7, 3), NULL);
+    mirror back = open_blank(context, src.geometry, from);
+    copy_and_wait(BLOCKS(src.pool, 7), BLOCKS(reach(packed.pool), 7), NULL);
+    copy_and_wait(BLOCKS(reach(packed.pool), 7, 7), BLOCKS(back.pool, 7, 3), NULL);
     const unsigned char *page = src.expected + src.lead + 1344;
     memcpy(packed.expected + packed.lead + 7 * 128, page, 128);
     memcpy(back.expected + back.lead + 1344, page, 128);
@@ -150,17 +162,24 @@ static void padded_pages(int32_t from, int32_t to) {
 
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
-    context = new_context();
+    const bool peers = has_argument(argc, argv, "peers");
+    if (peers) require_nixl();
+    context = peers ? nixl_context((nixl_settings){0}) : new_context();
+    owner = peers ? nixl_context((nixl_settings){0}) : context;
     for (size_t pair = 0; pair < kinds.count * kinds.count; pair++) {
         const int32_t from = kinds.kinds[pair / kinds.count], to = kinds.kinds[pair % kinds.count];
+        if (peers && to == KVLIFT_STORAGE_FILE) continue;
         tensor_parallel_mismatch(from, to);
         head_order(from, to);
         fp8_and_scales(from, to);
         padded_pages(from, to);
+        if (peers) continue;
         /* It is slow, so "gpu" keeps to the routes between the device and memory. */
         const bool has_device = from == KVLIFT_STORAGE_DEVICE || to == KVLIFT_STORAGE_DEVICE;
         if (!kinds.gpu || (has_device && from != KVLIFT_STORAGE_FILE && to != KVLIFT_STORAGE_FILE)) descriptor_explosion(from, to);
     }
+    reach(NULL);
+    if (peers) kvlift_context_release(owner);
     kvlift_context_release(context);
     return 0;
 }

@@ -1,0 +1,92 @@
+/* H2, H3, H4, H21 and H23 with a peer that is paused. With "gpu" both pools are on the device and a
+ * stream waits for the peer, which also tests H22. */
+#include "support/cuda.h"
+#include "support/peer.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+static kvlift_context *context;
+static kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+static mirror own;
+static process peer;
+static kvlift_pool *remote;
+
+static void pause_peer(void) { CHECK(kill(peer.id, SIGSTOP) == 0 && waitpid(peer.id, NULL, WUNTRACED) == peer.id); }
+
+static void duplicates(void) {
+    CASE("H2");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0, 1), &BLOCKS(remote, 3, 3), &options, NULL), KVLIFT_ERR_OVERLAP, "are both 3");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(remote, 0, 1), &BLOCKS(own.pool, 3, 3), &options, NULL), KVLIFT_ERR_OVERLAP, "are both 3");
+    CHECK(mirror_matches(&own) && process_matches(&peer));
+    copy_and_wait(BLOCKS(own.pool, 0, 0), BLOCKS(remote, 3, 4), &options);
+    expect_copy(&own, BLOCKS(own.pool, 0, 0), &peer.model, BLOCKS(remote, 3, 4));
+    CHECK(process_matches(&peer));
+}
+
+static void given_up_on(void) {
+    CASE("H21");
+    kvlift_transfer_options impatient = options;
+    impatient.timeout_ns = 1000 * MILLISECOND;
+    pause_peer();
+    kvlift_request *request = start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 5, 6), &impatient);
+    CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_PEER, "peer 4 (kvlift-");
+    kvlift_request_release(request);
+    copy_and_wait(BLOCKS(own.pool, 4), BLOCKS(own.pool, 5), &options);
+    expect_copy(&own, BLOCKS(own.pool, 4), &own, BLOCKS(own.pool, 5));
+    CHECK(kill(peer.id, SIGCONT) == 0);
+    kvlift_pool_release(remote);
+    remote = process_pool(&peer, context, NULL);
+    CHECK(mirror_matches(&own) && process_matches(&peer));
+}
+
+static void submit_in_the_child(void) {
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 7), NULL, NULL), KVLIFT_ERR_UNSUPPORTED, "fork");
+    kvlift_pool_release(remote);
+    kvlift_context_release(context);
+}
+
+static void released_in_flight(void) {
+    CASE("H3, H4, H22 and H23");
+    static uint32_t ids[] = {0, 1, 2, 3};
+    const kvlift_blocks from = {.pool = remote, .ids = ids, .count = 2}, to = {.pool = own.pool, .ids = ids + 2, .count = 2};
+    expect_copy(&peer.model, from, &own, to);
+    pause_peer();
+    kvlift_request *request = start_copy(from, to, &options);
+    for (size_t i = 0; i < COUNT(ids); i++) ids[i] = 7;
+    in_a_child(submit_in_the_child);
+    CHECK_REFUSED(kvlift_request_wait(request, 100 * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
+    if (options.flags) CHECK(cuStreamQuery(options.stream) == CUDA_NOT_READY), check_idle_for_five_seconds(request);
+
+    kvlift_memory *memory = NULL;
+    CHECK_OK(kvlift_pool_get_memory(own.pool, 0, &memory));
+    kvlift_request_release(request);
+    kvlift_pool_release(remote);
+    kvlift_pool_release(own.pool);
+    own.pool = NULL;
+    CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT, "still in use");
+    CHECK(kill(peer.id, SIGCONT) == 0);
+    CHECK_OK(kvlift_memory_unregister(memory, PATIENCE));
+    CHECK(mirror_matches(&own) && process_matches(&peer));
+    kvlift_memory_release(memory);
+}
+
+int main(int argc, char **argv) {
+    serve_if_asked(argc, argv);
+    require_nixl();
+    const bool gpu = storages_from(argc, argv).gpu;
+    if (gpu) options = on_stream(new_stream());
+    const process_plan plan = {{.worker_id = 4}, sized_config(8, 1 << 20), gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
+    peer = process_start(plan);
+    context = nixl_context((nixl_settings){0});
+    own = mirror_open(context, plan.config, plan.storage, 1);
+    process_ready(&peer, context, plan);
+    remote = process_pool(&peer, context, NULL);
+    duplicates();
+    given_up_on();
+    released_in_flight();
+    process_end(&peer, false);
+    mirror_close(&own);
+    kvlift_context_release(context);
+    return 0;
+}
