@@ -24,11 +24,11 @@ function(add_check name)
 endfunction()
 
 set(host_only durability file_pools file_sharing layouts options peer_metadata peer_reconnects peer_stalled shards
-    stress without_cuda)
+    without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
-    stalled strategies tensors threads vectors)
+    stalled strategies stress tensors threads vectors)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_gpu_direct peer_vmm pieces pinning stream_order)
 
@@ -55,9 +55,8 @@ add_check(gpu.peer_gpu_direct.full peer_gpu_direct full)
 set_tests_properties(gpu.good_guest gpu.gpu_full gpu.peer_gpu_direct.full PROPERTIES RUN_SERIAL ON)
 
 target_sources(stress PRIVATE stress_settle.c stress_sites.c stress_submit.c stress_visit.c)
-add_check(stress.nixl stress nixl)
 
-foreach(name file_faults property)
+foreach(name file_faults property stress)
     add_check(${name}.nixl ${name} nixl)
     add_check(gpu.${name}.nixl ${name} gpu nixl)
 endforeach()
@@ -73,6 +72,9 @@ foreach(name nixl_missing peer_faults soak)
     target_link_libraries(${name} PRIVATE support)
 endforeach()
 add_check(soak soak)
+add_check(gpu.soak soak gpu)
+# KVLIFT_SECONDS sets how long these run, and they notice a hang themselves.
+set_tests_properties(soak gpu.soak PROPERTIES TIMEOUT 86400)
 add_check(nixl_missing nixl_missing $<TARGET_FILE:kvlift::kvlift>)
 foreach(fault kill_sender kill_receiver stop cut)
     add_check(peer_faults.${fault} peer_faults ${fault})

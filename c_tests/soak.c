@@ -1,6 +1,7 @@
 /* Plays a trace through three tiers and a peer for KVLIFT_SECONDS, while bits flip, the file is cut
  * short and the peer is killed. A transfer fails exactly when it should, no wrong block reaches the
- * first tier, and memory, descriptors and threads stay flat. */
+ * first tier, and memory, descriptors and threads stay flat. With "gpu" the first two tiers are device and
+ * pinned memory. */
 #include "support/peer.h"
 
 #include <dirent.h>
@@ -9,7 +10,7 @@
 #include <unistd.h>
 
 enum { LIVE, HOST, DISK, PEER, TIERS };
-enum { BLOCK = 4096, MOST_SLOTS = 4096, REFERENCES_A_ROUND = 1000 };
+enum { BLOCK = 4096, MOST_SLOTS = 4096, REFERENCES_A_ROUND = 1000, SECONDS_FOR_A_ROUND = 150 };
 static const uint32_t SLOTS[TIERS] = {64, 512, 2048, MOST_SLOTS};
 
 /* An id has one slot in each tier, and pushes whatever is there to the next. */
@@ -141,6 +142,7 @@ static uint64_t next_id(FILE *trace) {
 }
 
 static void play_round(FILE *trace, unsigned long round) {
+    alarm(SECONDS_FOR_A_ROUND);
     for (unsigned step = 0; step < REFERENCES_A_ROUND; step++) {
         CASE("round %lu, step %u", round, step);
         if (step % 16 == 0) flip_a_bit();

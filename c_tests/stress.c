@@ -1,5 +1,6 @@
 /* 16 threads submit, wait, cancel, unregister and release on the pools and requests of one context, and
- * every block holds what the model says. With "nixl", some of the pools are a peer's.
+ * every block holds what the model says. With "nixl", some of the pools are a peer's; with "gpu", some
+ * are pinned or on the device, and half of the jobs have a stream.
  * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. A seed fixes the pools and each
  * thread's dice but not the threads' order, so repeat a failing one. */
 #include "stress.h"
@@ -64,10 +65,13 @@ static void run_case(unsigned long seed, storages kinds, bool nixl) {
     steps = cell_bytes < 1024 ? 200 : 60;
     roll_from(seed);
     the.context = tight_context(nixl, cell_bytes, transport);
-    kvlift_context *owner = nixl ? tight_context(true, cell_bytes, transport) : NULL;
+    /* Device pools have an owner of their own, so that no chunk queues behind theirs; see `is_served_by_gpu`. */
+    kvlift_context *host_owner = nixl ? tight_context(true, cell_bytes, transport) : NULL;
+    kvlift_context *device_owner = nixl && the.gpu ? tight_context(true, cell_bytes, transport) : NULL;
     the.site_count = 0;
     for (size_t i = 0; i < 2 * kinds.count; i++) {
         const int32_t storage = kinds.kinds[i / 2];
+        kvlift_context *owner = storage == KVLIFT_STORAGE_DEVICE ? device_owner : host_owner;
         site_open(&the.sites[the.site_count++], storage, NULL, cell_bytes);
         if (owner && storage != KVLIFT_STORAGE_FILE) site_open(&the.sites[the.site_count++], storage, owner, cell_bytes);
     }
@@ -77,7 +81,8 @@ static void run_case(unsigned long seed, storages kinds, bool nixl) {
     /* Work is still in flight as the handles go. */
     const bool keep_context = roll(2);
     if (!keep_context) kvlift_context_release(the.context);
-    kvlift_context_release(owner);
+    kvlift_context_release(host_owner);
+    kvlift_context_release(device_owner);
     for (uint32_t i = 0; i < the.site_count; i++) site_release(&the.sites[i]);
     if (roll(2)) finish_jobs(false);
     for (uint32_t i = 0; i < the.site_count; i++) site_unregister(&the.sites[i]);

@@ -5,6 +5,14 @@ static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 bool is_remote(const job *j) { return (j->src.site && j->src.site->owner) || (j->dst.site && j->dst.site->owner); }
 
+static bool is_on_gpu(const end *e) { return e->site && e->site->model.storage == KVLIFT_STORAGE_DEVICE; }
+
+/* The owner shares this process's CUDA context, so its copies could queue behind a stream that waits for
+ * them. No stream may: neither the caller's, nor the one that stages a local device pool. */
+static bool is_served_by_gpu(const job *j) {
+    return (is_on_gpu(&j->src) && j->src.site->owner) || (is_on_gpu(&j->dst) && j->dst.site->owner);
+}
+
 void unclaim_job(const job *j) {
     if (j->src.site) unclaim(j->src.site, j->src.ids, j->src.blocks.count);
     if (j->dst.site) unclaim(j->dst.site, j->dst.ids, j->dst.blocks.count);
@@ -32,7 +40,7 @@ static bool draw_job(job *j) {
     uint32_t tokens = UINT32_MAX;
     if (reads) tokens = draw_end(&j->src, wanted, false, writes);
     if (writes) tokens = least(tokens, draw_end(&j->dst, least(tokens, wanted), true, reads && !is_remote(j)));
-    if (tokens == 0) return false;
+    if (tokens == 0 || (is_served_by_gpu(j) && is_on_gpu(&j->src) && is_on_gpu(&j->dst))) return false;
 
     if (!whole) tokens -= roll(least(tokens, 12));
     const uint32_t layers = whole ? LAYERS : 1 + roll(LAYERS), roles = whole ? ROLES : 1 + roll(ROLES);
@@ -97,7 +105,7 @@ static kvlift_status submit_checksum(job *j, kvlift_transfer_options order) {
 static kvlift_status submit(job *j) {
     kvlift_transfer_options order = KVLIFT_TRANSFER_OPTIONS_INIT;
     if (the.gpu && roll(2)) order = on_stream(the.streams[roll(COUNT(the.streams))]);
-    if (order.flags && roll(4) == 0) order.flags = KVLIFT_FLAG_START_AFTER;
+    if (order.flags && (roll(4) == 0 || is_served_by_gpu(j))) order.flags = KVLIFT_FLAG_START_AFTER;
     if (!j->dst.site) return submit_checksum(j, order);
     kvlift_request **request = is_remote(j) || roll(64) ? &j->request : NULL;
     return j->src.site ? submit_transfer(j, order, request) : submit_fill(j, order, request);
@@ -114,6 +122,7 @@ static handle *attach(end *e) {
 static bool is_unregistered(const end *e) { return e->site && !e->site->owner && e->site->ended > e->era; }
 
 static bool explains(const end *e, kvlift_status refusal) {
+    if (refusal == KVLIFT_ERR_BUSY) return is_on_gpu(e) && !e->site->owner && strstr(kvlift_last_error(), "staging lanes");
     if (!e->site || e->site->ending == e->era) return false;
     if (e->site->owner) return refusal == KVLIFT_ERR_PEER;
     return refusal == KVLIFT_ERR_INVALID_ARGUMENT && strstr(kvlift_last_error(), "unregistered");
@@ -129,7 +138,7 @@ job *submit_job(void) {
         const bool must_be_refused = is_unregistered(&j->src) || is_unregistered(&j->dst);
         const kvlift_status status = submit(j);
         if (status == KVLIFT_OK) CHECK(!must_be_refused);
-        else CHECK(explains(&j->src, status) || explains(&j->dst, status) || (the.gpu && status == KVLIFT_ERR_BUSY));
+        else CHECK(explains(&j->src, status) || explains(&j->dst, status));
         handle_drop(from);
         handle_drop(to);
         if (status == KVLIFT_OK) return j;

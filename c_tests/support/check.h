@@ -43,7 +43,7 @@ storages storages_from(int argc, char **argv);
 bool has_argument(int argc, char **argv, const char *word);
 
 /* Runs a part of a test in a process of its own, for what cannot be undone. It must not have CUDA
- * started, nor use a context from before. */
+ * started, nor use a context from before, except to see that refused. */
 void in_a_child(void (*part)(void));
 
 void sleep_ms(unsigned milliseconds);
