@@ -1,5 +1,5 @@
-/* H15: a pool over two virtual-memory mappings serves another process exactly, unless its export is
- * refused for that reason. With "direct", NIXL may touch device memory in place. */
+/* H15: a pool over two virtual-memory mappings serves another process exactly. With "direct",
+ * NIXL may touch device memory, but this pool is packed all the same. */
 #include "support/cuda.h"
 #include "support/peer.h"
 
@@ -21,6 +21,7 @@ static void exchange(mirror *own, process *p, kvlift_pool *remote, kvlift_metada
         CASE("we ask, round %u", round);
         const bool push = round % 2 == 0;
         const kvlift_blocks ours = here[round / 2], theirs = blocks_from(remote, push ? 10 : round, 5);
+        CHECK(route_of(push ? ours : theirs, push ? theirs : ours, NULL).hops == 2);
         copy_and_wait(push ? ours : theirs, push ? theirs : ours, NULL);
         if (push) expect_copy(own, ours, &p->model, theirs);
         else expect_copy(&p->model, theirs, own, ours);
@@ -44,8 +45,8 @@ int main(int argc, char **argv) {
     kvlift_pool *remote = process_pool(&p, context, NULL);
 
     kvlift_metadata metadata = {0};
-    if (kvlift_context_export(context, &own.pool, 1, &metadata) == KVLIFT_OK) exchange(&own, &p, remote, metadata);
-    else CHECK(strstr(kvlift_last_error(), "VMM") && mirror_matches(&own));
+    CHECK_OK(kvlift_context_export(context, &own.pool, 1, &metadata));
+    exchange(&own, &p, remote, metadata);
 
     kvlift_metadata_release(&metadata);
     kvlift_pool_release(remote);

@@ -12,7 +12,7 @@ pub use alias::{Alias, PoolRegistry};
 pub use allocate::allocate;
 pub use file::{PoolFile, open_file};
 pub use pool::{Pool, PoolUse};
-pub use remote::{RemotePool, Session};
+pub use remote::{Reach, RemotePool, Session};
 
 use crate::error::{Result, bail};
 use crate::sys::disk::File;
@@ -63,6 +63,8 @@ pub struct Memory {
     file: Option<Arc<File>>,
     pub size: u64,
     writable: bool,
+    /// False for device memory that another process cannot map.
+    pub shareable: bool,
     /// Where one of the driver's allocations or registrations ends and the next begins. The copy
     /// engine refuses a copy across such an address.
     seams: Vec<u64>,
@@ -80,7 +82,7 @@ struct Users {
 impl Memory {
     fn borrowed(storage: Storage, address: u64, size: u64) -> Self {
         let (file, seams, _owner, users) = Default::default();
-        Self { storage, address, size, writable: true, file, seams, _owner, users }
+        Self { storage, address, size, writable: true, shareable: true, file, seams, _owner, users }
     }
 
     /// Closes every pool over this memory to new work, then waits for the work in flight.

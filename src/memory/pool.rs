@@ -76,6 +76,10 @@ impl Pool {
         &self.extent.layout
     }
 
+    pub fn is_shareable(&self) -> bool {
+        self.memories().iter().all(|memory| memory.shareable)
+    }
+
     pub fn memories(&self) -> &[Arc<Memory>] {
         &self.memories
     }

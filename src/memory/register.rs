@@ -28,18 +28,21 @@ impl Memory {
             );
         };
         let claim = Claim { storage, range: address..end };
-        let (seams, gpu_may_write) = match storage {
-            Storage::System => (Vec::new(), true),
+        let mut memory = Self::borrowed(storage, address, size);
+        match storage {
+            Storage::System => {}
             Storage::File => {
                 bail!(InvalidArgument, "storage is file, which takes kvlift_memory_register_file")
             }
             Storage::Remote => {
                 bail!(InvalidArgument, "storage is remote, which takes kvlift_peer_import")
             }
-            Storage::Pinned | Storage::Device => claim.check_with_driver(&*device()?)?,
-        };
-        let writable = (storage == Storage::Device || claim.check_with_kernel()?) && gpu_may_write;
-        Ok(Self { writable, seams, ..Self::borrowed(storage, address, size) })
+            Storage::Pinned | Storage::Device => {
+                claim.check_with_driver(&*device()?, &mut memory)?
+            }
+        }
+        memory.writable &= storage == Storage::Device || claim.check_with_kernel()?;
+        Ok(memory)
     }
 }
 
@@ -68,11 +71,10 @@ impl Claim {
         }
     }
 
-    /// Walks the driver's pieces over the range. Returns the seams between them, and whether the GPU
-    /// may write them all.
-    fn check_with_driver(&self, device: &Device) -> Result<(Vec<u64>, bool)> {
+    /// Walks the driver's pieces over the range. Notes in `memory` their seams, and what they all allow.
+    fn check_with_driver(&self, device: &Device, memory: &mut Memory) -> Result<()> {
         let current = device.enter()?;
-        let (mut seams, mut writable, mut next) = (Vec::new(), true, self.range.start);
+        let mut next = self.range.start;
         loop {
             let truth = match (self.storage, current.locate(next)?) {
                 (Storage::Pinned, Some(Residence::Pinned))
@@ -98,14 +100,15 @@ impl Claim {
             if let Some(truth) = truth {
                 return Err(self.false_at(next, &truth));
             }
-            writable &= !current.is_read_only(next);
+            memory.writable &= !current.is_read_only(next);
+            memory.shareable &= self.storage != Storage::Device || current.is_shareable(next);
             let piece = current.piece_around(next);
             next =
                 piece.ok_or_else(|| self.false_at(next, "not mapped for this GPU to access"))?.end;
             if next >= self.range.end {
-                return Ok((seams, writable));
+                return Ok(());
             }
-            seams.push(next);
+            memory.seams.push(next);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Memory, Storage};
 use crate::error::{Error, Result};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -40,8 +41,7 @@ pub struct RemotePool {
     /// The owner's name for the pool.
     pub serial: u64,
     pub owner_storage: Storage,
-    /// NIXL can reach the pool's own memory. Otherwise the owner stages every byte.
-    pub reachable: bool,
+    pub reach: Reach,
 }
 
 impl Memory {
@@ -49,4 +49,14 @@ impl Memory {
     pub fn remote(address: u64, size: u64) -> Self {
         Self::borrowed(Storage::Remote, address, size)
     }
+}
+
+/// How NIXL gets at a pool's bytes. Peers' metadata has these in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    /// Only through staging on the host.
+    Staged,
+    InPlace,
+    /// Through slots on its GPU. UCX would copy this memory itself through the host, and slowly.
+    Packed,
 }

@@ -5,7 +5,7 @@
 
 use crate::error::{Error, Result, bail};
 use crate::layout::Layout;
-use crate::memory::{Memory, Pool, PoolRegistry, RemotePool, Session, Storage};
+use crate::memory::{Memory, Pool, PoolRegistry, Reach, RemotePool, Session, Storage};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub struct ExportedPool {
     serial: u64,
     block_set_id: u64,
     storage: Storage,
-    reachable: bool,
+    reach: Reach,
     /// As JSON.
     layout: String,
     bases: Vec<u64>,
@@ -102,13 +102,13 @@ impl Metadata {
 }
 
 impl ExportedPool {
-    pub fn of(pool: &Pool, reachable: bool) -> Result<Self> {
+    pub fn of(pool: &Pool, reach: Reach) -> Result<Self> {
         let (serial, block_set_id, storage) = (pool.serial(), pool.block_set_id(), pool.storage);
         Ok(Self {
             serial,
             block_set_id,
             storage,
-            reachable,
+            reach,
             layout: pool.layout().to_json()?,
             bases: pool.bases().to_vec(),
         })
@@ -123,9 +123,8 @@ impl ExportedPool {
         let memory = |(base, size): (&u64, &u64)| Arc::new(Memory::remote(*base, *size));
         let memories = self.bases.iter().zip(layout.allocations()).map(memory).collect();
         let mut pool = Pool::new(registry, layout, memories).map_err(damaged)?;
-        let Self { serial, storage: owner_storage, reachable, .. } = *self;
-        pool.remote =
-            Some(RemotePool { session: session.clone(), serial, owner_storage, reachable });
+        let Self { serial, storage: owner_storage, reach, .. } = *self;
+        pool.remote = Some(RemotePool { session: session.clone(), serial, owner_storage, reach });
         pool.set_block_set_id(self.block_set_id);
         Ok(pool)
     }
@@ -158,15 +157,14 @@ mod tests {
         let (registry, session) = (PoolRegistry::default(), Session::new(agent, worker_id));
         let opened = pools.iter().map(|pool| {
             let pool = pool.open(&registry, &session).unwrap();
-            let RemotePool { serial, owner_storage, reachable, .. } =
-                *pool.remote.as_ref().unwrap();
+            let RemotePool { serial, owner_storage, reach, .. } = *pool.remote.as_ref().unwrap();
             let shape = (pool.layout().blocks, pool.layout().roles);
-            (serial, pool.block_set_id(), owner_storage, reachable, shape, pool.bases().to_vec())
+            (serial, pool.block_set_id(), owner_storage, reach, shape, pool.bases().to_vec())
         });
         let expected = [
-            (1, 7, Storage::System, true, (3, 2), vec![1 << 46]),
-            (2, 0, Storage::Pinned, true, (3, 2), vec![1 << 20, 1 << 21]),
-            (300, u64::MAX, Storage::Device, false, (3, 4), vec![1 << 31, 1 << 30]),
+            (1, 7, Storage::System, Reach::InPlace, (3, 2), vec![1 << 46]),
+            (2, 0, Storage::Pinned, Reach::InPlace, (3, 2), vec![1 << 20, 1 << 21]),
+            (300, u64::MAX, Storage::Device, Reach::Staged, (3, 4), vec![1 << 31, 1 << 30]),
         ];
         assert_eq!(opened.collect::<Vec<_>>(), expected);
     }

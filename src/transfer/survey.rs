@@ -6,7 +6,7 @@ use super::route::{Abilities, Tier};
 use super::timeline::Order;
 use super::{Options, Resources};
 use crate::error::Result;
-use crate::memory::{Pool, Storage};
+use crate::memory::{Pool, Reach, Storage};
 use std::sync::Arc;
 
 pub struct Survey {
@@ -59,11 +59,14 @@ impl Survey {
             direct: pool.file.as_ref().and_then(|file| file.direct),
             on_gpu: pool.remote.as_ref().map_or(pool.storage, |remote| remote.owner_storage)
                 == Storage::Device,
-            reachable: match &pool.remote {
-                Some(remote) => remote.reachable && (gpu_direct || remote.owner_storage.is_host()),
-                None => {
-                    pool.storage.is_host() || pool.storage == Storage::Device && local_gpu_direct
+            reach: match (&pool.remote, pool.storage) {
+                (Some(remote), _) if gpu_direct || remote.owner_storage.is_host() => remote.reach,
+                (None, Storage::System | Storage::Pinned) => Reach::InPlace,
+                (None, Storage::Device) if local_gpu_direct && pool.is_shareable() => {
+                    Reach::InPlace
                 }
+                (None, Storage::Device) if local_gpu_direct => Reach::Packed,
+                _ => Reach::Staged,
             },
         });
         Ok(Self { tiers, abilities, copier: copier.cloned() })

@@ -121,6 +121,14 @@ pub enum Residence {
     Managed,
 }
 
+/// For an attribute that is a boolean or an unsigned int.
+fn flags_of(address: u64, attribute: CUpointer_attribute) -> Result<u32> {
+    let mut flags = 0u64;
+    // SAFETY: `flags` is a local, and large enough for either.
+    unsafe { cu!(cuPointerGetAttribute((&raw mut flags).cast(), attribute, address)) }?;
+    Ok(flags as u32)
+}
+
 impl Current<'_> {
     /// `None` for pageable memory and for addresses that are not mapped.
     pub fn locate(&self, address: u64) -> Result<Option<Residence>> {
@@ -154,11 +162,14 @@ impl Current<'_> {
 
     /// Whether this GPU may read `address` but not write it.
     pub fn is_read_only(&self, address: u64) -> bool {
-        let (mut flags, attribute) = (0u32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS);
-        // SAFETY: the attribute is an unsigned int, as `flags` is.
-        let asked =
-            unsafe { cu!(cuPointerGetAttribute((&raw mut flags).cast(), attribute, address)) };
-        asked.is_ok() && flags == sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ as u32
+        flags_of(address, CUpointer_attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS)
+            == Ok(sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ as u32)
+    }
+
+    /// Whether CUDA IPC takes this device memory: not if it is VMM, managed or stream-ordered.
+    pub fn is_shareable(&self, address: u64) -> bool {
+        flags_of(address, CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+            .is_ok_and(|flag| flag != 0)
     }
 
     /// The allocation, registration or virtual-memory mapping around `address`, if this GPU may

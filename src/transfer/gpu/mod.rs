@@ -26,6 +26,7 @@ use std::sync::atomic::Ordering;
 pub struct Gpu {
     pub timeline: Arc<Timeline>,
     pub hasher: Hasher,
+    pub log: Arc<Log>,
     kernels: Kernels,
     lanes: Lanes,
 }
@@ -53,7 +54,8 @@ impl Gpu {
         Ok(Self {
             hasher: Hasher::load(timeline.clone())?,
             kernels: Kernels::load(timeline.clone())?,
-            lanes: Lanes::new(device.clone(), lanes, staging_bytes, log),
+            lanes: Lanes::new(device.clone(), lanes, staging_bytes, log.clone()),
+            log,
             timeline,
         })
     }

@@ -23,7 +23,7 @@ pub use slots::ServedGpu;
 
 use super::gpu::Gpu;
 use crate::error::{Error, Result};
-use crate::memory::{Pool, Session};
+use crate::memory::{Pool, Reach, Session};
 use crate::peer::Inbox;
 use crate::sys::background;
 use crate::sys::cuda::Device;
@@ -66,9 +66,8 @@ impl Network {
         Ok(Self { agent_name, connection, device, slots, mailbox, thread })
     }
 
-    /// Serves the pool to peers for as long as it lives. Returns whether NIXL can reach it in place.
-    /// A device pool comes with its GPU.
-    pub fn export(&self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<bool> {
+    /// Serves the pool to peers for as long as it lives. A device pool comes with its GPU.
+    pub fn export(&self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<Reach> {
         let prepare =
             |gpu: Arc<Gpu>| self.slots.stock_pinned(&gpu).and_then(|()| self.serve_gpu(&gpu));
         let ((sender, receiver), gpu) = (mpsc::channel(), gpu.map(prepare).transpose()?);

@@ -8,7 +8,7 @@ use super::message::{Message, Packing};
 use super::regions::{Region, Registered};
 use super::slots::{ServedGpu, Slot};
 use crate::error::{Error, Result, bail};
-use crate::memory::{Pool, PoolUse};
+use crate::memory::{Pool, PoolUse, Reach};
 use crate::sys::disk::Direction;
 use crate::sys::priority::Priority;
 use crate::transfer::plan::{End, Strided};
@@ -32,13 +32,18 @@ impl Export {
 }
 
 impl Site {
-    pub fn export(&mut self, pool: Arc<Pool>, gpu: Option<Arc<ServedGpu>>) -> Result<bool> {
-        // Device memory that NIXL will not take is staged.
-        let registered = self.regions.of_pool(&self.agent, &pool, self.device_ordinal());
-        let reachable =
-            if gpu.is_some() { registered.is_ok() } else { registered.map(|_| true)? };
+    pub fn export(&mut self, pool: Arc<Pool>, gpu: Option<Arc<ServedGpu>>) -> Result<Reach> {
+        let reach = if self.device.is_some() && !pool.is_shareable() {
+            Reach::Packed
+        } else {
+            match self.regions.of_pool(&self.agent, &pool, self.device_ordinal()) {
+                Ok(_) => Reach::InPlace,
+                Err(_) if gpu.is_some() => Reach::Staged,
+                Err(error) => return Err(error),
+            }
+        };
         self.exports.insert(pool.serial(), Export { pool: Arc::downgrade(&pool), gpu });
-        Ok(reachable)
+        Ok(reach)
     }
 
     fn regions_of(&mut self, loan: &Loan) -> Result<Vec<Arc<Registered>>> {

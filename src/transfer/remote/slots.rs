@@ -5,6 +5,7 @@
 
 use super::ask::WINDOW;
 use crate::error::{Result, catch_panic};
+use crate::log::Level;
 use crate::memory::PoolUse;
 use crate::sys::cuda::{DeviceBuffer, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::{Mapping, SMALL_PAGE};
@@ -108,7 +109,10 @@ impl Slots {
             Ok(buffer) => {
                 Ok(self.count((buffer.address(), LONG_PEER_CHUNK), Some(device.ordinal), buffer))
             }
-            Err(_) => self.pin(gpu, LONG_PEER_CHUNK),
+            Err(error) => {
+                gpu.log.write(Level::Warning, &format!("using a pinned slot for a peer: {error}"));
+                self.pin(gpu, LONG_PEER_CHUNK)
+            }
         })
     }
 

@@ -6,7 +6,7 @@ pub use remote::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK, RemotePath};
 
 use super::plan::{End, Plan, Source};
 use super::preferences::{GpuMethod, Preferences};
-use crate::memory::Storage;
+use crate::memory::{Reach, Storage};
 use crate::sys::disk::Alignment;
 
 /// Which of a copy's ends are on the GPU.
@@ -75,8 +75,8 @@ pub struct Tier {
     pub storage: Storage,
     /// For a file pool that uses direct I/O.
     pub direct: Option<Alignment>,
-    /// On a route with a peer: NIXL can read and write this pool's own memory.
-    pub reachable: bool,
+    /// On a route with a peer.
+    pub reach: Reach,
     /// Device memory, ours or a peer's.
     pub on_gpu: bool,
 }

@@ -1,7 +1,7 @@
 //! Decides which ends of a transfer with a peer NIXL touches in place, and which are packed.
 
 use super::Tier;
-use crate::memory::Storage;
+use crate::memory::{Reach, Storage};
 use crate::transfer::plan::{End, Plan};
 
 /// The most bytes in an exchange with a peer that passes through a slot of host memory.
@@ -48,12 +48,14 @@ impl RemotePath {
     pub(super) fn choose(plan: &Plan, tiers: [Tier; 2]) -> Self {
         let pushes = tiers[1].storage == Storage::Remote;
         let (local, remote) = if pushes { (End::Src, End::Dst) } else { (End::Dst, End::Src) };
-        let on_gpus = tiers.iter().all(|tier| tier.reachable && tier.on_gpu);
+        let on_gpus = tiers.iter().all(|tier| tier.reach != Reach::Staged && tier.on_gpu);
         let (long_run, chunk) =
             if on_gpus { (LONG_GPU_RUN, LONG_PEER_CHUNK) } else { (LONG_RUN, PEER_CHUNK) };
         let are_long = |runs: u64| runs <= FEW_RUNS || plan.bytes() / runs >= long_run;
-        let suits =
-            |end: End| tiers[end as usize].reachable && are_long(plan.staged_run_count(end, chunk));
+        let suits = |end: End| {
+            tiers[end as usize].reach == Reach::InPlace
+                && are_long(plan.staged_run_count(end, chunk))
+        };
         let (as_it_is, storage) = (are_long(plan.run_count()), tiers[local as usize].storage);
 
         // Staging that a file is read into must be laid out like the file. Where one end will do,
