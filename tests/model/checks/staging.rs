@@ -1,0 +1,99 @@
+//! The bounded stocks, and the lock on a sector.
+
+use super::{Count, any, race};
+use crate::error::{Error, Result};
+use crate::fake::memory::{read, write};
+use crate::sys::disk::sector_lock::SectorLock;
+use crate::sys::priority::Priority;
+use crate::sys::seats::Seats;
+use crate::sys::shelf::Shelf;
+use crate::transfer::pipeline::TRACKS;
+use crate::transfer::pipeline::slots::Staging;
+use parking_lot::Mutex;
+use shuttle::sync::mpsc;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::thread;
+
+/// Sometimes fails.
+fn make<T: Default>(made: &Count, limit: usize) -> Result<T> {
+    thread::step();
+    if any(&[true, false, false]) {
+        return Err(Error::OutOfMemory("".into()));
+    }
+    assert!(made.add() < limit, "more than {limit} were made");
+    Ok(T::default())
+}
+
+pub fn a_shelf_is_bounded_and_serves_everyone() {
+    let (limit, made) = (any(&[1, 2]), Count::default());
+    let (shelf, make) = (Shelf::<Count>::new(limit), || make(&made, limit));
+    let wait = || drop(shelf.lease(make).map(|users| drop(users.hold(1))));
+    race(&[&wait, &wait, &wait, &|| _ = shelf.try_lease(make).map(|users| drop(users.hold(1)))]);
+    let all: Vec<_> =
+        (0..=limit).filter_map(|_| shelf.try_lease(|| Ok(Count::default()))).collect();
+    assert_eq!(all.len(), limit);
+}
+
+pub fn a_lane_has_one_stream_at_a_time() {
+    let (limit, made) = (any(&[1, 2]), Count::default());
+    let lanes = Seats::<u8, Count>::new(limit);
+    // The stream and the lane of each piece of work in flight.
+    let in_flight = Mutex::new(Vec::new());
+    let submit = |stream| {
+        let Ok(Some(claim)) = lanes.claim(stream, || make(&made, limit)) else { return };
+        let (queueing, work) = (claim.hold(1), (stream, (&raw const *claim).addr()));
+        let mut all = in_flight.lock();
+        assert!(all.iter().all(|(other, lane)| (*other == stream) == (*lane == work.1)));
+        all.push(work);
+        drop(all);
+        let tenancy = claim.tenancy();
+        drop((queueing, claim));
+        let mut all = in_flight.lock();
+        let index = all.iter().position(|other| *other == work).unwrap();
+        all.remove(index);
+        drop((all, tenancy));
+    };
+    race(&[&|| submit(0), &|| submit(0), &|| submit(any(&[0, 1])), &|| submit(2)]);
+    let claim = |stream| lanes.claim(stream, || Ok(Default::default())).unwrap();
+    assert_eq!((10..13).filter_map(claim).collect::<Vec<_>>().len(), limit);
+}
+
+pub fn a_quota_is_bounded_and_serves_everyone() {
+    // Slots of 0 bytes cannot be made.
+    let (staging, out) = (Staging::new(1, any(&[4, 4, 0])), Count::default());
+    let ask = || {
+        let (sender, given) = mpsc::channel();
+        let priority = any(&[Priority::High, Priority::Low]);
+        staging.own_quota().with_slot(priority, move |slot| drop(sender.send(slot)));
+        given
+    };
+    let work = |user| {
+        let mut slot = ask().recv().unwrap();
+        let _out = out.hold(TRACKS);
+        if let Ok(address) = slot.address() {
+            write(address, user);
+            assert_eq!(
+                (slot.address(), read(address)),
+                (Ok(address), user),
+                "a slot has two users"
+            );
+        }
+    };
+    race(&[&|| work(1), &|| work(2), &|| work(3), &|| work(4)]);
+    assert!(staging.allocated_bytes() <= TRACKS as u64 * staging.slot_bytes);
+    let all: Vec<_> = (0..=TRACKS).filter_map(|_| ask().try_recv().ok()).collect();
+    assert_eq!(all.len(), TRACKS);
+}
+
+pub fn a_sector_has_one_writer() {
+    let ours = tempfile::tempfile().unwrap();
+    let path = format!("/proc/self/fd/{}", ours.as_raw_fd());
+    let (theirs, writers) = (File::options().write(true).open(path).unwrap(), Count::default());
+    let write = |file, inode| {
+        let _lock = SectorLock::take(file, inode, 512, 512);
+        drop(writers.hold(1));
+    };
+    // A description and a mutex of its own make the third as good as another process.
+    race(&[&|| write(&ours, 0), &|| write(&ours, 0), &|| write(&theirs, 1)]);
+}

@@ -1,0 +1,74 @@
+//! Files and peers, which `track.rs` names but no check uses. This only has to compile.
+#![allow(dead_code)]
+
+use crate::error::{Error, Result};
+use crate::sys::priority::Priority;
+use crate::transfer::pipeline::slots::Staging;
+use std::ops::Range;
+use std::sync::Weak;
+
+pub struct PoolFile {
+    pub file: (),
+    pub direct: Option<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+pub struct Batch;
+pub struct Disk;
+pub struct Posix;
+
+pub struct Failure {
+    pub ranges: Vec<Range<u64>>,
+    pub error: Error,
+}
+
+impl Batch {
+    pub fn new((): (), _: bool, _: Direction, _: Priority) -> Self {
+        Self
+    }
+    pub fn push(&mut self, _: u64, _: u64, _: u64) {}
+}
+
+impl Disk {
+    pub unsafe fn spawn(&self, _: Batch, _: Option<&Posix>, _: impl FnOnce(Option<Failure>)) {}
+}
+
+pub mod remote {
+    pub struct Failure {
+        pub error: super::Error,
+        pub unsettled: super::Weak<()>,
+    }
+}
+
+pub struct PeerLegs {
+    pub remote: RemoteEnd,
+    pub staging: Staging,
+}
+
+pub struct RemoteEnd {
+    pub pool: RemotePool,
+}
+
+pub struct RemotePool {
+    pub session: Session,
+}
+
+pub struct Session {
+    pub agent: String,
+}
+
+impl Session {
+    pub fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl PeerLegs {
+    pub fn notify(&self, (): (), _: impl FnOnce(Result<()>)) {}
+    pub unsafe fn cross<C>(&self, _: C, _: u64, _: impl FnOnce(Result<(), remote::Failure>)) {}
+}

@@ -1,0 +1,27 @@
+//! A clock that moves only when a thread naps, so that a schedule always runs the same way.
+
+pub use real_std::time::Duration;
+use std::cell::Cell;
+
+real_std::thread_local!(static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+
+pub fn reset() {
+    NOW.set(Duration::ZERO);
+}
+
+pub fn pass(time: Duration) {
+    NOW.set(NOW.get() + time);
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Instant(pub Duration);
+
+impl Instant {
+    pub fn now() -> Self {
+        Self(NOW.get())
+    }
+
+    pub fn elapsed(self) -> Duration {
+        NOW.get() - self.0
+    }
+}
