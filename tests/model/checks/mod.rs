@@ -25,6 +25,7 @@ pub const ALL: &[(&str, fn(), usize)] = named![
     threads::a_worker_may_drop_its_pool: 1000,
     staging::a_shelf_is_bounded_and_serves_everyone: 2000,
     staging::a_lane_has_one_stream_at_a_time: 2000,
+    staging::nobody_waits_for_another_streams_claim: 1000,
     staging::a_quota_is_bounded_and_serves_everyone: 2000,
     staging::a_sector_has_one_writer: 1000,
     pipeline::tracks_share_a_quota: 600,

@@ -16,6 +16,9 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 const LINKS: [Link; 2] = [Link::HostToDevice, Link::DeviceToHost];
+/// Which chunk's leg fails, and whether the caller cancels.
+const MISHAPS: [(Option<usize>, bool); 4] =
+    [(None, false), (None, true), (Some(0), false), (Some(2), false)];
 
 struct Rig {
     workers: Arc<Workers>,
@@ -53,7 +56,11 @@ impl Rig {
         Self { workers, staging, lane: words(TRACKS), transfers: Count::default() }
     }
 
-    fn job(&self, gpu: Option<(&Arc<Timeline>, Link)>) -> (Arc<Job>, Transfer) {
+    fn job(
+        &self,
+        gpu: Option<(&Arc<Timeline>, Link)>,
+        failing: Option<usize>,
+    ) -> (Arc<Job>, Transfer) {
         let (chunks, first) = (any(&[1, 3, 5]), 100 * self.transfers.add() as u32 + 1);
         let (staged, hashed) = any(&[(true, true), (true, false), (false, true)]);
         let [src, dst] = [words(chunks).address(), words(chunks).address()];
@@ -62,7 +69,7 @@ impl Rig {
         let meet = |(timeline, link)| Meeting::new(timeline, link, chunks, self.lane.address(), 4);
         let job = Job {
             chunks: Chunks(chunks),
-            recipe: Recipe { src, dst, link: gpu.map(|(_, link)| link), staged, hashed },
+            recipe: Recipe { src, dst, link: gpu.map(|(_, link)| link), staged, hashed, failing },
             meeting: gpu.map(meet).transpose().unwrap(),
             priority: Default::default(),
             request: request.clone(),
@@ -79,8 +86,8 @@ impl Rig {
         (Arc::new(job), Transfer { request, words, src, dst, digest, holds })
     }
 
-    fn on_host(&self) -> Transfer {
-        let (job, transfer) = self.job(None);
+    fn on_host(&self, failing: Option<usize>) -> Transfer {
+        let (job, transfer) = self.job(None, failing);
         fill(transfer.src, &transfer.words);
         // SAFETY: the memory is never freed, and only used atomically.
         unsafe { track::start(job) };
@@ -88,8 +95,8 @@ impl Rig {
     }
 
     /// The stream writes the source just before, so a transfer that starts early goes wrong.
-    fn on_stream(&self, timeline: &Arc<Timeline>) -> Result<Transfer> {
-        let (job, transfer) = self.job(Some((timeline, any(&LINKS))));
+    fn on_stream(&self, timeline: &Arc<Timeline>, failing: Option<usize>) -> Result<Transfer> {
+        let (job, transfer) = self.job(Some((timeline, any(&LINKS))), failing);
         let (queue, src, words) = (timeline.queue(Stream)?, transfer.src, transfer.words.clone());
         queue.current.launch(move || fill(src, &words))?;
         let legs = GpuLegs { gpu: &Arc::default(), method: (), seams: &[], hashing: None };
@@ -108,9 +115,8 @@ impl Rig {
 
 impl Transfer {
     fn join(&self) -> Result<()> {
-        let result = self.request.join();
-        assert_eq!(self.holds.get(), 0, "a request ended with its pools still held");
-        result.inspect(|()| {
+        self.request.join().inspect(|()| {
+            assert_eq!(self.holds.get(), 0, "a request ended with its pools still held");
             assert_eq!(contents(self.dst, self.words.len()), self.words);
             self.digest.iter().for_each(|digest| assert_eq!(*digest.lock(), self.words));
         })
@@ -120,39 +126,42 @@ impl Transfer {
 pub fn tracks_share_a_quota() {
     // Slots of 0 bytes cannot be made.
     let rig = Rig::new(any(&[4, 4, 4, 0]));
-    let [first, second] = [rig.on_host(), rig.on_host()];
-    let cancelled = any(&[false, true]);
+    let (failing, cancelled) = any(&MISHAPS);
+    let [first, second] = [rig.on_host(failing), rig.on_host(None)];
     if cancelled {
         first.request.cancel();
     }
-    for (transfer, cancelled) in [(second, false), (first, cancelled)] {
+    for (transfer, unlucky) in [(second, false), (first, cancelled || failing.is_some())] {
         match transfer.join() {
-            Err(Error::Cancelled) if cancelled => {}
+            Err(Error::Cancelled | Error::Internal(_)) if unlucky => {}
             Err(Error::OutOfMemory(_)) if rig.staging.slot_bytes == 0 => {}
             result => result.unwrap(),
         }
+        assert_eq!(transfer.holds.get(), 0);
     }
 }
 
 pub fn tracks_take_turns_with_a_stream() {
     let (rig, timeline) = (Rig::new(4), Arc::new(Timeline::new(Device::start(None)).unwrap()));
-    let transfers = [(); 2].map(|()| rig.on_stream(&timeline).unwrap());
+    let transfers = [(); 2].map(|()| rig.on_stream(&timeline, None).unwrap());
     let (dst, words) = (transfers[1].dst, transfers[1].words.clone());
     let later_work = move || assert_eq!(contents(dst, words.len()), words);
     timeline.device.enter().unwrap().launch(later_work).unwrap();
     transfers.iter().for_each(|transfer| transfer.join().unwrap());
 }
 
-/// The driver refuses one call, or the caller cancels. The lane's next user is none the worse.
+/// The driver refuses a call, a leg fails, or the caller cancels. The lane's next user is none the worse.
 pub fn a_failure_lets_the_stream_go_on() {
-    let device = Device::start(any(&[true, true, false]).then(|| any(&Vec::from_iter(0..20))));
+    let device = Device::start(any(&[true, false]).then(|| any(&Vec::from_iter(0..20))));
     let (rig, timeline) = (Rig::new(4), Arc::new(Timeline::new(device).unwrap()));
-    let first = rig.on_stream(&timeline).inspect(|transfer| transfer.request.cancel());
-    if let Ok(second) = rig.on_stream(&timeline) {
+    let (failing, cancelled) = any(&MISHAPS);
+    let first = rig.on_stream(&timeline, failing);
+    first.iter().filter(|_| cancelled).for_each(|transfer| transfer.request.cancel());
+    if let Ok(second) = rig.on_stream(&timeline, None) {
         second.join().unwrap();
     }
     assert!(matches!(
         first.and_then(|transfer| transfer.join()),
-        Ok(()) | Err(Error::Cancelled | Error::Cuda(_))
+        Ok(()) | Err(Error::Cancelled | Error::Cuda(_) | Error::Internal(_))
     ));
 }

@@ -59,6 +59,16 @@ pub fn a_lane_has_one_stream_at_a_time() {
     assert_eq!((10..13).filter_map(claim).collect::<Vec<_>>().len(), limit);
 }
 
+pub fn nobody_waits_for_another_streams_claim() {
+    let lanes = Seats::new(2);
+    let claim = |stream| lanes.claim(stream, || Ok(())).unwrap().unwrap();
+    let stuck = Mutex::new(Some(claim(1)));
+    race(&[&|| drop(claim(1)), &|| {
+        race(&[&|| drop(claim(0)), &|| drop(claim(0))]);
+        stuck.lock().take();
+    }]);
+}
+
 pub fn a_quota_is_bounded_and_serves_everyone() {
     // Slots of 0 bytes cannot be made.
     let (staging, out) = (Staging::new(1, any(&[4, 4, 0])), Count::default());

@@ -78,10 +78,12 @@ pub fn every_task_runs_once() {
     race(&[&|| spawn(&workers, 3, ())(), &|| spawn(&workers, any(&[0, 1, 2]), ())()]);
     // The drop must not wait for a task, which may be waiting for its caller.
     let (release, released) = mpsc::channel();
-    workers.call(Priority::Normal, move || released.recv().unwrap());
+    if any(&[false, true]) {
+        workers.call(Priority::Normal, move || released.recv().unwrap());
+    }
     let last = spawn(&workers, any(&[0, 3]), ());
     drop(workers);
-    release.send(()).unwrap();
+    let _ = release.send(());
     last();
 }
 

@@ -66,6 +66,8 @@ pub struct Recipe {
     pub link: Option<Link>,
     pub staged: bool,
     pub hashed: bool,
+    /// The chunk whose legs on the host fail.
+    pub failing: Option<usize>,
 }
 
 pub struct Legs {
@@ -75,7 +77,7 @@ pub struct Legs {
 }
 
 pub enum HostLeg {
-    Copy(Strided),
+    Copy(Option<Strided>),
     Io(PoolFile, Direction, Vec<Strided>),
     Exchange(Crossing),
 }
@@ -94,9 +96,10 @@ impl Recipe {
         let gpu = self.link.map(|link| {
             (link, copies.remove(if link == Link::DeviceToHost { 0 } else { copies.len() - 1 }))
         });
+        let works = self.failing != Some(chunk.index);
         Legs {
             gpu: Vec::from_iter(gpu),
-            host: copies.into_iter().map(HostLeg::Copy).collect(),
+            host: copies.into_iter().map(|copy| HostLeg::Copy(works.then_some(copy))).collect(),
             contents: self.hashed.then_some(Contents(last_on_host)),
         }
     }
@@ -113,10 +116,10 @@ impl Strided {
     pub fn for_each_run(&self, _: impl FnMut(u64, u64, u64)) {}
 }
 
-pub struct HostJob(Strided);
+pub struct HostJob(Option<Strided>);
 
 impl HostJob {
-    pub unsafe fn new(copy: Strided) -> Self {
+    pub unsafe fn new(copy: Option<Strided>) -> Self {
         Self(copy)
     }
     pub fn spawn(
@@ -126,7 +129,9 @@ impl HostJob {
         _: Option<()>,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        workers.spawn(priority, 1, move |_| self.0.run(), done);
+        workers.call(priority, move || {
+            done(self.0.map(Strided::run).ok_or(Error::Internal("a leg failed".into())))
+        });
     }
 }
 
