@@ -204,11 +204,11 @@ static void layouts_are_made_every_way() {
 
 static void pools_bind_memories() {
     ContextOptions options;
-    options.worker_id = 7, options.host_threads = 3, options.staging_lanes = 2, options.staging_bytes = 8192;
+    options.worker_id = 7, options.host_threads = 3, options.staging_lanes = 2, options.staging_slot_bytes = 8192;
     options.preferences = preferences_from_json(R"({"force_blocking": true})");
     const Context context(options);
     const ContextInfo info = context.info();
-    CHECK(info.worker_id == 7 && info.host_threads == 3 && info.staging_lanes == 2 && info.staging_bytes == 8192);
+    CHECK(info.worker_id == 7 && info.host_threads == 3 && info.staging_lanes == 2 && info.staging_slot_bytes == 8192);
     CHECK(preferences_from_json(to_json(context.preferences())).force_blocking == 1);
     CHECK(atoi(version()) == KVLIFT_VERSION_MAJOR && strchr(version(), '.'));
 
@@ -276,7 +276,7 @@ static void peers_exchange_blocks_and_notifications() {
     Mirrored src(sender, 5), other(owner, 6), dst(owner, 7);
 
     const Peer peer = sender.import_peer(owner.export_pools({other.pool, dst.pool}));
-    CHECK(peer.info().worker_id == 2 && peer.info().pool_count == 2 && !owner.wait_notification(0s));
+    CHECK(peer.info().worker_id == 2 && peer.info().num_pools == 2 && !owner.wait_notification(0s));
     const Pool remote = peer.pool(1);
     const std::string text("a\0b", 3);
     transfer(src.pool.blocks({1, 2}), remote.blocks({6, 4}), TransferOptions().notify(text).send_digests().peer_timeout(1min)).wait();

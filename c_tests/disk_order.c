@@ -163,7 +163,7 @@ int main(void) {
     fill_kernel = load_fill_kernel();
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_lanes = LANES;
-    options.staging_bytes = BLOCK / 16;
+    options.staging_slot_bytes = BLOCK / 16;
     CHECK_OK(kvlift_context_new(&options, &context));
     void *const streams[] = {new_stream(), (void *)0, (void *)2};
     for (size_t s = 0; s < COUNT(streams); s++)

@@ -45,7 +45,7 @@ int main(void) {
     }
     kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
     CHECK_OK(kvlift_context_get_info(context, &info));
-    CHECK(warnings > 0 && info.device_staging_total == 0);
+    CHECK(warnings > 0 && info.device_staging_bytes == 0);
 
     empty_gpu();
     CHECK_OK(kvlift_pool_allocate(context, layout, KVLIFT_STORAGE_DEVICE, &pool));

@@ -139,7 +139,7 @@ int main(void) {
     require_gpu();
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_lanes = 2;
-    options.staging_bytes = 65536;
+    options.staging_slot_bytes = 65536;
     CHECK_OK(kvlift_context_new(&options, &context));
     lanes_run_out();
     id_tables_run_out();

@@ -79,7 +79,7 @@ static void descriptor_explosion(int32_t from, int32_t to) {
     g.blocks = 2048;
     add_tensor(&g, &(tensor){.order = "LF|BTH", .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 16}}});
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
-    options.staging_bytes = 256 << 10;
+    options.staging_slot_bytes = 256 << 10;
     kvlift_context *own = NULL;
     CHECK_OK(kvlift_context_new(&options, &own));
     mirror src = mirror_of(own, &g, NULL, from, 1, NULL), dst = mirror_of(own, &g, NULL, to, 2, NULL);
@@ -94,7 +94,7 @@ static void descriptor_explosion(int32_t from, int32_t to) {
     check_copy(&src, scattered, &dst, first_blocks(dst.pool, 1024));
     kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
     CHECK_OK(kvlift_context_get_info(own, &info));
-    CHECK(info.host_staging_total + info.device_staging_total < route.bytes / 2);
+    CHECK(info.host_staging_bytes + info.device_staging_bytes < route.bytes / 2);
     mirror_close(&src);
     mirror_close(&dst);
     kvlift_context_release(own);

@@ -93,10 +93,10 @@ static void nested_json(void) {
 
 static void context_options(void) {
     kvlift_context *context = NULL;
-    const kvlift_context_options most = {sizeof most, .host_threads = 256, .staging_lanes = 64, .staging_bytes = 1 << 30};
+    const kvlift_context_options most = {sizeof most, .host_threads = 256, .staging_lanes = 64, .staging_slot_bytes = 1 << 30};
     kvlift_context_options past[] = {most, most, most};
-    const char *causes[] = {"host_threads is 257", "staging_lanes is 65", "staging_bytes is 1073745920"};
-    past[0].host_threads++, past[1].staging_lanes++, past[2].staging_bytes += 4096;
+    const char *causes[] = {"host_threads is 257", "staging_lanes is 65", "staging_slot_bytes is 1073745920"};
+    past[0].host_threads++, past[1].staging_lanes++, past[2].staging_slot_bytes += 4096;
     CASE("context options");
     tighten();
     for (size_t i = 0; i < COUNT(past); i++) CHECK_REFUSED(kvlift_context_new(&past[i], &context), INVALID, causes[i]);

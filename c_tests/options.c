@@ -12,13 +12,13 @@ static void context_options(void) {
     kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
     CHECK_OK(kvlift_context_new(&options, &context));
     CHECK_OK(kvlift_context_get_info(context, &info));
-    CHECK(info.host_threads == 3 && info.staging_lanes == 8 && info.staging_bytes == 16 << 20);
+    CHECK(info.host_threads == 3 && info.staging_lanes == 8 && info.staging_slot_bytes == 16 << 20);
     CHECK_OK(kvlift_context_get_preferences(context, &found));
     CHECK(memcmp(&found, &preferences, sizeof found) == 0);
     kvlift_context_release(context);
 
     context = NULL;
-    options.staging_bytes = 5000;
+    options.staging_slot_bytes = 5000;
     CHECK_REFUSED(kvlift_context_new(&options, &context), KVLIFT_ERR_INVALID_ARGUMENT, "5000, but must be a multiple of 4096");
     options.host_threads = 257;
     CHECK_REFUSED(kvlift_context_new(&options, &context), KVLIFT_ERR_INVALID_ARGUMENT, "host_threads is 257, but must be 1 to 256");

@@ -44,7 +44,7 @@ static size_t unsettled_count(const kvlift_request *request) {
 /* We move a GiB, as many requests that each move the same bytes to the same place. */
 static void while_we_ask(mirror *own, process *p, kvlift_pool *remote, bool push, unsigned delay_ms) {
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.timeout_ns = fault >= STOP ? DEADLINE : 0;
+    options.peer_timeout_ns = fault >= STOP ? DEADLINE : 0;
     const kvlift_blocks here = first_blocks(own->pool, POOL_BLOCKS), there = first_blocks(remote, POOL_BLOCKS);
     kvlift_request *requests[REQUESTS];
     for (size_t i = 0; i < REQUESTS; i++) requests[i] = start_copy(push ? here : there, push ? there : here, &options);

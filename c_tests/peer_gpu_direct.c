@@ -71,8 +71,8 @@ int main(int argc, char **argv) {
     if (full) fill_gpu();
     for (uint32_t i = 0; i < 2; i++) exchange(&own, &peers[i], remote[i], i, stream);
     const kvlift_context_info taken = info_of(context);
-    CHECK((full ? taken.host_staging_total : taken.device_staging_total) >= 16 << 20);
-    CHECK((full ? taken.device_staging_total : taken.host_staging_total) == 0);
+    CHECK((full ? taken.host_staging_bytes : taken.device_staging_bytes) >= 16 << 20);
+    CHECK((full ? taken.device_staging_bytes : taken.host_staging_bytes) == 0);
 
     CASE("many pulls, and a stream that waits for the last");
     uint32_t ids[2][MOVED];
@@ -85,7 +85,7 @@ int main(int argc, char **argv) {
     CHECK_OK(kvlift_stream_wait_request(stream, requests[COUNT(requests) - 1]));
     CHECK(!is_running(requests[COUNT(requests) - 1]));
     for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
-    CHECK(mirror_matches(&own) && info_of(context).device_staging_total <= 8 * (16 << 20));
+    CHECK(mirror_matches(&own) && info_of(context).device_staging_bytes <= 8 * (16 << 20));
 
     CASE("a peer is killed");
     for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(spaced(own.pool, 0, 2, ids[0]), spaced(remote[1], 0, 2, ids[1]), NULL);

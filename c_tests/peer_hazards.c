@@ -27,7 +27,7 @@ static void duplicates(void) {
 static void given_up_on(void) {
     CASE("H21");
     kvlift_transfer_options impatient = options;
-    impatient.timeout_ns = 1000 * MILLISECOND;
+    impatient.peer_timeout_ns = 1000 * MILLISECOND;
     pause_peer();
     kvlift_request *request = start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 5, 6), &impatient);
     CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_PEER, "peer 4 (kvlift-");

@@ -108,7 +108,7 @@ int main(void) {
     for (uint32_t round = 0;; round++) {
         CHECK_OK(kvlift_peer_import(user, metadata.data, metadata.size, &peer));
         CHECK_OK(kvlift_peer_get_info(peer, &info));
-        CHECK(info.worker_id == 22 && info.pool_count == 2 && !info.lost && strncmp(info.name, "kvlift-", 7) == 0);
+        CHECK(info.worker_id == 22 && info.num_pools == 2 && !info.lost && strncmp(info.name, "kvlift-", 7) == 0);
         CHECK_REFUSED(kvlift_peer_get_pool(peer, 2, &remote[0]), KVLIFT_ERR_OUT_OF_RANGE, "exported 2 pools");
         for (uint32_t i = 0; i < 2; i++) CHECK_OK(kvlift_peer_get_pool(peer, i, &remote[i]));
         copy_and_wait(BLOCKS(local.pool, round), BLOCKS(remote[1], 7 - round), NULL);

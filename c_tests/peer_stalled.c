@@ -35,7 +35,7 @@ static void run(int32_t transport) {
     /* Only the pull that lands in place leaves anything for the peer to write. */
     stop(&p);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
+    options.peer_timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
     kvlift_request *requests[] = {start_copy(BLOCKS(remote, 0, 1), BLOCKS(own.pool, 2, 3), &options),
                                   start_copy(BLOCKS(remote, 0, 1), BLOCKS(file.pool, 2, 3), &options),
                                   start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 4, 5), &options)};

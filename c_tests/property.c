@@ -65,9 +65,9 @@ int main(int argc, char **argv) {
     kvlift_context *contexts[2];
     for (size_t i = 0; i < 2; i++) {
         kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
-        options.staging_bytes = 4096 * i;
+        options.staging_slot_bytes = 4096 * i;
         const kvlift_preferences usual = {.policy = direct ? KVLIFT_POLICY_PREFER_NIXL : KVLIFT_POLICY_AUTOMATIC, .allow_gpu_rdma = direct};
-        if (nixl) contexts[i] = nixl_context((nixl_settings){.staging_bytes = options.staging_bytes, .preferences = usual});
+        if (nixl) contexts[i] = nixl_context((nixl_settings){.staging_slot_bytes = options.staging_slot_bytes, .preferences = usual});
         else CHECK_OK(kvlift_context_new(&options, &contexts[i]));
     }
 

@@ -178,7 +178,7 @@ int main(int argc, char **argv) {
     const bool gpu = storages_from(argc, argv).gpu;
     const int32_t kinds[] = {gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM,
                              KVLIFT_STORAGE_FILE};
-    context = nixl_context((nixl_settings){.staging_bytes = 16 * BLOCK});
+    context = nixl_context((nixl_settings){.staging_slot_bytes = 16 * BLOCK});
     for (int tier = LIVE; tier < PEER; tier++) {
         local[tier] = mirror_open(context, sized_config(SLOTS[tier], BLOCK), kinds[tier], 1);
         pools[tier] = local[tier].pool;

@@ -103,7 +103,7 @@ int main(void) {
     /* The driver may load a kernel for its first copy within the device. */
     raw_copy(KVLIFT_STORAGE_DEVICE, seen, zeros, BLOCK);
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
-    options.staging_bytes = BLOCK / 2;
+    options.staging_slot_bytes = BLOCK / 2;
     kvlift_context *context = NULL;
     CHECK_OK(kvlift_context_new(&options, &context));
 

@@ -45,7 +45,7 @@ static kvlift_context *tight_context(bool nixl, uint32_t cell_bytes, int32_t tra
     options.host_threads = 1 + roll(4);
     options.staging_lanes = 1 + roll(2);
     /* From a fraction of a block to a few. */
-    options.staging_bytes = 4096 * (1 + cell_bytes / 128) << roll(4);
+    options.staging_slot_bytes = 4096 * (1 + cell_bytes / 128) << roll(4);
     options.nixl = nixl ? &nixl_options : NULL;
     kvlift_context *context = NULL;
     CHECK_OK(kvlift_context_new(&options, &context));

@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
     CHECK(pthread_barrier_init(&all_have_failed, NULL, THREADS) == 0);
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_lanes = 2;
-    options.staging_bytes = 65536;
+    options.staging_slot_bytes = 65536;
     kvlift_context *context = NULL;
     CHECK_OK(kvlift_context_new(&options, &context));
     kvlift_layout_config config = default_config();

@@ -499,7 +499,7 @@ typedef struct kvlift_context_options {
      * The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
      * staging has its own lanes, of four slots each, made on first need.
      */
-    uint64_t staging_bytes;
+    uint64_t staging_slot_bytes;
     /**
      * For transfers that bring none of their own. Copied; NULL gives the defaults.
      */
@@ -519,12 +519,12 @@ typedef struct kvlift_context_info {
     uint64_t worker_id;
     uint32_t host_threads;
     uint32_t staging_lanes;
-    uint64_t staging_bytes;
+    uint64_t staging_slot_bytes;
     /**
      * Staging allocated so far. It is kept until the context goes, so these are also the peaks.
      */
-    uint64_t host_staging_total;
-    uint64_t device_staging_total;
+    uint64_t host_staging_bytes;
+    uint64_t device_staging_bytes;
 } kvlift_context_info;
 
 typedef struct kvlift_gpu_info {
@@ -654,7 +654,8 @@ typedef struct kvlift_layout_info {
  * A range of one of a layout's allocations.
  */
 typedef struct kvlift_location {
-    size_t allocation;
+    uint32_t allocation;
+    uint32_t reserved;
     size_t offset;
     size_t size;
 } kvlift_location;
@@ -711,7 +712,7 @@ typedef struct kvlift_metadata {
 
 typedef struct kvlift_peer_info {
     uint32_t struct_size;
-    uint32_t pool_count;
+    uint32_t num_pools;
     uint64_t worker_id;
     /**
      * Unique to one life of the peer's context. Valid until the handle is released.
@@ -879,7 +880,7 @@ typedef struct kvlift_transfer_options {
     /**
      * For each answer of a peer, in place of the context's.
      */
-    uint64_t timeout_ns;
+    uint64_t peer_timeout_ns;
 } kvlift_transfer_options;
 
 /**

@@ -68,7 +68,7 @@ static void *pass(const char *name, unsigned traits, const void *value, size_t s
     STRUCT(name, traits, preferences, .policy = KVLIFT_POLICY_PREFER_NATIVE, .gpu_method = KVLIFT_METHOD_KERNEL, .allow_gds = 1)
 #define CONTEXT_OPTIONS(with_nixl)                                                                              \
     STRUCT("options", OPTIONAL, context_options, .worker_id = 5, .host_threads = 3, .staging_lanes = 2,         \
-           .staging_bytes = 8192, .preferences = PREFERENCES("options.preferences", OPTIONAL), .nixl = with_nixl)
+           .staging_slot_bytes = 8192, .preferences = PREFERENCES("options.preferences", OPTIONAL), .nixl = with_nixl)
 #define CHECKSUM_OPTIONS STRUCT("options", OPTIONAL, checksum_options, .stream = MAY("options.stream", NULL))
 #define TRANSFER_OPTIONS(...)                                                                                   \
     STRUCT("options", OPTIONAL, transfer_options, .stream = MAY("options.stream", NULL),                        \
@@ -102,7 +102,7 @@ static void consume(const char *name, void *place) {
         CHECK_OK(kvlift_context_get_info(*(void **)place, &info));
         CHECK_OK(kvlift_context_get_preferences(*(void **)place, &preferences));
         snprintf(result->text, sizeof result->text, "%d %u %u %d %d %d %u", (int)info.worker_id, info.host_threads,
-                 info.staging_lanes, (int)info.staging_bytes, preferences.policy, preferences.gpu_method, preferences.allow_gds);
+                 info.staging_lanes, (int)info.staging_slot_bytes, preferences.policy, preferences.gpu_method, preferences.allow_gds);
         kvlift_context_release(*(void **)place);
     }
     if (text) snprintf(result->text, sizeof result->text, "%s", text);

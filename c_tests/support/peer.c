@@ -21,7 +21,7 @@ kvlift_context *nixl_context(nixl_settings settings) {
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     settings.preferences.struct_size = sizeof settings.preferences;
     options.worker_id = settings.worker_id;
-    options.staging_bytes = settings.staging_bytes;
+    options.staging_slot_bytes = settings.staging_slot_bytes;
     options.preferences = &settings.preferences;
     options.nixl = &nixl;
     kvlift_context *context = NULL;

@@ -9,7 +9,7 @@
 void require_nixl(void);
 
 typedef struct nixl_settings {
-    uint64_t worker_id, timeout_ns, staging_bytes;
+    uint64_t worker_id, timeout_ns, staging_slot_bytes;
     int32_t transport;
     char devices[32];
     kvlift_preferences preferences;

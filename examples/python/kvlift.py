@@ -102,7 +102,7 @@ class TransferOptions(SizedStruct):
         ("expected_digests", POINTER(Digest)),
         ("notification", c_void_p),
         ("notification_size", c_size_t),
-        ("timeout_ns", c_uint64),
+        ("peer_timeout_ns", c_uint64),
     )
 
 

@@ -30,7 +30,7 @@ struct ContextOptions {
     uint64_t worker_id = 0;
     uint32_t host_threads = 0;
     uint32_t staging_lanes = 0;
-    uint64_t staging_bytes = 0;
+    uint64_t staging_slot_bytes = 0;
     Preferences preferences{};
     /// `options.nixl.emplace()` switches NIXL on.
     std::optional<NixlOptions> nixl{};
@@ -183,7 +183,7 @@ private:
         raw.worker_id = options.worker_id;
         raw.host_threads = options.host_threads;
         raw.staging_lanes = options.staging_lanes;
-        raw.staging_bytes = options.staging_bytes;
+        raw.staging_slot_bytes = options.staging_slot_bytes;
         raw.preferences = &options.preferences;
         detail::Sized<kvlift_nixl_options> nixl;
         if (options.nixl) {

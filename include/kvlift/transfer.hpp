@@ -69,7 +69,7 @@ public:
     /// Puts each source block's digest in the notification.
     TransferOptions &send_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_SEND_DIGESTS); }
     /// For each answer of a peer.
-    TransferOptions &peer_timeout(Timeout timeout) { return set(raw_.timeout_ns, detail::nonzero_ns(timeout)); }
+    TransferOptions &peer_timeout(Timeout timeout) { return set(raw_.peer_timeout_ns, detail::nonzero_ns(timeout)); }
 
 private:
     friend Request transfer(const Blocks &, const Blocks &, const TransferOptions &);

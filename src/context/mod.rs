@@ -52,18 +52,18 @@ impl Context {
                 DEFAULT_STAGING_LANES,
                 1..=64,
             )?,
-            staging_bytes: setting(
-                "staging_bytes",
-                asked.staging_bytes,
+            staging_slot_bytes: setting(
+                "staging_slot_bytes",
+                asked.staging_slot_bytes,
                 DEFAULT_STAGING_BYTES,
                 STAGING_GRAIN..=1 << 30,
             )?,
         };
-        let bytes = settings.staging_bytes;
+        let bytes = settings.staging_slot_bytes;
         if !bytes.is_multiple_of(STAGING_GRAIN) {
             bail!(
                 InvalidArgument,
-                "options.staging_bytes is {bytes}, but must be a multiple of {STAGING_GRAIN}"
+                "options.staging_slot_bytes is {bytes}, but must be a multiple of {STAGING_GRAIN}"
             );
         }
         Ok(Self {

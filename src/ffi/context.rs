@@ -26,7 +26,7 @@ pub struct kvlift_context_options {
     pub staging_lanes: u32,
     /// The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
     /// staging has its own lanes, of four slots each, made on first need.
-    pub staging_bytes: u64,
+    pub staging_slot_bytes: u64,
     /// For transfers that bring none of their own. Copied; NULL gives the defaults.
     pub preferences: *const kvlift_preferences,
     /// Copied. NULL leaves NIXL off: there are no peers, and every route is native.
@@ -43,10 +43,10 @@ pub struct kvlift_context_info {
     pub worker_id: u64,
     pub host_threads: u32,
     pub staging_lanes: u32,
-    pub staging_bytes: u64,
+    pub staging_slot_bytes: u64,
     /// Staging allocated so far. It is kept until the context goes, so these are also the peaks.
-    pub host_staging_total: u64,
-    pub device_staging_total: u64,
+    pub host_staging_bytes: u64,
+    pub device_staging_bytes: u64,
 }
 extensible!(kvlift_context_info, "KVLIFT_CONTEXT_INFO_INIT");
 
@@ -106,11 +106,11 @@ pub unsafe extern "C" fn kvlift_context_new(
             device,
             host_threads,
             staging_lanes,
-            staging_bytes,
+            staging_slot_bytes,
             worker_id,
             ..
         } = options;
-        let settings = Settings { device, host_threads, staging_lanes, staging_bytes };
+        let settings = Settings { device, host_threads, staging_lanes, staging_slot_bytes };
         out.give(kvlift_context(Arc::new(Context::new(settings, nixl, preferences, worker_id)?)))
     })
 }
@@ -140,18 +140,18 @@ pub unsafe extern "C" fn kvlift_context_get_info(
         // SAFETY: the header's contract covers both pointers.
         let (context, out) =
             unsafe { (&borrow(context, "context")?.0, OutStruct::new(info, "info")?) };
-        let Settings { device, host_threads, staging_lanes, staging_bytes } =
+        let Settings { device, host_threads, staging_lanes, staging_slot_bytes } =
             context.resources.settings;
         let worker_id = context.worker_id;
-        let (host_staging_total, device_staging_total) = context.resources.staging_bytes();
+        let (host_staging_bytes, device_staging_bytes) = context.resources.staging_used();
         out.write(kvlift_context_info {
             device,
             worker_id,
             host_threads,
             staging_lanes,
-            staging_bytes,
-            host_staging_total,
-            device_staging_total,
+            staging_slot_bytes,
+            host_staging_bytes,
+            device_staging_bytes,
             ..Default::default()
         })
     })

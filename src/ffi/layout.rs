@@ -86,7 +86,8 @@ extensible!(kvlift_layout_info, "KVLIFT_LAYOUT_INFO_INIT");
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct kvlift_location {
-    pub allocation: usize,
+    pub allocation: u32,
+    pub reserved: u32,
     pub offset: usize,
     pub size: usize,
 }
@@ -246,7 +247,8 @@ pub unsafe extern "C" fn kvlift_layout_get_region(
         let (layout, out) = unsafe { (borrow(layout, "layout")?, Out::new(region, "region")?) };
         let Location { allocation, offset, size } = layout.0.region(block, layer, role)?;
         out.write(kvlift_location {
-            allocation: allocation as usize,
+            allocation,
+            reserved: 0,
             offset: offset as usize,
             size: size as usize,
         })

@@ -60,7 +60,7 @@ pub struct kvlift_transfer_options {
     pub notification: *const c_void,
     pub notification_size: usize,
     /// For each answer of a peer, in place of the context's.
-    pub timeout_ns: u64,
+    pub peer_timeout_ns: u64,
 }
 extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
 

@@ -31,7 +31,7 @@ pub struct kvlift_metadata {
 #[derive(Clone, Copy)]
 pub struct kvlift_peer_info {
     pub struct_size: u32,
-    pub pool_count: u32,
+    pub num_pools: u32,
     pub worker_id: u64,
     /// Unique to one life of the peer's context. Valid until the handle is released.
     pub name: *const c_char,
@@ -131,7 +131,7 @@ pub unsafe extern "C" fn kvlift_peer_get_info(
         let (kvlift_peer { peer, name, .. }, out) =
             unsafe { (borrow(peer, "peer")?, OutStruct::new(info, "info")?) };
         out.write(kvlift_peer_info {
-            pool_count: peer.pools.len() as u32,
+            num_pools: peer.pools.len() as u32,
             worker_id: peer.session.worker_id,
             name: name.as_ptr(),
             lost: peer.session.check().is_err().into(),

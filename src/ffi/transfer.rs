@@ -29,7 +29,7 @@ pub(super) unsafe fn with_transfer(
         check_reserved(given.reserved, "options")?;
         let options = Options {
             order: read_order(given.flags & !KVLIFT_FLAG_SEND_DIGESTS, given.stream)?,
-            timeout: (given.timeout_ns != 0).then(|| timeout(given.timeout_ns)),
+            timeout: (given.peer_timeout_ns != 0).then(|| timeout(given.peer_timeout_ns)),
             priority: PRIORITIES.parse(given.priority, "options.priority")?,
             preferences: kvlift_preferences::read_or(given.preferences, context.preferences)?,
         };

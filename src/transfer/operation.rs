@@ -147,7 +147,7 @@ impl<'a> Operation<'a> {
                 link,
                 &ends[1].selection,
                 plan.bytes(),
-                resources.settings.staging_bytes,
+                resources.settings.staging_slot_bytes,
             ),
             _ => None,
         };

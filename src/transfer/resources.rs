@@ -24,7 +24,7 @@ pub struct Settings {
     pub host_threads: u32,
     pub staging_lanes: u32,
     /// The size of each slot of staging.
-    pub staging_bytes: u64,
+    pub staging_slot_bytes: u64,
 }
 
 pub struct Resources {
@@ -54,7 +54,7 @@ impl Resources {
         let nixl = nixl.map(|nixl| Nixl::load(nixl, preferences, log.clone())).transpose()?;
         let (counters, workers, herald, disk, timeline, gpu, in_flight) = Default::default();
         let staging =
-            Arc::new(Staging::new(settings.staging_lanes as usize, settings.staging_bytes));
+            Arc::new(Staging::new(settings.staging_lanes as usize, settings.staging_slot_bytes));
         Ok(Self {
             settings,
             log,
@@ -119,12 +119,12 @@ impl Resources {
     }
 
     pub fn gpu(&self) -> Result<&Arc<Gpu>> {
-        let Settings { staging_lanes, staging_bytes, .. } = self.settings;
+        let Settings { staging_lanes, staging_slot_bytes, .. } = self.settings;
         self.gpu.get_or_try_init(|| {
             Gpu::new(
                 self.timeline()?.clone(),
                 staging_lanes as usize,
-                staging_bytes,
+                staging_slot_bytes,
                 self.log.clone(),
             )
             .map(Arc::new)
@@ -132,12 +132,12 @@ impl Resources {
     }
 
     /// The staging allocated so far, on the host and on the GPU.
-    pub fn staging_bytes(&self) -> (u64, u64) {
+    pub fn staging_used(&self) -> (u64, u64) {
         let network = self.nixl.as_ref().and_then(Nixl::started_network);
-        let (host, device) = network.map_or((0, 0), |network| network.staging_bytes());
+        let (host, device) = network.map_or((0, 0), |network| network.staging_used());
         (
             host + self.staging.allocated_bytes(),
-            device + self.gpu.get().map_or(0, |gpu| gpu.staging_bytes()),
+            device + self.gpu.get().map_or(0, |gpu| gpu.staging_used()),
         )
     }
 

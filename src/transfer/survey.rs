@@ -48,7 +48,7 @@ impl Survey {
             nixl_files: file.is_some() && resources.posix(preferences).is_some(),
             nixl_copies: copier.is_some() && file.is_none(),
             gds: copier.is_some() && file.is_some(),
-            staging_bytes: resources.settings.staging_bytes,
+            staging_slot_bytes: resources.settings.staging_slot_bytes,
         };
 
         // UCX may call CUDA for device memory, so it touches none that a stream is waiting for.

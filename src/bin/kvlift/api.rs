@@ -66,8 +66,8 @@ impl Context {
         Self::with_staging(device, 0)
     }
 
-    pub fn with_staging(device: u32, staging_bytes: u64) -> Result<Self> {
-        Self::open(&kvlift_context_options { device, staging_bytes, ..Default::default() })
+    pub fn with_staging(device: u32, staging_slot_bytes: u64) -> Result<Self> {
+        Self::open(&kvlift_context_options { device, staging_slot_bytes, ..Default::default() })
     }
 
     /// A context that can have peers, on loopback.

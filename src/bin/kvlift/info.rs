@@ -28,7 +28,7 @@ struct Report {
     gpu_unavailable: Option<String>,
     nixl_unavailable: Option<String>,
     staging_lanes: u32,
-    staging_bytes: u64,
+    staging_slot_bytes: u64,
     disk: Option<Disk>,
     /// Why the folder for temporary files could not be tried.
     disk_unknown: Option<String>,
@@ -108,7 +108,7 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         gpu_unavailable: machine.gpu.clone().err(),
         nixl_unavailable: why_no_nixl(),
         staging_lanes: settings.staging_lanes,
-        staging_bytes: settings.staging_bytes,
+        staging_slot_bytes: settings.staging_slot_bytes,
         disk_unknown: disk.as_ref().err().cloned(),
         disk: disk.ok(),
     };
@@ -137,7 +137,7 @@ impl fmt::Display for Report {
         if let Some(reason) = &self.disk_unknown {
             writeln!(out, "io_uring    unknown: {reason}; name a folder with --disk")?;
         }
-        let (lanes, slot) = (self.staging_lanes, size(self.staging_bytes));
+        let (lanes, slot) = (self.staging_lanes, size(self.staging_slot_bytes));
         writeln!(out, "staging     up to {lanes} lanes of a kind, each made on first need")?;
         writeln!(out, "            a lane is 4 x {slot} on the host, or 2 x {slot} on a GPU")?;
         match &self.nixl_unavailable {

@@ -47,14 +47,14 @@ impl Gpu {
     pub fn new(
         timeline: Arc<Timeline>,
         lanes: usize,
-        staging_bytes: u64,
+        staging_slot_bytes: u64,
         log: Arc<Log>,
     ) -> Result<Self> {
         let device = &timeline.device;
         Ok(Self {
             hasher: Hasher::load(timeline.clone())?,
             kernels: Kernels::load(timeline.clone())?,
-            lanes: Lanes::new(device.clone(), lanes, staging_bytes, log.clone()),
+            lanes: Lanes::new(device.clone(), lanes, staging_slot_bytes, log.clone()),
             log,
             timeline,
         })
@@ -63,10 +63,10 @@ impl Gpu {
     pub fn abilities(&self, stream: Option<Stream>) -> Abilities {
         let batch_copy =
             self.timeline.device.has_batch_copy() && !stream.is_some_and(Stream::is_legacy);
-        Abilities { batch_copy, staging_bytes: self.lanes.slot_bytes, ..Default::default() }
+        Abilities { batch_copy, staging_slot_bytes: self.lanes.slot_bytes, ..Default::default() }
     }
 
-    pub fn staging_bytes(&self) -> u64 {
+    pub fn staging_used(&self) -> u64 {
         self.lanes.allocated_bytes.load(Ordering::Relaxed)
     }
 

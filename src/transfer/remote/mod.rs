@@ -104,7 +104,7 @@ impl Network {
     }
 
     /// The memory taken for slots so far, on the host and on the GPU.
-    pub fn staging_bytes(&self) -> (u64, u64) {
+    pub fn staging_used(&self) -> (u64, u64) {
         self.slots.allocated_bytes()
     }
 }

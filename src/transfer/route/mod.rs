@@ -97,7 +97,7 @@ pub struct Abilities {
     pub nixl_files: bool,
     pub nixl_copies: bool,
     pub gds: bool,
-    pub staging_bytes: u64,
+    pub staging_slot_bytes: u64,
 }
 
 /// Runs this long keep the copy engine at 95% of the link: in a batch, and one call each.
@@ -179,7 +179,7 @@ impl FilePath {
         };
         let would_merge = || {
             !has_long_runs(plan, LONG_FILE_RUN)
-                && 2 * plan.staged_run_count(file, abilities.staging_bytes) <= plan.run_count()
+                && 2 * plan.staged_run_count(file, abilities.staging_slot_bytes) <= plan.run_count()
         };
         let staged = !is_host || !direct_of(file).is_none_or(suits) || would_merge();
 
@@ -233,7 +233,7 @@ impl Method {
             .iter()
             .flat_map(|copy| [&copy.src, &copy.dst].map(|side| copy.access_width(side)));
         let worth = plan.bytes().saturating_mul(16 / widths.min().unwrap_or(16));
-        let staged_runs = || plan.staged_run_count(host, abilities.staging_bytes);
+        let staged_runs = || plan.staged_run_count(host, abilities.staging_slot_bytes);
         if worth > SMALL_JOB && worth / staged_runs() >= staged_run {
             Self::Staged
         } else {
@@ -272,7 +272,7 @@ mod tests {
             plan,
             link,
             GpuMethod::Automatic,
-            Abilities { batch_copy, staging_bytes: 16 << 20, ..Default::default() },
+            Abilities { batch_copy, staging_slot_bytes: 16 << 20, ..Default::default() },
         )
     }
 

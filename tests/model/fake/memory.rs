@@ -3,6 +3,7 @@
 use crate::error::{Result, bail};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub const SMALL_PAGE: u64 = 4096;
 /// A larger request gets this much, which is enough for every check's flags.
 const MOST_BYTES: u64 = 4096;
 

@@ -66,19 +66,19 @@ pub struct Arguments {
     consecutive_cache: bool,
     /// How kvlift moves bytes on GPU routes
     #[arg(long, default_value = "automatic")]
-    method: Method,
+    gpu_method: Method,
     /// The size of a slot of staging on local routes [default: the library's]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    staging_size: Option<u64>,
+    staging_slot_size: Option<u64>,
     /// How bytes reach the peer, which is a second process on this machine
     #[arg(long, default_value = "automatic")]
     transport: Transport,
     /// On peer routes, make both pools fully contiguous, and give raw NIXL one descriptor a block
     #[arg(long)]
     whole_blocks: bool,
-    /// On peer routes, let NIXL touch device memory in place where runs are long
+    /// On peer routes, let NIXL touch device memory, by RDMA or CUDA IPC
     #[arg(long)]
-    gpu_direct: bool,
+    gpu_rdma: bool,
     /// Timed runs of each way, after one to warm up; slow ways stop early
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 15)]
     repeats: u32,
@@ -96,7 +96,7 @@ enum Method {
 
 impl Arguments {
     fn preferences(&self) -> kvlift_preferences {
-        kvlift_preferences { gpu_method: self.method as i32, ..Default::default() }
+        kvlift_preferences { gpu_method: self.gpu_method as i32, ..Default::default() }
     }
 
     fn wants_all(&self) -> bool {
@@ -172,7 +172,8 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
 
     let device = machine.gpu.as_ref().ok().map(|gpu| gpu.device);
     let driver = device.map(Driver::open).transpose()?;
-    let context = Context::with_staging(device.unwrap_or(0), arguments.staging_size.unwrap_or(0))?;
+    let context =
+        Context::with_staging(device.unwrap_or(0), arguments.staging_slot_size.unwrap_or(0))?;
     let site = Site { context: &context, driver: driver.as_ref(), folder: folder.as_ref() };
     let images = Images::new(arguments.size);
     let (mut results, mut file_results, mut staging) = (Vec::new(), Vec::new(), Vec::new());
@@ -223,7 +224,7 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         peers: has_peer.then_some(PeerReport {
             transport: arguments.transport,
             whole_blocks: arguments.whole_blocks,
-            gpu_direct: arguments.gpu_direct,
+            gpu_rdma: arguments.gpu_rdma,
             results: peer_results,
         }),
         peers_unavailable,

@@ -34,7 +34,7 @@ pub struct Setup {
     pub transport: Transport,
     pub job_bytes: u64,
     pub whole_blocks: bool,
-    pub gpu_direct: bool,
+    pub gpu_rdma: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +67,7 @@ impl Setup {
     }
 
     pub fn preferences(&self, usual: kvlift_preferences) -> kvlift_preferences {
-        match self.gpu_direct {
+        match self.gpu_rdma {
             true => {
                 kvlift_preferences { policy: KVLIFT_POLICY_PREFER_NIXL, allow_gpu_rdma: 1, ..usual }
             }
@@ -185,7 +185,7 @@ mod tests {
             transport: Transport::Automatic,
             job_bytes: job.bytes(),
             whole_blocks: false,
-            gpu_direct: false,
+            gpu_rdma: false,
         };
         let context = setup.context()?;
         let site = Site { context: &context, driver: None, folder: None };

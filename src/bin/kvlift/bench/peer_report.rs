@@ -11,7 +11,7 @@ use std::fmt;
 pub struct PeerReport {
     pub transport: Transport,
     pub whole_blocks: bool,
-    pub gpu_direct: bool,
+    pub gpu_rdma: bool,
     pub results: Vec<PeerRow>,
 }
 

@@ -45,8 +45,8 @@ pub fn with_rig(
     work: impl FnOnce(&PeerRig) -> Result<()>,
 ) -> Result<()> {
     let remote_end = route.remote_end().context("the route has no peer")?;
-    let Arguments { transport, size: job_bytes, whole_blocks, gpu_direct, .. } = *arguments;
-    let setup = Setup { route, remote_end, device, transport, job_bytes, whole_blocks, gpu_direct };
+    let Arguments { transport, size: job_bytes, whole_blocks, gpu_rdma, .. } = *arguments;
+    let setup = Setup { route, remote_end, device, transport, job_bytes, whole_blocks, gpu_rdma };
     // These are dropped in reverse, so the peer outlives our connections to it. The context is
     // a new one because NIXL would change how the other routes run.
     let process = PeerProcess::start()?;

@@ -57,7 +57,7 @@ fn peak(route: Route, site: Site, times: u32) -> Result<Peak> {
     let to: Vec<u32> = (0..times * SOURCE_BLOCKS).collect();
     let from: Vec<u32> = to.iter().rev().map(|id| id % SOURCE_BLOCKS).collect();
     src?.blocks(&from).copy_to(dst?.blocks(&to), &Default::default())?;
-    let host_staging_bytes = site.context.info()?.host_staging_total;
+    let host_staging_bytes = site.context.info()?.host_staging_bytes;
 
     let mut found = vec![0; block];
     let expected = from.iter().map(|id| &source[*id as usize * block..][..block]);
