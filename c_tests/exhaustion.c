@@ -82,6 +82,20 @@ static kvlift_status checksum(void) {
     return kvlift_checksum(&BLOCKS(src.pool, 0, 1), NULL, digests);
 }
 
+/* Only one token is selected, but each id has a digest. */
+enum { MANY = 1 << 20 };
+static kvlift_blocks many;
+static kvlift_digest *many_digests;
+
+static void list_many_ids(void) {
+    static const kvlift_range first = {0, 1};
+    many = (kvlift_blocks){.pool = src.pool, .ids = zeros(4 * MANY), .count = MANY, .tokens = &first};
+    many_digests = zeros(MANY * sizeof *many_digests);
+    CHECK_OK(checksum());
+}
+
+static kvlift_status checksum_many(void) { return kvlift_checksum(&many, NULL, many_digests); }
+
 static void ignore_end(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
 
 static kvlift_status add_callback(void) { return kvlift_request_add_callback(ended, ignore_end, NULL); }
@@ -106,6 +120,14 @@ static void start_the_owner(void) {
     const process_plan plan = {.settings.worker_id = 1, .config = src.config, .storage = SYSTEM, .seed = 5};
     owner = process_start(plan);
     process_ready(&owner, context, plan);
+}
+
+/* UCX is then loaded, but has ended its thread. It aborts if it cannot start that again. */
+static void use_nixl_once(void) {
+    kvlift_context *earlier = nixl_context((nixl_settings){0});
+    start_the_owner();
+    kvlift_pool_release(process_pool(&owner, earlier, NULL));
+    kvlift_context_release(earlier);
 }
 
 static kvlift_status import_and_push(void) {
@@ -143,6 +165,7 @@ static const trial local_trials[] = {
     {STEP(allocate_pool), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "bytes"},
     {STEP(copy_in_memory), NULL, RLIMIT_AS, {MIB, 3 * MIB, 5 * MIB}, NO_THREAD},
     {STEP(copy_through_staging), open_files, RLIMIT_AS, {20 * MIB, MIB, 5 * MIB, 11 * MIB}, NO_MEMORY, "bytes"},
+    {STEP(checksum_many), list_many_ids, RLIMIT_AS, {MIB, 40 * MIB, 70 * MIB, 129 * MIB}, NO_MEMORY, "1048576 ids"},
     {STEP(add_callback), end_a_request, RLIMIT_AS, {MIB}, NO_THREAD},
     {STEP(register_memory), NULL, RLIMIT_NOFILE, {0}, KVLIFT_ERR_SYSTEM, NO_DESCRIPTOR},
     {STEP(register_file), open_files, RLIMIT_NOFILE, {0, 1, 2}, KVLIFT_ERR_IO, NO_DESCRIPTOR},
@@ -158,8 +181,8 @@ static const trial local_trials[] = {
 
 static const trial peer_trials[] = {
     {STEP(import_and_push), start_the_owner, RLIMIT_NOFILE, {0}, KVLIFT_ERR_NIXL, "NIXL"},
-    {STEP(import_and_push), start_the_owner, RLIMIT_NPROC, {0}, NO_THREAD},
-    {STEP(import_and_push), start_the_owner, RLIMIT_AS, {MIB}, NO_THREAD},
+    {STEP(import_and_push), use_nixl_once, RLIMIT_NPROC, {0, 4, 5, 7, 8}, NO_THREAD},
+    {STEP(import_and_push), start_the_owner, RLIMIT_AS, {MIB, 20 * MIB}, NO_THREAD},
 };
 
 static const trial *current;

@@ -3,11 +3,16 @@ use super::pool::kvlift_pool;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::layout::Ranges;
+use crate::sys::room;
 use crate::transfer::Blocks;
 use std::sync::Arc;
 
 /// The most ids in one `kvlift_blocks`.
 pub const KVLIFT_MAX_BLOCK_COUNT: usize = 16777216;
+
+/// The most bookkeeping that an operation has for each id, and a count for which that is too little to check.
+const BYTES_PER_ID: usize = 128;
+const FEW_IDS: usize = 16_384;
 
 /// From `start` up to but not including `end`.
 #[repr(C)]
@@ -43,6 +48,9 @@ impl kvlift_blocks {
             *unsafe { borrow(pointer, name) }?;
         if count > KVLIFT_MAX_BLOCK_COUNT {
             bail!(OutOfRange, "{name}.count is {count}, but the limit is {KVLIFT_MAX_BLOCK_COUNT}");
+        }
+        if count > FEW_IDS {
+            room::check_memory(count * BYTES_PER_ID, || format!("the {count} ids of {name}"))?;
         }
         let within = |error| Error::InvalidArgument(format!("{name}.{error}"));
         let range = |range: *const kvlift_range, field| {

@@ -13,6 +13,7 @@ pub mod notice;
 pub mod poller;
 pub mod priority;
 pub mod protection;
+pub mod room;
 pub mod seats;
 pub mod shelf;
 pub mod workers;

@@ -4,12 +4,16 @@ use super::library::{Library, enter, stop_calls_at_exit};
 use super::{Backend, Run, Space};
 use crate::error::{Error, Result, bail};
 use crate::sys::disk::Direction;
+use crate::sys::room;
 use nixl_sys::{
     AgentConfig, MemType, MemoryRegion, NixlDescriptor, NixlError, NotificationMap, RegDescList,
     RegistrationHandle, ThreadSync, XferDescList, XferOp, XferRequest,
 };
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, Range};
+
+/// Address space for a backend's libraries, stacks and buffers.
+const STARTING_BYTES: usize = 256 << 20;
 
 /// Something of NIXL's, which is left alone once the process is exiting.
 struct Owned<T>(ManuallyDrop<T>);
@@ -145,6 +149,8 @@ fn unique_name() -> Result<String> {
 
 impl Agent {
     pub fn start(_: Library, backend: Backend) -> Result<Self> {
+        room::check_threads(3, "NIXL")?;
+        room::check_memory(STARTING_BYTES, || "starting NIXL".into())?;
         let (name, (plugin, settings)) = (unique_name()?, backend.settings());
         let config = AgentConfig {
             enable_prog_thread: false,
