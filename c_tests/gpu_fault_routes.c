@@ -1,11 +1,14 @@
 /* When the caller's kernel faults, the requests behind it fail on every route and spare other
- * blocks. Callbacks and descriptors hear of it, and all can be released. "peers" adds a peer's pools. */
+ * blocks. Callbacks and descriptors hear of it, and all can be released. "peers" adds a peer's pools.
+ * With "spill" or "load" the fault comes from another stream, midway between the device and a file. */
 #include "support/cuda.h"
+#include "support/forbid.h"
 #include "support/peer.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 typedef struct route {
     /* A checksum has no destination. */
@@ -16,7 +19,7 @@ typedef struct route {
 typedef struct job {
     kvlift_request *request;
     kvlift_digest digests[2];
-    struct pollfd end;
+    int end;
     atomic_int failures;
 } job;
 
@@ -55,15 +58,15 @@ static void note_failure(void *j, kvlift_status status) {
 static void start(route r, kvlift_transfer_options options, job *j) {
     CHECK_OK(submit(r, 4, options, j));
     CHECK_OK(kvlift_request_add_callback(j->request, note_failure, j));
-    CHECK_OK(kvlift_request_get_fd(j->request, &j->end.fd));
-    j->end.events = POLLIN;
-    CHECK(poll(&j->end, 1, 0) == 0);
+    CHECK_OK(kvlift_request_get_fd(j->request, &j->end));
+    CHECK(poll(&(struct pollfd){j->end, POLLIN, 0}, 1, 0) == 0);
 }
 
 /* The request is not asked until it has told, since asking could be what ends it. */
 static void has_failed(route r, job *j) {
-    while (poll(&j->end, 1, PATIENCE / MILLISECOND) < 0) CHECK(errno == EINTR);
-    CHECK(j->end.revents == POLLIN);
+    struct pollfd end = {j->end, POLLIN, 0};
+    while (poll(&end, 1, PATIENCE / MILLISECOND) < 0) CHECK(errno == EINTR);
+    CHECK(end.revents == POLLIN);
     for (int waited = 0; !j->failures && waited < 60000; waited++) sleep_ms(1);
     CHECK_REFUSED(kvlift_request_wait(j->request, 0), KVLIFT_ERR_CUDA, "CUDA_ERROR_");
     CHECK(j->failures == 1 && bad_blocks_are(j->request, IDS(0, 1), 2));
@@ -79,10 +82,72 @@ static void fails_afterwards(route r, kvlift_transfer_options options) {
     kvlift_request_release(j.request);
 }
 
+/* A slow disk: while `slow_from` is set, the second chunk from that offset does not move. The fifth
+ * reuses the slot of the first, so once it comes the first has passed both the GPU and the file. */
+enum { CHUNK = 1 << 20 };
+static _Atomic off_t slow_from;
+static atomic_bool second_is_stuck, fifth_has_come;
+
+static void linger(off_t offset) {
+    if (slow_from && offset == slow_from + 4 * CHUNK) fifth_has_come = true;
+    for (; slow_from && offset == slow_from + CHUNK; sleep_ms(1)) second_is_stuck = true;
+}
+
+/* Without io_uring, kvlift's threads call these. */
+ssize_t pread(int fd, void *bytes, size_t size, off_t offset) { return linger(offset), syscall(SYS_pread64, fd, bytes, size, offset); }
+ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) { return linger(offset), syscall(SYS_pwrite64, fd, bytes, size, offset); }
+
+static void fault_midway(route r) {
+    CASE("before the fault");
+    forbid(SYS_io_uring_setup, EPERM);
+    kvlift_context *context = new_context();
+    /* Two blocks are eight chunks, so some still need the GPU when it faults. */
+    device = mirror_open(context, sized_config(8, 4 * CHUNK), KVLIFT_STORAGE_DEVICE, 1);
+    file = mirror_open(context, device.config, KVLIFT_STORAGE_FILE, 2);
+    const kvlift_transfer_options options = on_stream(new_stream());
+    void *other = new_stream(), *kernel = load_fill_kernel();
+    /* A kernel's first launch could wait for the held stream. */
+    launch_fill(kernel, other, device.memory, 1, device.expected[0]);
+    CHECK_CUDA(cuStreamSynchronize(other));
+    works(r, options);
+
+    CASE("midway");
+    static job j;
+    const size_t first = mirror_region(&file, r.dst == &file ? 4 : 0, 0, 0);
+    slow_from = (off_t)first;
+    start(r, options, &j);
+    for (int waited = 0; !second_is_stuck || !fifth_has_come; waited++) CHECK(waited < 60000), sleep_ms(1);
+    if (r.dst == &file) {
+        static unsigned char seen[CHUNK];
+        raw_copy(KVLIFT_STORAGE_FILE, seen, file.memory + first, CHUNK);
+        CHECK(memcmp(seen, device.expected + mirror_region(&device, 0, 0, 0), CHUNK) == 0);
+    }
+
+    CASE("the fault");
+    launch_fill(kernel, other, (void *)8, 1, 0);
+    CHECK(cuStreamSynchronize(other) != 0);
+    /* The request must not end while a read or write of its own is under way. */
+    sleep_ms(50);
+    CHECK(is_running(j.request));
+    slow_from = 0;
+    has_failed(r, &j);
+
+    CASE("releasing");
+    CHECK_OK(kvlift_pool_unregister(device.pool, PATIENCE));
+    CHECK_OK(kvlift_pool_unregister(file.pool, PATIENCE));
+    if (r.dst == &file) expect_anything(&file, 4), expect_anything(&file, 5);
+    CHECK(mirror_matches(&file));
+    kvlift_pool_release(device.pool);
+    mirror_close(&file);
+    kvlift_context_release(context);
+}
+
 int main(int argc, char **argv) {
     const bool peers = has_argument(argc, argv, "peers");
     if (peers) require_nixl();
     require_gpu();
+    if (has_argument(argc, argv, "spill")) return fault_midway((route){&device, &file, false}), 0;
+    if (has_argument(argc, argv, "load")) return fault_midway((route){&file, &device, true}), 0;
     kvlift_context *context = peers ? nixl_context((nixl_settings){0}) : new_context();
     kvlift_context *owner = peers ? nixl_context((nixl_settings){0}) : NULL;
     /* Two blocks are four chunks. */
