@@ -56,6 +56,9 @@ add_check(gpu.peer_vmm.direct peer_vmm direct)
 add_check(gpu.peer_gpu_direct.full peer_gpu_direct full)
 # These take most or all of the GPU's memory.
 set_tests_properties(gpu.good_guest gpu.gpu_full gpu.peer_gpu_direct.full PROPERTIES RUN_SERIAL ON)
+add_check(gpu.pinning.pieces pinning pieces)
+# This takes 64 GiB of the host's.
+set_tests_properties(gpu.pinning.pieces PROPERTIES RUN_SERIAL ON)
 
 target_sources(stress PRIVATE stress_settle.c stress_sites.c stress_submit.c stress_visit.c)
 

@@ -1,9 +1,11 @@
 /* H13: a large pin takes only what was asked for. One that the driver refuses is undone and names its
- * size, whether it is for the caller or for staging, and the context goes on. */
+ * size, whether it is for the caller or for staging, and the context goes on.
+ * With "pieces" the driver takes the first 64 GiB of a pin, and refuses the rest. */
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
 
+#include <limits.h>
 #include <unistd.h>
 
 #define GIB (1L << 30)
@@ -11,22 +13,76 @@
 static kvlift_context *context;
 static mirror device;
 static int (*real_pin)(void *, size_t, unsigned);
-static bool fail_next_pin;
+static int (*real_unpin)(void *);
+static bool fail_next_pin, fail_second_pin;
 static size_t pinned_bytes;
+static void *last_pinned, *last_unpinned;
 
 static int pin(void *address, size_t size, unsigned flags) {
     if (fail_next_pin) return fail_next_pin = false, CUDA_OUT_OF_MEMORY;
-    pinned_bytes += size;
-    return real_pin(address, size, flags);
+    fail_next_pin = fail_second_pin, fail_second_pin = false;
+    CHECK_CUDA(real_pin(address, size, flags));
+    pinned_bytes += size, last_pinned = address;
+    return 0;
 }
 
-void *intercept(const char *name, void *real) { return strcmp(name, "cuMemHostRegister_v2") == 0 ? real_pin = real, pin : real; }
+static int unpin(void *address) {
+    const int status = real_unpin(address);
+    if (status == 0) last_unpinned = address;
+    return status;
+}
+
+void *intercept(const char *name, void *real) {
+    if (strcmp(name, "cuMemHostUnregister") == 0) return real_unpin = real, unpin;
+    return strcmp(name, "cuMemHostRegister_v2") == 0 ? real_pin = real, pin : real;
+}
 
 static long resident_bytes(void) {
     long pages = 0;
     FILE *statm = fopen("/proc/self/statm", "r");
     CHECK(statm && fscanf(statm, "%*d %ld", &pages) == 1 && fclose(statm) == 0);
     return pages * sysconf(_SC_PAGESIZE);
+}
+
+/* From the first line of the file that fits `format`. */
+static long number_in(const char *folder, const char *name, const char *format, long otherwise) {
+    char text[4200];
+    snprintf(text, sizeof text, "%s/%s", folder, name);
+    FILE *file = fopen(text, "r");
+    while (file && fgets(text, sizeof text, file) && sscanf(text, format, &otherwise) != 1) continue;
+    if (file) fclose(file);
+    return otherwise;
+}
+
+/* The least that the machine and each cgroup around this process leave it. Idle page cache counts as free. */
+static long available_bytes(void) {
+    long least = number_in("/proc", "meminfo", "MemAvailable: %ld", 0) * 1024;
+    char line[4000], folder[4096];
+    FILE *groups = fopen("/proc/self/cgroup", "r");
+    while (groups && fgets(line, sizeof line, groups)) {
+        const bool v1 = strstr(line, ":memory:");
+        if (!v1 && strncmp(line, "0::", 3) != 0) continue;
+        snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%s", v1 ? "/memory" : "", strtok(strchr(line, '/'), "\n"));
+        for (; *folder; *strrchr(folder, '/') = 0) {
+            const long limit = number_in(folder, v1 ? "memory.limit_in_bytes" : "memory.max", "%ld", LONG_MAX);
+            const long used = number_in(folder, v1 ? "memory.usage_in_bytes" : "memory.current", "%ld", 0) -
+                              number_in(folder, "memory.stat", v1 ? "total_inactive_file %ld" : "inactive_file %ld", 0);
+            if (limit < least + used) least = limit - used;
+        }
+    }
+    if (groups) fclose(groups);
+    return least;
+}
+
+static void second_piece_refused(void) {
+    CASE("64 GiB and 2 MiB, with %ld GiB available", available_bytes() / GIB);
+    if (available_bytes() < 100 * GIB) skip("less than 100 GiB of memory is available");
+    const long before = resident_bytes();
+    kvlift_memory *memory = NULL;
+    pinned_bytes = 0, last_unpinned = NULL, fail_second_pin = true;
+    CHECK_REFUSED(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 64 * GIB + (2 << 20), &memory), KVLIFT_ERR_OUT_OF_MEMORY,
+                  "pin 68721573888 bytes");
+    CHECK(!memory && pinned_bytes == 64 * GIB && last_unpinned == last_pinned && labs(resident_bytes() - before) < GIB / 4);
 }
 
 static void three_gibibytes(void) {
@@ -64,11 +120,12 @@ static void staging(int32_t storage) {
     mirror_close(&other);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     require_gpu();
     context = new_context();
     device = mirror_open(context, default_config(), KVLIFT_STORAGE_DEVICE, 1);
-    three_gibibytes();
+    if (has_argument(argc, argv, "pieces")) second_piece_refused();
+    else three_gibibytes();
     staging(KVLIFT_STORAGE_SYSTEM);
     staging(KVLIFT_STORAGE_FILE);
     mirror_close(&device);
