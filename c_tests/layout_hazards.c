@@ -73,28 +73,47 @@ static void head_order(int32_t from, int32_t to) {
     mirror_close(&dst);
 }
 
+static uint64_t staging_of(const kvlift_context *of) {
+    kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
+    CHECK_OK(kvlift_context_get_info(of, &info));
+    return info.host_staging_bytes + info.device_staging_bytes;
+}
+
+/* Copies 1,024 consecutive blocks and then every second one, and returns the bytes in each copy. */
+static uint64_t consecutive_and_scattered(const mirror *src, const kvlift_pool *from, mirror *dst, const kvlift_pool *to) {
+    CHECK(route_of(first_blocks(from, 1024), first_blocks(to, 1024), NULL).runs == 160);
+    check_copy(src, first_blocks(from, 1024), dst, first_blocks(to, 1024));
+
+    uint32_t ids[1024];
+    for (uint32_t i = 0; i < COUNT(ids); i++) ids[i] = 2 * i + 1;
+    const kvlift_blocks scattered = {.pool = from, .ids = ids, .count = COUNT(ids)};
+    const kvlift_route_info route = route_of(scattered, first_blocks(to, 1024), NULL);
+    CHECK(route.runs == 163840);
+    check_copy(src, scattered, dst, first_blocks(to, 1024));
+    return route.bytes;
+}
+
 static void descriptor_explosion(int32_t from, int32_t to) {
     CASE("H8, storage %d to %d", from, to);
+    const bool peers = owner != context;
     geometry g = empty_geometry(80, 2);
     g.blocks = 2048;
     add_tensor(&g, &(tensor){.order = "LF|BTH", .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 16}}});
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_slot_bytes = 256 << 10;
-    kvlift_context *own = NULL;
-    CHECK_OK(kvlift_context_new(&options, &own));
-    mirror src = mirror_of(own, &g, NULL, from, 1, NULL), dst = mirror_of(own, &g, NULL, to, 2, NULL);
-    CHECK(route_of(first_blocks(src.pool, 1024), first_blocks(dst.pool, 1024), NULL).runs == 160);
-    check_copy(&src, first_blocks(src.pool, 1024), &dst, first_blocks(dst.pool, 1024));
-
-    uint32_t ids[1024];
-    for (uint32_t i = 0; i < COUNT(ids); i++) ids[i] = 2 * i + 1;
-    const kvlift_blocks scattered = {.pool = src.pool, .ids = ids, .count = COUNT(ids)};
-    const kvlift_route_info route = route_of(scattered, first_blocks(dst.pool, 1024), NULL);
-    CHECK(route.runs == 163840);
-    check_copy(&src, scattered, &dst, first_blocks(dst.pool, 1024));
-    kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
-    CHECK_OK(kvlift_context_get_info(own, &info));
-    CHECK(info.host_staging_bytes + info.device_staging_bytes < route.bytes / 2);
+    kvlift_context *own = peers ? nixl_context((nixl_settings){.staging_slot_bytes = options.staging_slot_bytes}) : NULL;
+    if (!peers) CHECK_OK(kvlift_context_new(&options, &own));
+    mirror src = mirror_of(own, &g, NULL, from, 1, NULL), dst = mirror_of(peers ? owner : own, &g, NULL, to, 2, NULL);
+    kvlift_pool *remote = peers ? import_pool(own, owner, dst.pool, NULL) : NULL;
+    const uint64_t at_owner = staging_of(owner), bytes = consecutive_and_scattered(&src, src.pool, &dst, peers ? remote : dst.pool);
+    CHECK(staging_of(own) < bytes / 2);
+    if (peers) {
+        CASE("H8, storage %d from %d", from, to);
+        consecutive_and_scattered(&dst, remote, &src, src.pool);
+        /* Each side may take 16 slots of 4 MiB for a peer, but not one for each of some 80 chunks. */
+        CHECK(staging_of(own) < bytes / 2 + (64 << 20) && staging_of(owner) - at_owner <= 64 << 20);
+    }
+    kvlift_pool_release(remote);
     mirror_close(&src);
     mirror_close(&dst);
     kvlift_context_release(own);
@@ -173,10 +192,14 @@ int main(int argc, char **argv) {
         head_order(from, to);
         fp8_and_scales(from, to);
         padded_pages(from, to);
-        if (peers) continue;
-        /* It is slow, so "gpu" keeps to the routes between the device and memory. */
+    }
+    /* It is slow, so "gpu" keeps to the device's routes. With peers the other end is then system memory: in one
+     * process, a stream that waits for a peer could share a hardware queue with the one that serves it. */
+    for (size_t pair = 0; pair < kinds.count * kinds.count; pair++) {
+        const int32_t from = kinds.kinds[pair / kinds.count], to = kinds.kinds[pair % kinds.count];
         const bool has_device = from == KVLIFT_STORAGE_DEVICE || to == KVLIFT_STORAGE_DEVICE;
-        if (!kinds.gpu || (has_device && from != KVLIFT_STORAGE_FILE && to != KVLIFT_STORAGE_FILE)) descriptor_explosion(from, to);
+        const bool has_system = from == KVLIFT_STORAGE_SYSTEM || to == KVLIFT_STORAGE_SYSTEM;
+        if (kinds.gpu ? has_device && (!peers || has_system) : !peers || to != KVLIFT_STORAGE_FILE) descriptor_explosion(from, to);
     }
     reach(NULL);
     if (peers) kvlift_context_release(owner);
