@@ -73,41 +73,47 @@ static void hear(void *heard, int32_t level, const char *message) {
     if (level == KVLIFT_LOG_ERROR && strstr(message, "No space left")) *(_Atomic bool *)heard = true;
 }
 
+static int32_t source;
+
 static void on_a_full_disk(void) {
+    CASE("a full disk, storage %d", source);
+    if (source == KVLIFT_STORAGE_DEVICE) require_gpu();
     forbid(SYS_io_uring_setup, EPERM);
     context = new_context();
-    mirror host = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 5);
+    mirror src = mirror_open(context, default_config(), source, 5);
     mirror file = mirror_open(context, default_config(), KVLIFT_STORAGE_FILE, 6);
     forbid(SYS_pwrite64, ENOSPC);
 
     /* With no request, a failure goes to the log and the counters, or to a caller who blocks. */
     static _Atomic bool heard;
     CHECK_OK(kvlift_context_set_log_callback(context, hear, &heard));
-    CHECK_OK(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(file.pool, 1), NULL, NULL));
+    CHECK_OK(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(file.pool, 1), NULL, NULL));
     while (!heard) sleep_ms(1);
     kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     preferences.force_blocking = 1;
     options.preferences = &preferences;
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(file.pool, 1), &options, NULL), KVLIFT_ERR_IO, "No space left");
-    fails(BLOCKS(host.pool, 0, 1), BLOCKS(file.pool, 2, 5), "No space left", IDS(0, 1), 2);
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(file.pool, 1), &options, NULL), KVLIFT_ERR_IO, "No space left");
+    fails(BLOCKS(src.pool, 0, 1), BLOCKS(file.pool, 2, 5), "No space left", IDS(0, 1), 2);
     kvlift_counters counters = KVLIFT_COUNTERS_INIT;
-    CHECK_OK(kvlift_context_get_counters(context, KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE, &counters));
+    CHECK_OK(kvlift_context_get_counters(context, source, KVLIFT_STORAGE_FILE, &counters));
     CHECK(counters.requests == 4 && counters.failures == 4 && counters.bytes == 0);
 
-    copy_and_wait(BLOCKS(file.pool, 3), BLOCKS(host.pool, 3), NULL);
-    expect_copy(&file, BLOCKS(file.pool, 3), &host, BLOCKS(host.pool, 3));
-    CHECK(mirror_matches(&host) && mirror_matches(&file));
+    copy_and_wait(BLOCKS(file.pool, 3), BLOCKS(src.pool, 3), NULL);
+    expect_copy(&file, BLOCKS(file.pool, 3), &src, BLOCKS(src.pool, 3));
+    CHECK(mirror_matches(&src) && mirror_matches(&file));
 
     forbid(SYS_fdatasync, EIO);
     CHECK_REFUSED(kvlift_pool_sync(file.pool), KVLIFT_ERR_IO, "durable: Input/output error");
 }
 
 int main(int argc, char **argv) {
-    const storages kinds = storages_from(argc, argv);
+    source = has_argument(argc, argv, "gpu") ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM;
     const bool nixl = has_argument(argc, argv, "nixl");
     if (nixl) require_nixl();
-    else if (!kinds.gpu) in_a_child(on_a_full_disk);
+    else in_a_child(on_a_full_disk);
+    /* This starts CUDA, which a child could not then use. */
+    const storages kinds = storages_from(argc, argv);
     context = nixl ? nixl_context((nixl_settings){0}) : new_context();
     const uint32_t sizes[] = {320, 512, 4096, 3 << 20};
     for (size_t k = 0; k < kinds.count; k++)
