@@ -3,32 +3,42 @@
 #include "support/cuda.h"
 #include "support/peer.h"
 
+#include <pthread.h>
+
 enum { EACH = 16, BLOCK = 512 << 10 };
 
-/* A kernel writes a block, which goes to the peer and comes back after being overwritten. */
-static void in_stream_order(mirror *own, process *p, kvlift_pool *remote) {
+static void *wait_for(void *request) {
+    wait_and_release(request);
+    return NULL;
+}
+
+/* H1 and H17: a kernel writes a block, which goes to the peer and comes back after being overwritten.
+ * No block holds `value` yet. */
+static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *stream, unsigned char value) {
     void *fill = load_fill_kernel(), *copy = load_copy_kernel(), *doomed = raw_allocate(KVLIFT_STORAGE_DEVICE, 64 << 20);
-    const kvlift_transfer_options options = on_stream(new_stream());
+    const kvlift_transfer_options options = on_stream(stream);
     const size_t first = mirror_region(own, 0, 0, 0);
     launch_fill(fill, options.stream, doomed, 1, 0);
     launch_copy(copy, options.stream, doomed, doomed, 1);
     const gate gate = gate_new();
     gate_hold(gate, options.stream);
-    launch_fill(fill, options.stream, own->memory + first, BLOCK, 0x11);
+    launch_fill(fill, options.stream, own->memory + first, BLOCK, value);
     kvlift_request *push = start_copy(blocks_from(own->pool, 0, EACH), blocks_from(remote, 0, EACH), &options);
     launch_fill(fill, options.stream, own->memory + first, BLOCK, 0x22);
     kvlift_request *pull = start_copy(BLOCKS(remote, 0), BLOCKS(own->pool, 0), &options);
     launch_copy(copy, options.stream, own->memory + first + BLOCK, own->memory + first, BLOCK);
     CHECK(is_running(push) && is_running(pull) && process_matches(p));
+    pthread_t waiter;
+    CHECK(pthread_create(&waiter, NULL, wait_for, pull) == 0);
     gate_open_soon(gate);
     raw_free(KVLIFT_STORAGE_DEVICE, doomed);
     CHECK_CUDA(cuStreamSynchronize(options.stream));
     wait_and_release(push);
-    wait_and_release(pull);
+    pthread_join(waiter, NULL);
 
-    memset(own->expected + first, 0x11, BLOCK);
+    memset(own->expected + first, value, BLOCK);
     expect_copy(own, blocks_from(own->pool, 0, EACH), &p->model, blocks_from(remote, 0, EACH));
-    memset(own->expected + first + BLOCK, 0x11, BLOCK);
+    memset(own->expected + first + BLOCK, value, BLOCK);
     CHECK(mirror_matches(own) && process_matches(p));
 }
 
@@ -91,7 +101,11 @@ int main(int argc, char **argv) {
         CHECK(mirror_matches(&own));
     }
     for (uint32_t i = 0; i < count; i++) {
-        if (gpu) in_stream_order(&own, &peers[i], remote[i]);
+        for (uintptr_t handle = 0; gpu && handle < 4; handle++) {
+            void *stream = handle < 3 ? (void *)handle : new_stream();
+            CASE("peer %u, stream %p", i, stream);
+            in_stream_order(&own, &peers[i], remote[i], stream, (unsigned char)(0x11 + 4 * i + handle));
+        }
         kvlift_pool_release(remote[i]);
         process_end(&peers[i], false);
     }
