@@ -13,6 +13,52 @@ static bool is_refused_child;
 /* LeakSanitizer asks this. Such a child frees nothing, and lacks the threads that point to some of the heap. */
 int __lsan_is_turned_off(void) { return is_refused_child; }
 
+/* The child is refused, releases all that it inherited, and exits. */
+static void fork_during(kvlift_request *request, kvlift_context *context, kvlift_pool *src, kvlift_pool *dst) {
+    const pid_t child = fork();
+    if (child == 0) {
+        is_refused_child = true;
+        kvlift_context *another = NULL;
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(src, 0), &BLOCKS(dst, POOL_BLOCKS - 1), NULL, NULL), KVLIFT_ERR_UNSUPPORTED, "fork");
+        CHECK_REFUSED(kvlift_request_wait(request, KVLIFT_FOREVER), KVLIFT_ERR_UNSUPPORTED, "fork");
+        CHECK_REFUSED(kvlift_context_new(NULL, &another), KVLIFT_ERR_UNSUPPORTED, "fork");
+        kvlift_request_release(request);
+        kvlift_pool_release(src);
+        kvlift_pool_release(dst);
+        kvlift_context_release(context);
+        exit(0);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* A file that kvlift made is still at its path, with its size and its bytes. */
+static void the_file_remains(kvlift_context *context, int32_t storage) {
+    CASE("storage %d to a path", storage);
+    char folder[] = "kvlift-test-XXXXXX", path[64];
+    CHECK(mkdtemp(folder) && snprintf(path, sizeof path, "%s/pool", folder) > 0);
+    mirror src = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), storage, 1);
+    mirror model = mirror_open(context, src.config, KVLIFT_STORAGE_SYSTEM, 2);
+    memset(model.expected + model.lead, 0, POOL_BLOCKS * BLOCK);
+    kvlift_layout *layout = layout_of(&src.geometry);
+    kvlift_pool *pool = NULL;
+    CHECK_OK(kvlift_pool_open_file(context, layout, path, KVLIFT_OPEN_CREATE, &pool));
+    kvlift_layout_release(layout);
+    const kvlift_blocks read = first_blocks(src.pool, POOL_BLOCKS - 1), written = first_blocks(pool, POOL_BLOCKS - 1);
+    kvlift_request *request = start_copy(read, written, NULL);
+    fork_during(request, context, src.pool, pool);
+    wait_and_release(request);
+    expect_copy(&src, read, &model, written);
+
+    FILE *file = fopen(path, "r");
+    CHECK(file && fread(model.memory + model.lead, BLOCK, POOL_BLOCKS, file) == POOL_BLOCKS && fgetc(file) == EOF && fclose(file) == 0);
+    CHECK(mirror_matches(&model) && mirror_matches(&src));
+    kvlift_pool_release(pool);
+    CHECK(unlink(path) == 0 && rmdir(folder) == 0);
+    mirror_close(&src);
+    mirror_close(&model);
+}
+
 static void copy_between_all_storages(bool forking) {
     const storages kinds = storages_from(argument_count, arguments);
     kvlift_context *context = new_context();
@@ -23,27 +69,14 @@ static void copy_between_all_storages(bool forking) {
         mirror dst = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), to, 2 * i + 1);
         const kvlift_blocks read = first_blocks(src.pool, POOL_BLOCKS - 1), written = first_blocks(dst.pool, POOL_BLOCKS - 1);
         kvlift_request *request = start_copy(read, written, NULL);
-        const pid_t child = forking ? fork() : -1;
-        if (child == 0) {
-            is_refused_child = true;
-            kvlift_context *another = NULL;
-            CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(dst.pool, POOL_BLOCKS - 1), NULL, NULL), KVLIFT_ERR_UNSUPPORTED, "fork");
-            CHECK_REFUSED(kvlift_request_wait(request, KVLIFT_FOREVER), KVLIFT_ERR_UNSUPPORTED, "fork");
-            CHECK_REFUSED(kvlift_context_new(NULL, &another), KVLIFT_ERR_UNSUPPORTED, "fork");
-            kvlift_request_release(request);
-            kvlift_pool_release(src.pool);
-            kvlift_pool_release(dst.pool);
-            kvlift_context_release(context);
-            exit(0);
-        }
-        int status = -1;
-        CHECK(!forking || (waitpid(child, &status, 0) == child && status == 0));
+        if (forking) fork_during(request, context, src.pool, dst.pool);
         wait_and_release(request);
         expect_copy(&src, read, &dst, written);
         CHECK(mirror_matches(&dst) && mirror_matches(&src));
         mirror_close(&src);
         mirror_close(&dst);
     }
+    if (forking) the_file_remains(context, kinds.gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
     kvlift_context_release(context);
 }
 
