@@ -38,6 +38,23 @@ static void exchange(mirror *own, process *p, kvlift_pool *remote, bool converts
     CHECK(mirror_matches(own) && process_matches(p));
 }
 
+/* Digests make both ends staged, where they would be in place. Our last blocks go to the peer, and come
+ * back to another place. */
+static void with_digests(mirror *own, process *p, kvlift_pool *remote) {
+    kvlift_digest digests[32];
+    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    for (int push = 1; push >= 0; push--) {
+        CASE("digests, push %d", push);
+        const kvlift_blocks here = blocks_from(own->pool, push ? own->config.num_blocks - COUNT(digests) : 0, COUNT(digests));
+        const kvlift_blocks there = blocks_from(remote, 0, COUNT(digests)), from = push ? here : there, to = push ? there : here;
+        options.digests_out = memset(digests, 0xee, sizeof digests);
+        CHECK(route_of(from, to, NULL).hops == 1 && route_of(from, to, &options).hops == 2);
+        copy_and_wait(from, to, &options);
+        expect_copy(push ? own : &p->model, from, push ? &p->model : own, to);
+        CHECK(digests_match(push ? own : &p->model, from, digests) && mirror_matches(own) && process_matches(p));
+    }
+}
+
 /* UCX takes some of the GPU's memory for its first copy each way. These few runs need no slot. */
 static void connect_in_place(mirror *own, process *p, kvlift_pool *remote) {
     kvlift_blocks here = BLOCKS(own->pool, 0), there = BLOCKS(remote, 0);
@@ -86,6 +103,8 @@ int main(int argc, char **argv) {
     CHECK(!is_running(requests[COUNT(requests) - 1]));
     for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
     CHECK(mirror_matches(&own) && info_of(context).device_staging_bytes <= 8 * (16 << 20));
+
+    if (!full) with_digests(&own, &peers[0], remote[0]);
 
     CASE("a peer is killed");
     for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(spaced(own.pool, 0, 2, ids[0]), spaced(remote[1], 0, 2, ids[1]), NULL);
