@@ -30,7 +30,7 @@ set(every_storage completion digests file_fallbacks file_faults forks large_offs
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
     stalled strategies stress tensors threads vectors)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
-    lazy_loading no_stray_context peer_gpu_direct peer_vmm pieces pinning stream_order)
+    lazy_loading no_stray_context peer_full_stream peer_gpu_direct peer_vmm pieces pinning stream_order)
 
 foreach(name IN LISTS host_only every_storage gpu_only)
     add_executable(${name} ${name}.c)

@@ -27,6 +27,11 @@ impl<T> Shelf<T> {
         Arc::new(Self { stock, returned: Condvar::new() })
     }
 
+    /// A shelf of these items, to which none is ever added.
+    pub fn stocked(free: Vec<T>) -> Arc<Self> {
+        Arc::new(Self { stock: Mutex::new(Stock { free, unmade: 0 }), returned: Condvar::new() })
+    }
+
     /// Leases an item, waiting for one to be returned if all are out.
     pub fn lease(self: &Arc<Self>, make: impl FnOnce() -> Result<T>) -> Result<Lease<T>> {
         let mut stock = self.stock.lock();
@@ -38,6 +43,12 @@ impl<T> Shelf<T> {
     pub fn try_lease(self: &Arc<Self>, make: impl FnOnce() -> Result<T>) -> Option<Lease<T>> {
         let stock = self.stock.lock();
         (!stock.free.is_empty() || stock.unmade > 0).then(|| self.take(stock, make).ok())?
+    }
+
+    /// Leases an item that has been made already.
+    pub fn lease_free(self: &Arc<Self>) -> Option<Lease<T>> {
+        let item = self.stock.lock().free.pop();
+        item.is_some().then(|| Lease { item, shelf: self.clone() })
     }
 
     fn take(

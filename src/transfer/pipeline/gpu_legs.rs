@@ -75,9 +75,11 @@ impl GpuLegs<'_> {
             self.hashing.clone(),
         )));
         let abilities = self.gpu.abilities(Some(queue.stream));
+        let guarded =
+            job.peer.as_ref().filter(|peer| queue.stream.is_legacy() || peer.nixl_calls_cuda);
         for index in 0..job.chunks.count() {
             let (track, round) = (&meeting.tracks[index % TRACKS], (index / TRACKS) as u32);
-            if let Some(peer) = job.peer.as_ref().filter(|_| queue.stream.is_legacy()) {
+            if let Some(peer) = guarded {
                 peer.staging.backlog.admit(queue, &track.gpu_done, round + 1)?;
             }
             // Before the GPU fills a slot the host must have emptied it, and the other way about.

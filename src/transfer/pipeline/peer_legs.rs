@@ -15,6 +15,8 @@ pub struct PeerLegs {
     pub remote: RemoteEnd,
     /// Present if our end is packed on the GPU.
     pub gpu: Option<Arc<ServedGpu>>,
+    /// For any transfer of this context, if not for this one.
+    pub nixl_calls_cuda: bool,
     pub priority: Priority,
     pub timeout: Duration,
 }

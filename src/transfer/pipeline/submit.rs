@@ -140,6 +140,7 @@ impl Pipeline<'_> {
                 (resources.network()?, remote.path.on_gpus && !remote.path.local_in_place);
             Ok(PeerLegs {
                 gpu: packs.then(|| network.serve_gpu(resources.gpu()?)).transpose()?,
+                nixl_calls_cuda: network.device.is_some(),
                 network: network.clone(),
                 staging: staging.clone(),
                 remote: remote.clone(),

@@ -226,7 +226,7 @@ impl Link {
             Some(Local::Slot(_, Some((gpu, _)))) => {
                 // Making one can wait for a stream that waits for this thread.
                 let later = Later::new(site, &self.name);
-                site.slots.with_slot(Some(gpu.clone()), true, move |slot| {
+                site.with_slot(Some(gpu.clone()), true, move |slot| {
                     later.then(move |link, site| {
                         link.begin(site, number, slot.map(Some))
                             .and_then(|()| link.fill_window(site))

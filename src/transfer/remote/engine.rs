@@ -5,7 +5,8 @@ use super::link::Link;
 use super::message::{Envelope, Message};
 use super::regions::Regions;
 use super::serve::Export;
-use super::slots::Slots;
+use super::slots::{Buffer, Slots};
+use super::waiting::Waiter;
 use crate::error::{Result, bail, catch_panic};
 use crate::peer::Inbox;
 use crate::sys::cuda::Device;
@@ -59,6 +60,7 @@ pub struct Site {
     pub regions: Regions,
     pub exports: HashMap<u64, Export>,
     pub slots: Arc<Slots>,
+    pub waiting: Vec<Waiter<Buffer>>,
     pub inbox: Arc<Inbox>,
     pub mailbox: Mailbox,
     pub connection: Arc<[u8]>,
@@ -102,6 +104,7 @@ impl Engine {
             regions,
             exports,
             slots,
+            waiting: Vec::new(),
             inbox,
             mailbox: mailbox.clone(),
             connection,
@@ -147,6 +150,7 @@ impl Engine {
                 }
             }
             self.for_each_link(|link, site| link.advance(site).map(|landed| news |= landed));
+            self.site.hand_out_slots();
             if last_tick.elapsed() >= TICK {
                 last_tick = Instant::now();
                 self.tick();

@@ -15,6 +15,7 @@ mod message;
 mod regions;
 mod serve;
 mod slots;
+mod waiting;
 
 pub use ask::{Exchange, Failure, Local, Task, Wire};
 pub use message::Packing;

@@ -231,7 +231,7 @@ impl Link {
             Ok(loan) => {
                 let later = self.later(site, number);
                 let on_gpu = loan.packing.as_ref().is_some_and(|packing| packing.on_gpu);
-                site.slots.with_slot(loan.gpu.clone(), on_gpu, |slot| {
+                site.with_slot(loan.gpu.clone(), on_gpu, |slot| {
                     later.then(slot.map(|slot| Loan { slot: Some(slot), ..loan }), step)
                 });
                 Ok(())

@@ -1,13 +1,15 @@
 //! The slots that peers write into and are served from, and the copies between those and pools.
 //!
-//! A slot is made when none is free, and kept. Each link has a bounded number of exchanges, so a
+//! A slot is made when none comes free, and kept. Each link has a bounded number of exchanges, so a
 //! stuck peer holds only its own.
 
 use super::ask::WINDOW;
+use super::engine::Site;
+use super::waiting::Waiter;
 use crate::error::{Result, catch_panic};
 use crate::log::Level;
 use crate::memory::PoolUse;
-use crate::sys::cuda::{DeviceBuffer, OwnedStream, PinnedBuffer};
+use crate::sys::cuda::{DeviceBuffer, Event, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::{Mapping, SMALL_PAGE};
 use crate::sys::priority::Priority;
 use crate::sys::shelf::{Lease, Shelf};
@@ -22,6 +24,12 @@ use once_cell::sync::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+/// For copies in flight, and those that have ended since the reaper's last round.
+const EVENTS: usize = 256;
+/// The pinned slots made at export keep a link busy, so more help only if stuck peers hold those.
+const PINNING_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Buffer {
     pub range: Range<u64>,
@@ -36,11 +44,12 @@ pub type Slot = Lease<Buffer>;
 pub type OnDevice = (Arc<ServedGpu>, Arc<PoolUse>);
 
 /// What serving device pools takes. It is made at export: while another thread is blocked on a full
-/// stream, which may be waiting for the very peer that we serve, CUDA can make no stream or memory.
+/// stream, which may be waiting for the very peer that we serve, CUDA can make no stream, event or memory.
 pub struct ServedGpu {
     gpu: Arc<Gpu>,
     /// Into the GPU or within it, and out of it.
     streams: [OwnedStream; 2],
+    events: Arc<Shelf<Event>>,
 }
 
 pub struct Slots {
@@ -55,6 +64,7 @@ pub struct Slots {
     /// Makes the CUDA calls for peers. Only their streams wait for it, and no longer than their timeout:
     /// for a transfer of ours that it packs, `Timeline::make_wait` waits on the host.
     gpu_thread: Workers,
+    maker: Workers,
 }
 
 impl Slots {
@@ -69,6 +79,7 @@ impl Slots {
             made: Default::default(),
             workers,
             gpu_thread: Workers::start("kvlift-serve", 1, || {})?,
+            maker: Workers::start("kvlift-slots", 1, || {})?,
         })
     }
 
@@ -98,14 +109,10 @@ impl Slots {
         Ok(self.count((buffer.address(), size), None, buffer))
     }
 
-    fn pinned(&self, gpu: &Gpu) -> Result<Slot> {
-        self.pinned.lease(|| self.pin(gpu, PEER_CHUNK))
-    }
-
     /// A long slot, which is pinned instead if the GPU is full.
-    fn on_gpu(&self, ServedGpu { gpu, .. }: &ServedGpu) -> Result<Slot> {
+    fn allocate_on_gpu(&self, gpu: &Gpu) -> Result<Buffer> {
         let device = &gpu.timeline.device;
-        self.on_gpu.lease(|| match DeviceBuffer::new(device, LONG_PEER_CHUNK) {
+        match DeviceBuffer::new(device, LONG_PEER_CHUNK) {
             Ok(buffer) => {
                 Ok(self.count((buffer.address(), LONG_PEER_CHUNK), Some(device.ordinal), buffer))
             }
@@ -113,34 +120,23 @@ impl Slots {
                 gpu.log.write(Level::Warning, &format!("using a pinned slot for a peer: {error}"));
                 self.pin(gpu, LONG_PEER_CHUNK)
             }
-        })
+        }
     }
 
     pub fn stock_pinned(&self, gpu: &Gpu) -> Result<()> {
-        let stock =
-            || (0..2 * WINDOW).map(|_| self.pinned(gpu)).collect::<Result<Vec<_>>>().map(drop);
+        let lease = |_| self.pinned.lease(|| self.pin(gpu, PEER_CHUNK));
+        let stock = || (0..2 * WINDOW).map(lease).collect::<Result<Vec<_>>>().map(drop);
         self.stocked.get_or_try_init(stock).copied()
     }
 
     pub fn prepare(&self, gpu: &Arc<Gpu>) -> Result<Arc<ServedGpu>> {
         let prepare = || {
-            let stream = || OwnedStream::new(&gpu.timeline.device);
-            Ok(Arc::new(ServedGpu { gpu: gpu.clone(), streams: [stream()?, stream()?] }))
+            let device = &gpu.timeline.device;
+            let streams = [OwnedStream::new(device)?, OwnedStream::new(device)?];
+            let events = (0..EVENTS).map(|_| Event::new(device)).collect::<Result<_>>()?;
+            Ok(Arc::new(ServedGpu { gpu: gpu.clone(), streams, events: Shelf::stocked(events) }))
         };
         self.served.get_or_try_init(prepare).cloned()
-    }
-
-    /// Gives `then` a slot that suits a pool on this GPU, or on the host.
-    pub fn with_slot(
-        self: &Arc<Self>,
-        gpu: Option<Arc<ServedGpu>>,
-        on_gpu: bool,
-        then: impl FnOnce(Result<Slot>) + Send + 'static,
-    ) {
-        let (Some(gpu), slots) = (gpu, self.clone()) else { return then(self.pageable()) };
-        self.gpu_thread.call(Priority::Normal, move || {
-            then(if on_gpu { slots.on_gpu(&gpu) } else { slots.pinned(&gpu.gpu) })
-        });
     }
 
     /// Runs copies whose `slot_end` counts from the slot's start, and then gives the slot back.
@@ -184,6 +180,40 @@ impl Slots {
     }
 }
 
+impl Site {
+    /// Gives `then`, which is brief, a slot that suits a pool on this GPU, or on the host.
+    pub fn with_slot(
+        &mut self,
+        gpu: Option<Arc<ServedGpu>>,
+        on_gpu: bool,
+        then: impl FnOnce(Result<Slot>) + Send + 'static,
+    ) {
+        let (Some(served), slots) = (gpu, self.slots.clone()) else {
+            return then(self.slots.pageable());
+        };
+        self.waiting.push(if on_gpu {
+            Waiter::new(
+                slots.on_gpu.clone(),
+                Duration::ZERO,
+                move || slots.allocate_on_gpu(&served.gpu),
+                then,
+            )
+        } else {
+            Waiter::new(
+                slots.pinned.clone(),
+                PINNING_PATIENCE,
+                move || slots.pin(&served.gpu, PEER_CHUNK),
+                then,
+            )
+        });
+    }
+
+    /// Hands out the slots that have come free, oldest waiter first.
+    pub fn hand_out_slots(&mut self) {
+        self.waiting.retain_mut(|waiter| !waiter.poll(&self.slots.maker));
+    }
+}
+
 impl ServedGpu {
     /// # Safety
     /// The plan is between the pool and a slot, as the link says, which lasts until the request ends.
@@ -194,8 +224,8 @@ impl ServedGpu {
         link: Link,
     ) -> Result<Arc<Request>> {
         let mut holds: Holds = vec![Box::new((self.clone(), pool.clone()))];
-        let queue =
-            self.gpu.timeline.queue(self.streams[usize::from(link == Link::DeviceToHost)].get())?;
+        let stream = self.streams[usize::from(link == Link::DeviceToHost)].get();
+        let queue = self.gpu.timeline.queue_with(stream, &self.events)?;
         let method = Method::choose(plan, link, GpuMethod::Automatic, self.gpu.abilities(None));
         // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
         let queued = unsafe {

@@ -84,10 +84,15 @@ impl Timeline {
     }
 
     pub fn queue(&self, stream: Stream) -> Result<Queue<'_>> {
+        self.queue_with(stream, &self.events)
+    }
+
+    /// As `queue`, with the event that ends it taken from `events`.
+    pub fn queue_with(&self, stream: Stream, events: &Arc<Shelf<Event>>) -> Result<Queue<'_>> {
         let current = self.device.enter()?;
         current.check_stream(stream)?;
         let (stream_id, end) =
-            (current.stream_id(stream)?, self.events.lease(|| Event::new(&self.device))?);
+            (current.stream_id(stream)?, events.lease(|| Event::new(&self.device))?);
         Ok(Queue { current, stream, stream_id, end, reaper: &self.reaper })
     }
 

@@ -48,6 +48,7 @@ pub mod remote {
 pub struct PeerLegs {
     pub remote: RemoteEnd,
     pub staging: Staging,
+    pub nixl_calls_cuda: bool,
 }
 
 pub struct RemoteEnd {

@@ -1,0 +1,112 @@
+//! The exchanges that wait for a slot which only CUDA can make.
+//!
+//! Making one blocks while any thread is blocked on a full stream, and that stream may wait for the very
+//! peer that wants the slot. So a thread of its own makes it, and a slot that comes back first does as well.
+
+use crate::error::{Result, catch_panic};
+use crate::sys::priority::Priority;
+use crate::sys::shelf::{Lease, Shelf};
+use crate::sys::workers::Workers;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+type Make<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+/// Whoever has a slot first takes this.
+type Then<T> = Arc<Mutex<Option<Box<dyn FnOnce(Result<Lease<T>>) + Send>>>>;
+
+pub struct Waiter<T> {
+    shelf: Arc<Shelf<T>>,
+    /// Until the maker is asked, which is not before this time.
+    make: Option<(Instant, Make<T>)>,
+    then: Then<T>,
+}
+
+impl<T: Send + 'static> Waiter<T> {
+    /// A new slot is made only if none has come back within `patience`. `then` is brief.
+    pub fn new(
+        shelf: Arc<Shelf<T>>,
+        patience: Duration,
+        make: impl FnOnce() -> Result<T> + Send + 'static,
+        then: impl FnOnce(Result<Lease<T>>) + Send + 'static,
+    ) -> Self {
+        let make: Make<T> = Box::new(make);
+        Self {
+            shelf,
+            make: Some((Instant::now() + patience, make)),
+            then: Arc::new(Mutex::new(Some(Box::new(then)))),
+        }
+    }
+
+    /// Returns whether its wait is over. This never blocks.
+    pub fn poll(&mut self, maker: &Workers) -> bool {
+        if let Some(slot) = self.shelf.lease_free() {
+            give(&self.then, Ok(slot));
+        } else if let Some((_, make)) = self.make.take_if(|(due, _)| *due <= Instant::now()) {
+            let (shelf, then) = (self.shelf.clone(), self.then.clone());
+            maker.call(Priority::Normal, move || {
+                if then.lock().is_some() {
+                    give(&then, catch_panic(|| shelf.lease(make)));
+                }
+            });
+        }
+        self.then.lock().is_none()
+    }
+}
+
+fn give<T>(then: &Then<T>, slot: Result<Lease<T>>) {
+    let first = then.lock().take();
+    if let Some(then) = first {
+        then(slot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Error;
+    use std::sync::mpsc::{Receiver, channel};
+
+    fn wait(
+        shelf: &Arc<Shelf<u32>>,
+        seconds: u64,
+        make: impl FnOnce() -> Result<u32> + Send + 'static,
+    ) -> (Waiter<u32>, Receiver<Result<Lease<u32>>>) {
+        let (give, got) = channel();
+        let then = move |slot| drop(give.send(slot));
+        (Waiter::new(shelf.clone(), Duration::from_secs(seconds), make, then), got)
+    }
+
+    #[test]
+    fn slots_go_round_while_the_maker_is_blocked() {
+        let (shelf, maker) = (Shelf::new(usize::MAX), Workers::start("maker", 1, || {}).unwrap());
+        let mut only = shelf.lease(|| Ok(1)).unwrap();
+        let ((entered, blocked), (unblock, released)) = (channel(), channel());
+        let mut first = wait(&shelf, 0, move || {
+            entered.send(()).unwrap();
+            Ok(released.recv().unwrap())
+        });
+        assert!(!first.0.poll(&maker));
+        blocked.recv().unwrap();
+        let [mut second, mut patient] =
+            [0, 3600].map(|seconds| wait(&shelf, seconds, || Ok(u32::MAX)));
+        assert!(!second.0.poll(&maker) && !patient.0.poll(&maker) && patient.0.make.is_some());
+
+        for (waiter, got) in [&mut first, &mut second, &mut patient] {
+            drop(only);
+            assert!(waiter.poll(&maker));
+            only = got.try_recv().unwrap().unwrap();
+            assert_eq!(*only, 1);
+        }
+
+        // The slot that was being made is kept, and none is made for those who have been served.
+        let full = Error::OutOfMemory("full".into());
+        let refusal = full.clone();
+        let [mut next, mut last] = [Ok(3), Err(refusal)].map(|made| wait(&shelf, 0, move || made));
+        assert!(!next.0.poll(&maker) && !last.0.poll(&maker));
+        unblock.send(2).unwrap();
+        let kept = next.1.recv().unwrap().unwrap();
+        assert_eq!((*kept, last.1.recv().unwrap().err()), (2, Some(full)));
+        assert!(next.0.poll(&maker) && last.0.poll(&maker) && shelf.lease_free().is_none());
+    }
+}
