@@ -150,11 +150,11 @@ impl Engine {
                 }
             }
             self.for_each_link(|link, site| link.advance(site).map(|landed| news |= landed));
-            self.site.hand_out_slots();
             if last_tick.elapsed() >= TICK {
                 last_tick = Instant::now();
                 self.tick();
             }
+            self.site.hand_out_slots();
             if news {
                 last_news = Instant::now();
             }

@@ -1,6 +1,6 @@
 //! The slots that peers write into and are served from, and the copies between those and pools.
 //!
-//! A slot is made when none comes free, and kept. Each link has a bounded number of exchanges, so a
+//! A slot is made when none is free, and kept. Each link has a bounded number of exchanges, so a
 //! stuck peer holds only its own.
 
 use super::ask::WINDOW;
@@ -24,12 +24,9 @@ use once_cell::sync::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-/// For copies in flight, and those that have ended since the reaper's last round.
+/// The most copies in flight; the next waits for one of them to end.
 const EVENTS: usize = 256;
-/// The pinned slots made at export keep a link busy, so more help only if stuck peers hold those.
-const PINNING_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Buffer {
     pub range: Range<u64>,
@@ -191,21 +188,12 @@ impl Site {
         let (Some(served), slots) = (gpu, self.slots.clone()) else {
             return then(self.slots.pageable());
         };
-        self.waiting.push(if on_gpu {
-            Waiter::new(
-                slots.on_gpu.clone(),
-                Duration::ZERO,
-                move || slots.allocate_on_gpu(&served.gpu),
-                then,
-            )
-        } else {
-            Waiter::new(
-                slots.pinned.clone(),
-                PINNING_PATIENCE,
-                move || slots.pin(&served.gpu, PEER_CHUNK),
-                then,
-            )
-        });
+        let shelf = if on_gpu { &slots.on_gpu } else { &slots.pinned }.clone();
+        let make = move || match on_gpu {
+            true => slots.allocate_on_gpu(&served.gpu),
+            false => slots.pin(&served.gpu, PEER_CHUNK),
+        };
+        self.waiting.push(Waiter::new(shelf, make, then));
     }
 
     /// Hands out the slots that have come free, oldest waiter first.
@@ -225,7 +213,7 @@ impl ServedGpu {
     ) -> Result<Arc<Request>> {
         let mut holds: Holds = vec![Box::new((self.clone(), pool.clone()))];
         let stream = self.streams[usize::from(link == Link::DeviceToHost)].get();
-        let queue = self.gpu.timeline.queue_with(stream, &self.events)?;
+        let queue = self.gpu.timeline.unwatched_queue(stream, &self.events)?;
         let method = Method::choose(plan, link, GpuMethod::Automatic, self.gpu.abilities(None));
         // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
         let queued = unsafe {

@@ -9,7 +9,6 @@ use crate::sys::shelf::{Lease, Shelf};
 use crate::sys::workers::Workers;
 use parking_lot::Mutex;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 type Make<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 /// Whoever has a slot first takes this.
@@ -17,32 +16,27 @@ type Then<T> = Arc<Mutex<Option<Box<dyn FnOnce(Result<Lease<T>>) + Send>>>>;
 
 pub struct Waiter<T> {
     shelf: Arc<Shelf<T>>,
-    /// Until the maker is asked, which is not before this time.
-    make: Option<(Instant, Make<T>)>,
+    /// Until the maker is asked.
+    make: Option<Make<T>>,
     then: Then<T>,
 }
 
 impl<T: Send + 'static> Waiter<T> {
-    /// A new slot is made only if none has come back within `patience`. `then` is brief.
+    /// `then` is brief.
     pub fn new(
         shelf: Arc<Shelf<T>>,
-        patience: Duration,
+
         make: impl FnOnce() -> Result<T> + Send + 'static,
         then: impl FnOnce(Result<Lease<T>>) + Send + 'static,
     ) -> Self {
-        let make: Make<T> = Box::new(make);
-        Self {
-            shelf,
-            make: Some((Instant::now() + patience, make)),
-            then: Arc::new(Mutex::new(Some(Box::new(then)))),
-        }
+        Self { shelf, make: Some(Box::new(make)), then: Arc::new(Mutex::new(Some(Box::new(then)))) }
     }
 
     /// Returns whether its wait is over. This never blocks.
     pub fn poll(&mut self, maker: &Workers) -> bool {
         if let Some(slot) = self.shelf.lease_free() {
             give(&self.then, Ok(slot));
-        } else if let Some((_, make)) = self.make.take_if(|(due, _)| *due <= Instant::now()) {
+        } else if let Some(make) = self.make.take() {
             let (shelf, then) = (self.shelf.clone(), self.then.clone());
             maker.call(Priority::Normal, move || {
                 if then.lock().is_some() {
@@ -51,6 +45,14 @@ impl<T: Send + 'static> Waiter<T> {
             });
         }
         self.then.lock().is_none()
+    }
+}
+
+impl<T> Drop for Waiter<T> {
+    /// What `then` holds must not wait for a blocked maker.
+    fn drop(&mut self) {
+        let then = self.then.lock().take();
+        drop(then);
     }
 }
 
@@ -65,16 +67,16 @@ fn give<T>(then: &Then<T>, slot: Result<Lease<T>>) {
 mod tests {
     use super::*;
     use crate::error::Error;
-    use std::sync::mpsc::{Receiver, channel};
+    use std::sync::mpsc::{Receiver, TryRecvError, channel};
 
     fn wait(
         shelf: &Arc<Shelf<u32>>,
-        seconds: u64,
+
         make: impl FnOnce() -> Result<u32> + Send + 'static,
     ) -> (Waiter<u32>, Receiver<Result<Lease<u32>>>) {
         let (give, got) = channel();
         let then = move |slot| drop(give.send(slot));
-        (Waiter::new(shelf.clone(), Duration::from_secs(seconds), make, then), got)
+        (Waiter::new(shelf.clone(), make, then), got)
     }
 
     #[test]
@@ -82,27 +84,28 @@ mod tests {
         let (shelf, maker) = (Shelf::new(usize::MAX), Workers::start("maker", 1, || {}).unwrap());
         let mut only = shelf.lease(|| Ok(1)).unwrap();
         let ((entered, blocked), (unblock, released)) = (channel(), channel());
-        let mut first = wait(&shelf, 0, move || {
+        let mut first = wait(&shelf, move || {
             entered.send(()).unwrap();
             Ok(released.recv().unwrap())
         });
         assert!(!first.0.poll(&maker));
         blocked.recv().unwrap();
-        let [mut second, mut patient] =
-            [0, 3600].map(|seconds| wait(&shelf, seconds, || Ok(u32::MAX)));
-        assert!(!second.0.poll(&maker) && !patient.0.poll(&maker) && patient.0.make.is_some());
+        let [mut second, mut dropped] = [(); 2].map(|()| wait(&shelf, || Ok(u32::MAX)));
+        assert!(!second.0.poll(&maker) && !dropped.0.poll(&maker));
+        drop(dropped.0);
+        assert!(matches!(dropped.1.try_recv(), Err(TryRecvError::Disconnected)));
 
-        for (waiter, got) in [&mut first, &mut second, &mut patient] {
+        for (waiter, got) in [&mut first, &mut second] {
             drop(only);
             assert!(waiter.poll(&maker));
             only = got.try_recv().unwrap().unwrap();
             assert_eq!(*only, 1);
         }
 
-        // The slot that was being made is kept, and none is made for those who have been served.
+        // The slot that was being made is kept, and none is made for those who have been served or have gone.
         let full = Error::OutOfMemory("full".into());
         let refusal = full.clone();
-        let [mut next, mut last] = [Ok(3), Err(refusal)].map(|made| wait(&shelf, 0, move || made));
+        let [mut next, mut last] = [Ok(3), Err(refusal)].map(|made| wait(&shelf, move || made));
         assert!(!next.0.poll(&maker) && !last.0.poll(&maker));
         unblock.send(2).unwrap();
         let kept = next.1.recv().unwrap().unwrap();

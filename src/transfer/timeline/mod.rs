@@ -55,7 +55,7 @@ pub struct Queue<'a> {
     pub stream_id: u64,
     /// Leased first, so that queued work never lacks an event to end on.
     end: Lease<Event>,
-    reaper: &'a Poller<Tracked>,
+    reaper: Option<&'a Poller<Tracked>>,
 }
 
 const REAPER_PACE: Pace = Pace { spin: Duration::ZERO, shortest_nap: Duration::from_millis(1) };
@@ -84,16 +84,16 @@ impl Timeline {
     }
 
     pub fn queue(&self, stream: Stream) -> Result<Queue<'_>> {
-        self.queue_with(stream, &self.events)
+        Ok(Queue { reaper: Some(&self.reaper), ..self.unwatched_queue(stream, &self.events)? })
     }
 
-    /// As `queue`, with the event that ends it taken from `events`.
-    pub fn queue_with(&self, stream: Stream, events: &Arc<Shelf<Event>>) -> Result<Queue<'_>> {
+    /// As `queue`, but its request ends on one of `events`, and the caller must `watch_closely`.
+    pub fn unwatched_queue(&self, stream: Stream, events: &Arc<Shelf<Event>>) -> Result<Queue<'_>> {
         let current = self.device.enter()?;
         current.check_stream(stream)?;
         let (stream_id, end) =
             (current.stream_id(stream)?, events.lease(|| Event::new(&self.device))?);
-        Ok(Queue { current, stream, stream_id, end, reaper: &self.reaper })
+        Ok(Queue { current, stream, stream_id, end, reaper: None })
     }
 
     /// Waits on the host for the work queued on `stream` so far.
@@ -159,11 +159,13 @@ impl Queue<'_> {
             return Err(error);
         }
         let request = Request::on_gpu(self.end, holds, verdict);
-        self.reaper.watch(Tracked {
-            stream_id: self.stream_id,
-            recorded: before..Instant::now(),
-            request: request.clone(),
-        });
+        if let Some(reaper) = self.reaper {
+            reaper.watch(Tracked {
+                stream_id: self.stream_id,
+                recorded: before..Instant::now(),
+                request: request.clone(),
+            });
+        }
         Ok(request)
     }
 }
