@@ -2,6 +2,7 @@
 
 #include "peer.h"
 
+#include <glob.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -194,6 +195,20 @@ void calls_open(bool peers) {
     remote = import_pool(context, owner, owned, &peer);
 }
 
+static bool library_has_threads(void) {
+    glob_t names;
+    bool found = false;
+    CHECK(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[16];
+        FILE *comm = fopen(names.gl_pathv[i], "r");
+        if (!comm) continue;
+        found |= fgets(name, sizeof name, comm) && strncmp(name, "kvlift-", 7) == 0;
+        fclose(comm);
+    }
+    return globfree(&names), found;
+}
+
 void calls_close(void) {
     kvlift_pool *pools[] = {pool, spare_pool, file_pool, remote, owned};
     for (size_t i = 0; i < COUNT(pools); i++) kvlift_pool_release(pools[i]);
@@ -206,5 +221,7 @@ void calls_close(void) {
     kvlift_layout_release(layout);
     kvlift_context_release(context);
     kvlift_context_release(owner);
+    /* A call that took no request may still be running. Its context must go once it ends. */
+    for (uint64_t waited = 0; library_has_threads(); waited += MILLISECOND) CHECK(waited < PATIENCE), sleep_ms(1);
     CHECK(close(file) == 0 && unlink(path) == 0);
 }

@@ -45,7 +45,9 @@ void fail(const char *file, int line, const char *condition) {
 
 void skip(const char *reason) {
     printf("skipped: %s\n", reason);
-    exit(77);
+    /* With exit, LeakSanitizer would fail a test for what it had open when it skipped. */
+    fflush(stdout);
+    _exit(77);
 }
 
 void require_gpu(void) {
