@@ -79,43 +79,71 @@ static uint64_t staging_of(const kvlift_context *of) {
     return info.host_staging_bytes + info.device_staging_bytes;
 }
 
-/* Copies 1,024 consecutive blocks and then every second one, and returns the bytes in each copy. */
-static uint64_t consecutive_and_scattered(const mirror *src, const kvlift_pool *from, mirror *dst, const kvlift_pool *to) {
-    CHECK(route_of(first_blocks(from, 1024), first_blocks(to, 1024), NULL).runs == 160);
-    check_copy(src, first_blocks(from, 1024), dst, first_blocks(to, 1024));
+static geometry many_arrays(void) {
+    geometry g = empty_geometry(80, 2);
+    g.blocks = 2048;
+    add_tensor(&g, &(tensor){.order = "LF|BTH", .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 16}}});
+    return g;
+}
 
+/* Copies 1,024 consecutive blocks and then every second one, and returns the bytes in each copy. `far` is
+ * NULL, or the process whose model is one of the mirrors. */
+static uint64_t consecutive_and_scattered(const mirror *src, const kvlift_pool *from, mirror *dst, const kvlift_pool *to, const process *far) {
     uint32_t ids[1024];
-    for (uint32_t i = 0; i < COUNT(ids); i++) ids[i] = 2 * i + 1;
-    const kvlift_blocks scattered = {.pool = from, .ids = ids, .count = COUNT(ids)};
-    const kvlift_route_info route = route_of(scattered, first_blocks(to, 1024), NULL);
-    CHECK(route.runs == 163840);
-    check_copy(src, scattered, dst, first_blocks(to, 1024));
+    kvlift_route_info route = {0};
+    for (uint32_t step = 1; step <= 2; step++) {
+        for (uint32_t i = 0; i < COUNT(ids); i++) ids[i] = step * (i + 1) - 1;
+        const kvlift_blocks listed = {.pool = from, .ids = ids, .count = COUNT(ids)};
+        route = route_of(listed, first_blocks(to, 1024), NULL);
+        CHECK(route.runs == (step == 1 ? 160 : 163840));
+        copy_and_wait(listed, first_blocks(to, 1024), NULL);
+        expect_copy(src, listed, dst, first_blocks(to, 1024));
+        CHECK((!far || process_matches(far)) && mirror_matches(src) && mirror_matches(dst));
+    }
     return route.bytes;
 }
 
 static void descriptor_explosion(int32_t from, int32_t to) {
     CASE("H8, storage %d to %d", from, to);
     const bool peers = owner != context;
-    geometry g = empty_geometry(80, 2);
-    g.blocks = 2048;
-    add_tensor(&g, &(tensor){.order = "LF|BTH", .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 16}}});
+    const geometry g = many_arrays();
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.staging_slot_bytes = 256 << 10;
     kvlift_context *own = peers ? nixl_context((nixl_settings){.staging_slot_bytes = options.staging_slot_bytes}) : NULL;
     if (!peers) CHECK_OK(kvlift_context_new(&options, &own));
     mirror src = mirror_of(own, &g, NULL, from, 1, NULL), dst = mirror_of(peers ? owner : own, &g, NULL, to, 2, NULL);
     kvlift_pool *remote = peers ? import_pool(own, owner, dst.pool, NULL) : NULL;
-    const uint64_t at_owner = staging_of(owner), bytes = consecutive_and_scattered(&src, src.pool, &dst, peers ? remote : dst.pool);
+    const uint64_t at_owner = staging_of(owner), bytes = consecutive_and_scattered(&src, src.pool, &dst, peers ? remote : dst.pool, NULL);
     CHECK(staging_of(own) < bytes / 2);
     if (peers) {
         CASE("H8, storage %d from %d", from, to);
-        consecutive_and_scattered(&dst, remote, &src, src.pool);
+        consecutive_and_scattered(&dst, remote, &src, src.pool, NULL);
         /* Each side may take 16 slots of 4 MiB for a peer, but not one for each of some 80 chunks. */
         CHECK(staging_of(own) < bytes / 2 + (64 << 20) && staging_of(owner) - at_owner <= 64 << 20);
     }
     kvlift_pool_release(remote);
     mirror_close(&src);
     mirror_close(&dst);
+    kvlift_context_release(own);
+}
+
+/* `direct` lets NIXL touch device memory. */
+static void descriptor_explosion_between_processes(int32_t storage, bool direct) {
+    CASE("H8, storage %d in two processes, direct %d", storage, direct);
+    const geometry g = many_arrays();
+    process_plan plan = {.settings.staging_slot_bytes = 256 << 10, .storage = storage, .seed = 2, .geometry = &g};
+    if (direct) plan.settings.preferences = (kvlift_preferences){.policy = KVLIFT_POLICY_PREFER_NIXL, .allow_gpu_rdma = 1};
+    process far = process_start(plan);
+    kvlift_context *own = nixl_context(plan.settings);
+    mirror near = mirror_of(own, &g, NULL, storage, 1, NULL);
+    process_ready(&far, own, plan);
+    kvlift_pool *remote = process_pool(&far, own, NULL);
+    const uint64_t bytes = consecutive_and_scattered(&far.model, remote, &near, near.pool, &far);
+    consecutive_and_scattered(&near, near.pool, &far.model, remote, &far);
+    CHECK(staging_of(own) < bytes / 2 + (64 << 20));
+    kvlift_pool_release(remote);
+    process_end(&far, false);
+    mirror_close(&near);
     kvlift_context_release(own);
 }
 
@@ -180,6 +208,7 @@ static void padded_pages(int32_t from, int32_t to) {
 }
 
 int main(int argc, char **argv) {
+    serve_if_asked(argc, argv);
     const storages kinds = storages_from(argc, argv);
     const bool peers = has_argument(argc, argv, "peers");
     if (peers) require_nixl();
@@ -201,6 +230,8 @@ int main(int argc, char **argv) {
         const bool has_system = from == KVLIFT_STORAGE_SYSTEM || to == KVLIFT_STORAGE_SYSTEM;
         if (kinds.gpu ? has_device && (!peers || has_system) : !peers || to != KVLIFT_STORAGE_FILE) descriptor_explosion(from, to);
     }
+    for (int direct = 0; peers && direct <= kinds.gpu; direct++)
+        descriptor_explosion_between_processes(kinds.gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, direct);
     reach(NULL);
     if (peers) kvlift_context_release(owner);
     kvlift_context_release(context);
