@@ -81,12 +81,22 @@ fn bad_input_is_named() {
             "are available",
         ),
         (kvlift("replay --generated --device 0", None), "--device 0: CUDA is unavailable"),
+        (kvlift("--device 0 info --no-gpu", None), "cannot be used with --no-gpu"),
         (kvlift("bench --routes pinned-to-device", None), "needs a GPU"),
         (kvlift("bench --size 1MiB --regions 1MiB", None), "the limit is 524288"),
         (kvlift("bench --size 9TiB", None), "are available"),
     ] {
         assert!(outcome.status == 2 && outcome.stdout.is_empty(), "{cause}");
         assert!(outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn the_status_survives_outputs_that_cannot_be_written() {
+    let full = || fs::File::create("/dev/full").unwrap();
+    let wrong = "replay --generated --requests 60 --tokens-per-id 1 --primary-size 1MiB --secondary-size 64MiB --corrupt-every 1";
+    for (words, status) in [("info", 2), ("replay no-such-trace", 2), (wrong, 1)] {
+        assert_eq!(run(command(words).stdout(full()).stderr(full())).status, status, "{words}");
     }
 }
 

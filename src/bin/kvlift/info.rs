@@ -139,7 +139,7 @@ impl fmt::Display for Report {
         }
         let (lanes, slot) = (self.staging_lanes, size(self.staging_slot_bytes));
         writeln!(out, "staging     up to {lanes} lanes of a kind, each made on first need")?;
-        writeln!(out, "            a lane is 4 x {slot} on the host, or 2 x {slot} on a GPU")?;
+        writeln!(out, "            a lane is 4 x {slot}")?;
         match &self.nixl_unavailable {
             Some(reason) => writeln!(out, "peers       none: {reason}")?,
             None => writeln!(out, "peers       available: NIXL loads")?,

@@ -12,7 +12,7 @@ mod replay;
 
 use clap::{Parser, Subcommand};
 use std::env;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 /// Moves LLM KV-cache blocks between GPU memory, host memory, disk and peers, and proves the bytes.
@@ -54,6 +54,10 @@ enum Command {
 struct WrongBytes(String);
 
 fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    // clap misses this when the two stand on either side of the subcommand.
+    if let Some(device) = arguments.device.filter(|_| arguments.no_gpu) {
+        anyhow::bail!("--device is {device}, but cannot be used with --no-gpu");
+    }
     let open = || machine::Machine::open(arguments.device, arguments.no_gpu);
     match &arguments.command {
         Command::Replay(replay) => replay::run(replay, open, arguments.json),
@@ -70,11 +74,8 @@ fn main() -> ExitCode {
         unsafe { env::set_var("UCX_LOG_FILE", "stderr") };
     }
     let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
-    {
-        eprintln!("error: {error:#}");
+    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
     }
     ExitCode::from(if error.is::<WrongBytes>() { 1 } else { 2 })
 }

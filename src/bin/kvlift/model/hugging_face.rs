@@ -37,9 +37,13 @@ pub fn read(path: &Path, name: &'static str) -> Result<Model> {
 }
 
 pub fn parse(text: &str, name: &'static str) -> Result<Model> {
-    let top: Map<String, Value> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    // Python writes these, and JSON lacks them. Each becomes a number that no setting of ours takes.
+    let text =
+        text.trim_start_matches('\u{feff}').replace("Infinity", "1.00e308").replace("NaN", "0.5");
+    let top: Map<String, Value> = serde_json::from_str(&text)?;
     let config = Config(NESTS.iter().find_map(|nest| top.get(*nest)?.as_object()).unwrap_or(&top));
-    if let Some(key) = UNSUPPORTED.iter().find(|key| config.is_set(key)) {
+    if let Some(key) = UNSUPPORTED.iter().find(|key| config.is_set(key) || Config(&top).is_set(key))
+    {
         bail!("it has {key}, and so a kind of cache that is not supported");
     }
     let layers = config.layers()?;
@@ -161,6 +165,7 @@ mod tests {
                 [4, 1, 1, 576],
             ),
             (r#"{"n_layer": 12, "n_head": 12, "n_embd": 768}"#, [12, 2, 12, 64]),
+            (r#"{BASE, "time_step_limit": [-Infinity, Infinity, NaN]}"#, [4, 2, 32, 128]),
             (r#"{BASE, "multi_query": true, "num_kv_heads": 32}"#, [4, 2, 1, 128]),
             (
                 r#"{BASE, "multi_query": true, "num_kv_heads": 8, "new_decoder_architecture": true}"#,
@@ -194,6 +199,8 @@ mod tests {
             ),
             (r#"{BASE, "head_dim": [64, 128]}"#, "head_dim is [64,128]"),
             (r#"{BASE, "kv_lora_rank": 512}"#, "no qk_rope_head_dim"),
+            (r#"{"is_encoder_decoder": true, "text_config": {BASE}}"#, "is_encoder_decoder"),
+            (r#"{BASE, "head_dim": NaN}"#, "head_dim is"),
             (r#"{BASE, "v_head_dim": 64}"#, "v_head_dim is 64"),
             (r#"{BASE, "attn_layer_period": 8}"#, "attn_layer_period"),
             (r#"{BASE, "layer_types": ["mamba"]}"#, "no layer with attention"),

@@ -34,7 +34,7 @@ pub struct Arguments {
     /// Play a generated workload instead of a trace
     #[arg(long, conflicts_with = "trace")]
     generated: bool,
-    /// Play only the first N requests [default: all, or 1000 generated ones]
+    /// Play only the first N requests, up to 10 million [default: all, or 1000 generated ones]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     requests: Option<u32>,
     #[arg(long, default_value = MODELS[0].name,
@@ -118,12 +118,12 @@ pub fn run(
         distinct_ids,
     };
     let report = Report::new(setup, tiers.tally, start.elapsed());
-    output::print(&report, json)?;
+    let printed = output::print(&report, json);
     if let Some(Mismatch { request, id, .. }) = report.mismatches.first() {
         let count = report.mismatches.len();
         bail!(WrongBytes(format!(
             "{count} blocks had the wrong digest; the first was id {id} in request {request}"
         )));
     }
-    Ok(())
+    printed
 }
