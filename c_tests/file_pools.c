@@ -70,7 +70,9 @@ static void a_pool_at_a_path(void) {
     CHECK(unlink(PATH) == 0);
 
     CHECK_REFUSED(open_pool(context, sized_config(1 << 30, 1 << 30), KVLIFT_OPEN_CREATE, &pool), KVLIFT_ERR_IO, "No space left");
-    CHECK(access(PATH, F_OK) != 0);
+    CHECK(access(PATH, F_OK) != 0 && symlink("nowhere", PATH) == 0);
+    CHECK_REFUSED(open_pool(context, config, KVLIFT_OPEN_CREATE, &pool), KVLIFT_ERR_IO, "file pools.kv: No such file");
+    CHECK(unlink(PATH) == 0);
     kvlift_context_release(context);
 }
 
@@ -126,6 +128,19 @@ static void with_no_space(void) {
     CHECK(pool == NULL && access(PATH, F_OK) != 0);
 }
 
+/* What a daemon then prints must not land in the pool. */
+static void with_no_standard_descriptors(void) {
+    const int fd = open(PATH, O_RDWR | O_CREAT, 0600), errors = dup(2);
+    kvlift_context *context = new_context();
+    kvlift_memory *memory = NULL;
+    CHECK(ftruncate(fd, 4096) == 0 && close(0) == 0 && close(1) == 0 && close(2) == 0);
+    const kvlift_status status = kvlift_memory_register_file(context, fd, 0, 4096, &memory);
+    char bytes[4096];
+    const bool still_closed = write(1, "log", 3) < 0 && write(2, "log", 3) < 0 && read(0, bytes, 1) < 0 && errno == EBADF;
+    CHECK(dup2(errors, 2) == 2 && status == KVLIFT_OK && still_closed);
+    CHECK(read(fd, bytes, sizeof bytes) == 4096 && all_bytes_are(bytes, sizeof bytes, 0) && unlink(PATH) == 0);
+}
+
 /* The kernel closes an io_uring in the background, and interrupts the threads that have used it. */
 static void closing_interrupts_no_call(void) {
     kvlift_context *context = new_context();
@@ -140,6 +155,7 @@ int main(void) {
     unlink(PATH);
     in_a_child(with_no_fallocate);
     in_a_child(with_no_space);
+    in_a_child(with_no_standard_descriptors);
     closing_interrupts_no_call();
     a_pool_at_a_path();
     the_callers_descriptor(0);

@@ -9,6 +9,7 @@ use crate::layout::Layout;
 use crate::memory::{self, Memory, Pool, PoolRegistry, Storage};
 use crate::sys::cuda::Device;
 use crate::sys::disk::OpenMode;
+use crate::sys::stdio;
 use crate::transfer::{NixlSettings, Options, Order, Preferences, Resources, Settings};
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -66,6 +67,7 @@ impl Context {
                 "options.staging_slot_bytes is {bytes}, but must be a multiple of {STAGING_GRAIN}"
             );
         }
+        stdio::occupy();
         Ok(Self {
             resources: Arc::new(Resources::new(settings, nixl, preferences)?),
             preferences,

@@ -49,7 +49,7 @@ pub unsafe extern "C" fn kvlift_memory_register_file(
 ///
 /// The file holds the layout's allocations end to end, each padded to 4096 bytes, and no header:
 /// keep the layout and the digests yourself. A new file is private to its owner, reads as zeros,
-/// and has its space reserved where the file system can do that.
+/// and has its space reserved where the file system can do that. Processes may make one file at once.
 ///
 /// Ownership: the caller releases `*pool`. The file stays.
 /// Threads: any.
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn kvlift_pool_open_file(
 ///
 /// Ownership: borrows `pool`.
 /// Threads: any, also while others write.
-/// Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later call on this pool
+/// Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later sync of this pool
 /// fails too; `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_sync(pool: *const kvlift_pool) -> kvlift_status {

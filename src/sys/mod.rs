@@ -16,4 +16,5 @@ pub mod protection;
 pub mod room;
 pub mod seats;
 pub mod shelf;
+pub mod stdio;
 pub mod workers;

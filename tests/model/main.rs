@@ -31,7 +31,7 @@ mod library {
     pub mod sys {
         pub mod background;
         pub mod disk {
-            pub mod sector_lock;
+            pub mod locks;
             pub use crate::fake::absent::{Batch, Direction, Disk, Failure, Posix};
         }
         pub mod fork;

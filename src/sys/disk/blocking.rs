@@ -1,7 +1,7 @@
 //! One read or write of any size and alignment, on the calling thread. Every error that a request
 //! reports comes from here: the ring passes on whatever it could not finish.
 
-use super::sector_lock::SectorLock;
+use super::locks::Lock;
 use super::{Alignment, Batch, Direction, Op};
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -15,10 +15,16 @@ const BOUNCE_BYTES: u64 = 1 << 20;
 /// # Safety
 /// The op's memory is valid, and for a read nothing else uses it.
 pub unsafe fn run(batch: &Batch, op: &mut Op) -> io::Result<()> {
-    let Batch { ref file, direct, direction, end, .. } = *batch;
-    if op.end() > end {
-        return Err(early_end());
-    }
+    let mut within = Op { size: op.size.min(batch.end.saturating_sub(op.offset)), ..*op };
+    // SAFETY: the caller's contract covers this part of the op.
+    let moved = unsafe { run_within(batch, &mut within) };
+    op.advance(within.offset - op.offset);
+    moved.and_then(|()| if op.size > 0 { Err(early_end()) } else { Ok(()) })
+}
+
+/// As `run`, for an op that does not pass the batch's end.
+unsafe fn run_within(batch: &Batch, op: &mut Op) -> io::Result<()> {
+    let Batch { ref file, direct, direction, .. } = *batch;
     if let Some((descriptor, alignment)) = file.direct.as_ref().filter(|_| direct) {
         // SAFETY: the caller's contract is this call's.
         match unsafe { run_direct(descriptor, file.identity.1, *alignment, direction, op) } {
@@ -96,7 +102,7 @@ unsafe fn run_direct(
         };
         let (ours, theirs) = ((buffer + skipped) as *mut u8, op.address as *mut u8);
         let _turn = (partial && direction == Direction::Write)
-            .then(|| SectorLock::take(descriptor, inode, sectors.offset, sector))
+            .then(|| Lock::sector(descriptor, inode, sectors.offset, sector))
             .transpose()?;
         // SAFETY: `sectors` lies in `storage`, and the caller vouches for the op's own memory.
         unsafe {

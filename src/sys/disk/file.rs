@@ -1,12 +1,14 @@
 //! An open file: our own descriptors for it, with and without `O_DIRECT`.
 
 use crate::error::{Error, Result, bail};
+use crate::sys::stdio;
 use parking_lot::Mutex;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Satisfies every device, for kernels that cannot say what direct I/O needs.
 const SAFE_ALIGNMENT: u64 = 4096;
@@ -28,6 +30,8 @@ pub struct File {
     refusals: [Option<io::Error>; 2],
     /// The kernel reports a failed write-back once, and the data stays lost.
     sync_failure: Mutex<Option<Error>>,
+    /// It was truncated during a write.
+    cut: AtomicBool,
     /// Whether GPUDirect Storage accepted it, once that has been tried.
     pub takes_gds: OnceLock<bool>,
 }
@@ -43,6 +47,7 @@ impl File {
     /// Takes a duplicate of `fd`. Its position and flags, which the caller shares, are left alone.
     pub fn adopt(fd: RawFd) -> Result<Self> {
         let failed = |error: io::Error| Error::Io(format!("fd is {fd}: {error}"));
+        stdio::occupy();
         // SAFETY: `fcntl` checks the descriptor, and the duplicate belongs to nothing else.
         let (shared, flags) = unsafe {
             match libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) {
@@ -86,6 +91,7 @@ impl File {
             direct,
             refusals,
             sync_failure: Mutex::default(),
+            cut: AtomicBool::new(false),
             takes_gds: OnceLock::new(),
         })
     }
@@ -95,6 +101,22 @@ impl File {
             .metadata()
             .map(|metadata| metadata.len())
             .map_err(|error| Error::Io(format!("{}: {error}", self.name)))
+    }
+
+    /// After a write, give the size that the file had before it. One that was under way as the file shrank
+    /// may have grown it again, with zeros in place of any blocks, so this then fails for good.
+    pub fn check_uncut(&self, size_before: Option<u64>) -> Result<()> {
+        if size_before.is_some_and(|before| self.size().is_ok_and(|now| now < before)) {
+            self.cut.store(true, Ordering::Relaxed);
+        }
+        if self.cut.load(Ordering::Relaxed) {
+            bail!(
+                Io,
+                "{} was truncated during a write, so none of its blocks can be trusted",
+                self.name
+            );
+        }
+        Ok(())
     }
 
     /// `None` where the file system refuses direct I/O.

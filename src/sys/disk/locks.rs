@@ -1,5 +1,5 @@
-//! Writes of parts of one sector take turns, since each rewrites the whole of it. Threads meet at a
-//! mutex, and processes, such as ranks that each write their own heads, at a lock on the sector.
+//! Makes processes that share a file take turns at what they cannot do at once. The locks lie far beyond
+//! the file's end, clear of the caller's locks on ranges. Releases that share a file must agree on where.
 
 use parking_lot::{Mutex, MutexGuard};
 use std::fs;
@@ -10,43 +10,57 @@ use std::time::{Duration, Instant};
 static THREADS: [Mutex<()>; 251] = [const { Mutex::new(()) }; 251];
 const RETRY: Duration = Duration::from_micros(20);
 /// A process may be stopped in its turn, or die and leave its descriptor to a child.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// A sector's lock lies this far beyond it, clear of the caller's locks on ranges. Releases that
-/// share a file must agree on it.
+const SECTOR_PATIENCE: Duration = Duration::from_secs(10);
+/// Reserving a large file's space takes minutes where that writes it all, as in memory.
+const OPENING_PATIENCE: Duration = Duration::from_secs(300);
+/// A sector's lock lies this far beyond it, and the lock for opening on the byte before.
 const BEYOND: u64 = 1 << 62;
 
-pub struct SectorLock<'a> {
+pub struct Lock<'a> {
     file: &'a fs::File,
     start: u64,
     size: u64,
-    _thread: MutexGuard<'static, ()>,
+    /// Threads that share a descriptor share its locks too.
+    _thread: Option<MutexGuard<'static, ()>>,
 }
 
-impl<'a> SectorLock<'a> {
-    /// Where the file system has no locks, only threads take turns. An error is `ResourceBusy`.
-    pub fn take(file: &'a fs::File, inode: u64, start: u64, size: u64) -> io::Result<Self> {
-        let _thread =
+impl<'a> Lock<'a> {
+    /// For writing part of a sector, which rewrites the whole of it. Where the file system has no locks,
+    /// only threads take turns. An error is `ResourceBusy`.
+    pub fn sector(file: &'a fs::File, inode: u64, start: u64, size: u64) -> io::Result<Self> {
+        let thread =
             THREADS[(inode.wrapping_add(start / size) % THREADS.len() as u64) as usize].lock();
-        let (lock, began) = (Self { file, start: BEYOND | start, size, _thread }, Instant::now());
-        let is_foreign = |held: libc::flock| held.l_type != libc::F_UNLCK as i16 && held.l_len == 0;
-        let busy = |reason| {
-            Err(io::Error::new(
-                ErrorKind::ResourceBusy,
-                format!("part of a sector cannot be written: {reason}"),
-            ))
+        let lock = Self { file, start: BEYOND | start, size, _thread: Some(thread) };
+        let reason = match lock.take(libc::F_WRLCK, SECTOR_PATIENCE) {
+            Ok(true) => return Ok(lock),
+            Ok(false) => "the file has an fcntl lock to its end; use flock instead".into(),
+            Err(error) => error.to_string(),
         };
-        while lock
-            .call(libc::F_OFD_SETLK, libc::F_WRLCK)
-            .is_err_and(|error| error == Some(libc::EAGAIN))
-        {
-            if lock.call(libc::F_OFD_GETLK, libc::F_WRLCK).is_ok_and(is_foreign) {
-                return busy("the file has an fcntl lock to its end; use flock instead".into());
-            } else if began.elapsed() > PATIENCE {
-                return busy(format!("another process has kept its lock for {PATIENCE:?}"));
+        let message = format!("part of a sector cannot be written: {reason}");
+        Err(io::Error::new(ErrorKind::ResourceBusy, message))
+    }
+
+    /// For looking at a file's size, and setting it. Whoever locks the whole file keeps that order instead.
+    pub fn opening(file: &'a fs::File, writable: bool) -> io::Result<Self> {
+        let lock = Self { file, start: BEYOND - 1, size: 1, _thread: None };
+        lock.take(if writable { libc::F_WRLCK } else { libc::F_RDLCK }, OPENING_PATIENCE)?;
+        Ok(lock)
+    }
+
+    /// False if a lock to the end of the file, which is not one of ours, is in the way.
+    fn take(&self, kind: i32, patience: Duration) -> io::Result<bool> {
+        let is_foreign = |held: libc::flock| held.l_type != libc::F_UNLCK as i16 && held.l_len == 0;
+        let began = Instant::now();
+        while self.call(libc::F_OFD_SETLK, kind).is_err_and(|error| error == Some(libc::EAGAIN)) {
+            if self.call(libc::F_OFD_GETLK, kind).is_ok_and(is_foreign) {
+                return Ok(false);
+            } else if began.elapsed() > patience {
+                let reason = format!("another process has kept its lock for {patience:?}");
+                return Err(io::Error::other(reason));
             }
             std::thread::sleep(RETRY.max(began.elapsed() / 64));
         }
-        Ok(lock)
+        Ok(true)
     }
 
     fn call(&self, command: i32, kind: i32) -> Result<libc::flock, Option<i32>> {
@@ -66,7 +80,7 @@ impl<'a> SectorLock<'a> {
     }
 }
 
-impl Drop for SectorLock<'_> {
+impl Drop for Lock<'_> {
     fn drop(&mut self) {
         let _ = self.call(libc::F_OFD_SETLK, libc::F_UNLCK);
     }

@@ -7,9 +7,9 @@ mod create;
 mod file;
 mod limits;
 mod load;
+mod locks;
 mod posix;
 mod ring;
-mod sector_lock;
 
 pub use create::OpenMode;
 pub use file::{Alignment, Direction, File};
@@ -67,7 +67,11 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(file: Arc<File>, direct: bool, direction: Direction, priority: Priority) -> Self {
-        let end = if direction == Direction::Write { file.size().unwrap_or(0) } else { u64::MAX };
+        let end = match direction {
+            Direction::Write if file.check_uncut(None).is_err() => 0,
+            Direction::Write => file.size().unwrap_or(0),
+            Direction::Read => u64::MAX,
+        };
         Self { file, direct, direction, priority, ops: Vec::new(), end }
     }
 
@@ -140,6 +144,8 @@ impl Disk {
             (batch.priority, (batch.ops.len() / THREADS).clamp(1, OPS_PER_TASK));
         let failure = Arc::<Mutex<Option<Failure>>>::default();
         let (tasks, noted) = (batch.ops.len().div_ceil(per_task), failure.clone());
+        let (file, end) =
+            (batch.file.clone(), (batch.direction == Direction::Write).then_some(batch.end));
         let work = move |task: usize| {
             for mut op in batch.ops.iter().copied().skip(task * per_task).take(per_task) {
                 // SAFETY: the caller vouches for the memory, and each op is run once.
@@ -162,7 +168,7 @@ impl Disk {
             let everything =
                 |error| Failure { ranges: std::iter::once(0..u64::MAX).collect(), error };
             let failure = failure.lock().take();
-            done(result.err().map(everything).or(failure));
+            done(result.and(file.check_uncut(end)).err().map(everything).or(failure));
         });
     }
 }

@@ -112,6 +112,10 @@ impl Copier {
         let (_current, agent) =
             (self.device.as_ref().map(|device| device.enter()).transpose()?, self.agent.lock());
         let [src, dst] = pools.map(|pool| self.regions(&pools, pool.storage));
+        pools
+            .iter()
+            .filter_map(|pool| pool.file.as_ref())
+            .try_for_each(|file| file.file.check_uncut(None))?;
         // A write that grew a truncated file would turn its lost blocks into zeros.
         if let Some(file) = &pools[1].file
             && dst.iter().any(|region| file.file.size().is_ok_and(|size| size < region.range.end))

@@ -3,7 +3,7 @@
 use super::{Count, any, race};
 use crate::error::{Error, Result};
 use crate::fake::memory::{read, write};
-use crate::sys::disk::sector_lock::SectorLock;
+use crate::sys::disk::locks::Lock;
 use crate::sys::priority::Priority;
 use crate::sys::seats::Seats;
 use crate::sys::shelf::Shelf;
@@ -101,7 +101,7 @@ pub fn a_sector_has_one_writer() {
     let path = format!("/proc/self/fd/{}", ours.as_raw_fd());
     let (theirs, writers) = (File::options().write(true).open(path).unwrap(), Count::default());
     let write = |file, inode| {
-        let _lock = SectorLock::take(file, inode, 512, 512);
+        let _lock = Lock::sector(file, inode, 512, 512);
         drop(writers.hold(1));
     };
     // A description and a mutex of its own make the third as good as another process.
