@@ -10,7 +10,8 @@ declared=$(grep -vE '^ */?\*|^#' "$2" | tr '\n' ' ' | tr ';' '\n' | awk '
         if (declaration !~ /\*|kvlift_stream |_callback /) return
         name = prefix last_word(declaration)
         if (match(declaration, /struct [a-z_0-9]+/)) type = substr(declaration, RSTART + 7, RLENGTH - 7)
-        print name (fields[type] ~ /struct_size/ ? " sized" : "")
+        # Only kvlift makes a notification.
+        print name (fields[type] ~ /struct_size/ && type != "kvlift_notification" ? " sized" : "")
         if (declaration ~ /\*const \*/) print name "[0]"
         count = declaration ~ /const struct/ ? split(fields[type], inner, ";") : 0
         for (i = 1; i <= count; i++) visit(name ".", inner[i])

@@ -77,6 +77,10 @@ static void selections_move_their_bytes_and_no_others() {
     CHECK(src.pool.blocks({0, 2}).ids() == (Indices{0, 2}) && src.pool.blocks({}).ids().empty());
     CHECK_THROWS(src.pool.block(-1), KVLIFT_ERR_OUT_OF_RANGE, "is -1");
     CHECK_THROWS(src.pool.block(int64_t{1} << 32), KVLIFT_ERR_OUT_OF_RANGE, "is 4294967296");
+    CHECK_THROWS(src.pool.block_view(int64_t{1} << 32), KVLIFT_ERR_OUT_OF_RANGE, "is 4294967296");
+    CHECK_THROWS(src.pool.region_view(int64_t{1} << 32, 0, 0), KVLIFT_ERR_OUT_OF_RANGE, "is 4294967296");
+    CHECK_THROWS(src.pool.descriptor(int64_t{1} << 32), KVLIFT_ERR_OUT_OF_RANGE, "is 4294967296");
+    CHECK_THROWS(src.pool.layout().region(int64_t{1} << 32, 0, 0), KVLIFT_ERR_OUT_OF_RANGE, "is 4294967296");
     CHECK_THROWS(transfer(from, dst.pool.blocks({0, 8})), KVLIFT_ERR_OUT_OF_RANGE, "dst.ids[1] is 8");
     transfer(src.pool.blocks({}), dst.pool.blocks({}), TransferOptions().with_digests()).wait();
     CHECK(checksum(src.pool.blocks({})).empty() && mirror_matches(&dst.model));
@@ -115,7 +119,7 @@ static void digests_go_to_disk_and_back() {
     good.cancel();
     expect_copy(&src.model, src.whole(ids), &dst.model, dst.whole(ids));
     CHECK(mirror_matches(&dst.model));
-    CHECK_THROWS(good.digests(), KVLIFT_ERR_INVALID_ARGUMENT, "not asked");
+    CHECK_THROWS(good.digests(), KVLIFT_ERR_UNSUPPORTED, "keeps no digests");
 
     digests[1].bytes[31] ^= 1;
     CHECK(checksum(disk.blocks(ids)) != digests);
@@ -128,7 +132,7 @@ static void digests_go_to_disk_and_back() {
     digests.pop_back();
     CHECK_THROWS(load(), KVLIFT_ERR_INVALID_ARGUMENT, "has 2 entries, but needs 3");
     CHECK_THROWS(transfer_detached(disk.block(0), dst.pool.block(0), TransferOptions().with_digests()),
-                 KVLIFT_ERR_INVALID_ARGUMENT, "needs a request");
+                 KVLIFT_ERR_INVALID_ARGUMENT, "request is NULL");
     const Counters counters = context.counters(KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_SYSTEM);
     CHECK(counters.requests == 2 && counters.failures == 1);
 }

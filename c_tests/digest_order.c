@@ -49,12 +49,12 @@ static void checksum_in_order(int32_t storage, uint32_t flags) {
     kvlift_request *request = NULL;
     const gate gate = hold_stream();
     overwrite(&m, &before);
-    CHECK_OK(kvlift_checksum_async(&blocks, &options, digests, &request));
+    CHECK_OK(kvlift_checksum_async(&blocks, &options, &request));
     if (flags == KVLIFT_FLAG_START_AFTER) CHECK_OK(kvlift_stream_wait_request(stream, request));
     overwrite(&m, &after);
     CHECK(kvlift_request_wait(request, 5 * MILLISECOND) == KVLIFT_ERR_TIMEOUT);
     gate_open(gate);
-    wait_and_release(request);
+    wait_for_digests(request, digests, COUNT(digests));
     CHECK_CUDA(cuStreamSynchronize(stream));
     CHECK(digests_match(&before, blocks, digests) && mirror_matches(&m));
     mirror_close(&m);

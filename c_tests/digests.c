@@ -18,11 +18,11 @@ static void check_pool(geometry g, const tensor *t, uint32_t count, size_t shift
     const kvlift_blocks blocks = {.pool = m.pool, .ids = ids, .count = count};
     const size_t size = (count + 1) * sizeof *later;
     kvlift_request *request = NULL;
-    CHECK_OK(kvlift_checksum_async(&blocks, NULL, memset(later, 0xee, size), &request));
+    CHECK_OK(kvlift_checksum_async(&blocks, NULL, &request));
     CHECK_OK(kvlift_checksum(&blocks, NULL, memset(blocking, 0xee, size)));
-    wait_and_release(request);
+    wait_for_digests(request, memset(later, 0xee, size), count);
     CHECK(digests_match(&m, blocks, blocking) && memcmp(later, blocking, size) == 0);
-    CHECK(all_bytes_are(&later[count], sizeof *later, 0xee) && mirror_matches(&m));
+    CHECK(all_bytes_are(&blocking[count], sizeof *later, 0xee) && mirror_matches(&m));
     mirror_close(&m);
 }
 
@@ -67,18 +67,45 @@ static void nothing_selected_and_refusals(void) {
     kvlift_blocks blocks = BLOCKS(m.pool, 5, 2, 7);
     kvlift_digest digests[3];
     kvlift_request *request = NULL;
-    CHECK_REFUSED(kvlift_checksum_async(&BLOCKS(m.pool, 8), NULL, digests, &request), KVLIFT_ERR_OUT_OF_RANGE, "ids[0] is 8");
-    CHECK_REFUSED(kvlift_checksum_async(&blocks, NULL, NULL, &request), KVLIFT_ERR_INVALID_ARGUMENT, "digests is NULL");
-    CHECK_REFUSED(kvlift_checksum_async(&blocks, NULL, digests, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "request is NULL");
-    CHECK_REFUSED(kvlift_checksum_async(NULL, NULL, digests, &request), KVLIFT_ERR_INVALID_ARGUMENT, "blocks is NULL");
+    CHECK_REFUSED(kvlift_checksum_async(&BLOCKS(m.pool, 8), NULL, &request), KVLIFT_ERR_OUT_OF_RANGE, "ids[0] is 8");
+    CHECK_REFUSED(kvlift_checksum_async(&blocks, NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "request is NULL");
+    CHECK_REFUSED(kvlift_checksum_async(NULL, NULL, &request), KVLIFT_ERR_INVALID_ARGUMENT, "blocks is NULL");
     CHECK(request == NULL);
     /* None of the blocks, and then only the middle one, has a byte selected. */
     for (uint32_t end = 5; end <= 7; end += 2) {
         blocks.tokens = RANGE(5, end);
-        CHECK_OK(kvlift_checksum_async(&blocks, NULL, memset(digests, 0xee, sizeof digests), &request));
-        wait_and_release(request);
+        CHECK_OK(kvlift_checksum_async(&blocks, NULL, &request));
+        wait_for_digests(request, digests, COUNT(digests));
         CHECK(digests_match(&m, blocks, digests));
     }
+    mirror_close(&m);
+}
+
+static void kept_only_if_asked(void) {
+    CASE("kept digests in storage %d", storage);
+    mirror m = mirror_open(context, default_config(), storage, 2);
+    const kvlift_blocks from = BLOCKS(m.pool, 5, 2), to = BLOCKS(m.pool, 0, 1), none = {.pool = m.pool};
+    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    options.flags = KVLIFT_FLAG_KEEP_DIGESTS;
+    CHECK_REFUSED(kvlift_transfer(&from, &to, &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "request is NULL");
+    const kvlift_fill_options fill = {.struct_size = sizeof fill, .flags = options.flags};
+    CHECK_REFUSED(kvlift_fill(&to, &fill, NULL), KVLIFT_ERR_UNSUPPORTED, "options.flags is 0x8");
+    CHECK(mirror_matches(&m));
+
+    kvlift_digest digests[2];
+    wait_for_digests(start_copy(none, none, &options), digests, 0);
+    wait_for_digests(start_copy(from, to, &options), digests, 2);
+    expect_copy(&m, from, &m, to);
+    CHECK(digests_match(&m, from, digests) && mirror_matches(&m));
+
+    options.flags = 0, options.expected_digests = digests;
+    kvlift_request *request = start_copy(from, to, &options);
+    const kvlift_digest *kept = NULL;
+    size_t count = 7;
+    CHECK_OK(kvlift_request_wait(request, PATIENCE));
+    CHECK_REFUSED(kvlift_request_get_digests(request, &kept, &count), KVLIFT_ERR_UNSUPPORTED, "KVLIFT_FLAG_KEEP_DIGESTS");
+    CHECK(!kept && count == 7);
+    kvlift_request_release(request);
     mirror_close(&m);
 }
 
@@ -92,6 +119,7 @@ int main(int argc, char **argv) {
         many_blocks();
         many_planes();
         nothing_selected_and_refusals();
+        kept_only_if_asked();
         /* These are slow, so "gpu" leaves out the storages that need none. */
         if (k + 2 >= kinds.count) check_length(64 * MIB, 1, 0), check_length(64 * MIB + 1025, 1, 5);
         raw_free(storage, arena);

@@ -4,21 +4,25 @@
 #include "support/peer.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 static kvlift_context *context;
 
 static void fails(kvlift_blocks from, kvlift_blocks to, const char *reason, const uint32_t *bad, size_t count) {
-    kvlift_digest sent[8], got[8];
+    kvlift_digest sent[8], got[8], kept[8];
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     for (int hashed = 0; hashed < 2; hashed++) {
         options.digests_out = hashed ? memset(got, 0xee, sizeof got) : NULL;
+        options.flags = hashed ? KVLIFT_FLAG_KEEP_DIGESTS : 0;
         kvlift_request *request = start_copy(from, to, &options);
         CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_IO, reason);
         CHECK(strstr(kvlift_last_error(), "kvlift-test-") && bad_blocks_are(request, bad, count));
+        if (hashed) copy_digests(request, kept, from.count);
         kvlift_request_release(request);
     }
+    CHECK(memcmp(got, kept, from.count * sizeof *got) == 0);
     for (size_t entry = 0, next = 0; entry < from.count; entry++) {
         const bool is_bad = next < count && bad[next] == entry;
         next += is_bad;
@@ -58,6 +62,9 @@ static void past_the_end(int32_t storage, uint32_t block_bytes) {
     fails(BLOCKS(file.pool, 2, 3, 4, 5, 0, 4), BLOCKS(dst.pool, 0, 1, 2, 3, 4, 5), "the file ends early", IDS(2, 3, 5), 3);
     /* A write that grew the file again would turn the lost blocks into zeros. */
     fails(BLOCKS(dst.pool, 6, 7), BLOCKS(file.pool, 7, 1), "the file ends early", IDS(0), 1);
+    /* Neighbours are written as one, and the first still arrives. */
+    fails(BLOCKS(dst.pool, 6, 7), BLOCKS(file.pool, 3, 4), "the file ends early", IDS(1), 1);
+    CHECK(same_digest(digest_of(BLOCKS(file.pool, 3)), expected_digest(&dst, BLOCKS(dst.pool, 6), 0)));
     kvlift_digest digest = {{7}};
     CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 4), NULL, &digest), KVLIFT_ERR_IO, "the file ends early");
     CHECK(digest.bytes[0] == 7);
@@ -74,6 +81,28 @@ static void hear(void *heard, int32_t level, const char *message) {
 }
 
 static int32_t source;
+static _Atomic int cut_before_write = -1;
+
+/* Without io_uring, kvlift's threads call this. */
+ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
+    const int cut = atomic_exchange(&cut_before_write, -1);
+    CHECK(cut < 0 || ftruncate(cut, 0) == 0);
+    return syscall(SYS_pwrite64, fd, bytes, size, offset);
+}
+
+/* The write grows the file again, with zeros for the blocks before it. */
+static void truncated_during_a_write(void) {
+    CASE("truncated during a write, storage %d", source);
+    if (source == KVLIFT_STORAGE_DEVICE) require_gpu();
+    forbid(SYS_io_uring_setup, EPERM);
+    context = new_context();
+    mirror other = mirror_open(context, sized_config(8, 4096), source, 7), file = mirror_open(context, other.config, KVLIFT_STORAGE_FILE, 8);
+    cut_before_write = raw_fd(file.memory);
+    fails(BLOCKS(other.pool, 0), BLOCKS(file.pool, 5), "truncated during a write", IDS(0), 1);
+    CHECK(lseek(raw_fd(file.memory), 0, SEEK_END) == (off_t)mirror_region(&file, 6, 0, 0));
+    fails(BLOCKS(file.pool, 0, 5), BLOCKS(other.pool, 1, 2), "truncated during a write", IDS(0, 1), 2);
+    CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 0), NULL, &(kvlift_digest){{0}}), KVLIFT_ERR_IO, "truncated during a write");
+}
 
 static void on_a_full_disk(void) {
     CASE("a full disk, storage %d", source);
@@ -111,7 +140,7 @@ int main(int argc, char **argv) {
     source = has_argument(argc, argv, "gpu") ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM;
     const bool nixl = has_argument(argc, argv, "nixl");
     if (nixl) require_nixl();
-    else in_a_child(on_a_full_disk);
+    else in_a_child(on_a_full_disk), in_a_child(truncated_during_a_write);
     /* This starts CUDA, which a child could not then use. */
     const storages kinds = storages_from(argc, argv);
     context = nixl ? nixl_context((nixl_settings){0}) : new_context();

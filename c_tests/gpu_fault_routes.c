@@ -37,15 +37,16 @@ static kvlift_pool *pool_of(const mirror *m) { return m == &far_host ? remote_ho
 static kvlift_status submit(route r, uint32_t first, kvlift_transfer_options options, job *j) {
     const kvlift_blocks from = BLOCKS(pool_of(r.src), 0, 1);
     const kvlift_checksum_options order = {sizeof order, options.flags, options.stream};
+    if (!r.dst) return kvlift_checksum_async(&from, &order, &j->request);
     if (r.verified) options.digests_out = memset(j->digests, 0xee, sizeof j->digests);
-    if (!r.dst) return kvlift_checksum_async(&from, &order, j->digests, &j->request);
     return kvlift_transfer(&from, &BLOCKS(pool_of(r.dst), first, first + 1), &options, &j->request);
 }
 
 static void works(route r, kvlift_transfer_options options) {
     job j = {0};
     CHECK_OK(submit(r, 2, options, &j));
-    wait_and_release(j.request);
+    if (r.dst) wait_and_release(j.request);
+    else wait_for_digests(j.request, j.digests, 2);
     if (r.dst) expect_copy(r.src, BLOCKS(NULL, 0, 1), r.dst, BLOCKS(NULL, 2, 3));
     CHECK((!r.dst || mirror_matches(r.dst)) && (!r.verified || digests_match(r.src, BLOCKS(NULL, 0, 1), j.digests)));
 }
@@ -70,6 +71,7 @@ static void has_failed(route r, job *j) {
     for (int waited = 0; !j->failures && waited < 60000; waited++) sleep_ms(1);
     CHECK_REFUSED(kvlift_request_wait(j->request, 0), KVLIFT_ERR_CUDA, "CUDA_ERROR_");
     CHECK(j->failures == 1 && bad_blocks_are(j->request, IDS(0, 1), 2));
+    if (!r.dst) copy_digests(j->request, memset(j->digests, 0xee, sizeof j->digests), 2);
     CHECK(!r.verified || all_bytes_are(j->digests, sizeof j->digests, 0));
     kvlift_request_release(j->request);
 }

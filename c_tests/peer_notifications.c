@@ -10,7 +10,7 @@ static kvlift_context *sender, *receiver;
 static kvlift_notification *next_notification(void) {
     kvlift_notification *notification = NULL;
     CHECK_OK(kvlift_context_wait_notification(receiver, PATIENCE, &notification));
-    CHECK(notification->worker_id == 5);
+    CHECK(notification->struct_size == sizeof *notification && notification->worker_id == 5);
     return notification;
 }
 

@@ -159,14 +159,13 @@ static void cut_cells(kvlift_context *context, int32_t storage) {
     const geometry g = two_roles();
     mirror m = mirror_of(context, &g, NULL, storage, 1, NULL);
     kvlift_blocks cut = BLOCKS(m.pool, 0, 1), whole = BLOCKS(m.pool, 5);
-    kvlift_digest digests[2];
     kvlift_request *request = NULL;
     cut.tokens = RANGE(1, 5);
     CHECK_REFUSED(kvlift_transfer(&cut, &whole, NULL, &request), INVALID, "src.tokens is [1, 5), which cuts a cell");
     CHECK_REFUSED(kvlift_transfer(&whole, &cut, NULL, &request), INVALID, "dst.tokens is [1, 5), which cuts a cell");
     cut.tokens = RANGE(0, 3);
     CHECK_REFUSED(kvlift_fill(&cut, NULL, &request), INVALID, "tokens is [0, 3), which cuts a cell");
-    CHECK_REFUSED(kvlift_checksum_async(&cut, NULL, digests, &request), INVALID, "tokens is [0, 3), which cuts a cell");
+    CHECK_REFUSED(kvlift_checksum_async(&cut, NULL, &request), INVALID, "tokens is [0, 3), which cuts a cell");
     CHECK(request == NULL && mirror_matches(&m));
     /* The role whose cells hold one token can be cut anywhere. */
     cut.tokens = RANGE(1, 5), cut.roles = whole.roles = RANGE(0, 1);

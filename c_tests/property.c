@@ -18,10 +18,13 @@ static void copy_verified(const side *src, const side *dst, kvlift_transfer_opti
     for (uint32_t i = 0; i < src->blocks.count; i++)
         if (spoil && one_in(4)) expected[spoilt[count++] = i].bytes[i % 32] ^= 1;
     options.expected_digests = expected;
-    options.digests_out = memset(digests, 0xee, src->blocks.count * sizeof *digests);
+    const bool kept = one_in(2);
+    if (kept) options.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
+    else options.digests_out = memset(digests, 0xee, src->blocks.count * sizeof *digests);
     kvlift_request *request = start_copy(src->given, dst->given, &options);
     CHECK(kvlift_request_wait(request, PATIENCE) == (count ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
     CHECK(bad_blocks_are(request, spoilt, count));
+    if (kept) copy_digests(request, digests, src->blocks.count);
     kvlift_request_release(request);
     for (size_t i = 0; i < count; i++) expected[spoilt[i]].bytes[spoilt[i] % 32] ^= 1;
     CHECK(memcmp(digests, expected, src->blocks.count * sizeof *digests) == 0);
@@ -32,7 +35,7 @@ static void check_checksum(const side *s, const kvlift_transfer_options *order) 
     kvlift_request *request = NULL;
     memset(digests, 0xee, s->blocks.count * sizeof *digests);
     if (one_in(2)) CHECK_OK(kvlift_checksum(&s->blocks, &options, digests));
-    else CHECK_OK(kvlift_checksum_async(&s->blocks, &options, digests, &request)), wait_and_release(request);
+    else CHECK_OK(kvlift_checksum_async(&s->blocks, &options, &request)), wait_for_digests(request, digests, s->blocks.count);
     CHECK(digests_match(&s->mirror, s->blocks, digests));
 }
 

@@ -56,8 +56,12 @@ static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
     check_idle_for_five_seconds(NULL);
 
     stall();
-    kvlift_request *request = start_copy(from, to, &options);
+    kvlift_transfer_options hashed = options;
+    hashed.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
+    kvlift_request *request = start_copy(from, to, &options), *dropped = start_copy(from, BLOCKS(file.pool, 6, 7), &hashed);
     check_idle_for_five_seconds(request);
+    CHECK_REFUSED(kvlift_request_get_digests(dropped, &(const kvlift_digest *){NULL}, &(size_t){0}), KVLIFT_ERR_TIMEOUT, "running");
+    kvlift_request_release(dropped);
 
     kvlift_memory *memory = NULL;
     CHECK_OK(kvlift_pool_get_memory(file.pool, 0, &memory));
@@ -69,6 +73,7 @@ static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
     resume();
     CHECK_OK(kvlift_memory_unregister(memory, PATIENCE));
     expect_copy(&src, from, &file, to);
+    expect_copy(&src, from, &file, BLOCKS(NULL, 6, 7));
     CHECK(mirror_matches(&file));
     kvlift_memory_release(memory);
     mirror_close(&src);
@@ -110,10 +115,10 @@ static void requests_in_flight_are_bounded(void) {
     mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 4);
     stall();
     /* The stalled one is the first. */
-    for (size_t i = 1; i < COUNT(requests); i++) CHECK_OK(kvlift_checksum_async(&BLOCKS(m.pool, 3), NULL, &digests[i], &requests[i]));
+    for (size_t i = 1; i < COUNT(requests); i++) CHECK_OK(kvlift_checksum_async(&BLOCKS(m.pool, 3), NULL, &requests[i]));
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), NULL, NULL), KVLIFT_ERR_BUSY, "65536 requests");
     resume();
-    for (size_t i = 1; i < COUNT(requests); i++) wait_and_release(requests[i]);
+    for (size_t i = 1; i < COUNT(requests); i++) wait_for_digests(requests[i], &digests[i], 1);
     CHECK_OK(kvlift_checksum(&BLOCKS(m.pool, 3), NULL, &digests[0]));
     CHECK(memcmp(digests, digests + 1, sizeof digests - sizeof *digests) == 0 && mirror_matches(&m));
     mirror_close(&m);

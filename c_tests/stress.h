@@ -99,7 +99,8 @@ typedef struct job {
     kvlift_fill_options fill;
     /* A bit for each source entry whose expected digest is wrong. */
     unsigned spoilt;
-    bool gives_digests;
+    /* To the array, or kept by the request. */
+    bool gives_digests, keeps_digests;
     kvlift_digest digests[MOST_LISTED];
     /* NULL if none was asked for, or it was released early. */
     kvlift_request *request;

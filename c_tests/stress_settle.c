@@ -110,6 +110,7 @@ void settle(job *j) {
     if (j->status == KVLIFT_ERR_DIGEST_MISMATCH && !j->cancelled && !lost_its_peer(&j->src) && !lost_its_peer(&j->dst))
         CHECK_JOB(j, bad == j->spoilt);
     CHECK_JOB(j, (bad & j->spoilt) == j->spoilt);
+    if (j->keeps_digests) copy_digests(j->request, j->digests, j->src.blocks.count);
     if (j->gives_digests) check_digests(j, bad);
     if (j->dst.site) check_destination(j, bad);
     count_job(j);

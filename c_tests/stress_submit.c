@@ -74,14 +74,16 @@ static kvlift_status submit_transfer(job *j, kvlift_transfer_options options, kv
         options.expected_digests = expected;
     }
     j->gives_digests = request && roll(options.expected_digests ? 2 : 10) == 0;
-    if (j->gives_digests) options.digests_out = j->digests;
+    j->keeps_digests = j->gives_digests && roll(2);
+    if (j->keeps_digests) options.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
+    else if (j->gives_digests) options.digests_out = j->digests;
 
     const kvlift_status status = kvlift_transfer(&j->src.blocks, &j->dst.blocks, &options, request);
     if (status != KVLIFT_OK) return status;
     if (request && preferences.force_blocking) CHECK(kvlift_request_wait(*request, 0) != KVLIFT_ERR_TIMEOUT);
     tally.transfers++;
     tally.with_peers += is_remote(j);
-    tally.verified += options.expected_digests || options.digests_out;
+    tally.verified += options.expected_digests || j->gives_digests;
     return status;
 }
 
@@ -96,8 +98,9 @@ static kvlift_status submit_fill(job *j, kvlift_transfer_options order, kvlift_r
 static kvlift_status submit_checksum(job *j, kvlift_transfer_options order) {
     const kvlift_checksum_options options = {sizeof options, order.flags, order.stream};
     j->gives_digests = true;
-    const kvlift_status status = roll(3) ? kvlift_checksum_async(&j->src.blocks, &options, j->digests, &j->request)
-                                         : kvlift_checksum(&j->src.blocks, &options, j->digests);
+    j->keeps_digests = roll(3);
+    const kvlift_status status = j->keeps_digests ? kvlift_checksum_async(&j->src.blocks, &options, &j->request)
+                                                  : kvlift_checksum(&j->src.blocks, &options, j->digests);
     tally.checksums += status == KVLIFT_OK;
     return status;
 }

@@ -140,7 +140,7 @@ void start_job(void) {
     } else if (!j->request) {
         tally.without_request++;
         while (!share(j)) visit_job(), site_renew(&the.sites[roll(the.site_count)]);
-    } else if (!j->spoilt && !is_remote(j) && roll(10) == 0) {
+    } else if (!j->spoilt && !j->keeps_digests && !is_remote(j) && roll(10) == 0) {
         release_early(j);
     } else {
         const bool shared = share(j);

@@ -25,7 +25,8 @@
  * releases do nothing, and memory that kvlift allocated is not mapped.
  *
  * Structs. One that starts with struct_size may grow in later releases. Initialise it with its
- * _INIT macro, also when it is an output. Zero means the default. */
+ * _INIT macro, also when it is an output. Zero means the default. Any other struct never grows:
+ * start it from zeros. */
 
 #pragma once
 
@@ -152,6 +153,12 @@
  * is then sent even if the options have none.
  */
 #define KVLIFT_FLAG_SEND_DIGESTS 4
+
+/**
+ * For transfers: hash each source block, and keep the digests in the request, for
+ * `kvlift_request_get_digests`. Unlike `digests_out`, that lets the caller give up on it at any time.
+ */
+#define KVLIFT_FLAG_KEEP_DIGESTS 8
 
 /**
  * Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
@@ -686,9 +693,14 @@ typedef struct kvlift_memory_info {
 } kvlift_memory_info;
 
 /**
- * What a peer sent. Only kvlift makes these, and later releases may add fields.
+ * What a peer sent. Only kvlift makes these.
  */
 typedef struct kvlift_notification {
+    /**
+     * The library's, which says which fields of later releases it has.
+     */
+    uint32_t struct_size;
+    uint32_t reserved;
     /**
      * The sending context's.
      */
@@ -861,9 +873,9 @@ typedef struct kvlift_transfer_options {
     int32_t priority;
     uint32_t reserved;
     /**
-     * NULL, or room for one digest a source block, which must last until the request ends. They
-     * are written when it is seen to end, which a stream's order does not promise, so `request` must
-     * be given. A block that did not arrive whole gets zeros.
+     * NULL, or room for one digest a source block, which must last until the request ends, also past a
+     * timeout or its release. They are written when it is seen to end, which a stream's order does not
+     * promise, so `request` must be given. A block that did not arrive whole gets zeros.
      */
     struct kvlift_digest *digests_out;
     /**
@@ -1127,15 +1139,14 @@ kvlift_status kvlift_checksum(const struct kvlift_blocks *blocks,
 
 /**
  * As `kvlift_checksum`, but it runs and ends as a transfer does, in a stream's order if it is given
- * one. `digests` is written when the request is seen to end; a block that could not be read gets zeros.
+ * one. The request keeps the digests, for `kvlift_request_get_digests`.
  *
- * Ownership: the caller releases `*request`. `digests` must last until the request has ended.
+ * Ownership: the caller releases `*request`.
  * Threads: as `kvlift_transfer`.
  * Errors: as `kvlift_transfer`.
  */
 kvlift_status kvlift_checksum_async(const struct kvlift_blocks *blocks,
                                     const struct kvlift_checksum_options *options,
-                                    struct kvlift_digest *digests,
                                     struct kvlift_request **request);
 
 /**
@@ -1244,7 +1255,7 @@ kvlift_status kvlift_memory_register_file(const struct kvlift_context *context,
  *
  * The file holds the layout's allocations end to end, each padded to 4096 bytes, and no header:
  * keep the layout and the digests yourself. A new file is private to its owner, reads as zeros,
- * and has its space reserved where the file system can do that.
+ * and has its space reserved where the file system can do that. Processes may make one file at once.
  *
  * Ownership: the caller releases `*pool`. The file stays.
  * Threads: any.
@@ -1263,7 +1274,7 @@ kvlift_status kvlift_pool_open_file(const struct kvlift_context *context,
  *
  * Ownership: borrows `pool`.
  * Threads: any, also while others write.
- * Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later call on this pool
+ * Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later sync of this pool
  * fails too; `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
  */
 kvlift_status kvlift_pool_sync(const struct kvlift_pool *pool);
@@ -1695,7 +1706,7 @@ kvlift_status kvlift_preferences_from_json(const char *json,
                                            struct kvlift_preferences *preferences);
 
 /**
- * Prints preferences as JSON, with every field.
+ * Prints preferences as JSON.
  *
  * Ownership: the caller frees `*json` with `kvlift_string_release`.
  * Threads: any.
@@ -1789,6 +1800,18 @@ kvlift_status kvlift_request_get_fd(const struct kvlift_request *request, int *f
 kvlift_status kvlift_request_cancel(const struct kvlift_request *request);
 
 /**
+ * Reports the digests of a `kvlift_checksum_async`, or of a transfer with `KVLIFT_FLAG_KEEP_DIGESTS`:
+ * one for each source block. It does so after a failure too; a block that did not arrive whole has zeros.
+ *
+ * Ownership: `*digests` is the handle's, and valid until its release.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running; `KVLIFT_ERR_UNSUPPORTED` if it keeps none.
+ */
+kvlift_status kvlift_request_get_digests(const struct kvlift_request *request,
+                                         const struct kvlift_digest **digests,
+                                         size_t *count);
+
+/**
  * Reports which blocks did not arrive intact, as ascending indices into the source's `ids`. Every
  * other block did. After an I/O failure or a mismatch the list is exact; after any other failure
  * it may name more blocks than were harmed. After a success it is empty.
@@ -1802,9 +1825,9 @@ kvlift_status kvlift_request_get_bad_blocks(const struct kvlift_request *request
                                             size_t *count);
 
 /**
- * Reports the bad blocks whose destination a lost peer may still write, as
- * `kvlift_request_get_bad_blocks` does. Do not reuse those: the list becomes empty once the peer has
- * answered after all, or its connection is gone.
+ * Reports the bad blocks whose destination a lost peer may still write, as ascending indices into the
+ * source's `ids`. Do not reuse the blocks that their tokens go to: the list becomes empty once the peer
+ * has answered after all, or its connection is gone.
  *
  * Ownership: `*indices` is the handle's, and valid until its release.
  * Threads: any.

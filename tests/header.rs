@@ -45,7 +45,9 @@ fn every_sized_struct_has_an_initialiser() {
     let sized = header
         .split("typedef struct ")
         .filter(|text| text.contains("{\n    uint32_t struct_size;"));
-    let names: Vec<&str> = sized.map(|text| text.split(' ').next().unwrap()).collect();
+    let names = sized.map(|text| text.split(' ').next().unwrap());
+    // Only kvlift makes a notification.
+    let names: Vec<&str> = names.filter(|name| *name != "kvlift_notification").collect();
     assert_eq!(names.len(), header.matches("_INIT {sizeof(").count());
     for name in names {
         assert!(

@@ -1,7 +1,7 @@
 /* The calls that calls.c makes: see there for the macros. */
 
 CALL(checksum, SELECTION("blocks", pool, 0), CHECKSUM_OPTIONS, OUT("digests", kvlift_digest));
-CALL(checksum_async, SELECTION("blocks", pool, 0), CHECKSUM_OPTIONS, OUT("digests", kvlift_digest), GIVES(request));
+CALL(checksum_async, SELECTION("blocks", pool, 0), CHECKSUM_OPTIONS, GIVES(request));
 CALL(digest_to_hex, NEED("digest", &digest), OUT("hex", char[KVLIFT_DIGEST_HEX_SIZE]));
 
 CALL(context_new, CONTEXT_OPTIONS(NULL), GIVES(context));
@@ -87,6 +87,7 @@ GPU_CALL(stream_wait_request, MAY("stream", NULL), THE(request));
 CALL(request_add_callback, THE(request), NEED("callback", ignore_end), MAY("user_data", &digest));
 CALL(request_get_fd, THE(request), OUT("fd", int));
 CALL(request_cancel, THE(request));
+CALL(request_get_digests, THE(request), OUT("digests", const kvlift_digest *), OUT("count", size_t));
 CALL(request_get_bad_blocks, THE(request), OUT("indices", const uint32_t *), OUT("count", size_t));
 CALL(request_get_unsettled_blocks, THE(request), OUT("indices", const uint32_t *), OUT("count", size_t));
 

@@ -186,7 +186,8 @@ void calls_open(bool peers) {
     CHECK((file = mkstemp(path)) >= 0);
     CHECK_OK(kvlift_pool_open_file(context, layout, path, KVLIFT_OPEN_CREATE, &file_pool));
     digest = digest_of(BLOCKS(pool, 0));
-    request = start_copy(BLOCKS(pool, 0), BLOCKS(pool, 1), NULL);
+    request = start_copy(BLOCKS(pool, 0), BLOCKS(pool, 1),
+                         &(kvlift_transfer_options){.struct_size = sizeof(kvlift_transfer_options), .flags = KVLIFT_FLAG_KEEP_DIGESTS});
     CHECK_OK(kvlift_request_wait(request, PATIENCE));
     if (!peers) return;
     owner = nixl_context((nixl_settings){.worker_id = 1});

@@ -120,6 +120,20 @@ void wait_and_release(kvlift_request *request) {
     kvlift_request_release(request);
 }
 
+void copy_digests(const kvlift_request *request, kvlift_digest *digests, size_t count) {
+    const kvlift_digest *kept = NULL;
+    size_t kept_count = count + 1;
+    CHECK_OK(kvlift_request_get_digests(request, &kept, &kept_count));
+    CHECK(kept && kept_count == count);
+    memcpy(digests, kept, count * sizeof *digests);
+}
+
+void wait_for_digests(kvlift_request *request, kvlift_digest *digests, size_t count) {
+    CHECK_OK(kvlift_request_wait(request, PATIENCE));
+    copy_digests(request, digests, count);
+    kvlift_request_release(request);
+}
+
 kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
     kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
     CHECK_OK(kvlift_route(&from, &to, options, &route));

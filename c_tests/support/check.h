@@ -55,6 +55,10 @@ bool same_digest(kvlift_digest a, kvlift_digest b);
 kvlift_context *new_context(void);
 kvlift_transfer_options on_stream(kvlift_stream stream);
 void wait_and_release(kvlift_request *request);
+/* Copies out the `count` digests that an ended request keeps. */
+void copy_digests(const kvlift_request *request, kvlift_digest *digests, size_t count);
+/* `wait_and_release`, with that in between. */
+void wait_for_digests(kvlift_request *request, kvlift_digest *digests, size_t count);
 void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
 kvlift_digest digest_of(kvlift_blocks one_block);
 bool is_running(const kvlift_request *request);

@@ -24,6 +24,7 @@ DTYPE_F32 = 1
 DTYPE_F16 = 2
 DTYPE_BF16 = 3
 FLAG_STREAM = 1
+FLAG_KEEP_DIGESTS = 8
 FOREVER = 2**64 - 1
 
 
@@ -138,6 +139,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "pool_sync": (c_int32, c_void_p),
     "pool_unregister": (c_int32, c_void_p, c_uint64),
     "request_get_bad_blocks": (c_int32, c_void_p, POINTER(POINTER(c_uint32)), POINTER(c_size_t)),
+    "request_get_digests": (c_int32, c_void_p, POINTER(POINTER(Digest)), POINTER(c_size_t)),
     "request_release": (None, c_void_p),
     "request_wait": (c_int32, c_void_p, c_uint64),
     "route": (c_int32, POINTER(Blocks), POINTER(Blocks), POINTER(TransferOptions), POINTER(RouteInfo)),
@@ -227,7 +229,6 @@ class Request:
 
     _library: Library
     _handle: c_void_p
-    _digests: "ctypes.Array[Digest]"
 
     def wait(self) -> list[bytes]:
         """Waits on the host. Returns each source block's digest, or raises the transfer's failure."""
@@ -238,7 +239,9 @@ class Request:
             self._library.check("request_get_bad_blocks", self._handle, byref(indices), byref(count))
             error.bad_blocks = indices[: count.value]
             raise
-        return [bytes(digest) for digest in self._digests]
+        digests, count = POINTER(Digest)(), c_size_t()
+        self._library.check("request_get_digests", self._handle, byref(digests), byref(count))
+        return [bytes(digest) for digest in digests[: count.value]]
 
 
 @dataclass(frozen=True)
@@ -279,20 +282,19 @@ class Context:
 
         `stream` is a cudaStream_t, where 0 is the default stream, or None to order it with nothing.
         """
-        digests = (Digest * src.count)()
-        options = TransferOptions(digests_out=digests)
+        options = TransferOptions(flags=FLAG_KEEP_DIGESTS)
         if stream is not None:
-            options.flags, options.stream = FLAG_STREAM, stream
+            options.flags, options.stream = options.flags | FLAG_STREAM, stream
         if expected is not None:
             if [len(digest) for digest in expected] != [ctypes.sizeof(Digest)] * src.count:
                 raise ValueError(f"expected must be {src.count} digests of {ctypes.sizeof(Digest)} bytes")
             options.expected_digests = (Digest * src.count).from_buffer_copy(b"".join(expected))
         with self.library.handle("request", "transfer", src, dst, options) as handle:
-            request = Request(self.library, handle, digests)
+            request = Request(self.library, handle)
             try:
                 yield request
             finally:
-                # Also after an exception: kvlift writes `digests` until the request ends.
+                # Also after an exception: the blocks are in use until the request ends.
                 self.library.call("request_wait", handle, FOREVER)
             request.wait()
 

@@ -138,6 +138,19 @@ public:
     std::vector<Value> values;
 };
 
+/// A block id from any integer type. One that does not fit is refused, never wrapped.
+struct Id {
+    template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
+    Id(Integer id) : value(static_cast<uint32_t>(id)) {
+        if (static_cast<uint64_t>(id) <= UINT32_MAX) return;
+        throw Error(KVLIFT_ERR_OUT_OF_RANGE, "a block id is " + std::to_string(id) + ", but ids are 0 to 4294967295");
+    }
+    operator uint32_t() const noexcept { return value; }
+    uint32_t value;
+};
+
+using Ids = List<uint32_t, Id>;
+
 template <class Raw, void (*Release)(Raw *)>
 class Handle {
 public:

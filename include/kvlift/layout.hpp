@@ -114,7 +114,7 @@ public:
         return detail::output_of<size_t>(kvlift_layout_get_allocation_size, get(), allocation);
     }
 
-    Location region(uint32_t block, uint32_t layer, uint32_t role) const {
+    Location region(detail::Id block, uint32_t layer, uint32_t role) const {
         return detail::output_of<Location>(kvlift_layout_get_region, get(), block, layer, role);
     }
 

@@ -14,23 +14,6 @@ using BlockDescriptor = detail::Sized<kvlift_block_descriptor>;
 using MemoryInfo = detail::Sized<kvlift_memory_info>;
 using View = kvlift_view;
 
-namespace detail {
-
-/// A block id from any integer type. One that does not fit is refused, never wrapped.
-struct Id {
-    template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
-    Id(Integer id) : value(static_cast<uint32_t>(id)) {
-        if (static_cast<uint64_t>(id) <= UINT32_MAX) return;
-        throw Error(KVLIFT_ERR_OUT_OF_RANGE, "a block id is " + std::to_string(id) + ", but ids are 0 to 4294967295");
-    }
-    operator uint32_t() const noexcept { return value; }
-    uint32_t value;
-};
-
-using Ids = List<uint32_t, Id>;
-
-} // namespace detail
-
 /// Which bytes an operation is about. It has its own copy of the ids, and borrows the pool.
 ///
 /// Each range is half-open, and gives a new selection: `all.layer(3).tokens(0, 5)` leaves `all` as it was.
@@ -118,13 +101,13 @@ public:
         return Memory(detail::output_of<kvlift_memory *>(kvlift_pool_get_memory, get(), allocation));
     }
 
-    View block_view(uint32_t id) const { return detail::output_of<View>(kvlift_pool_get_block, get(), id); }
+    View block_view(detail::Id id) const { return detail::output_of<View>(kvlift_pool_get_block, get(), id); }
 
-    View region_view(uint32_t id, uint32_t layer, uint32_t role) const {
+    View region_view(detail::Id id, uint32_t layer, uint32_t role) const {
         return detail::output_of<View>(kvlift_pool_get_region, get(), id, layer, role);
     }
 
-    BlockDescriptor descriptor(uint32_t id) const {
+    BlockDescriptor descriptor(detail::Id id) const {
         return detail::output_of<BlockDescriptor>(kvlift_pool_get_descriptor, get(), id);
     }
 

@@ -25,10 +25,6 @@ inline std::string to_hex(const Digest &digest) {
     return hex;
 }
 
-namespace detail {
-struct Hashing;
-}
-
 /// Destroying a request neither cancels the work nor waits for it.
 class Request : public detail::Handle<kvlift_request, kvlift_request_release> {
 public:
@@ -58,20 +54,17 @@ public:
     void cancel() const { check(kvlift_request_cancel(get())); }
 
     /// Indices into the source's ids. These throw `KVLIFT_ERR_TIMEOUT` while the request is running.
-    std::vector<uint32_t> bad_blocks() const { return indices(kvlift_request_get_bad_blocks); }
-    std::vector<uint32_t> unsettled_blocks() const { return indices(kvlift_request_get_unsettled_blocks); }
+    std::vector<uint32_t> bad_blocks() const { return list(kvlift_request_get_bad_blocks); }
+    std::vector<uint32_t> unsettled_blocks() const { return list(kvlift_request_get_unsettled_blocks); }
 
     /// Waits for `checksum_async`, or a transfer `with_digests`, and gives one digest a source block. A
     /// failure is thrown by `wait`, not by this: a block that did not arrive whole has zeros.
     std::vector<Digest> digests() const {
-        if (!digests_) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "the request was not asked for digests");
         static_cast<void>(kvlift_request_wait(get(), KVLIFT_FOREVER));
-        return *digests_;
+        return list(kvlift_request_get_digests);
     }
 
 private:
-    friend detail::Hashing;
-
     static void call_once(void *user_data, kvlift_status status) noexcept {
         const std::unique_ptr<Callback> callback(static_cast<Callback *>(user_data));
         detail::discarding_exceptions([&] {
@@ -81,37 +74,16 @@ private:
         });
     }
 
-    template <class Function>
-    std::vector<uint32_t> indices(Function function) const {
-        const uint32_t *first = nullptr;
+    template <class Item>
+    std::vector<Item> list(kvlift_status (*function)(const kvlift_request *, const Item **, size_t *)) const {
+        const Item *first = nullptr;
         const auto count = detail::output_of<size_t>(function, get(), &first);
-        return std::vector<uint32_t>(first, first + count);
+        return std::vector<Item>(first, first + count);
     }
-
-    std::shared_ptr<std::vector<Digest>> digests_;
 };
 
 /// Makes later work on `stream` wait for the request, and does not block the host.
 inline void stream_wait(Stream stream, const Request &request) { check(kvlift_stream_wait_request(stream, request.get())); }
 
-namespace detail {
-
-struct Hashing {
-    /// Gives `submit` room for `count` digests, which lasts until its request ends even if nobody keeps that.
-    template <class Submit>
-    static Request start(size_t count, Submit submit) {
-        const auto digests = std::make_shared<std::vector<Digest>>(count);
-        Request request(submit(digests->data()));
-        request.digests_ = digests;
-        try {
-            request.add_callback([digests](const std::optional<Error> &) {});
-        } catch (const std::exception &) {
-            static_cast<void>(kvlift_request_wait(request.get(), KVLIFT_FOREVER));
-        }
-        return request;
-    }
-};
-
-} // namespace detail
 } // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

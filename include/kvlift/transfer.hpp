@@ -61,7 +61,7 @@ public:
     TransferOptions &priority(int32_t value) { return set(raw_.priority, value); }
     TransferOptions &preferences(const Preferences &value) { return set(preferences_, value); }
     /// Hashes each source block as it moves, for `Request::digests`.
-    TransferOptions &with_digests() { return set(with_digests_, true); }
+    TransferOptions &with_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_KEEP_DIGESTS); }
     /// One a source block. A mismatch fails the request.
     TransferOptions &expect_digests(detail::List<Digest> digests) { return set(expected_, std::move(digests.values)); }
     /// Bytes for the remote pool's owner, once every block has arrived.
@@ -83,10 +83,9 @@ private:
     }
 
     template <class Function, class Output>
-    void call(Function function, const Blocks &src, const Blocks &dst, Digest *digests_out, Output output) const {
+    void call(Function function, const Blocks &src, const Blocks &dst, Output output) const {
         const kvlift_blocks from = src.get(), to = dst.get();
         kvlift_transfer_options options = raw_;
-        options.digests_out = digests_out;
         if (preferences_) options.preferences = &*preferences_;
         if (expected_) {
             detail::check_length("expect_digests", expected_->size(), from.count);
@@ -100,7 +99,6 @@ private:
     }
 
     kvlift_transfer_options raw_;
-    bool with_digests_ = false;
     std::optional<Preferences> preferences_;
     std::optional<std::vector<Digest>> expected_;
     std::optional<std::string> notification_;
@@ -108,25 +106,20 @@ private:
 
 /// Starts a copy. A refusal is thrown here, and a failure once bytes are moving by the request.
 [[nodiscard]] inline Request transfer(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
-    const auto submit = [&](Digest *digests_out) {
-        kvlift_request *request = nullptr;
-        options.call(kvlift_transfer, src, dst, digests_out, &request);
-        return request;
-    };
-    return options.with_digests_ ? detail::Hashing::start(src.ids().size(), submit) : Request(submit(nullptr));
+    kvlift_request *request = nullptr;
+    options.call(kvlift_transfer, src, dst, &request);
+    return Request(request);
 }
 
 /// With no request: a failure after this has returned reaches only the log callback and the counters.
 inline void transfer_detached(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
-    if (options.with_digests_) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "with_digests needs a request to hold them");
-    options.call(kvlift_transfer, src, dst, nullptr, nullptr);
+    options.call(kvlift_transfer, src, dst, nullptr);
 }
 
 /// What `transfer` would do. Nothing moves.
 inline RouteInfo route(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
-    std::vector<Digest> unwritten(options.with_digests_ ? src.ids().size() : 0);
     RouteInfo info;
-    options.call(kvlift_route, src, dst, unwritten.empty() ? nullptr : unwritten.data(), &info);
+    options.call(kvlift_route, src, dst, &info);
     return info;
 }
 
@@ -164,9 +157,7 @@ inline std::vector<Digest> checksum(const Blocks &blocks, StreamOrder order = {}
 [[nodiscard]] inline Request checksum_async(const Blocks &blocks, StreamOrder order = {}) {
     const kvlift_blocks raw = blocks.get();
     const auto options = order.options<kvlift_checksum_options>();
-    return detail::Hashing::start(raw.count, [&](Digest *digests) {
-        return detail::output_of<kvlift_request *>(kvlift_checksum_async, &raw, &options, digests);
-    });
+    return Request(detail::output_of<kvlift_request *>(kvlift_checksum_async, &raw, &options));
 }
 
 } // namespace KVLIFT_CPP_VERSION

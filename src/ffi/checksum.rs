@@ -1,14 +1,15 @@
 use super::arguments::{Out, borrow, extensible, read_options};
 use super::blocks::kvlift_blocks;
+use super::digests::{Kept, receiver};
 use super::options::{kvlift_stream, read_order};
 use super::request::kvlift_request;
 use super::status::{guard, kvlift_status};
-use crate::checksum::Digest;
 use crate::context::Context;
 use crate::error::Result;
-use crate::transfer::{self, Receiver, Request, Verification};
+use crate::transfer::{self, Blocks, Receiver, Request, Verification};
 use std::ffi::c_char;
-use std::sync::{Arc, mpsc};
+use std::ptr::null_mut;
+use std::sync::Arc;
 
 /// The BLAKE3 hash of a block's selected bytes in logical order: by layer, role, token and head.
 /// Equal contents give an equal digest in every layout and storage.
@@ -48,79 +49,63 @@ pub unsafe extern "C" fn kvlift_checksum(
     // SAFETY: the header's contract covers the pointers and the stream, `digests` has room for one a
     // block, and the comment above keeps writers away.
     guard(|| unsafe {
-        let (sender, receiver) = mpsc::channel();
-        let collect = Box::new(move |digests: &[Digest]| drop(sender.send(digests.to_vec())));
-        start(blocks, options, digests, collect, true)?.1.join()?;
-        receiver.try_iter().for_each(|found| write_to(digests)(&found));
+        let (context, blocks) = kvlift_blocks::read(blocks, "blocks")?;
+        if !blocks.selection.ids.is_empty() {
+            Out::new(digests, "digests")?;
+        }
+        let kept = Kept::default();
+        start(context, &blocks, options, receiver(null_mut(), Some(kept.clone())), true)?.join()?;
+        if let Some((write, found)) = receiver(digests.cast(), None).zip(kept.get()) {
+            write(found);
+        }
         Ok(())
     })
 }
 
 /// As `kvlift_checksum`, but it runs and ends as a transfer does, in a stream's order if it is given
-/// one. `digests` is written when the request is seen to end; a block that could not be read gets zeros.
+/// one. The request keeps the digests, for `kvlift_request_get_digests`.
 ///
-/// Ownership: the caller releases `*request`. `digests` must last until the request has ended.
+/// Ownership: the caller releases `*request`.
 /// Threads: as `kvlift_transfer`.
 /// Errors: as `kvlift_transfer`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_checksum_async(
     blocks: *const kvlift_blocks,
     options: *const kvlift_checksum_options,
-    digests: *mut kvlift_digest,
     request: *mut *mut kvlift_request,
 ) -> kvlift_status {
-    // SAFETY: as above, until the request ends.
+    // SAFETY: the header's contract covers the pointers and the stream, and `kvlift_checksum`'s comment
+    // keeps writers away until the request ends.
     guard(|| unsafe {
         let out = Out::new(request, "request")?;
-        let (context, request, count) = start(blocks, options, digests, write_to(digests), false)?;
+        let ((context, blocks), kept) = (kvlift_blocks::read(blocks, "blocks")?, Kept::default());
+        let request =
+            start(context, &blocks, options, receiver(null_mut(), Some(kept.clone())), false)?;
         context.resources.log_failure(&request);
-        out.give(kvlift_request::new(request, context, count))
+        out.give(kvlift_request::new(
+            request,
+            context.clone(),
+            blocks.selection.ids.len(),
+            Some(kept),
+        ))
     })
 }
 
-/// The pointers are as the header's contract says, and nothing writes the blocks until the request ends.
+/// `options` is as the header's contract says, and nothing writes the blocks until the request ends.
 unsafe fn start(
-    blocks: *const kvlift_blocks,
+    context: &Context,
+    blocks: &Blocks,
     options: *const kvlift_checksum_options,
-    digests: *mut kvlift_digest,
-    receiver: Receiver,
+    receiver: Option<Receiver>,
     blocking: bool,
-) -> Result<(Arc<Context>, Arc<Request>, usize)> {
+) -> Result<Arc<Request>> {
     // SAFETY: the caller's contract is these calls'.
     unsafe {
-        let ((context, blocks), given) =
-            (kvlift_blocks::read(blocks, "blocks")?, read_options(options, "options")?);
-        let count = blocks.selection.ids.len();
-        if count > 0 {
-            Out::new(digests, "digests")?;
-        }
-        let order = read_order(given.flags, given.stream)?;
-        let verification = Verification { receiver: Some(receiver), ..Default::default() };
-        Ok((
-            context.clone(),
-            transfer::checksum(
-                &context.resources,
-                &blocks,
-                context.options(order),
-                verification,
-                blocking,
-            )?,
-            count,
-        ))
+        let given = read_options(options, "options")?;
+        let options = context.options(read_order(given.flags, 0, given.stream)?);
+        let verification = Verification { receiver, ..Default::default() };
+        transfer::checksum(&context.resources, blocks, options, verification, blocking)
     }
-}
-
-/// `target` has room for the digests whenever the result is called.
-pub(super) unsafe fn write_to(target: *mut kvlift_digest) -> Receiver {
-    let target = target as usize;
-    Box::new(move |digests| {
-        if !digests.is_empty() {
-            // SAFETY: the caller vouches for the room, and a `kvlift_digest` is a `Digest`.
-            unsafe {
-                (target as *mut Digest).copy_from_nonoverlapping(digests.as_ptr(), digests.len())
-            }
-        }
-    })
 }
 
 /// Prints a digest in lower-case hexadecimal, as `b3sum` does.

@@ -10,6 +10,7 @@ mod blocks;
 mod checksum;
 mod context;
 mod counters;
+mod digests;
 mod file;
 mod layout;
 mod memory;

@@ -11,9 +11,12 @@ use std::ffi::{c_int, c_void};
 pub const KVLIFT_MAX_NOTIFICATION_SIZE: usize = 16777216;
 const _: () = assert!(KVLIFT_MAX_NOTIFICATION_SIZE == MAX_NOTIFICATION_BYTES);
 
-/// What a peer sent. Only kvlift makes these, and later releases may add fields.
+/// What a peer sent. Only kvlift makes these.
 #[repr(C)]
 pub struct kvlift_notification {
+    /// The library's, which says which fields of later releases it has.
+    pub struct_size: u32,
+    pub reserved: u32,
     /// The sending context's.
     pub worker_id: u64,
     pub data: *const c_void,
@@ -48,7 +51,9 @@ pub unsafe extern "C" fn kvlift_peer_notify(
         let request = handle
             .context
             .notify(&handle.peer, borrow_array(data.cast(), size, "data")?.to_vec())?;
-        out.map_or(Ok(()), |out| out.give(kvlift_request::new(request, handle.context.clone(), 0)))
+        out.map_or(Ok(()), |out| {
+            out.give(kvlift_request::new(request, handle.context.clone(), 0, None))
+        })
     })
 }
 
@@ -71,6 +76,8 @@ pub unsafe extern "C" fn kvlift_context_wait_notification(
         let contents = context.0.resources.nixl()?.inbox.take(timeout(timeout_ns))?;
         let Notification { worker_id, ref bytes, ref digests } = contents;
         let view = kvlift_notification {
+            struct_size: size_of::<kvlift_notification>() as u32,
+            reserved: 0,
             worker_id,
             data: bytes.as_ptr().cast(),
             size: bytes.len(),

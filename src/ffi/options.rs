@@ -1,5 +1,6 @@
 use super::arguments::{Constants, borrow_array, borrow_optional_array, constants, extensible};
-use super::checksum::{kvlift_digest, write_to};
+use super::checksum::kvlift_digest;
+use super::digests::{Kept, receiver};
 use super::preferences::kvlift_preferences;
 use crate::error::{Result, bail};
 use crate::peer::Notification;
@@ -23,6 +24,9 @@ pub const KVLIFT_FLAG_START_AFTER: u32 = 2;
 /// For transfers with a peer: hash each source block, and put the digests in the notification. One
 /// is then sent even if the options have none.
 pub const KVLIFT_FLAG_SEND_DIGESTS: u32 = 4;
+/// For transfers: hash each source block, and keep the digests in the request, for
+/// `kvlift_request_get_digests`. Unlike `digests_out`, that lets the caller give up on it at any time.
+pub const KVLIFT_FLAG_KEEP_DIGESTS: u32 = 8;
 
 /// Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
 pub const KVLIFT_PRIORITY_NORMAL: i32 = 0;
@@ -48,9 +52,9 @@ pub struct kvlift_transfer_options {
     /// One of `KVLIFT_PRIORITY_*`.
     pub priority: i32,
     pub reserved: u32,
-    /// NULL, or room for one digest a source block, which must last until the request ends. They
-    /// are written when it is seen to end, which a stream's order does not promise, so `request` must
-    /// be given. A block that did not arrive whole gets zeros.
+    /// NULL, or room for one digest a source block, which must last until the request ends, also past a
+    /// timeout or its release. They are written when it is seen to end, which a stream's order does not
+    /// promise, so `request` must be given. A block that did not arrive whole gets zeros.
     pub digests_out: *mut kvlift_digest,
     /// NULL, or one digest a source block, copied at submit. A block that does not match fails the
     /// request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
@@ -84,15 +88,15 @@ pub struct kvlift_fill_options {
 }
 extensible!(kvlift_fill_options, "KVLIFT_FILL_OPTIONS_INIT");
 
-/// `stream` is a live stream if a flag says that it is given.
-pub(super) unsafe fn read_order(flags: u32, stream: kvlift_stream) -> Result<Order> {
-    const KNOWN: u32 = KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER;
-    if flags & !KNOWN != 0 {
-        bail!(Unsupported, "options.flags is {flags:#x}, but this call knows only {KNOWN:#x}");
+/// `others` are the flags that the call knows besides. `stream` is a live stream if a flag says that it is given.
+pub(super) unsafe fn read_order(flags: u32, others: u32, stream: kvlift_stream) -> Result<Order> {
+    let known = KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER | others;
+    if flags & !known != 0 {
+        bail!(Unsupported, "options.flags is {flags:#x}, but this call knows only {known:#x}");
     }
     // SAFETY: the caller vouches for it.
     let given = || unsafe { Stream::from_raw(stream as usize) };
-    match flags {
+    match flags & !others {
         0 if stream.is_null() => Ok(Order::Unordered),
         0 => bail!(
             InvalidArgument,
@@ -105,12 +109,17 @@ pub(super) unsafe fn read_order(flags: u32, stream: kvlift_stream) -> Result<Ord
 
 impl kvlift_transfer_options {
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
-    pub(super) unsafe fn verification(&self, count: usize, worker_id: u64) -> Result<Verification> {
+    pub(super) unsafe fn verification(
+        &self,
+        count: usize,
+        worker_id: u64,
+        kept: Option<Kept>,
+    ) -> Result<Verification> {
         // SAFETY: the caller vouches for it.
         let expected =
             unsafe { borrow_optional_array(self.expected_digests, count, "expected_digests") }?;
         // SAFETY: the caller vouches for it.
-        let receiver = (!self.digests_out.is_null()).then(|| unsafe { write_to(self.digests_out) });
+        let receiver = unsafe { receiver(self.digests_out.cast(), kept) };
         let with_digests = self.flags & KVLIFT_FLAG_SEND_DIGESTS != 0;
         Notification::check_size(self.notification_size, if with_digests { count } else { 0 })?;
         // SAFETY: the caller vouches for it.

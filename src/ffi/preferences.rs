@@ -107,7 +107,7 @@ pub unsafe extern "C" fn kvlift_preferences_from_json(
     })
 }
 
-/// Prints preferences as JSON, with every field.
+/// Prints preferences as JSON.
 ///
 /// Ownership: the caller frees `*json` with `kvlift_string_release`.
 /// Threads: any.

@@ -1,4 +1,6 @@
 use super::arguments::{Out, borrow, release};
+use super::checksum::kvlift_digest;
+use super::digests::Kept;
 use super::options::kvlift_stream;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
@@ -16,13 +18,19 @@ pub struct kvlift_request {
     request: Arc<Request>,
     /// The source's count.
     blocks: usize,
+    digests: Option<Kept>,
     notice: OnceCell<Arc<Notice>>,
     context: Arc<Context>,
 }
 
 impl kvlift_request {
-    pub(super) fn new(request: Arc<Request>, context: Arc<Context>, blocks: usize) -> Self {
-        Self { request, blocks, notice: OnceCell::new(), context }
+    pub(super) fn new(
+        request: Arc<Request>,
+        context: Arc<Context>,
+        blocks: usize,
+        digests: Option<Kept>,
+    ) -> Self {
+        Self { request, blocks, digests, notice: OnceCell::new(), context }
     }
 
     fn new_notice(&self) -> Result<Arc<Notice>> {
@@ -162,6 +170,38 @@ pub unsafe extern "C" fn kvlift_request_cancel(request: *const kvlift_request) -
     })
 }
 
+/// Reports the digests of a `kvlift_checksum_async`, or of a transfer with `KVLIFT_FLAG_KEEP_DIGESTS`:
+/// one for each source block. It does so after a failure too; a block that did not arrive whole has zeros.
+///
+/// Ownership: `*digests` is the handle's, and valid until its release.
+/// Threads: any.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running; `KVLIFT_ERR_UNSUPPORTED` if it keeps none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_request_get_digests(
+    request: *const kvlift_request,
+    digests: *mut *const kvlift_digest,
+    count: *mut usize,
+) -> kvlift_status {
+    guard(|| {
+        // SAFETY: the header's contract covers the three pointers.
+        let (handle, digests, count) = unsafe {
+            (borrow(request, "request")?, Out::new(digests, "digests")?, Out::new(count, "count")?)
+        };
+        let Some(kept) = &handle.digests else {
+            bail!(
+                Unsupported,
+                "request keeps no digests: a transfer needs KVLIFT_FLAG_KEEP_DIGESTS"
+            )
+        };
+        if handle.request.poll().is_none() {
+            bail!(Timeout, "the request is still running");
+        }
+        // Only a request that failed before its work could begin has none yet.
+        let kept = kept.get_or_init(|| vec![Default::default(); handle.blocks]);
+        digests.write(kept.as_ptr().cast()).and(count.write(kept.len()))
+    })
+}
+
 /// Reports which blocks did not arrive intact, as ascending indices into the source's `ids`. Every
 /// other block did. After an I/O failure or a mismatch the list is exact; after any other failure
 /// it may name more blocks than were harmed. After a success it is empty.
@@ -179,9 +219,9 @@ pub unsafe extern "C" fn kvlift_request_get_bad_blocks(
     guard(|| unsafe { list_blocks(request, indices, count, |harm| &harm.bad) })
 }
 
-/// Reports the bad blocks whose destination a lost peer may still write, as
-/// `kvlift_request_get_bad_blocks` does. Do not reuse those: the list becomes empty once the peer has
-/// answered after all, or its connection is gone.
+/// Reports the bad blocks whose destination a lost peer may still write, as ascending indices into the
+/// source's `ids`. Do not reuse the blocks that their tokens go to: the list becomes empty once the peer
+/// has answered after all, or its connection is gone.
 ///
 /// Ownership: `*indices` is the handle's, and valid until its release.
 /// Threads: any.

@@ -135,7 +135,7 @@ pub unsafe extern "C" fn kvlift_route(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the four pointers.
     guard(|| unsafe {
-        with_transfer(src, dst, options, |_, operation| {
+        with_transfer(src, dst, options, |_, operation, _| {
             OutStruct::new(info, "info")?.write(describe(&operation)?)
         })
     })

@@ -1,7 +1,9 @@
 use super::arguments::{Out, check_reserved, read_options};
 use super::blocks::kvlift_blocks;
+use super::digests::Kept;
 use super::options::{
-    KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options, kvlift_transfer_options, read_order,
+    KVLIFT_FLAG_KEEP_DIGESTS, KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options,
+    kvlift_transfer_options, read_order,
 };
 use super::preferences::kvlift_preferences;
 use super::request::{kvlift_request, timeout};
@@ -16,7 +18,7 @@ pub(super) unsafe fn with_transfer(
     src: *const kvlift_blocks,
     dst: *const kvlift_blocks,
     options: *const kvlift_transfer_options,
-    then: impl FnOnce(&Arc<Context>, Operation) -> Result<()>,
+    then: impl FnOnce(&Arc<Context>, Operation, Option<Kept>) -> Result<()>,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointers, and for those inside the structs.
     unsafe {
@@ -28,13 +30,23 @@ pub(super) unsafe fn with_transfer(
         let given = read_options(options, "options")?;
         check_reserved(given.reserved, "options")?;
         let options = Options {
-            order: read_order(given.flags & !KVLIFT_FLAG_SEND_DIGESTS, given.stream)?,
+            order: read_order(
+                given.flags,
+                KVLIFT_FLAG_SEND_DIGESTS | KVLIFT_FLAG_KEEP_DIGESTS,
+                given.stream,
+            )?,
             timeout: (given.peer_timeout_ns != 0).then(|| timeout(given.peer_timeout_ns)),
             priority: PRIORITIES.parse(given.priority, "options.priority")?,
             preferences: kvlift_preferences::read_or(given.preferences, context.preferences)?,
         };
-        let verification = given.verification(src.selection.ids.len(), context.worker_id)?;
-        then(context, Operation::transfer(&context.resources, [&src, &dst], options, verification)?)
+        let kept = (given.flags & KVLIFT_FLAG_KEEP_DIGESTS != 0).then(Kept::default);
+        let verification =
+            given.verification(src.selection.ids.len(), context.worker_id, kept.clone())?;
+        then(
+            context,
+            Operation::transfer(&context.resources, [&src, &dst], options, verification)?,
+            kept,
+        )
     }
 }
 
@@ -42,11 +54,15 @@ pub(super) unsafe fn with_transfer(
 unsafe fn submit(
     context: &Arc<Context>,
     operation: Operation,
+    kept: Option<Kept>,
     request: *mut *mut kvlift_request,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
     let out = unsafe { Out::optional(request, "request") }?;
     let (blocks, blocking) = (operation.source_blocks(), operation.is_blocking());
+    if out.is_none() && kept.is_some() {
+        bail!(InvalidArgument, "request is NULL, but options.flags has KVLIFT_FLAG_KEEP_DIGESTS");
+    }
     if out.is_none() && !blocking && operation.gives_digests() {
         bail!(
             InvalidArgument,
@@ -56,7 +72,7 @@ unsafe fn submit(
     // SAFETY: the caller leaves the blocks alone.
     let request = unsafe { operation.submit() }?;
     match out {
-        Some(out) => out.give(kvlift_request::new(request, context.clone(), blocks)),
+        Some(out) => out.give(kvlift_request::new(request, context.clone(), blocks, kept)),
         None if blocking => request.join(),
         None => Ok(()),
     }
@@ -88,7 +104,9 @@ pub unsafe extern "C" fn kvlift_transfer(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointers, and the comment above the blocks.
     guard(|| unsafe {
-        with_transfer(src, dst, options, |context, operation| submit(context, operation, request))
+        with_transfer(src, dst, options, |context, operation, kept| {
+            submit(context, operation, kept, request)
+        })
     })
 }
 
@@ -107,10 +125,11 @@ pub unsafe extern "C" fn kvlift_fill(
     guard(|| unsafe {
         let ((context, blocks), given) =
             (kvlift_blocks::read(blocks, "blocks")?, read_options(options, "options")?);
-        let options = context.options(read_order(given.flags, given.stream)?);
+        let options = context.options(read_order(given.flags, 0, given.stream)?);
         submit(
             context,
             Operation::fill(&context.resources, &blocks, given.pattern()?, options)?,
+            None,
             request,
         )
     })
