@@ -23,8 +23,8 @@ function(add_check name)
         TIMEOUT_SIGNAL_NAME SIGTERM)
 endfunction()
 
-set(host_only durability file_creation file_pools file_sharing layouts options peer_metadata peer_reconnects peer_stalled
-    shards without_cuda)
+set(host_only durability file_creation file_pools file_sharing layouts options peer_closing peer_metadata
+    peer_reconnects peer_stalled shards without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
@@ -72,6 +72,7 @@ foreach(name large_offsets layout_hazards reshard)
     add_check(gpu.${name}.peers ${name} gpu peers)
 endforeach()
 add_check(gpu.digest_order.large digest_order gpu large)
+add_check(peer_reconnects.outage peer_reconnects outage)
 add_check(peer_processes.tcp peer_processes tcp)
 foreach(name nixl_missing peer_faults soak)
     add_executable(${name} ${name}.c)

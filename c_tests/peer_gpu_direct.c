@@ -55,6 +55,26 @@ static void with_digests(mirror *own, process *p, kvlift_pool *remote) {
     }
 }
 
+/* The peer has been told of an allocation, which is then freed. The next ones come at the same address. */
+static void into_new_allocations(kvlift_context *context, process *p, kvlift_pool *remote) {
+    static const uint32_t SIZES[] = {64, 64, 32, 96, 64};
+    const void *last = NULL;
+    unsigned reused = 0;
+    for (size_t i = 0; i < COUNT(SIZES); i++) {
+        CASE("allocation %zu", i);
+        mirror own = mirror_open(context, sized_config(SIZES[i], BLOCK), KVLIFT_STORAGE_DEVICE, 20 + i);
+        const kvlift_blocks from = blocks_from(remote, (uint32_t)i, 16), to = blocks_from(own.pool, 8, 16);
+        CHECK(route_of(from, to, NULL).hops == 1);
+        copy_and_wait(from, to, NULL);
+        expect_copy(&p->model, from, &own, to);
+        CHECK(mirror_matches(&own));
+        reused += own.memory == last;
+        last = own.memory;
+        mirror_close(&own);
+    }
+    CHECK(reused > 0);
+}
+
 /* UCX takes some of the GPU's memory for its first copy each way. These few runs need no slot. */
 static void connect_in_place(mirror *own, process *p, kvlift_pool *remote) {
     kvlift_blocks here = BLOCKS(own->pool, 0), there = BLOCKS(remote, 0);
@@ -104,7 +124,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
     CHECK(mirror_matches(&own) && info_of(context).device_staging_bytes <= 8 * (16 << 20));
 
-    if (!full) with_digests(&own, &peers[0], remote[0]);
+    if (!full) with_digests(&own, &peers[0], remote[0]), into_new_allocations(context, &peers[0], remote[0]);
 
     CASE("a peer is killed");
     for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(spaced(own.pool, 0, 2, ids[0]), spaced(remote[1], 0, 2, ids[1]), NULL);

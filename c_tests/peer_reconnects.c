@@ -1,32 +1,64 @@
-/* Messages of many fragments arrive, however two contexts take turns to import and release each other. */
+/* Long messages arrive, however contexts take turns to import and release each other. With "outage" one
+ * import fails first, in a network namespace, so that the two have made unequally many endpoints. */
 #include "support/peer.h"
 
-enum { BLOCKS_IN_POOL = 12000, TURNS = 40 };
+#include <pthread.h>
 
-int main(void) {
+enum { BLOCKS_IN_POOL = 12000, TURNS = 40, CONTEXTS = 3 };
+
+static kvlift_context *contexts[CONTEXTS];
+static uint32_t ids[BLOCKS_IN_POOL];
+
+/* Scattered, so that the list of ids makes a long message. */
+static kvlift_blocks all_of(const kvlift_pool *pool) { return (kvlift_blocks){.pool = pool, .ids = ids, .count = BLOCKS_IN_POOL}; }
+
+static void take_turn(kvlift_context *user, kvlift_context *owner, unsigned turn) {
+    mirror near = mirror_open(user, sized_config(BLOCKS_IN_POOL, 64), KVLIFT_STORAGE_SYSTEM, 2 * turn);
+    mirror far = mirror_open(owner, near.config, KVLIFT_STORAGE_SYSTEM, 2 * turn + 1);
+    kvlift_pool *remote = import_pool(user, owner, far.pool, NULL);
+    if (turn / 2 % 2) check_copy(&far, all_of(remote), &near, all_of(near.pool));
+    else check_copy(&near, all_of(near.pool), &far, all_of(remote));
+    kvlift_pool_release(remote);
+    mirror_close(&near);
+    mirror_close(&far);
+    sleep_ms(turn / 2);
+}
+
+static void fail_to_import(kvlift_context *user, kvlift_context *owner) {
+    kvlift_metadata ours, theirs;
+    CHECK_OK(kvlift_context_export(user, NULL, 0, &ours));
+    CHECK_OK(kvlift_context_export(owner, NULL, 0, &theirs));
+    CHECK(system("ip address del 127.0.0.1/8 dev lo") == 0);
+    CHECK_REFUSED(kvlift_peer_import(user, theirs.data, theirs.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "is lost");
+    CHECK(system("ip address add 127.0.0.1/8 dev lo") == 0);
+    kvlift_metadata_release(&ours);
+    kvlift_metadata_release(&theirs);
+}
+
+static void *use_the_others(void *own) {
+    const uintptr_t index = (uintptr_t)own;
+    uint64_t state = index + 1;
+    for (unsigned turn = 0; turn < 3 * TURNS; turn++)
+        take_turn(contexts[index], contexts[(index + 1 + (next_random(&state) >> 20) % 2) % CONTEXTS], turn % TURNS);
+    return NULL;
+}
+
+int main(int argc, char **argv) {
     require_nixl();
-    static uint32_t ids[BLOCKS_IN_POOL];
+    const bool outage = has_argument(argc, argv, "outage");
+    if (outage) make_two_machines();
     for (uint32_t i = 0; i < BLOCKS_IN_POOL; i++) ids[i] = i * 7 % BLOCKS_IN_POOL;
-    kvlift_context *contexts[2];
-    for (size_t i = 0; i < 2; i++) contexts[i] = nixl_context((nixl_settings){.timeout_ns = 10000 * MILLISECOND});
+    for (size_t i = 0; i < CONTEXTS; i++) contexts[i] = nixl_context((nixl_settings){.timeout_ns = 10000 * MILLISECOND});
+    if (outage) fail_to_import(contexts[0], contexts[1]);
 
     for (unsigned turn = 0; turn < TURNS; turn++) {
         CASE("turn %u", turn);
-        kvlift_context *user = contexts[turn % 2], *owner = contexts[!(turn % 2)];
-        mirror src = mirror_open(user, sized_config(BLOCKS_IN_POOL, 64), KVLIFT_STORAGE_SYSTEM, 2 * turn);
-        mirror dst = mirror_open(owner, sized_config(BLOCKS_IN_POOL, 64), KVLIFT_STORAGE_SYSTEM, 2 * turn + 1);
-        kvlift_pool *remote = import_pool(user, owner, dst.pool, NULL);
-        const kvlift_blocks from = {.pool = src.pool, .ids = ids, .count = BLOCKS_IN_POOL};
-        const kvlift_blocks to = {.pool = remote, .ids = ids, .count = BLOCKS_IN_POOL};
-        copy_and_wait(from, to, NULL);
-        expect_copy(&src, from, &dst, to);
-        CHECK(mirror_matches(&dst));
-        kvlift_pool_release(remote);
-        mirror_close(&src);
-        mirror_close(&dst);
-        sleep_ms(turn / 2);
+        take_turn(contexts[turn % 2], contexts[!(turn % 2)], turn);
     }
-    kvlift_context_release(contexts[0]);
-    kvlift_context_release(contexts[1]);
+    CASE("all at once");
+    pthread_t threads[CONTEXTS];
+    for (uintptr_t i = 0; !outage && i < CONTEXTS; i++) CHECK(pthread_create(&threads[i], NULL, use_the_others, (void *)i) == 0);
+    for (size_t i = 0; !outage && i < CONTEXTS; i++) pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < CONTEXTS; i++) kvlift_context_release(contexts[i]);
     return 0;
 }

@@ -64,7 +64,7 @@ impl Space {
     fn parts(self) -> (MemType, u64) {
         match self {
             Self::Host(number) => (MemType::Dram, number),
-            Self::Device(ordinal) => (MemType::Vram, ordinal.into()),
+            Self::Device(number) => (MemType::Vram, number),
             Self::File(fd) => (MemType::File, fd as u64),
         }
     }

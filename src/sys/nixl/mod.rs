@@ -23,7 +23,8 @@ use std::os::fd::RawFd;
 pub enum Space {
     /// The number means nothing to NIXL, but keeps registrations of the same addresses apart.
     Host(u64),
-    Device(u32),
+    /// UCX takes any number too. Other backends need the GPU's ordinal.
+    Device(u64),
     File(RawFd),
 }
 

@@ -36,7 +36,9 @@ impl Copier {
         };
         let space = match (alike().find_map(|pool| pool.file.as_ref()), &self.device) {
             (Some(file), _) => Space::File(file.file.descriptor(true)),
-            (None, Some(device)) if storage == Storage::Device => Space::Device(device.ordinal),
+            (None, Some(device)) if storage == Storage::Device => {
+                Space::Device(device.ordinal.into())
+            }
             _ => Space::Host(0),
         };
         let mut regions: Vec<_> = alike()

@@ -173,6 +173,13 @@ impl Asking {
         }
     }
 
+    /// The peer will neither answer nor write any more.
+    pub fn abandon(&mut self, reason: &str) {
+        self.lose_sessions(reason);
+        self.asked.retain(|_, asked| asked.writing);
+        self.give_up_on_lost();
+    }
+
     /// The peer has forgotten us, and will answer nothing but a greeting.
     pub fn restart(&mut self) {
         let greets = |asked: &Asked| matches!(asked.exchange.task, Task::Greet(_));
@@ -191,9 +198,9 @@ impl Asking {
 
 fn regions_of(site: &mut Site, local: &Local, slot: Option<&Slot>) -> Result<Vec<Arc<Registered>>> {
     match (local, slot) {
-        (Local::Pool(pool), _) => site.regions.of_pool(&site.agent, pool, site.device_ordinal()),
+        (Local::Pool(pool), _) => site.regions.of_pool(&site.agent, pool, site.device.is_some()),
         (Local::Staging(owner, range), _) => {
-            Ok(vec![site.regions.of_range(&site.agent, owner.clone(), range.clone(), None)?])
+            Ok(vec![site.regions.of_range(&site.agent, owner.clone(), range.clone(), false)?])
         }
         (Local::Slot(..), Some(slot)) => site.regions.of_slot(&site.agent, slot),
         (Local::Slot(..), None) => Err(Error::Internal("an exchange has no slot".into())),
@@ -292,7 +299,7 @@ impl Link {
     }
 
     pub fn on_grant(&mut self, site: &mut Site, number: u64, lent: Vec<Described>) -> Result<()> {
-        let to = self.borrow(site, lent);
+        let to = self.borrow(site, lent)?;
         let wanted = self
             .asking
             .asked

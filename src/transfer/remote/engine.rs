@@ -3,6 +3,7 @@
 use super::ask::{Exchange, Task};
 use super::link::Link;
 use super::message::{Envelope, Message};
+use super::pieces::Assembly;
 use super::regions::Regions;
 use super::serve::Export;
 use super::slots::{Buffer, Slots};
@@ -76,15 +77,12 @@ impl Site {
         self.serials += 1;
         self.serials
     }
-
-    pub fn device_ordinal(&self) -> Option<u32> {
-        self.device.as_ref().map(|device| device.ordinal)
-    }
 }
 
 pub struct Engine {
     /// By the other agent's name.
     links: HashMap<String, Link>,
+    assembly: Assembly,
     commands: mpsc::Receiver<Command>,
     pub site: Site,
 }
@@ -113,7 +111,7 @@ impl Engine {
             serials,
             agent,
         };
-        (Self { links, commands, site }, mailbox)
+        (Self { links, assembly: Assembly::default(), commands, site }, mailbox)
     }
 
     /// However this ends, every exchange that is left fails as it is dropped.
@@ -143,11 +141,12 @@ impl Engine {
                 news = true;
             }
             for (sender, bytes) in self.site.agent.receive()? {
-                // A message that cannot be read is from no kvlift of this version, and gets no answer.
-                if let Ok(envelope) = postcard::from_bytes::<Envelope>(&bytes) {
-                    news |= !matches!(envelope.message, Message::Ping);
-                    self.receive(&sender, envelope);
+                match self.assembly.take(&sender, &bytes) {
+                    Some(Envelope { message: Message::Ping, .. }) => continue,
+                    Some(envelope) => self.receive(&sender, envelope),
+                    None => {}
                 }
+                news = true;
             }
             self.for_each_link(|link, site| link.advance(site).map(|landed| news |= landed));
             if last_tick.elapsed() >= TICK {
@@ -178,6 +177,7 @@ impl Engine {
         for (name, _) in self.links.extract_if(|_, link| link.is_unused()) {
             self.site.agent.forget(&name);
         }
+        self.assembly.forget_strangers(|name| self.links.contains_key(name));
         self.site.regions.drop_unowned();
         self.site.exports.retain(|_, export| export.is_live());
     }

@@ -7,6 +7,7 @@
 use super::ask::Asking;
 use super::engine::Site;
 use super::message::{Envelope, Message};
+use super::pieces;
 use super::regions::{Described, Region, Registered, for_each_list};
 use super::serve::Serving;
 use crate::error::{Error, Result, bail};
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 /// A peer that is waited for and says nothing is pinged after this, and then ever more seldom.
 const FIRST_PING: Duration = Duration::from_millis(50);
 const RAREST_PING: Duration = Duration::from_secs(5);
+const CLOSED: &str = "its context was released";
 
 pub struct Link {
     pub name: String,
@@ -73,8 +75,8 @@ impl Link {
     }
 
     pub fn send(&self, site: &Site, exchange: u64, message: Message) -> Result<()> {
-        let bytes = postcard::to_stdvec(&Envelope { epoch: self.epoch, exchange, message });
-        site.agent.send(&self.name, &bytes.map_err(|error| Error::Internal(error.to_string()))?)
+        let envelope = Envelope { epoch: self.epoch, exchange, message };
+        pieces::send(&envelope, |bytes| site.agent.send(&self.name, bytes))
     }
 
     pub fn receive(
@@ -82,22 +84,28 @@ impl Link {
         site: &mut Site,
         Envelope { epoch, exchange, message }: Envelope,
     ) -> Result<()> {
+        // What is left of a closed connection can arrive after the start of the next.
+        if self.their_epoch.is_some_and(|known| epoch < known) {
+            return Ok(());
+        }
         if self.their_epoch.replace(epoch).is_some_and(|known| known != epoch) {
             self.described.clear();
             self.serving = Serving::default();
             self.asking.restart();
-            // Our endpoint was paired with the one that they closed. UCX would go on sending through it,
-            // and silently lose every message of several fragments.
+            // Whatever ended their endpoint may have broken ours, and they will describe their memory again.
             site.agent.forget(&self.name);
             site.agent.learn(&self.name, &self.connection)?;
             self.learned = Ok(());
         }
-        if !matches!(message, Message::Ping) {
-            self.last_heard = Instant::now();
-        }
+        self.last_heard = Instant::now();
         match message {
-            Message::Ping => Ok(()),
-            Message::Closing => bail!(Peer, "its context was released"),
+            Message::Closing if self.writes.is_empty() => bail!(Peer, "{CLOSED}"),
+            // Ours go on reading their sources until they land, or the connection fails.
+            Message::Closing => {
+                self.serving = Serving::default();
+                self.asking.abandon(CLOSED);
+                Ok(())
+            }
             Message::Grant(regions) => self.on_grant(site, exchange, regions),
             Message::Answer(result) => self.on_answer(site, exchange, result),
             asked => self.serve(site, exchange, asked),
@@ -115,13 +123,17 @@ impl Link {
 
     /// The other side's regions, made known to NIXL. It sends each description once, so this is
     /// called for every loan, used or not.
-    pub fn borrow(&mut self, site: &Site, lent: Vec<Described>) -> Vec<Region> {
+    pub fn borrow(&mut self, site: &Site, lent: Vec<Described>) -> Result<Vec<Region>> {
+        // Once NIXL has been given a description for a broken connection, it never connects to that agent again.
+        if lent.iter().any(|lent| lent.description.is_some()) {
+            self.send(site, 0, Message::Ping)?;
+        }
         let learned = lent
             .iter()
             .flat_map(|lent| &lent.description)
             .try_for_each(|description| site.agent.learn(&self.name, description));
         self.learned = self.learned.clone().and(learned);
-        lent.into_iter().map(|lent| lent.region).collect()
+        Ok(lent.into_iter().map(|lent| lent.region).collect())
     }
 
     /// # Safety

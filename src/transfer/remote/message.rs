@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    /// Changes when the sender has forgotten all that went before on this link.
+    /// Rises when the sender has forgotten all that went before on this link.
     pub epoch: u64,
     /// The number that the asking side gave the exchange, if the message belongs to one.
     pub exchange: u64,
@@ -23,6 +23,14 @@ pub struct Packing {
     pub copies: Vec<Strided>,
     /// The slot is a long one, in device memory.
     pub on_gpu: bool,
+}
+
+/// Part of an envelope's bytes. Its own envelope has, as `exchange`, a number that rises with each long message.
+#[derive(Serialize, Deserialize)]
+pub struct Piece {
+    pub offset: usize,
+    pub total: usize,
+    pub bytes: Vec<u8>,
 }
 
 /// In a copy, an address in the owner's slot counts from the slot's start.
@@ -56,6 +64,7 @@ pub enum Message {
     },
     /// Ends an exchange, perhaps with the reason for a refusal.
     Answer(Result<(), String>),
+    Piece(Piece),
 }
 
 #[cfg(test)]
@@ -95,6 +104,7 @@ mod tests {
             },
             Message::Answer(Ok(())),
             Message::Answer(Err("no".into())),
+            Message::Piece(Piece { offset: 24, total: 300, bytes: vec![25] }),
         ];
         let sent = messages.map(|message| {
             postcard::to_stdvec(&Envelope { epoch: 22, exchange: 23, message }).unwrap()

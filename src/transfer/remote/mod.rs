@@ -12,6 +12,7 @@ mod ask;
 mod engine;
 mod link;
 mod message;
+mod pieces;
 mod regions;
 mod serve;
 mod slots;

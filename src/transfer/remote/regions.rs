@@ -1,7 +1,7 @@
 //! Memory that is registered with NIXL, and the lists of runs between it and a peer's.
 
 use super::slots::Buffer;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::memory::{Memory, Pool, Storage};
 use crate::sys::nixl::{Agent, Registration, Run, Space};
 use crate::transfer::plan::Strided;
@@ -35,7 +35,7 @@ pub struct Registered {
 }
 
 /// Each range is registered at its first use, until its owner goes. A peer cannot be made to forget
-/// a range, so each host range has a space of its own, and a later one at the same addresses is not mistaken for it.
+/// a range, so each has a space of its own, and a later one at the same addresses is not mistaken for it.
 #[derive(Default)]
 pub struct Regions {
     /// By the owner's address and the range's start.
@@ -44,13 +44,12 @@ pub struct Regions {
 }
 
 impl Regions {
-    /// `device` is the GPU that the range is on, if any.
     pub fn of_range(
         &mut self,
         agent: &Agent,
         owner: Arc<dyn Send + Sync>,
         range: Range<u64>,
-        device: Option<u32>,
+        on_gpu: bool,
     ) -> Result<Arc<Registered>> {
         let key = (Arc::as_ptr(&owner).addr(), range.start);
         if let Some(known) = self.known.get(&key) {
@@ -58,7 +57,7 @@ impl Regions {
         }
         self.drop_unowned();
         self.made += 1;
-        let space = device.map_or(Space::Host(self.made), Space::Device);
+        let space = if on_gpu { Space::Device(self.made) } else { Space::Host(self.made) };
         let (_registration, description) =
             (agent.register(space, range.clone())?, agent.describe(Some((space, range.clone())))?);
         let (region, owner) = (Region { space, range }, Arc::downgrade(&owner));
@@ -68,25 +67,25 @@ impl Regions {
     }
 
     pub fn of_slot(&mut self, agent: &Agent, slot: &Buffer) -> Result<Vec<Arc<Registered>>> {
-        Ok(vec![self.of_range(agent, slot.memory.clone(), slot.range.clone(), slot.device)?])
+        Ok(vec![self.of_range(agent, slot.memory.clone(), slot.range.clone(), slot.on_gpu)?])
     }
 
-    /// Ascending. `device` is the GPU whose memory NIXL may touch.
+    /// Ascending. `has_gpu` says that NIXL may touch device memory.
     pub fn of_pool(
         &mut self,
         agent: &Agent,
         pool: &Pool,
-        device: Option<u32>,
+        has_gpu: bool,
     ) -> Result<Vec<Arc<Registered>>> {
-        let unreachable = || Error::Unsupported("NIXL does not have this GPU's memory".into());
-        let device = (pool.storage == Storage::Device)
-            .then(|| device.ok_or_else(unreachable))
-            .transpose()?;
+        let on_gpu = pool.storage == Storage::Device;
+        if on_gpu && !has_gpu {
+            bail!(Unsupported, "NIXL does not have this GPU's memory");
+        }
         let mut memories = pool.memories().to_vec();
         memories.sort_unstable_by_key(|memory| memory.address);
         let register = |memory: Arc<Memory>| {
             let range = memory.address..memory.address + memory.size;
-            self.of_range(agent, memory, range, device)
+            self.of_range(agent, memory, range, on_gpu)
         };
         memories.into_iter().map(register).collect()
     }

@@ -36,7 +36,7 @@ impl Site {
         let reach = if self.device.is_some() && !pool.is_shareable() {
             Reach::Packed
         } else {
-            match self.regions.of_pool(&self.agent, &pool, self.device_ordinal()) {
+            match self.regions.of_pool(&self.agent, &pool, self.device.is_some()) {
                 Ok(_) => Reach::InPlace,
                 Err(_) if gpu.is_some() => Reach::Staged,
                 Err(error) => return Err(error),
@@ -49,7 +49,7 @@ impl Site {
     fn regions_of(&mut self, loan: &Loan) -> Result<Vec<Arc<Registered>>> {
         match &loan.slot {
             Some(slot) => self.regions.of_slot(&self.agent, slot),
-            None => self.regions.of_pool(&self.agent, &loan.pool, self.device_ordinal()),
+            None => self.regions.of_pool(&self.agent, &loan.pool, self.device.is_some()),
         }
     }
 }
@@ -201,7 +201,7 @@ impl Link {
             }
             Message::Pull { pool, gather, wire, into } => {
                 let (to, loan) =
-                    (self.borrow(site, into), self.serving.lend(site, pool, End::Src, gather));
+                    (self.borrow(site, into)?, self.serving.lend(site, pool, End::Src, gather));
                 let write = move |link: &mut Link, site: &mut Site, loan| {
                     link.write_out(site, number, loan, wire, &to)
                 };

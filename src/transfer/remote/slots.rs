@@ -30,8 +30,7 @@ const EVENTS: usize = 256;
 
 pub struct Buffer {
     pub range: Range<u64>,
-    /// The GPU that it is on, if any.
-    pub device: Option<u32>,
+    pub on_gpu: bool,
     pub memory: Arc<dyn Send + Sync>,
 }
 
@@ -87,32 +86,30 @@ impl Slots {
     fn count(
         &self,
         (address, size): (u64, u64),
-        device: Option<u32>,
+        on_gpu: bool,
         memory: impl Send + Sync + 'static,
     ) -> Buffer {
-        self.made[usize::from(device.is_some())].fetch_add(size, Ordering::Relaxed);
-        Buffer { range: address..address + size, device, memory: Arc::new(memory) }
+        self.made[usize::from(on_gpu)].fetch_add(size, Ordering::Relaxed);
+        Buffer { range: address..address + size, on_gpu, memory: Arc::new(memory) }
     }
 
     pub fn pageable(&self) -> Result<Slot> {
         self.pageable.lease(|| {
             Mapping::new(PEER_CHUNK, SMALL_PAGE, None)
-                .map(|mapping| self.count((mapping.address(), PEER_CHUNK), None, mapping))
+                .map(|mapping| self.count((mapping.address(), PEER_CHUNK), false, mapping))
         })
     }
 
     fn pin(&self, gpu: &Gpu, size: u64) -> Result<Buffer> {
         let buffer = PinnedBuffer::new(&gpu.timeline.device, size, SMALL_PAGE)?;
-        Ok(self.count((buffer.address(), size), None, buffer))
+        Ok(self.count((buffer.address(), size), false, buffer))
     }
 
     /// A long slot, which is pinned instead if the GPU is full.
     fn allocate_on_gpu(&self, gpu: &Gpu) -> Result<Buffer> {
         let device = &gpu.timeline.device;
         match DeviceBuffer::new(device, LONG_PEER_CHUNK) {
-            Ok(buffer) => {
-                Ok(self.count((buffer.address(), LONG_PEER_CHUNK), Some(device.ordinal), buffer))
-            }
+            Ok(buffer) => Ok(self.count((buffer.address(), LONG_PEER_CHUNK), true, buffer)),
             Err(error) => {
                 gpu.log.write(Level::Warning, &format!("using a pinned slot for a peer: {error}"));
                 self.pin(gpu, LONG_PEER_CHUNK)
@@ -160,10 +157,10 @@ impl Slots {
                 .spawn(&self.workers, priority, None, |result| done(result, slot));
         };
         self.gpu_thread.call(priority, move || {
-            let link = match (slot.device, slot_end) {
-                (Some(_), _) => Link::DeviceToDevice,
-                (None, End::Src) => Link::HostToDevice,
-                (None, End::Dst) => Link::DeviceToHost,
+            let link = match (slot.on_gpu, slot_end) {
+                (true, _) => Link::DeviceToDevice,
+                (false, End::Src) => Link::HostToDevice,
+                (false, End::Dst) => Link::DeviceToHost,
             };
             // SAFETY: the caller vouches for both ends, and the slot is kept until the request ends.
             match catch_panic(|| unsafe { gpu.enqueue(pool, &plan, link) }) {
