@@ -10,6 +10,7 @@ enum { EIGHT, NINE, NEITHER };
 static int newest;
 static unsigned calls[NEITHER];
 static void *given_stream;
+static bool runs_out_of_memory;
 
 #define LISTS void *to, void *from, void *sizes, size_t count, void *attributes, void *indices, size_t attribute_count
 #define PASSED to, from, sizes, count, attributes, indices, attribute_count
@@ -17,6 +18,7 @@ static int (*real_eight)(LISTS, void *stream), (*real_nine)(LISTS, size_t *faile
 
 static int eight(LISTS, void *stream) {
     CHECK(count == 2 && stream == given_stream);
+    if (runs_out_of_memory) return CHECK_CUDA(real_eight(PASSED, stream)), 2;
     return calls[EIGHT]++, real_eight(PASSED, stream);
 }
 
@@ -45,6 +47,19 @@ static void copy(kvlift_context *context, int32_t from, int32_t to, void *stream
     mirror_close(&dst);
 }
 
+/* KVLIFT_ERR_OUT_OF_MEMORY would say that no byte has changed. */
+static void fails_after_copying(kvlift_context *context, void *stream) {
+    CASE("out of memory");
+    mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_DEVICE, 1);
+    kvlift_transfer_options options = on_stream(given_stream = stream);
+    options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_COPY_ENGINE};
+    runs_out_of_memory = true;
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0, 2), &BLOCKS(m.pool, 5, 7), &options, NULL), KVLIFT_ERR_CUDA, "OUT_OF_MEMORY");
+    expect_copy(&m, BLOCKS(m.pool, 0, 2), &m, BLOCKS(m.pool, 5, 7));
+    CHECK(mirror_matches(&m));
+    mirror_close(&m);
+}
+
 static void run(void) {
     require_gpu();
     kvlift_context *context = new_context();
@@ -58,6 +73,7 @@ static void run(void) {
         copy(context, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, streams[s]);
         copy(context, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_DEVICE, streams[s]);
     }
+    if (newest == EIGHT) fails_after_copying(context, streams[0]);
     kvlift_context_release(context);
 }
 

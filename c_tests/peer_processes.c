@@ -4,6 +4,8 @@
 #include "support/peer.h"
 
 #include <pthread.h>
+#include <signal.h>
+#include <sys/wait.h>
 
 enum { EACH = 16, BLOCK = 512 << 10 };
 
@@ -40,6 +42,40 @@ static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *
     expect_copy(own, blocks_from(own->pool, 0, EACH), &p->model, blocks_from(remote, 0, EACH));
     memset(own->expected + first + BLOCK, value, BLOCK);
     CHECK(mirror_matches(own) && process_matches(p));
+}
+
+static void *block_on_notifying(void *ends) {
+    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    options.notification = "", options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .force_blocking = 1};
+    copy_and_wait(((kvlift_blocks *)ends)[0], ((kvlift_blocks *)ends)[1], &options);
+    return NULL;
+}
+
+/* Transfers of no blocks wait for nothing but a stopped peer's answer to their notifications. Local ones go on. */
+static void beside_stalled_notifications(const process *p) {
+    CASE("beside stalled notifications");
+    kvlift_context *context = nixl_context((nixl_settings){0});
+    mirror device = mirror_open(context, p->model.config, KVLIFT_STORAGE_DEVICE, 2), host = mirror_open(context, p->model.config, KVLIFT_STORAGE_SYSTEM, 3);
+    kvlift_blocks ends[] = {{.pool = device.pool}, {.pool = process_pool(p, context, NULL)}};
+    CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
+    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    options.notification = "";
+    kvlift_request *request = start_copy(ends[0], ends[1], &options);
+    pthread_t blocked;
+    CHECK(pthread_create(&blocked, NULL, block_on_notifying, ends) == 0);
+    sleep_ms(500);
+    copy_and_wait(BLOCKS(device.pool, 0), BLOCKS(device.pool, 1), NULL);
+    copy_and_wait(BLOCKS(device.pool, 1), BLOCKS(host.pool, 2), NULL);
+    CHECK(is_running(request) && kill(p->id, SIGCONT) == 0);
+    wait_and_release(request);
+    pthread_join(blocked, NULL);
+    expect_copy(&device, BLOCKS(device.pool, 0), &device, BLOCKS(device.pool, 1));
+    expect_copy(&device, BLOCKS(device.pool, 1), &host, BLOCKS(host.pool, 2));
+    CHECK(mirror_matches(&device) && mirror_matches(&host));
+    kvlift_pool_release((kvlift_pool *)ends[1].pool);
+    mirror_close(&device);
+    mirror_close(&host);
+    kvlift_context_release(context);
 }
 
 int main(int argc, char **argv) {
@@ -100,6 +136,7 @@ int main(int argc, char **argv) {
         }
         CHECK(mirror_matches(&own));
     }
+    if (gpu) beside_stalled_notifications(&peers[0]);
     for (uint32_t i = 0; i < count; i++) {
         for (uintptr_t handle = 0; gpu && handle < 4; handle++) {
             void *stream = handle < 3 ? (void *)handle : new_stream();

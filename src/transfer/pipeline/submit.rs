@@ -54,19 +54,20 @@ impl Pipeline<'_> {
 
         let (gpu, staging, staged) = (resources.gpu()?, &resources.staging, self.recipe.staged);
         let (timeline, mut claim, mut lane) = (&gpu.timeline, None, 0);
+        let mut own_stream = Holds::new();
         let queue = if self.blocking && staged {
             order.stream().map_or(Ok(()), |stream| timeline.catch_up(stream))?;
             let lease = staging.await_lane(&timeline.device)?;
             let queue = timeline.queue(lease.1.get())?;
             lane = lease.0.address();
-            holds.push(Box::new(lease));
+            own_stream.push(Box::new(lease));
             queue
         } else {
             let waits_for = self.recipe.remote().map_or(WaitsFor::Host, |remote| {
                 WaitsFor::Peer(Arc::as_ptr(&remote.pool.session).addr())
             });
             let queue =
-                timeline.queue_for(order, Kind { link, priority, waits_for }, &mut holds)?;
+                timeline.queue_for(order, Kind { link, priority, waits_for }, &mut own_stream)?;
             if staged {
                 // The claim lasts until the stream is held, so the lane's next user comes after us.
                 let claim = claim.insert(staging.claim_lane(&timeline.device, queue.stream_id)?);
@@ -85,7 +86,11 @@ impl Pipeline<'_> {
             .collect();
         seams.sort_unstable();
         let hashing = self.on_gpu.as_ref().map(|on_gpu| on_gpu.hashing.clone());
+        // The stream is held while a notification is under way too, so nothing else may be given it yet.
+        let own_stream = Arc::new(Mutex::new(own_stream));
+        holds.push(Box::new(own_stream.clone()));
         let job = self.into_job(holds, Some((link, lane)))?;
+        job.request.on_end(move |_| drop(own_stream));
         let (to_start, legs) =
             (job.clone(), GpuLegs { gpu, method: preferences.gpu_method, seams: &seams, hashing });
         // SAFETY: the caller vouches for the pools, the holds keep the lane, and `run_in_order`

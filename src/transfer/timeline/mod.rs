@@ -13,7 +13,7 @@ pub use side::{Kind, Order, WaitsFor};
 pub use slab::{Pinned, Slab};
 
 use super::request::{Holds, Request, Verdict};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sys::cuda::{Current, Device, Event, OwnedStream, Stream};
 use crate::sys::poller::{Pace, Poller};
 use crate::sys::seats::Seats;
@@ -156,7 +156,11 @@ impl Queue<'_> {
         if let Err(error) = queued.and_then(|()| self.current.record(self.stream, &self.end)) {
             // This fails only in a broken context, where nothing runs any more.
             let _ = self.current.synchronize(self.stream);
-            return Err(error);
+            return Err(match error {
+                // That status would promise that no byte has changed.
+                Error::OutOfMemory(message) => Error::Cuda(message),
+                error => error,
+            });
         }
         let request = Request::on_gpu(self.end, holds, verdict);
         if let Some(reaper) = self.reaper {
