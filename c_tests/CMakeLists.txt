@@ -24,7 +24,7 @@ function(add_check name)
 endfunction()
 
 set(host_only durability file_creation file_pools file_sharing layouts options peer_closing peer_metadata
-    peer_reconnects peer_stalled shards without_cuda)
+    peer_reconnects peer_resets peer_stalled shards without_cuda)
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes

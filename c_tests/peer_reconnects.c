@@ -1,8 +1,9 @@
-/* Long messages arrive, however contexts take turns to import and release each other. With "outage" one
- * import fails first, in a network namespace, so that the two have made unequally many endpoints. */
+/* Long messages arrive, however contexts take turns to import and release each other, and no
+ * descriptors pile up. With "outage" one import fails first, in a network namespace. */
 #include "support/peer.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 enum { BLOCKS_IN_POOL = 12000, TURNS = 40, CONTEXTS = 3 };
 
@@ -24,17 +25,6 @@ static void take_turn(kvlift_context *user, kvlift_context *owner, unsigned turn
     sleep_ms(turn / 2);
 }
 
-static void fail_to_import(kvlift_context *user, kvlift_context *owner) {
-    kvlift_metadata ours, theirs;
-    CHECK_OK(kvlift_context_export(user, NULL, 0, &ours));
-    CHECK_OK(kvlift_context_export(owner, NULL, 0, &theirs));
-    CHECK(system("ip address del 127.0.0.1/8 dev lo") == 0);
-    CHECK_REFUSED(kvlift_peer_import(user, theirs.data, theirs.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "is lost");
-    CHECK(system("ip address add 127.0.0.1/8 dev lo") == 0);
-    kvlift_metadata_release(&ours);
-    kvlift_metadata_release(&theirs);
-}
-
 static void *use_the_others(void *own) {
     const uintptr_t index = (uintptr_t)own;
     uint64_t state = index + 1;
@@ -51,8 +41,12 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < CONTEXTS; i++) contexts[i] = nixl_context((nixl_settings){.timeout_ns = 10000 * MILLISECOND});
     if (outage) fail_to_import(contexts[0], contexts[1]);
 
+    int lowest_free = 0;
     for (unsigned turn = 0; turn < TURNS; turn++) {
         CASE("turn %u", turn);
+        const int fd = dup(STDERR_FILENO);
+        if (turn == 2) lowest_free = fd;
+        CHECK(close(fd) == 0 && (turn < 2 || fd < lowest_free + 4));
         take_turn(contexts[turn % 2], contexts[!(turn % 2)], turn);
     }
     CASE("all at once");

@@ -1542,7 +1542,7 @@ kvlift_status kvlift_peer_get_info(const struct kvlift_peer *peer, struct kvlift
 /**
  * Gives one of a peer's pools, in the order of its export, to use as one end of transfers.
  *
- * Ownership: the caller releases `*pool`, which keeps the connection.
+ * Ownership: the caller releases `*pool`, which works on after the peer handle is released.
  * Threads: any.
  * Errors: `KVLIFT_ERR_OUT_OF_RANGE`.
  */
@@ -1561,7 +1561,7 @@ kvlift_status kvlift_peer_get_pool(const struct kvlift_peer *peer,
 kvlift_status kvlift_peer_remove(const struct kvlift_peer *peer);
 
 /**
- * Releases a peer handle. The connection closes once its pools and their work are gone too.
+ * Releases a peer handle. The connection is kept for later imports, until either context goes.
  *
  * Ownership: takes `peer`. NULL is ignored.
  * Threads: any; see "Freeing" above.

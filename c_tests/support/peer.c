@@ -224,3 +224,14 @@ void set_cable(bool plugged) {
     /* The kernel takes up to a second to call it running, and UCX ignores a device that is not. */
     while (plugged && system("ip link show near | grep -q 'state UP'") != 0) sleep_ms(20);
 }
+
+void fail_to_import(kvlift_context *user, kvlift_context *owner) {
+    kvlift_metadata ours, theirs;
+    CHECK_OK(kvlift_context_export(user, NULL, 0, &ours));
+    CHECK_OK(kvlift_context_export(owner, NULL, 0, &theirs));
+    CHECK(system("ip address del 127.0.0.1/8 dev lo") == 0);
+    CHECK_REFUSED(kvlift_peer_import(user, theirs.data, theirs.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "is lost");
+    CHECK(system("ip address add 127.0.0.1/8 dev lo") == 0);
+    kvlift_metadata_release(&ours);
+    kvlift_metadata_release(&theirs);
+}

@@ -67,6 +67,8 @@ void process_end(process *p, bool kill_it);
  * holds another with "far" at the other end of the cable. Skips the test where that is not allowed. */
 pid_t make_two_machines(void);
 void set_cable(bool plugged);
+/* In that namespace, and on loopback: one import fails in an outage, which then ends. */
+void fail_to_import(kvlift_context *user, kvlift_context *owner);
 
 /* `count` ids from `first` on. Valid until the fourth call after this one. */
 kvlift_blocks blocks_from(const kvlift_pool *pool, uint32_t first, uint32_t count);

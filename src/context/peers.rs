@@ -1,10 +1,10 @@
 //! Exporting a context's pools, and importing a peer's.
 
 use super::Context;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::memory::{Pool, Session, Storage};
 use crate::peer::{ExportedPool, Metadata, Notification};
-use crate::transfer::{Admission, Request, Task};
+use crate::transfer::{Admission, Greeting, Request, Task};
 use std::sync::Arc;
 
 pub struct Peer {
@@ -49,10 +49,20 @@ impl Context {
             .iter()
             .map(|pool| pool.open(&self.pools, &session).map(Arc::new))
             .collect::<Result<_>>()?;
-        if self.resources.network()?.agent_name == session.agent {
+        let network = self.resources.network()?;
+        if network.agent_name == session.agent {
             bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
         }
-        self.tell(&session, Task::Greet(connection))?.join()?;
+        let greet = |spare| {
+            self.tell(&session, Task::Greet(Greeting { connection: connection.clone(), spare }))
+        };
+        let mut answer = greet(None)?.join();
+        // Starting an agent takes long and may call CUDA, so the peers' thread leaves that to us.
+        if matches!(answer, Err(Error::Busy(_))) {
+            answer =
+                greet(Some(self.resources.nixl()?.start_port(network.device.as_ref())?))?.join();
+        }
+        answer?;
         Ok(Peer { session, pools })
     }
 

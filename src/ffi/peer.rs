@@ -142,7 +142,7 @@ pub unsafe extern "C" fn kvlift_peer_get_info(
 
 /// Gives one of a peer's pools, in the order of its export, to use as one end of transfers.
 ///
-/// Ownership: the caller releases `*pool`, which keeps the connection.
+/// Ownership: the caller releases `*pool`, which works on after the peer handle is released.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_OUT_OF_RANGE`.
 #[unsafe(no_mangle)]
@@ -177,7 +177,7 @@ pub unsafe extern "C" fn kvlift_peer_remove(peer: *const kvlift_peer) -> kvlift_
     })
 }
 
-/// Releases a peer handle. The connection closes once its pools and their work are gone too.
+/// Releases a peer handle. The connection is kept for later imports, until either context goes.
 ///
 /// Ownership: takes `peer`. NULL is ignored.
 /// Threads: any; see "Freeing" above.

@@ -29,7 +29,7 @@ pub use nixl::{NixlSettings, Transport};
 pub use operation::Operation;
 pub use plan::Pattern;
 pub use preferences::{GpuMethod, Policy, Preferences};
-pub use remote::Task;
+pub use remote::{Greeting, Task};
 pub use request::{Harm, Request};
 pub use resources::{Resources, Settings};
 pub use route::{FileEngine, FilePath, Link, Method, Path, RemotePath, Route};

@@ -1,21 +1,21 @@
 //! A context's NIXL agents. Each starts on first need.
 //!
 //! They are kept apart because streams wait for some, which must never call CUDA, and because only
-//! the one for peers may open a socket.
+//! those for peers may open a socket.
 
 mod local;
 
 pub use local::Copier;
 
 use super::preferences::{Policy, Preferences};
-use super::remote::Network;
+use super::remote::{Network, Port};
 use crate::error::{Error, Result};
 use crate::log::{Level, Log};
 use crate::memory::Pool;
 use crate::peer::Inbox;
 use crate::sys::cuda::Device;
 use crate::sys::disk::{Disk, Posix};
-use crate::sys::nixl::{self, Backend, Library};
+use crate::sys::nixl::{self, Agent, Backend, Library};
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::path::PathBuf;
@@ -70,19 +70,24 @@ impl Nixl {
     ) -> Result<&Arc<Network>> {
         self.network.get_or_try_init(|| {
             let device = self.gpu_direct.then(device).flatten();
-            let transports = match self.settings.transport {
-                Transport::Automatic if device.is_some() => "all",
-                Transport::Automatic => "^cuda",
-                Transport::Tcp => "tcp",
-                Transport::SharedMemory => "sm",
-            };
-            let backend = Backend::Network { transports, devices: &self.settings.devices };
-            Network::start(self.library, backend, device, workers.clone(), self.inbox.clone())
-                .map(Arc::new)
-                .map_err(|error| {
-                    Error::Nixl(format!("{error}; nixl.devices is {:?}", self.settings.devices))
-                })
+            let public = self.start_port(device.as_ref())?;
+            Network::start(public, device, workers.clone(), self.inbox.clone()).map(Arc::new)
         })
+    }
+
+    /// `device` is the GPU whose memory it may touch.
+    pub fn start_port(&self, device: Option<&Arc<Device>>) -> Result<Port> {
+        let transports = match self.settings.transport {
+            Transport::Automatic if device.is_some() => "all",
+            Transport::Automatic => "^cuda",
+            Transport::Tcp => "tcp",
+            Transport::SharedMemory => "sm",
+        };
+        let (_current, devices) =
+            (device.map(|device| device.enter()).transpose()?, &self.settings.devices);
+        Agent::start(self.library, Backend::Network { transports, devices })
+            .and_then(Port::new)
+            .map_err(|error| Error::Nixl(format!("{error}; nixl.devices is {devices:?}")))
     }
 
     pub fn started_network(&self) -> Option<&Arc<Network>> {

@@ -6,6 +6,7 @@
 use super::engine::{Later, Site};
 use super::link::{Link, Purpose};
 use super::message::{Message, Packing};
+use super::ports::Port;
 use super::regions::{Described, Region, Registered};
 use super::slots::{OnDevice, Slot};
 use crate::error::{Error, Result};
@@ -33,11 +34,17 @@ pub struct Exchange {
 }
 
 pub enum Task {
-    /// With NIXL's description of the peer.
-    Greet(Vec<u8>),
+    Greet(Greeting),
     Notify(Notification),
     Push(Wire),
     Pull(Wire),
+}
+
+pub struct Greeting {
+    /// NIXL's description of the peer.
+    pub connection: Vec<u8>,
+    /// For when each of our agents has tried it before.
+    pub spare: Option<Port>,
 }
 
 /// A chunk's way between this process and a peer's pool.
@@ -114,6 +121,12 @@ impl Exchange {
         reply.send(result, Weak::new());
     }
 
+    /// Ends a greeting with `Error::Busy`, which no other end of one has. Its session is not lost.
+    pub(super) fn ask_for_another_agent(self) {
+        let error = Error::Busy(format!("every agent of ours has tried {} before", self.session));
+        self.end(Err(error));
+    }
+
     /// `None` unless it is a chunk.
     fn local(&self) -> Option<&Local> {
         match &self.task {
@@ -133,7 +146,7 @@ struct Asked {
 
 #[derive(Default)]
 pub struct Asking {
-    /// Those that have greeted the peer, until it is told goodbye.
+    /// Those that have greeted the peer.
     sessions: Vec<Weak<Session>>,
     waiting: PriorityQueue<Exchange>,
     asked: HashMap<u64, Asked>,
@@ -151,8 +164,10 @@ impl Asking {
         !self.asked.is_empty() || self.waiting.peek().is_some()
     }
 
-    pub fn has_greeted(&self) -> bool {
-        !self.sessions.is_empty()
+    /// Whether something was asked, and nobody waits for the answer any more.
+    pub fn has_only_given_up(&self) -> bool {
+        !self.asked.is_empty()
+            && self.asked.values().all(|asked| asked.exchange.reply.done.is_none())
     }
 
     pub fn lose_sessions(&self, reason: impl Display) {
@@ -180,29 +195,42 @@ impl Asking {
         self.give_up_on_lost();
     }
 
-    /// The peer has forgotten us, and will answer nothing but a greeting.
-    pub fn restart(&mut self) {
-        let greets = |asked: &Asked| matches!(asked.exchange.task, Task::Greet(_));
-        for session in self.sessions.iter().filter_map(Weak::upgrade) {
-            if !self
-                .asked
-                .values()
-                .any(|asked| greets(asked) && Arc::ptr_eq(&asked.exchange.session, &session))
-            {
-                session.lose("it has dropped the connection");
-            }
+    pub fn turn_greetings_away(&mut self) {
+        for (_, Asked { exchange, .. }) in
+            self.asked.extract_if(|_, asked| matches!(asked.exchange.task, Task::Greet(_)))
+        {
+            self.sessions.retain(|session| session.as_ptr() != Arc::as_ptr(&exchange.session));
+            exchange.ask_for_another_agent();
         }
-        self.asked.retain(|_, asked| greets(asked) || asked.writing);
+    }
+
+    pub fn keep_deadlines(&mut self) {
+        let all =
+            self.asked.values_mut().map(|asked| &mut asked.exchange).chain(self.waiting.iter_mut());
+        for Exchange { session, timeout, .. } in
+            all.filter(|exchange| exchange.since.elapsed() > exchange.timeout)
+        {
+            session.lose(format_args!("it did not answer within {timeout:?}"));
+        }
+        self.give_up_on_lost();
+        self.sessions
+            .retain(|session| session.upgrade().is_some_and(|session| session.check().is_ok()));
     }
 }
 
-fn regions_of(site: &mut Site, local: &Local, slot: Option<&Slot>) -> Result<Vec<Arc<Registered>>> {
+fn regions_of(
+    site: &mut Site,
+    port: u64,
+    local: &Local,
+    slot: Option<&Slot>,
+) -> Result<Vec<Arc<Registered>>> {
+    let (has_gpu, regions) = (site.device.is_some(), &mut site.port(port).regions);
     match (local, slot) {
-        (Local::Pool(pool), _) => site.regions.of_pool(&site.agent, pool, site.device.is_some()),
+        (Local::Pool(pool), _) => regions.of_pool(pool, has_gpu),
         (Local::Staging(owner, range), _) => {
-            Ok(vec![site.regions.of_range(&site.agent, owner.clone(), range.clone(), false)?])
+            Ok(vec![regions.of_range(owner.clone(), range.clone(), false)?])
         }
-        (Local::Slot(..), Some(slot)) => site.regions.of_slot(&site.agent, slot),
+        (Local::Slot(..), Some(slot)) => regions.of_slot(slot),
         (Local::Slot(..), None) => Err(Error::Internal("an exchange has no slot".into())),
     }
 }
@@ -260,7 +288,7 @@ impl Link {
         match message {
             Ok(message) => {
                 self.asking.asked.insert(number, asked);
-                self.send(site, number, message)
+                self.send(number, message)
             }
             Err(error) => {
                 asked.exchange.end(Err(error));
@@ -273,11 +301,11 @@ impl Link {
         Ok(match &mut asked.exchange.task {
             Task::Greet(_) => {
                 self.asking.sessions.push(Arc::downgrade(&asked.exchange.session));
-                Message::Hello(site.connection.to_vec())
+                Message::Hello(site.port(self.port).connection.to_vec())
             }
             Task::Notify(notification) => Message::Notify(std::mem::take(notification)),
             Task::Push(Wire { pool, at_owner, local, .. }) => {
-                regions_of(site, local, asked.slot.as_ref())?;
+                regions_of(site, self.port, local, asked.slot.as_ref())?;
                 Message::Push { pool: *pool, scatter: at_owner.clone() }
             }
             Task::Pull(Wire { pool, copies, at_owner, local }) => {
@@ -287,7 +315,7 @@ impl Link {
                     }
                     None => asked.unsettled = Some(Arc::default()),
                 }
-                let into = self.lend(&regions_of(site, local, asked.slot.as_ref())?);
+                let into = self.lend(&regions_of(site, self.port, local, asked.slot.as_ref())?);
                 Message::Pull {
                     pool: *pool,
                     gather: at_owner.take(),
@@ -299,7 +327,7 @@ impl Link {
     }
 
     pub fn on_grant(&mut self, site: &mut Site, number: u64, lent: Vec<Described>) -> Result<()> {
-        let to = self.borrow(site, lent)?;
+        let to = self.borrow(lent);
         let wanted = self
             .asking
             .asked
@@ -360,12 +388,12 @@ impl Link {
         // A session that was lost during the packing may have lost its grant too.
         let from = session.check().and(packed).and_then(|packed| {
             *slot = packed;
-            regions_of(site, &wire.local, slot.as_ref())
+            regions_of(site, self.port, &wire.local, slot.as_ref())
         });
         let copies = std::mem::take(&mut wire.copies);
         match from {
             // SAFETY: an exchange that is writing stays in `asked`, with its source, until `on_pushed`.
-            Ok(from) => unsafe { self.write(site, &copies, &from, to, Purpose::Push(number)) },
+            Ok(from) => unsafe { self.write(&copies, &from, to, Purpose::Push(number)) },
             Err(error) => return self.on_pushed(site, number, Err(error)),
         }
         Ok(())
@@ -376,7 +404,7 @@ impl Link {
         if self.asking.asked.get(&number).is_some_and(|asked| !asked.writing) {
             self.asking.asked.remove(&number);
         }
-        self.send(site, number, Message::Landed { whole: false })?;
+        self.send(number, Message::Landed { whole: false })?;
         self.fill_window(site)
     }
 
@@ -389,7 +417,7 @@ impl Link {
             return self.withdraw(site, number);
         }
         let in_place = asked.unsettled.replace(Arc::default()).is_some();
-        self.send(site, number, Message::Landed { whole: true })?;
+        self.send(number, Message::Landed { whole: true })?;
         if in_place { self.on_answer(site, number, Ok(())) } else { Ok(()) }
     }
 
@@ -427,26 +455,5 @@ impl Link {
             }
         }
         self.fill_window(site)
-    }
-
-    pub fn keep_deadlines(&mut self, site: &mut Site) -> Result<()> {
-        let Asking { waiting, asked, .. } = &mut self.asking;
-        let all = asked.values_mut().map(|asked| &mut asked.exchange).chain(waiting.iter_mut());
-        for Exchange { session, timeout, .. } in
-            all.filter(|exchange| exchange.since.elapsed() > exchange.timeout)
-        {
-            session.lose(format_args!("it did not answer within {timeout:?}"));
-        }
-        self.asking.give_up_on_lost();
-
-        let had_greeted = self.asking.has_greeted();
-        self.asking
-            .sessions
-            .retain(|session| session.upgrade().is_some_and(|session| session.check().is_ok()));
-        if had_greeted && !self.asking.has_greeted() {
-            self.send(site, 0, Message::Goodbye)
-        } else {
-            Ok(())
-        }
     }
 }

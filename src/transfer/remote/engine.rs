@@ -1,17 +1,15 @@
 //! The thread that makes every NIXL call for peers, and keeps every deadline.
 
-use super::ask::{Exchange, Task};
+use super::ask::{Exchange, Greeting, Task};
 use super::link::Link;
 use super::message::{Envelope, Message};
-use super::pieces::Assembly;
-use super::regions::Regions;
+use super::ports::{PUBLIC, Port, Ports};
 use super::serve::Export;
 use super::slots::{Buffer, Slots};
 use super::waiting::Waiter;
 use crate::error::{Result, bail, catch_panic};
 use crate::peer::Inbox;
 use crate::sys::cuda::Device;
-use crate::sys::nixl::Agent;
 use crate::sys::poller::Pace;
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
@@ -56,20 +54,18 @@ impl Later {
     }
 }
 
-/// What all links share. The agent is last, so that it outlives what is registered with it.
+/// What all links share.
 pub struct Site {
-    pub regions: Regions,
     pub exports: HashMap<u64, Export>,
     pub slots: Arc<Slots>,
     pub waiting: Vec<Waiter<Buffer>>,
     pub inbox: Arc<Inbox>,
     pub mailbox: Mailbox,
-    pub connection: Arc<[u8]>,
     pub device: Option<Arc<Device>>,
     /// Since when the context has been closing.
     pub closing: Option<Instant>,
     serials: u64,
-    pub agent: Agent,
+    ports: Ports,
 }
 
 impl Site {
@@ -77,41 +73,41 @@ impl Site {
         self.serials += 1;
         self.serials
     }
+
+    pub fn port(&mut self, number: u64) -> &mut Port {
+        self.ports.get_mut(&number).expect("a port outlives its links")
+    }
 }
 
 pub struct Engine {
     /// By the other agent's name.
     links: HashMap<String, Link>,
-    assembly: Assembly,
     commands: mpsc::Receiver<Command>,
     pub site: Site,
 }
 
 impl Engine {
     pub fn new(
-        agent: Agent,
-        connection: Arc<[u8]>,
+        public: Port,
         device: Option<Arc<Device>>,
         slots: Arc<Slots>,
         inbox: Arc<Inbox>,
     ) -> (Self, Mailbox) {
-        let ((sender, commands), (links, regions, exports, closing, serials)) =
+        let ((sender, commands), (links, exports, closing, serials)) =
             (mpsc::channel(), Default::default());
         let mailbox = Mailbox(sender);
         let site = Site {
-            regions,
             exports,
             slots,
             waiting: Vec::new(),
             inbox,
             mailbox: mailbox.clone(),
-            connection,
             device,
             closing,
             serials,
-            agent,
+            ports: Ports::from([(PUBLIC, public)]),
         };
-        (Self { links, assembly: Assembly::default(), commands, site }, mailbox)
+        (Self { links, commands, site }, mailbox)
     }
 
     /// However this ends, every exchange that is left fails as it is dropped.
@@ -120,9 +116,7 @@ impl Engine {
         let _current = device.as_ref().map(|device| device.enter());
         let reason = catch_panic(|| self.serve())
             .map_or_else(|error| error.to_string(), |()| "this context was released".into());
-        std::mem::take(&mut self.links)
-            .into_values()
-            .for_each(|link| link.close(&mut self.site, &reason));
+        std::mem::take(&mut self.links).into_values().for_each(|link| link.close(&reason));
         drop(self);
     }
 
@@ -140,13 +134,17 @@ impl Engine {
                 command(self);
                 news = true;
             }
-            for (sender, bytes) in self.site.agent.receive()? {
-                match self.assembly.take(&sender, &bytes) {
-                    Some(Envelope { message: Message::Ping, .. }) => continue,
-                    Some(envelope) => self.receive(&sender, envelope),
-                    None => {}
+            let mut received = Vec::new();
+            for (number, port) in &self.site.ports {
+                received
+                    .extend(port.agent.receive()?.into_iter().map(|message| (*number, message)));
+            }
+            for (port, (sender, bytes)) in received {
+                // A message that cannot be read is from no kvlift of this version, and gets no answer.
+                if let Ok(envelope) = postcard::from_bytes::<Envelope>(&bytes) {
+                    news |= !matches!(envelope.message, Message::Ping);
+                    self.receive(port, &sender, envelope);
                 }
-                news = true;
             }
             self.for_each_link(|link, site| link.advance(site).map(|landed| news |= landed));
             if last_tick.elapsed() >= TICK {
@@ -173,19 +171,18 @@ impl Engine {
     }
 
     fn tick(&mut self) {
-        self.for_each_link(Link::tick);
-        for (name, _) in self.links.extract_if(|_, link| link.is_unused()) {
-            self.site.agent.forget(&name);
-        }
-        self.assembly.forget_strangers(|name| self.links.contains_key(name));
-        self.site.regions.drop_unowned();
+        self.for_each_link(|link, _| link.tick());
+        self.site.ports.retain(|number, port| {
+            port.regions.drop_unowned();
+            *number == PUBLIC || self.links.values().any(|link| link.port == *number)
+        });
         self.site.exports.retain(|_, export| export.is_live());
     }
 
     /// An error from `step` is its connection's, and ends the link.
     fn for_each_link(&mut self, mut step: impl FnMut(&mut Link, &mut Site) -> Result<()>) {
         self.links.retain(|_, link| {
-            step(link, &mut self.site).map_err(|error| link.fail(&self.site, &error)).is_ok()
+            step(link, &mut self.site).map_err(|error| link.fail(&error)).is_ok()
         });
     }
 
@@ -196,47 +193,52 @@ impl Engine {
         step: impl FnOnce(&mut Link, &mut Site) -> Result<()>,
     ) -> bool {
         let Some(link) = self.links.get_mut(name) else { return false };
-        let failed =
-            step(link, &mut self.site).map_err(|error| link.fail(&self.site, &error)).is_err();
+        let failed = step(link, &mut self.site).map_err(|error| link.fail(&error)).is_err();
         if failed {
             self.links.remove(name);
         }
         !failed
     }
 
-    /// Keeps the link that there is, if its connection still works.
-    fn connect(&mut self, name: &str, connection: &[u8]) -> Result<()> {
-        if self.with_link(name, |link, site| link.send(site, 0, Message::Ping)) {
-            return Ok(());
-        }
+    fn connect(&mut self, port: u64, name: &str, connection: &[u8]) -> Result<()> {
         // Peers that died while idle come to light here, so that they cannot pile up.
-        self.for_each_link(|link, site| link.send(site, 0, Message::Ping));
+        self.for_each_link(|link, _| link.send(0, Message::Ping));
         if self.links.len() >= MAX_LINKS {
             bail!(Busy, "this context has {MAX_LINKS} peers, which is the limit");
         }
-        self.site.agent.learn(name, connection)?;
-        self.links.insert(
-            name.to_owned(),
-            Link::new(name.to_owned(), connection.to_vec(), self.site.next_serial()),
-        );
+        self.site.port(port).connect(name, connection)?;
+        self.links.insert(name.to_owned(), Link::new(name.to_owned(), port, self.site.port(port)));
         Ok(())
     }
 
-    fn receive(&mut self, sender: &str, envelope: Envelope) {
-        if let Message::Hello(connection) = &envelope.message
-            && self.connect(sender, connection).is_err()
-        {
-            return;
+    fn receive(&mut self, port: u64, sender: &str, envelope: Envelope) {
+        if self.links.get(sender).is_none_or(|link| link.port != port) {
+            let (Message::Hello(connection), PUBLIC) = (&envelope.message, port) else { return };
+            if self.site.port(port).has_tried(sender) {
+                let _ = self.site.port(port).turn_away(sender, connection);
+                return;
+            } else if self.connect(port, sender, connection).is_err() {
+                return;
+            }
         }
         self.with_link(sender, |link, site| link.receive(site, envelope));
     }
 
-    pub fn submit(&mut self, exchange: Exchange) {
+    pub fn submit(&mut self, mut exchange: Exchange) {
         let session = exchange.session.clone();
-        if let Task::Greet(connection) = &exchange.task
-            && let Err(error) = self.connect(&session.agent, connection)
-        {
-            session.lose(error);
+        if let Task::Greet(Greeting { connection, spare }) = &mut exchange.task {
+            let spare = spare.take().map(|spare| (self.site.next_serial(), spare));
+            let fresh = spare.as_ref().map(|(number, _)| *number);
+            self.site.ports.extend(spare);
+            if !self.with_link(&session.agent, |link, _| link.check()) {
+                let untried =
+                    self.site.ports.iter().find(|(_, port)| !port.has_tried(&session.agent));
+                let Some(port) = fresh.or(untried.map(|(number, _)| *number)) else {
+                    return exchange.ask_for_another_agent();
+                };
+                self.connect(port, &session.agent, connection)
+                    .unwrap_or_else(|error| drop(session.lose(error)));
+            }
         }
         // With no link the exchange is dropped, which fails it.
         self.with_link(&session.agent, |link, site| link.submit(site, exchange));

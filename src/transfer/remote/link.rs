@@ -1,18 +1,19 @@
 //! The connection with one other agent, over which either side may ask and serve.
 //!
-//! An error from a method here means that the connection is gone. Nothing can then be written
-//! through it, so all that was lent is free again. Only a failed send shows that: any other failure
-//! ends just its exchange, since the peer may be alive and still writing.
+//! An error from a method here means that the connection is gone. It is the only one that the two agents
+//! will ever have, so nothing can then be written through it, and all that was lent is free again. Only a
+//! failed send shows that: any other failure ends just its exchange, since the peer may still be writing.
+//! A link that nobody uses is kept for the next import.
 
 use super::ask::Asking;
 use super::engine::Site;
 use super::message::{Envelope, Message};
-use super::pieces;
+use super::ports::Port;
 use super::regions::{Described, Region, Registered, for_each_list};
 use super::serve::Serving;
 use crate::error::{Error, Result, bail};
 use crate::sys::disk::Direction;
-use crate::sys::nixl::Flight;
+use crate::sys::nixl::{Agent, Flight};
 use crate::transfer::plan::Strided;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -25,14 +26,15 @@ const CLOSED: &str = "its context was released";
 
 pub struct Link {
     pub name: String,
-    /// NIXL's description of how to connect.
-    connection: Vec<u8>,
+    /// The number of our port, and its agent.
+    pub port: u64,
+    agent: Arc<Agent>,
     /// These come before what they read, so that they are dropped first.
     writes: Vec<Write>,
     pub asking: Asking,
     pub serving: Serving,
-    epoch: u64,
-    pub their_epoch: Option<u64>,
+    /// Whether the peer has ever spoken.
+    heard: bool,
     /// The regions whose descriptions the other side has.
     described: HashSet<u64>,
     /// An error once NIXL has refused a description of the peer's, and so may hold a stale one.
@@ -45,8 +47,8 @@ pub struct Link {
 pub enum Purpose {
     /// One of our exchanges, which keeps the source.
     Push(u64),
-    /// One of theirs, of that epoch, with what keeps the source.
-    Pull(u64, Option<u64>, #[allow(dead_code)] Box<dyn Send>),
+    /// One of theirs, with what keeps the source.
+    Pull(u64, #[allow(dead_code)] Box<dyn Send>),
 }
 
 struct Write {
@@ -56,17 +58,17 @@ struct Write {
 }
 
 impl Link {
-    pub fn new(name: String, connection: Vec<u8>, epoch: u64) -> Self {
-        let ((writes, asking, serving, their_epoch, described), now) =
-            (Default::default(), Instant::now());
+    /// `port` has that number, and has connected.
+    pub fn new(name: String, number: u64, port: &Port) -> Self {
+        let ((writes, asking, serving, described), now) = (Default::default(), Instant::now());
         Self {
             name,
-            connection,
+            port: number,
+            agent: port.agent.clone(),
             writes,
             asking,
             serving,
-            epoch,
-            their_epoch,
+            heard: false,
             described,
             learned: Ok(()),
             last_heard: now,
@@ -74,31 +76,34 @@ impl Link {
         }
     }
 
-    pub fn send(&self, site: &Site, exchange: u64, message: Message) -> Result<()> {
-        let envelope = Envelope { epoch: self.epoch, exchange, message };
-        pieces::send(&envelope, |bytes| site.agent.send(&self.name, bytes))
+    pub fn send(&self, exchange: u64, message: Message) -> Result<()> {
+        self.agent.send(&self.name, &Envelope { exchange, message }.to_bytes()?)
+    }
+
+    /// Fails unless it is worth another greeting. UCX can lose the start of a connection, and then queues
+    /// messages for ever.
+    pub fn check(&self) -> Result<()> {
+        if !self.heard && self.asking.has_only_given_up() {
+            bail!(Peer, "it did not answer");
+        }
+        self.send(0, Message::Ping)
     }
 
     pub fn receive(
         &mut self,
         site: &mut Site,
-        Envelope { epoch, exchange, message }: Envelope,
+        Envelope { exchange, message }: Envelope,
     ) -> Result<()> {
-        // What is left of a closed connection can arrive after the start of the next.
-        if self.their_epoch.is_some_and(|known| epoch < known) {
-            return Ok(());
+        self.heard = true;
+        if !matches!(message, Message::Ping) {
+            self.last_heard = Instant::now();
         }
-        if self.their_epoch.replace(epoch).is_some_and(|known| known != epoch) {
-            self.described.clear();
-            self.serving = Serving::default();
-            self.asking.restart();
-            // Whatever ended their endpoint may have broken ours, and they will describe their memory again.
-            site.agent.forget(&self.name);
-            site.agent.learn(&self.name, &self.connection)?;
-            self.learned = Ok(());
-        }
-        self.last_heard = Instant::now();
         match message {
+            Message::Ping => Ok(()),
+            Message::TriedBefore => {
+                self.asking.turn_greetings_away();
+                bail!(Peer, "it has dropped the connection")
+            }
             Message::Closing if self.writes.is_empty() => bail!(Peer, "{CLOSED}"),
             // Ours go on reading their sources until they land, or the connection fails.
             Message::Closing => {
@@ -123,24 +128,19 @@ impl Link {
 
     /// The other side's regions, made known to NIXL. It sends each description once, so this is
     /// called for every loan, used or not.
-    pub fn borrow(&mut self, site: &Site, lent: Vec<Described>) -> Result<Vec<Region>> {
-        // Once NIXL has been given a description for a broken connection, it never connects to that agent again.
-        if lent.iter().any(|lent| lent.description.is_some()) {
-            self.send(site, 0, Message::Ping)?;
-        }
+    pub fn borrow(&mut self, lent: Vec<Described>) -> Vec<Region> {
         let learned = lent
             .iter()
             .flat_map(|lent| &lent.description)
-            .try_for_each(|description| site.agent.learn(&self.name, description));
+            .try_for_each(|description| self.agent.learn(&self.name, description));
         self.learned = self.learned.clone().and(learned);
-        Ok(lent.into_iter().map(|lent| lent.region).collect())
+        lent.into_iter().map(|lent| lent.region).collect()
     }
 
     /// # Safety
     /// `purpose` keeps the memory of `from` valid until it is told of the write's end.
     pub unsafe fn write(
         &mut self,
-        site: &Site,
         copies: &[Strided],
         from: &[Arc<Registered>],
         to: &[Region],
@@ -151,7 +151,7 @@ impl Link {
         let result = for_each_list(copies, [&from, to], |runs| {
             self.learned.clone()?;
             // SAFETY: the runs are within `from`, and within what the other side has lent.
-            unsafe { site.agent.post(Direction::Write, runs, &self.name) }
+            unsafe { self.agent.post(Direction::Write, runs, &self.name) }
                 .map(|flight| flights.push(flight))
         });
         self.writes.push(Write { flights, result, purpose });
@@ -169,21 +169,18 @@ impl Link {
         for Write { purpose, result, .. } in landed {
             match purpose {
                 Purpose::Push(exchange) => self.on_pushed(site, exchange, result)?,
-                Purpose::Pull(exchange, epoch, _) if epoch == self.their_epoch => {
-                    self.answer(site, exchange, result)?
-                }
-                Purpose::Pull(..) => {}
+                Purpose::Pull(exchange, _) => self.answer(exchange, result)?,
             }
         }
         Ok(any)
     }
 
-    pub fn tick(&mut self, site: &mut Site) -> Result<()> {
-        self.keep_deadlines(site)?;
+    pub fn tick(&mut self) -> Result<()> {
+        self.asking.keep_deadlines();
         let pause = (self.last_heard.elapsed() / 4).clamp(FIRST_PING, RAREST_PING);
         if self.is_busy() && self.last_ping.max(self.last_heard).elapsed() >= pause {
             self.last_ping = Instant::now();
-            self.send(site, 0, Message::Ping)?;
+            self.send(0, Message::Ping)?;
         }
         Ok(())
     }
@@ -192,28 +189,24 @@ impl Link {
         !self.writes.is_empty() || self.asking.is_busy() || self.serving.is_busy()
     }
 
-    pub fn is_unused(&self) -> bool {
-        !self.is_busy() && !self.asking.has_greeted() && !self.serving.has_guest
-    }
-
     /// The link is dropped next, which fails its exchanges.
-    pub fn fail(&mut self, site: &Site, error: &Error) {
+    pub fn fail(&mut self, error: &Error) {
         self.asking.lose_sessions(error);
         self.writes.clear();
-        site.agent.forget(&self.name);
+        self.agent.forget(&self.name);
     }
 
     /// A peer on this machine can write to us even after the agent is gone. So what is still lent, or
     /// still being read, is never freed.
-    pub fn close(mut self, site: &mut Site, reason: &str) {
+    pub fn close(mut self, reason: &str) {
         self.asking.lose_sessions(reason);
         self.asking.give_up_on_lost();
         if self.writes.is_empty() {
-            let _ = self.send(site, 0, Message::Closing);
+            let _ = self.send(0, Message::Closing);
         }
         if self.is_busy() {
             self.writes.iter_mut().for_each(|write| write.flights.clear());
-            std::mem::forget(self);
+            std::mem::forget((self.writes, self.asking, self.serving));
         }
     }
 }

@@ -4,17 +4,22 @@
 //! what more it understands, and use that only with peers that have said so.
 
 use super::regions::Described;
+use crate::error::{Error, Result};
 use crate::peer::Notification;
 use crate::transfer::plan::Strided;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
-    /// Rises when the sender has forgotten all that went before on this link.
-    pub epoch: u64,
     /// The number that the asking side gave the exchange, if the message belongs to one.
     pub exchange: u64,
     pub message: Message,
+}
+
+impl Envelope {
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        postcard::to_stdvec(self).map_err(|error| Error::Internal(error.to_string()))
+    }
 }
 
 /// Copies between a pool and a slot of its owner's.
@@ -25,21 +30,13 @@ pub struct Packing {
     pub on_gpu: bool,
 }
 
-/// Part of an envelope's bytes. Its own envelope has, as `exchange`, a number that rises with each long message.
-#[derive(Serialize, Deserialize)]
-pub struct Piece {
-    pub offset: usize,
-    pub total: usize,
-    pub bytes: Vec<u8>,
-}
-
 /// In a copy, an address in the owner's slot counts from the slot's start.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     /// With NIXL's description of how to connect back.
     Hello(Vec<u8>),
-    /// The sender will ask no more.
-    Goodbye,
+    /// Refuses a `Hello`, since the two agents have been tried before. Another agent may greet.
+    TriedBefore,
     /// The sender will neither ask nor answer any more, and has no write in flight.
     Closing,
     /// Asks for nothing. Sending it is how a dead connection comes to light.
@@ -64,7 +61,6 @@ pub enum Message {
     },
     /// Ends an exchange, perhaps with the reason for a refusal.
     Answer(Result<(), String>),
-    Piece(Piece),
 }
 
 #[cfg(test)]
@@ -85,7 +81,7 @@ mod tests {
         };
         let messages = [
             Message::Hello(vec![13]),
-            Message::Goodbye,
+            Message::TriedBefore,
             Message::Closing,
             Message::Ping,
             Message::Notify(Notification {
@@ -104,11 +100,8 @@ mod tests {
             },
             Message::Answer(Ok(())),
             Message::Answer(Err("no".into())),
-            Message::Piece(Piece { offset: 24, total: 300, bytes: vec![25] }),
         ];
-        let sent = messages.map(|message| {
-            postcard::to_stdvec(&Envelope { epoch: 22, exchange: 23, message }).unwrap()
-        });
+        let sent = messages.map(|message| Envelope { exchange: 23, message }.to_bytes().unwrap());
         assert!(sent.iter().all(|bytes| {
             postcard::from_bytes::<Envelope>(&[bytes, &b"more"[..]].concat()).is_ok()
         }));

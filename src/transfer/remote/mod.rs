@@ -12,14 +12,15 @@ mod ask;
 mod engine;
 mod link;
 mod message;
-mod pieces;
+mod ports;
 mod regions;
 mod serve;
 mod slots;
 mod waiting;
 
-pub use ask::{Exchange, Failure, Local, Task, Wire};
+pub use ask::{Exchange, Failure, Greeting, Local, Task, Wire};
 pub use message::Packing;
+pub use ports::Port;
 pub use regions::{Region, for_each_list};
 pub use slots::ServedGpu;
 
@@ -29,7 +30,6 @@ use crate::memory::{Pool, Reach, Session};
 use crate::peer::Inbox;
 use crate::sys::background;
 use crate::sys::cuda::Device;
-use crate::sys::nixl::{Agent, Backend, Library};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use engine::{Engine, Mailbox};
@@ -50,20 +50,14 @@ pub struct Network {
 
 impl Network {
     pub fn start(
-        library: Library,
-        backend: Backend,
+        public: Port,
         device: Option<Arc<Device>>,
         workers: Arc<Workers>,
         inbox: Arc<Inbox>,
     ) -> Result<Self> {
-        let current = device.as_ref().map(|device| device.enter()).transpose()?;
-        let agent = Agent::start(library, backend)?;
-        drop(current);
-        let (agent_name, connection): (_, Arc<[u8]>) =
-            (agent.name().to_owned(), agent.describe(None)?.into());
+        let (agent_name, connection) = (public.agent.name().to_owned(), public.connection.clone());
         let slots = Arc::new(slots::Slots::new(workers)?);
-        let (engine, mailbox) =
-            Engine::new(agent, connection.clone(), device.clone(), slots.clone(), inbox);
+        let (engine, mailbox) = Engine::new(public, device.clone(), slots.clone(), inbox);
         let thread = Some(background::spawn("kvlift-peers", || engine.run())?);
         Ok(Self { agent_name, connection, device, slots, mailbox, thread })
     }

@@ -36,17 +36,20 @@ pub struct Registered {
 
 /// Each range is registered at its first use, until its owner goes. A peer cannot be made to forget
 /// a range, so each has a space of its own, and a later one at the same addresses is not mistaken for it.
-#[derive(Default)]
 pub struct Regions {
     /// By the owner's address and the range's start.
     known: HashMap<(usize, u64), Arc<Registered>>,
     made: u64,
+    agent: Arc<Agent>,
 }
 
 impl Regions {
+    pub fn new(agent: Arc<Agent>) -> Self {
+        Self { known: HashMap::new(), made: 0, agent }
+    }
+
     pub fn of_range(
         &mut self,
-        agent: &Agent,
         owner: Arc<dyn Send + Sync>,
         range: Range<u64>,
         on_gpu: bool,
@@ -58,25 +61,22 @@ impl Regions {
         self.drop_unowned();
         self.made += 1;
         let space = if on_gpu { Space::Device(self.made) } else { Space::Host(self.made) };
-        let (_registration, description) =
-            (agent.register(space, range.clone())?, agent.describe(Some((space, range.clone())))?);
+        let (_registration, description) = (
+            self.agent.register(space, range.clone())?,
+            self.agent.describe(Some((space, range.clone())))?,
+        );
         let (region, owner) = (Region { space, range }, Arc::downgrade(&owner));
         let registered =
             Registered { serial: self.made, region, description, owner, _registration };
         Ok(self.known.entry(key).or_insert(Arc::new(registered)).clone())
     }
 
-    pub fn of_slot(&mut self, agent: &Agent, slot: &Buffer) -> Result<Vec<Arc<Registered>>> {
-        Ok(vec![self.of_range(agent, slot.memory.clone(), slot.range.clone(), slot.on_gpu)?])
+    pub fn of_slot(&mut self, slot: &Buffer) -> Result<Vec<Arc<Registered>>> {
+        Ok(vec![self.of_range(slot.memory.clone(), slot.range.clone(), slot.on_gpu)?])
     }
 
     /// Ascending. `has_gpu` says that NIXL may touch device memory.
-    pub fn of_pool(
-        &mut self,
-        agent: &Agent,
-        pool: &Pool,
-        has_gpu: bool,
-    ) -> Result<Vec<Arc<Registered>>> {
+    pub fn of_pool(&mut self, pool: &Pool, has_gpu: bool) -> Result<Vec<Arc<Registered>>> {
         let on_gpu = pool.storage == Storage::Device;
         if on_gpu && !has_gpu {
             bail!(Unsupported, "NIXL does not have this GPU's memory");
@@ -85,7 +85,7 @@ impl Regions {
         memories.sort_unstable_by_key(|memory| memory.address);
         let register = |memory: Arc<Memory>| {
             let range = memory.address..memory.address + memory.size;
-            self.of_range(agent, memory, range, on_gpu)
+            self.of_range(memory, range, on_gpu)
         };
         memories.into_iter().map(register).collect()
     }

@@ -5,6 +5,7 @@ use super::ask::WINDOW;
 use super::engine::{Later, Site};
 use super::link::{Link, Purpose};
 use super::message::{Message, Packing};
+use super::ports::PUBLIC;
 use super::regions::{Region, Registered};
 use super::slots::{ServedGpu, Slot};
 use crate::error::{Error, Result, bail};
@@ -36,7 +37,8 @@ impl Site {
         let reach = if self.device.is_some() && !pool.is_shareable() {
             Reach::Packed
         } else {
-            match self.regions.of_pool(&self.agent, &pool, self.device.is_some()) {
+            let has_gpu = self.device.is_some();
+            match self.port(PUBLIC).regions.of_pool(&pool, has_gpu) {
                 Ok(_) => Reach::InPlace,
                 Err(_) if gpu.is_some() => Reach::Staged,
                 Err(error) => return Err(error),
@@ -46,10 +48,11 @@ impl Site {
         Ok(reach)
     }
 
-    fn regions_of(&mut self, loan: &Loan) -> Result<Vec<Arc<Registered>>> {
+    fn regions_of(&mut self, port: u64, loan: &Loan) -> Result<Vec<Arc<Registered>>> {
+        let (has_gpu, regions) = (self.device.is_some(), &mut self.port(port).regions);
         match &loan.slot {
-            Some(slot) => self.regions.of_slot(&self.agent, slot),
-            None => self.regions.of_pool(&self.agent, &loan.pool, self.device.is_some()),
+            Some(slot) => regions.of_slot(slot),
+            None => regions.of_pool(&loan.pool, has_gpu),
         }
     }
 }
@@ -65,8 +68,6 @@ struct Loan {
 
 #[derive(Default)]
 pub struct Serving {
-    /// The peer has greeted us, and not said goodbye.
-    pub has_guest: bool,
     granted: HashMap<u64, Loan>,
     /// Each loan has a share of this, wherever it is.
     loans: Arc<()>,
@@ -133,7 +134,7 @@ fn check(copies: &[Strided], spans: [&[Range<u64>]; 2]) -> Result<()> {
     Ok(())
 }
 
-/// A loan's next step, which is taken only if the peer has not reconnected meanwhile.
+/// A loan's next step, which is taken only if the peer has not closed meanwhile.
 struct Next {
     later: Later,
     loans: Weak<()>,
@@ -151,14 +152,14 @@ impl Next {
         later.then(move |link, site| match loan {
             _ if !loans.ptr_eq(&Arc::downgrade(&link.serving.loans)) => Ok(()),
             Ok(loan) => step(link, site, loan),
-            Err(error) => link.answer(site, number, Err(error)),
+            Err(error) => link.answer(number, Err(error)),
         });
     }
 }
 
 impl Link {
-    pub fn answer(&self, site: &Site, number: u64, result: Result<()>) -> Result<()> {
-        self.send(site, number, Message::Answer(result.map_err(|error| error.to_string())))
+    pub fn answer(&self, number: u64, result: Result<()>) -> Result<()> {
+        self.send(number, Message::Answer(result.map_err(|error| error.to_string())))
     }
 
     fn later(&self, site: &Site, number: u64) -> Next {
@@ -171,17 +172,8 @@ impl Link {
 
     pub fn serve(&mut self, site: &mut Site, number: u64, message: Message) -> Result<()> {
         match message {
-            Message::Hello(_) => {
-                self.serving.has_guest = true;
-                self.answer(site, number, Ok(()))
-            }
-            Message::Goodbye => {
-                self.serving.has_guest = false;
-                Ok(())
-            }
-            Message::Notify(notification) => {
-                self.answer(site, number, site.inbox.deliver(notification))
-            }
+            Message::Hello(_) => self.answer(number, Ok(())),
+            Message::Notify(notification) => self.answer(number, site.inbox.deliver(notification)),
             Message::Push { pool, scatter } => {
                 let loan = self.serving.lend(site, pool, End::Dst, scatter);
                 self.with_slot(site, number, loan, move |link, site, loan| {
@@ -192,16 +184,16 @@ impl Link {
                 if let Some(loan) =
                     self.serving.granted.remove(&number).filter(|loan| whole && loan.slot.is_some())
                 {
-                    self.copy(site, number, loan, End::Src, move |link, site, loan| {
+                    self.copy(site, number, loan, End::Src, move |link, _, loan| {
                         drop(loan);
-                        link.answer(site, number, Ok(()))
+                        link.answer(number, Ok(()))
                     });
                 }
                 Ok(())
             }
             Message::Pull { pool, gather, wire, into } => {
                 let (to, loan) =
-                    (self.borrow(site, into)?, self.serving.lend(site, pool, End::Src, gather));
+                    (self.borrow(into), self.serving.lend(site, pool, End::Src, gather));
                 let write = move |link: &mut Link, site: &mut Site, loan| {
                     link.write_out(site, number, loan, wire, &to)
                 };
@@ -226,7 +218,7 @@ impl Link {
         step: impl FnOnce(&mut Link, &mut Site, Loan) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         match loan {
-            Err(error) => self.answer(site, number, Err(error)),
+            Err(error) => self.answer(number, Err(error)),
             Ok(loan) if loan.packing.is_none() => step(self, site, loan),
             Ok(loan) => {
                 let later = self.later(site, number);
@@ -262,13 +254,13 @@ impl Link {
     }
 
     fn grant(&mut self, site: &mut Site, number: u64, loan: Loan) -> Result<()> {
-        match site.regions_of(&loan) {
+        match site.regions_of(self.port, &loan) {
             Ok(regions) => {
                 self.serving.granted.insert(number, loan);
                 let lent = self.lend(&regions);
-                self.send(site, number, Message::Grant(lent))
+                self.send(number, Message::Grant(lent))
             }
-            Err(error) => self.answer(site, number, Err(error)),
+            Err(error) => self.answer(number, Err(error)),
         }
     }
 
@@ -283,23 +275,17 @@ impl Link {
         let whole = |slot: &Slot| vec![Range { start: 0, end: slot.range.end - slot.range.start }];
         let source = loan.slot.as_ref().map_or_else(|| joined(loan.pool.spans()), whole);
         let anywhere = [Range { start: 0, end: u64::MAX }];
-        let from = match check(&wire, [&source, &anywhere]).and_then(|()| site.regions_of(&loan)) {
+        let from = match check(&wire, [&source, &anywhere])
+            .and_then(|()| site.regions_of(self.port, &loan))
+        {
             Ok(from) => from,
-            Err(error) => return self.answer(site, number, Err(error)),
+            Err(error) => return self.answer(number, Err(error)),
         };
         if let Some(slot) = &loan.slot {
             wire.iter_mut().for_each(|copy| copy.src.shift(slot.range.start));
         }
         // SAFETY: the loan keeps the pool and the slot.
-        unsafe {
-            self.write(
-                site,
-                &wire,
-                &from,
-                to,
-                Purpose::Pull(number, self.their_epoch, Box::new(loan)),
-            )
-        };
+        unsafe { self.write(&wire, &from, to, Purpose::Pull(number, Box::new(loan))) };
         Ok(())
     }
 }
