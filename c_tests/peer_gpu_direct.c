@@ -102,7 +102,7 @@ int main(int argc, char **argv) {
     void *stream = new_stream();
     for (uint32_t i = 0; i < 2; i++) {
         process_ready(&peers[i], context, plans[i]);
-        remote[i] = process_pool(&peers[i], context, NULL);
+        remote[i] = i && !full ? process_pool_after_a_timeout(&peers[i], context) : process_pool(&peers[i], context, NULL);
         if (full) connect_in_place(&own, &peers[i], remote[i]);
     }
     if (full) fill_gpu();

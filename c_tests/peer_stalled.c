@@ -27,7 +27,7 @@ static void run(int32_t transport) {
     kvlift_context *context = nixl_context((nixl_settings){.transport = transport, .timeout_ns = 3000 * MILLISECOND});
     mirror own = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 1), file = mirror_open(context, plan.config, KVLIFT_STORAGE_FILE, 3);
     process_ready(&p, context, plan);
-    kvlift_pool *remote = process_pool(&p, context, NULL);
+    kvlift_pool *remote = process_pool_after_a_timeout(&p, context);
     copy_and_wait(BLOCKS(remote, 7), BLOCKS(file.pool, 7), NULL);
     expect_copy(&p.model, BLOCKS(remote, 7), &file, BLOCKS(file.pool, 7));
     if (transport == KVLIFT_TRANSPORT_TCP) check_idle_for_five_seconds(NULL);

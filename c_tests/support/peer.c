@@ -4,6 +4,7 @@
 #include "cuda.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
@@ -155,6 +156,22 @@ void process_ready(process *p, kvlift_context *context, process_plan plan) {
 }
 
 kvlift_pool *process_pool(const process *p, kvlift_context *context, kvlift_peer **peer) { return first_pool(context, p->metadata, peer); }
+
+static void *resume_soon(void *p) {
+    sleep_ms(200);
+    CHECK(kill(((const process *)p)->id, SIGCONT) == 0);
+    return NULL;
+}
+
+kvlift_pool *process_pool_after_a_timeout(const process *p, kvlift_context *context) {
+    CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
+    CHECK_REFUSED(kvlift_peer_import(context, p->metadata.data, p->metadata.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "did not answer");
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, resume_soon, (void *)p) == 0);
+    kvlift_pool *pool = process_pool(p, context, NULL);
+    pthread_join(thread, NULL);
+    return pool;
+}
 
 bool process_matches(const process *p) {
     put(p->socket, &(char){SHOW_MEMORY}, 1);
