@@ -54,7 +54,7 @@ static void *block_on_notifying(void *ends) {
 /* Transfers of no blocks wait for nothing but a stopped peer's answer to their notifications. Local ones go on. */
 static void beside_stalled_notifications(const process *p) {
     CASE("beside stalled notifications");
-    kvlift_context *context = nixl_context((nixl_settings){0});
+    kvlift_context *context = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_SHARED_MEMORY});
     mirror device = mirror_open(context, p->model.config, KVLIFT_STORAGE_DEVICE, 2), host = mirror_open(context, p->model.config, KVLIFT_STORAGE_SYSTEM, 3);
     kvlift_blocks ends[] = {{.pool = device.pool}, {.pool = process_pool(p, context, NULL)}};
     CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
