@@ -115,7 +115,7 @@ int main(void) {
         expect_copy(&local, BLOCKS(local.pool, round), &second, BLOCKS(second.pool, 7 - round));
         if (round == 7) break;
 
-        /* Importing again works at once, and after the connection has been closed. */
+        /* Importing again works at once, and after a pause. */
         CHECK_OK(kvlift_peer_remove(peer));
         CHECK(kvlift_peer_get_info(peer, &info) == KVLIFT_OK && info.lost);
         CHECK_REFUSED(kvlift_transfer(&BLOCKS(remote[0], 0), &BLOCKS(local.pool, 0), NULL, NULL), KVLIFT_ERR_PEER, "is lost: it was removed");

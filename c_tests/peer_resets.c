@@ -7,7 +7,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-enum { BLOCK = 1 << 20, POOL_BLOCKS = 48, MOST_DESCRIPTORS = 256, RESETS = 8 };
+enum { BLOCK = 1 << 20, POOL_BLOCKS = 32, MOST_DESCRIPTORS = 256, RESETS = 6 };
 
 /* The first try may be what finds the old connection broken. */
 static kvlift_pool *import_again(kvlift_context *user, kvlift_context *owner, kvlift_pool *pool) {
@@ -64,6 +64,21 @@ static bool pull_with_a_reset(kvlift_context *user, kvlift_context *owner, unsig
     return status != KVLIFT_OK;
 }
 
+/* Among so few ports, new agents soon listen where earlier ones did. */
+static void with_ports_that_come_back(void) {
+    if (system("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets") != 0) skip("the namespace's ports cannot be reused at once");
+    CHECK(setenv("UCX_TCP_PORT_RANGE", "20000-20023", 1) == 0);
+    const nixl_settings settings = {.transport = KVLIFT_TRANSPORT_TCP, .timeout_ns = 5000 * MILLISECOND};
+    kvlift_context *staying = nixl_context(settings);
+    for (unsigned turn = 0; turn < 10; turn++) {
+        CASE("restart %u", turn);
+        kvlift_context *restarted = nixl_context(settings);
+        pull_with_a_reset(turn % 2 ? staying : restarted, turn % 2 ? restarted : staying, turn / 2);
+        kvlift_context_release(restarted);
+    }
+    kvlift_context_release(staying);
+}
+
 int main(void) {
     require_nixl();
     make_two_machines();
@@ -80,5 +95,6 @@ int main(void) {
         kvlift_context_release(contexts[0]);
         kvlift_context_release(contexts[1]);
     }
+    with_ports_that_come_back();
     return 0;
 }

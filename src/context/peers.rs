@@ -3,9 +3,13 @@
 use super::Context;
 use crate::error::{Error, Result, bail};
 use crate::memory::{Pool, Session, Storage};
-use crate::peer::{ExportedPool, Metadata, Notification};
+use crate::peer::{Address, ExportedPool, Metadata, Notification};
 use crate::transfer::{Admission, Greeting, Request, Task};
 use std::sync::Arc;
+use std::time::Instant;
+
+/// A new agent is refused only if it happens to listen at a port that the peer has met before.
+const MOST_GREETINGS: usize = 16;
 
 pub struct Peer {
     pub session: Arc<Session>,
@@ -36,34 +40,48 @@ impl Context {
                 .transpose()?;
             ExportedPool::of(pool, network.export(pool.clone(), gpu)?)
         };
-        let (agent, connection) = (network.agent_name.clone(), network.connection.to_vec());
+        let (agent, address) = (network.agent_name.clone(), network.address.clone());
         let pools = pools.iter().map(export).collect::<Result<_>>()?;
-        Metadata { agent, worker_id: self.worker_id, connection, pools }.to_bytes()
+        Metadata { agent, worker_id: self.worker_id, address, pools }.to_bytes()
     }
 
     /// Returns once the peer has answered.
     pub fn import(&self, metadata: &[u8]) -> Result<Peer> {
-        let Metadata { agent, worker_id, connection, pools } = Metadata::from_bytes(metadata)?;
+        let Metadata { agent, worker_id, address, pools } = Metadata::from_bytes(metadata)?;
         let session = Session::new(agent, worker_id);
         let pools = pools
             .iter()
             .map(|pool| pool.open(&self.pools, &session).map(Arc::new))
             .collect::<Result<_>>()?;
-        let network = self.resources.network()?;
-        if network.agent_name == session.agent {
+        if self.resources.network()?.agent_name == session.agent {
             bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
         }
-        let greet = |spare| {
-            self.tell(&session, Task::Greet(Greeting { connection: connection.clone(), spare }))
-        };
-        let mut answer = greet(None)?.join();
-        // Starting an agent takes long and may call CUDA, so the peers' thread leaves that to us.
-        if matches!(answer, Err(Error::Busy(_))) {
-            answer =
-                greet(Some(self.resources.nixl()?.start_port(network.device.as_ref())?))?.join();
-        }
-        answer?;
+        self.greet(&session, &address)?;
         Ok(Peer { session, pools })
+    }
+
+    fn greet(&self, session: &Arc<Session>, address: &Address) -> Result<()> {
+        let (nixl, began) = (self.resources.nixl()?, Instant::now());
+        let device = self.resources.network()?.device.as_ref();
+        for tries in 0..MOST_GREETINGS {
+            // Starting an agent takes long and may call CUDA, so the peers' thread leaves that to us.
+            let spare = (tries > 0).then(|| nixl.start_port(device)).transpose();
+            let greeting = Greeting {
+                address: address.clone(),
+                spare: spare.map_err(|error| session.lose(error))?,
+            };
+            match self.tell(session, Task::Greet(greeting))?.join() {
+                Err(Error::Busy(_)) if tries == 0 || began.elapsed() < nixl.settings.timeout => {}
+                Err(Error::Busy(_)) => {
+                    return Err(session.lose(format_args!(
+                        "it did not answer within {:?}",
+                        nixl.settings.timeout
+                    )));
+                }
+                answer => return answer,
+            }
+        }
+        Err(session.lose(format_args!("it has met the ports of {MOST_GREETINGS} agents of ours before; widen UCX_TCP_PORT_RANGE")))
     }
 
     pub fn notify(&self, peer: &Peer, bytes: Vec<u8>) -> Result<Arc<Request>> {

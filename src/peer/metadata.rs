@@ -21,9 +21,17 @@ const HASH_BYTES: usize = 32;
 pub struct Metadata {
     pub agent: String,
     pub worker_id: u64,
-    /// NIXL's own description of how to connect.
-    pub connection: Vec<u8>,
+    pub address: Address,
     pub pools: Vec<ExportedPool>,
+}
+
+/// How to connect to an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// NIXL's own description.
+    pub connection: Vec<u8>,
+    /// Its TCP listeners, as "ip:port".
+    pub listeners: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,12 +155,12 @@ mod tests {
 
     #[test]
     fn version_1_opens_whole() {
-        let Metadata { agent, worker_id, connection, pools } =
-            Metadata::from_bytes(STORED).unwrap();
+        let Metadata { agent, worker_id, address, pools } = Metadata::from_bytes(STORED).unwrap();
         assert_eq!(
-            (&*agent, worker_id, &*connection),
+            (&*agent, worker_id, &*address.connection),
             ("kvlift-0123", 1 << 40, &b"opaque\0\xff"[..])
         );
+        assert_eq!(address.listeners, ["10.0.0.1:20000"]);
 
         let (registry, session) = (PoolRegistry::default(), Session::new(agent, worker_id));
         let opened = pools.iter().map(|pool| {

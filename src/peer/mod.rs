@@ -4,4 +4,4 @@ mod inbox;
 mod metadata;
 
 pub use inbox::{Inbox, MAX_NOTIFICATION_BYTES, Notification};
-pub use metadata::{ExportedPool, MAX_METADATA_BYTES, Metadata};
+pub use metadata::{Address, ExportedPool, MAX_METADATA_BYTES, Metadata};

@@ -6,6 +6,7 @@ pub mod background;
 pub mod cuda;
 pub mod disk;
 pub mod fork;
+pub mod listeners;
 pub mod mapping;
 pub mod memcpy;
 pub mod nixl;

@@ -85,8 +85,7 @@ impl Nixl {
         };
         let (_current, devices) =
             (device.map(|device| device.enter()).transpose()?, &self.settings.devices);
-        Agent::start(self.library, Backend::Network { transports, devices })
-            .and_then(Port::new)
+        Port::new(|| Agent::start(self.library, Backend::Network { transports, devices }))
             .map_err(|error| Error::Nixl(format!("{error}; nixl.devices is {devices:?}")))
     }
 

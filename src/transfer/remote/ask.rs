@@ -11,7 +11,7 @@ use super::regions::{Described, Region, Registered};
 use super::slots::{OnDevice, Slot};
 use crate::error::{Error, Result};
 use crate::memory::{PoolUse, Session};
-use crate::peer::Notification;
+use crate::peer::{Address, Notification};
 use crate::sys::priority::{Priority, PriorityQueue};
 use crate::transfer::plan::{End, Strided};
 use std::collections::HashMap;
@@ -41,8 +41,7 @@ pub enum Task {
 }
 
 pub struct Greeting {
-    /// NIXL's description of the peer.
-    pub connection: Vec<u8>,
+    pub address: Address,
     /// For when each of our agents has tried it before.
     pub spare: Option<Port>,
 }
@@ -164,10 +163,9 @@ impl Asking {
         !self.asked.is_empty() || self.waiting.peek().is_some()
     }
 
-    /// Whether something was asked, and nobody waits for the answer any more.
-    pub fn has_only_given_up(&self) -> bool {
-        !self.asked.is_empty()
-            && self.asked.values().all(|asked| asked.exchange.reply.done.is_none())
+    /// Whether something was asked whose answer nobody waits for any more.
+    pub fn has_given_up(&self) -> bool {
+        self.asked.values().any(|asked| asked.exchange.reply.done.is_none())
     }
 
     pub fn lose_sessions(&self, reason: impl Display) {
@@ -301,7 +299,7 @@ impl Link {
         Ok(match &mut asked.exchange.task {
             Task::Greet(_) => {
                 self.asking.sessions.push(Arc::downgrade(&asked.exchange.session));
-                Message::Hello(site.port(self.port).connection.to_vec())
+                Message::Hello(site.port(self.port).address.clone())
             }
             Task::Notify(notification) => Message::Notify(std::mem::take(notification)),
             Task::Push(Wire { pool, at_owner, local, .. }) => {

@@ -8,7 +8,7 @@ use super::serve::Export;
 use super::slots::{Buffer, Slots};
 use super::waiting::Waiter;
 use crate::error::{Result, bail, catch_panic};
-use crate::peer::Inbox;
+use crate::peer::{Address, Inbox};
 use crate::sys::cuda::Device;
 use crate::sys::poller::Pace;
 use std::collections::HashMap;
@@ -200,24 +200,24 @@ impl Engine {
         !failed
     }
 
-    fn connect(&mut self, port: u64, name: &str, connection: &[u8]) -> Result<()> {
+    fn connect(&mut self, port: u64, name: &str, address: &Address) -> Result<()> {
         // Peers that died while idle come to light here, so that they cannot pile up.
         self.for_each_link(|link, _| link.send(0, Message::Ping));
         if self.links.len() >= MAX_LINKS {
             bail!(Busy, "this context has {MAX_LINKS} peers, which is the limit");
         }
-        self.site.port(port).connect(name, connection)?;
+        self.site.port(port).connect(name, address)?;
         self.links.insert(name.to_owned(), Link::new(name.to_owned(), port, self.site.port(port)));
         Ok(())
     }
 
     fn receive(&mut self, port: u64, sender: &str, envelope: Envelope) {
         if self.links.get(sender).is_none_or(|link| link.port != port) {
-            let (Message::Hello(connection), PUBLIC) = (&envelope.message, port) else { return };
-            if self.site.port(port).has_tried(sender) {
-                let _ = self.site.port(port).turn_away(sender, connection);
+            let (Message::Hello(address), PUBLIC) = (&envelope.message, port) else { return };
+            if self.site.port(port).has_tried(sender, address) {
+                let _ = self.site.port(port).turn_away(sender, address);
                 return;
-            } else if self.connect(port, sender, connection).is_err() {
+            } else if self.connect(port, sender, address).is_err() {
                 return;
             }
         }
@@ -226,17 +226,20 @@ impl Engine {
 
     pub fn submit(&mut self, mut exchange: Exchange) {
         let session = exchange.session.clone();
-        if let Task::Greet(Greeting { connection, spare }) = &mut exchange.task {
+        if let Task::Greet(Greeting { address, spare }) = &mut exchange.task {
             let spare = spare.take().map(|spare| (self.site.next_serial(), spare));
             let fresh = spare.as_ref().map(|(number, _)| *number);
             self.site.ports.extend(spare);
             if !self.with_link(&session.agent, |link, _| link.check()) {
-                let untried =
-                    self.site.ports.iter().find(|(_, port)| !port.has_tried(&session.agent));
+                let untried = self
+                    .site
+                    .ports
+                    .iter()
+                    .find(|(_, port)| !port.has_tried(&session.agent, address));
                 let Some(port) = fresh.or(untried.map(|(number, _)| *number)) else {
                     return exchange.ask_for_another_agent();
                 };
-                self.connect(port, &session.agent, connection)
+                self.connect(port, &session.agent, address)
                     .unwrap_or_else(|error| drop(session.lose(error)));
             }
         }

@@ -82,8 +82,9 @@ impl Link {
 
     /// Fails unless it is worth another greeting. UCX can lose the start of a connection, and then queues
     /// messages for ever.
-    pub fn check(&self) -> Result<()> {
-        if !self.heard && self.asking.has_only_given_up() {
+    pub fn check(&mut self) -> Result<()> {
+        if !self.heard && self.asking.has_given_up() {
+            self.asking.turn_greetings_away();
             bail!(Peer, "it did not answer");
         }
         self.send(0, Message::Ping)

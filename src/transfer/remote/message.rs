@@ -5,7 +5,7 @@
 
 use super::regions::Described;
 use crate::error::{Error, Result};
-use crate::peer::Notification;
+use crate::peer::{Address, Notification};
 use crate::transfer::plan::Strided;
 use serde::{Deserialize, Serialize};
 
@@ -33,8 +33,8 @@ pub struct Packing {
 /// In a copy, an address in the owner's slot counts from the slot's start.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    /// With NIXL's description of how to connect back.
-    Hello(Vec<u8>),
+    /// With the way back.
+    Hello(Address),
     /// Refuses a `Hello`, since the two agents have been tried before. Another agent may greet.
     TriedBefore,
     /// The sender will neither ask nor answer any more, and has no write in flight.
@@ -80,7 +80,7 @@ mod tests {
             vec![Described { region: Region { space, range: 11..12 }, description }]
         };
         let messages = [
-            Message::Hello(vec![13]),
+            Message::Hello(Address { connection: vec![13], listeners: vec!["a".into()] }),
             Message::TriedBefore,
             Message::Closing,
             Message::Ping,

@@ -27,7 +27,7 @@ pub use slots::ServedGpu;
 use super::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::memory::{Pool, Reach, Session};
-use crate::peer::Inbox;
+use crate::peer::{Address, Inbox};
 use crate::sys::background;
 use crate::sys::cuda::Device;
 use crate::sys::priority::Priority;
@@ -39,8 +39,7 @@ use std::time::Duration;
 
 pub struct Network {
     pub agent_name: String,
-    /// How other agents connect to this one.
-    pub connection: Arc<[u8]>,
+    pub address: Address,
     /// The GPU whose memory NIXL may touch in place.
     pub device: Option<Arc<Device>>,
     slots: Arc<slots::Slots>,
@@ -55,11 +54,11 @@ impl Network {
         workers: Arc<Workers>,
         inbox: Arc<Inbox>,
     ) -> Result<Self> {
-        let (agent_name, connection) = (public.agent.name().to_owned(), public.connection.clone());
+        let (agent_name, address) = (public.agent.name().to_owned(), public.address.clone());
         let slots = Arc::new(slots::Slots::new(workers)?);
         let (engine, mailbox) = Engine::new(public, device.clone(), slots.clone(), inbox);
         let thread = Some(background::spawn("kvlift-peers", || engine.run())?);
-        Ok(Self { agent_name, connection, device, slots, mailbox, thread })
+        Ok(Self { agent_name, address, device, slots, mailbox, thread })
     }
 
     /// Serves the pool to peers for as long as it lives. A device pool comes with its GPU.

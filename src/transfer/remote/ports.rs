@@ -1,13 +1,16 @@
 //! Our NIXL agents. Each connects to any other agent at most once.
 //!
-//! UCX pairs the n-th endpoints that two agents make for each other, and a try that fails still counts. Only
-//! the first pair is sure to share one connection. With any other, a peer may write on after our sends have
-//! failed, long messages can vanish, and making an endpoint during a write can crash the process. So a peer
-//! that an agent has tried before is reached from another, which is a stranger to it.
+//! UCX pairs the n-th endpoints that two agents make for each other. A try that fails still counts, and so
+//! does one for an earlier agent at the same TCP port. Only the first pair is sure to share one connection.
+//! With any other, a peer may write on after our sends have failed, long messages can vanish, and making an
+//! endpoint during a write can crash the process. So a peer that an agent has tried before is reached from
+//! another, which is a stranger to it.
 
 use super::message::{Envelope, Message};
 use super::regions::Regions;
 use crate::error::Result;
+use crate::peer::Address;
+use crate::sys::listeners;
 use crate::sys::nixl::Agent;
 use std::collections::{BTreeMap, HashSet};
 use std::hash::BuildHasher;
@@ -19,30 +22,36 @@ pub const PUBLIC: u64 = 0;
 pub struct Port {
     pub regions: Regions,
     pub agent: Arc<Agent>,
-    /// How other agents connect to this one.
-    pub connection: Arc<[u8]>,
-    /// Hashes of the names that it has tried. A collision only costs another agent.
+    pub address: Address,
+    /// Hashes of the names and listeners that it has tried. A collision only costs another agent.
     tried: HashSet<u64>,
 }
 
 impl Port {
-    pub fn new(agent: Agent) -> Result<Self> {
-        let (connection, agent) = (agent.describe(None)?.into(), Arc::new(agent));
-        Ok(Self { regions: Regions::new(agent.clone()), agent, connection, tried: HashSet::new() })
+    pub fn new(start: impl FnOnce() -> Result<Agent>) -> Result<Self> {
+        let (agent, listeners) = listeners::during(start);
+        let agent = Arc::new(agent?);
+        let address = Address { connection: agent.describe(None)?, listeners };
+        Ok(Self { regions: Regions::new(agent.clone()), agent, address, tried: HashSet::new() })
     }
 
-    pub fn has_tried(&self, name: &str) -> bool {
-        self.tried.contains(&self.tried.hasher().hash_one(name))
+    fn marks(&self, name: &str, other: &Address) -> Vec<u64> {
+        let marks = other.listeners.iter().map(String::as_str).chain([name]);
+        marks.map(|mark| self.tried.hasher().hash_one(mark)).collect()
     }
 
-    pub fn connect(&mut self, name: &str, connection: &[u8]) -> Result<()> {
-        self.tried.insert(self.tried.hasher().hash_one(name));
-        self.agent.learn(name, connection)
+    pub fn has_tried(&self, name: &str, other: &Address) -> bool {
+        self.marks(name, other).iter().any(|mark| self.tried.contains(mark))
+    }
+
+    pub fn connect(&mut self, name: &str, other: &Address) -> Result<()> {
+        self.tried.extend(self.marks(name, other));
+        self.agent.learn(name, &other.connection)
     }
 
     /// A short message does arrive over a later connection, which is good for nothing else.
-    pub fn turn_away(&mut self, name: &str, connection: &[u8]) -> Result<()> {
-        self.connect(name, connection)?;
+    pub fn turn_away(&mut self, name: &str, other: &Address) -> Result<()> {
+        self.connect(name, other)?;
         let refusal = Envelope { exchange: 0, message: Message::TriedBefore }.to_bytes();
         let sent = refusal.and_then(|refusal| self.agent.send(name, &refusal));
         self.agent.forget(name);
