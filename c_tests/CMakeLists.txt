@@ -29,6 +29,7 @@ set(host_only durability file_creation file_pools file_sharing layouts options p
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
     stalled strategies stress tensors threads vectors)
+list(APPEND every_storage inheritance)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_full_stream peer_gpu_direct peer_vmm pieces pinning stream_order)
 
@@ -52,6 +53,8 @@ endforeach()
 foreach(way spill load)
     add_check(gpu.gpu_fault_routes.${way} gpu_fault_routes ${way})
 endforeach()
+add_check(inheritance.peers inheritance peers)
+add_check(gpu.inheritance.peers inheritance gpu peers)
 add_check(gpu.peer_vmm.direct peer_vmm direct)
 add_check(gpu.peer_gpu_direct.full peer_gpu_direct full)
 # These take most or all of the GPU's memory.

@@ -1159,7 +1159,8 @@ kvlift_status kvlift_checksum_async(const struct kvlift_blocks *blocks,
 kvlift_status kvlift_digest_to_hex(const struct kvlift_digest *digest, char *hex);
 
 /**
- * Makes a context. Threads and CUDA start on first need, so this works on any machine.
+ * Makes a context. Workers and CUDA start on first need, so this works on any machine.
+ * Its threads get the cores and the priority that the calling thread has now, and take no signal.
  *
  * Ownership: the caller releases `*context`. `options` is copied; NULL gives the defaults.
  * Threads: any.

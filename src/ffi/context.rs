@@ -80,7 +80,8 @@ pub const KVLIFT_LOG_WARNING: i32 = 2;
 pub type kvlift_log_callback =
     Option<unsafe extern "C" fn(user_data: *mut c_void, level: i32, message: *const c_char)>;
 
-/// Makes a context. Threads and CUDA start on first need, so this works on any machine.
+/// Makes a context. Workers and CUDA start on first need, so this works on any machine.
+/// Its threads get the cores and the priority that the calling thread has now, and take no signal.
 ///
 /// Ownership: the caller releases `*context`. `options` is copied; NULL gives the defaults.
 /// Threads: any.

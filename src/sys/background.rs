@@ -1,14 +1,8 @@
-//! The library's own threads, and the rule that they never free CUDA resources.
-//!
-//! Freeing device or pinned memory waits for every stream, including one that is held until a
-//! kvlift thread finishes a copy. If that thread did the freeing it would wait for itself. So a
-//! free that falls to background code is passed to a janitor thread, which nothing waits for.
+//! The library's own threads. They take no signal, and leave CUDA resources for the `Janitor` to free.
 
-use super::fork::Presence;
+use super::signals;
 use crate::error::{Error, Result, catch_panic};
-use parking_lot::Mutex;
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::thread::{self, JoinHandle};
 
 thread_local! {
@@ -16,9 +10,7 @@ thread_local! {
 }
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    thread::Builder::new()
-        .name(name.to_owned())
-        .spawn(|| scope(body))
+    signals::blocked(|| thread::Builder::new().name(name.to_owned()).spawn(|| scope(body)))
         .map_err(|error| Error::System(format!("could not start thread {name}: {error}")))
 }
 
@@ -26,7 +18,8 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
 /// thread that has made or used it, so the caller's threads must do neither.
 pub fn aside<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
-        let started = thread::Builder::new().spawn_scoped(scope, || catch_panic(work));
+        let started =
+            signals::blocked(|| thread::Builder::new().spawn_scoped(scope, || catch_panic(work)));
         let thread =
             started.map_err(|error| Error::System(format!("could not start a thread: {error}")))?;
         thread.join().expect("the thread catches its panics")
@@ -55,61 +48,4 @@ pub fn scope<T>(work: impl FnOnce() -> T) -> T {
     }
     let _restore = Restore(IN_BACKGROUND.replace(true));
     work()
-}
-
-struct Chores {
-    queue: VecDeque<Box<dyn FnOnce() + Send>>,
-    janitor_running: bool,
-}
-
-static CHORES: Mutex<Chores> =
-    Mutex::new(Chores { queue: VecDeque::new(), janitor_running: false });
-
-/// Runs a call that may wait for the whole GPU: at once for a caller, later for background code.
-pub fn dispose(free: impl FnOnce() + Send + 'static) {
-    if !is_active() {
-        return free();
-    }
-    let mut chores = CHORES.lock();
-    chores.queue.push_back(Box::new(free));
-    if !chores.janitor_running {
-        // If no thread can start, the chore stays queued for the next attempt.
-        let presence = Presence::default();
-        let janitor =
-            thread::Builder::new().name("kvlift-janitor".into()).spawn(|| do_chores(presence));
-        chores.janitor_running = janitor.is_ok();
-    }
-}
-
-fn do_chores(_presence: Presence) {
-    loop {
-        let mut chores = CHORES.lock();
-        let Some(chore) = chores.queue.pop_front() else {
-            chores.janitor_running = false;
-            return;
-        };
-        drop(chores);
-        let _ = catch_panic(|| {
-            chore();
-            Ok(())
-        });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::sync::mpsc;
-
-    fn disposing_thread() -> thread::ThreadId {
-        let (sender, receiver) = mpsc::channel();
-        dispose(move || sender.send(thread::current().id()).unwrap());
-        receiver.recv().unwrap()
-    }
-
-    #[test]
-    fn only_callers_free_on_their_own_thread() {
-        assert_ne!(scope(disposing_thread), thread::current().id());
-        assert_eq!(disposing_thread(), thread::current().id());
-    }
 }

@@ -1,5 +1,6 @@
 //! Host memory from the kernel: on huge pages, on a chosen NUMA node, and already faulted in.
 
+use super::signals;
 use crate::error::{Error, Result, bail};
 use std::{io, ptr, thread};
 
@@ -84,7 +85,8 @@ impl Mapping {
         };
         thread::scope(|scope| {
             for first in (1..threads).map(|thread| thread * share) {
-                if thread::Builder::new().spawn_scoped(scope, move || touch(first)).is_err() {
+                let start = || thread::Builder::new().spawn_scoped(scope, move || touch(first));
+                if signals::blocked(start).is_err() {
                     touch(first);
                 }
             }

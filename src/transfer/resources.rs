@@ -1,5 +1,5 @@
 //! The threads, streams and buffers that transfers run on. Each starts on first need, so a context
-//! that only copies pageable memory never touches CUDA.
+//! that only copies pageable memory never touches CUDA. Whatever may start a thread goes through `starter`.
 
 use super::counters::Counters;
 use super::gpu::Gpu;
@@ -13,6 +13,8 @@ use crate::log::{Level, Log};
 use crate::sys::cuda::Device;
 use crate::sys::disk::{Disk, Posix};
 use crate::sys::fork::Presence;
+use crate::sys::janitor::Janitor;
+use crate::sys::starter::Starter;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
@@ -40,6 +42,7 @@ pub struct Resources {
     gpu: OnceCell<Arc<Gpu>>,
     nixl: Option<Nixl>,
     pub(super) in_flight: AtomicUsize,
+    starter: Arc<Starter>,
     /// Last, so that it outlives the threads.
     _presence: Presence,
 }
@@ -51,7 +54,9 @@ impl Resources {
         preferences: Preferences,
     ) -> Result<Self> {
         let (_presence, log) = (Presence::default(), Arc::<Log>::default());
-        let nixl = nixl.map(|nixl| Nixl::load(nixl, preferences, log.clone())).transpose()?;
+        let starter = Arc::new(Starter::new()?);
+        let load = |nixl| Nixl::load(nixl, preferences, log.clone(), starter.clone());
+        let nixl = nixl.map(load).transpose()?;
         let (counters, workers, herald, disk, timeline, gpu, in_flight) = Default::default();
         let staging =
             Arc::new(Staging::new(settings.staging_lanes as usize, settings.staging_slot_bytes));
@@ -67,6 +72,7 @@ impl Resources {
             gpu,
             nixl,
             in_flight,
+            starter,
             _presence,
         })
     }
@@ -91,22 +97,26 @@ impl Resources {
             .posix(self.disk().ok()?)
     }
 
+    fn start_once<'a, T: Send>(
+        &self,
+        cell: &'a OnceCell<Arc<T>>,
+        start: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<&'a Arc<T>> {
+        cell.get_or_try_init(|| self.starter.run(start).map(Arc::new))
+    }
+
     pub(super) fn workers(&self) -> Result<&Arc<Workers>> {
-        self.workers.get_or_try_init(|| {
-            Workers::start("kvlift-worker", self.settings.host_threads as usize, || {})
-                .map(Arc::new)
-        })
+        let count = self.settings.host_threads as usize;
+        self.start_once(&self.workers, || Workers::start("kvlift-worker", count, || {}))
     }
 
     pub(super) fn herald(&self) -> Result<&Arc<Workers>> {
-        self.herald.get_or_try_init(|| Workers::start("kvlift-callback", 1, || {}).map(Arc::new))
+        self.start_once(&self.herald, || Workers::start("kvlift-callback", 1, || {}))
     }
 
     pub fn disk(&self) -> Result<&Arc<Disk>> {
         let mut started = false;
-        let disk = self
-            .disk
-            .get_or_try_init(|| Disk::start().map(Arc::new).inspect(|_| started = true))?;
+        let disk = self.start_once(&self.disk, || Disk::start().inspect(|_| started = true))?;
         if started && let Err(error) = disk.check_ring() {
             self.log.write(Level::Warning, &format!("using threads for file I/O: {error}"));
         }
@@ -114,20 +124,20 @@ impl Resources {
     }
 
     pub fn timeline(&self) -> Result<&Arc<Timeline>> {
-        self.timeline
-            .get_or_try_init(|| Timeline::new(Device::open(self.settings.device)?).map(Arc::new))
+        self.start_once(&self.timeline, || {
+            Timeline::new(Device::open(self.settings.device, Janitor::new(self.starter.clone()))?)
+        })
     }
 
     pub fn gpu(&self) -> Result<&Arc<Gpu>> {
         let Settings { staging_lanes, staging_slot_bytes, .. } = self.settings;
-        self.gpu.get_or_try_init(|| {
+        self.start_once(&self.gpu, || {
             Gpu::new(
                 self.timeline()?.clone(),
                 staging_lanes as usize,
                 staging_slot_bytes,
                 self.log.clone(),
             )
-            .map(Arc::new)
         })
     }
 

@@ -34,13 +34,12 @@ mod library {
             pub mod locks;
             pub use crate::fake::absent::{Batch, Direction, Disk, Failure, Posix};
         }
-        pub mod fork;
         pub mod poller;
         pub mod priority;
         pub mod seats;
         pub mod shelf;
         pub mod workers;
-        pub use crate::fake::{cuda, memory as mapping};
+        pub use crate::fake::{absent::signals, cuda, memory as mapping};
     }
     pub mod transfer {
         pub mod pipeline {

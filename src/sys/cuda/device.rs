@@ -3,7 +3,7 @@
 use super::batch::BatchCall;
 use super::driver::{self, cu};
 use crate::error::{Error, Result, bail};
-use crate::sys::background;
+use crate::sys::janitor::Janitor;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
@@ -14,6 +14,7 @@ pub struct Device {
     handle: CUdevice,
     pub(super) context: usize,
     pub(super) batch: Option<BatchCall>,
+    janitor: Janitor,
     pub ordinal: u32,
     pub name: CString,
     pub driver_version: u32,
@@ -29,7 +30,7 @@ pub struct Current<'a> {
 }
 
 impl Device {
-    pub fn open(ordinal: u32) -> Result<Arc<Self>> {
+    pub fn open(ordinal: u32, janitor: Janitor) -> Result<Arc<Self>> {
         let driver_version = driver::load()? as u32;
         let mut count = 0;
         // SAFETY: the driver is loaded, and `count` outlives the call.
@@ -61,6 +62,7 @@ impl Device {
             handle,
             context: context as usize,
             batch,
+            janitor,
             ordinal,
             name: text(&name).to_owned(),
             driver_version,
@@ -103,7 +105,7 @@ impl Device {
     /// with it.
     pub(super) fn dispose(self: &Arc<Self>, free: impl FnOnce() -> Result<()> + Send + 'static) {
         let device = self.clone();
-        background::dispose(move || drop(device.enter().and_then(|_current| free())));
+        self.janitor.dispose(move || drop(device.enter().and_then(|_current| free())));
     }
 }
 
@@ -115,7 +117,7 @@ impl Drop for Device {
     fn drop(&mut self) {
         let handle = self.handle;
         // SAFETY: this balances the retain in `open`; every resource holds the device until freed.
-        background::dispose(move || drop(unsafe { cu!(cuDevicePrimaryCtxRelease_v2(handle)) }));
+        self.janitor.dispose(move || drop(unsafe { cu!(cuDevicePrimaryCtxRelease_v2(handle)) }));
     }
 }
 

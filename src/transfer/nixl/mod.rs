@@ -16,6 +16,7 @@ use crate::peer::Inbox;
 use crate::sys::cuda::Device;
 use crate::sys::disk::{Disk, Posix};
 use crate::sys::nixl::{self, Agent, Backend, Library};
+use crate::sys::starter::Starter;
 use crate::sys::workers::Workers;
 use once_cell::sync::OnceCell;
 use std::path::PathBuf;
@@ -44,6 +45,7 @@ pub struct Nixl {
     pub gpu_direct: bool,
     library: Library,
     log: Arc<Log>,
+    starter: Arc<Starter>,
     network: OnceCell<Arc<Network>>,
     /// For these, `None` is a backend that would not start: its routes are native.
     posix: OnceCell<Option<Arc<Posix>>>,
@@ -51,7 +53,12 @@ pub struct Nixl {
 }
 
 impl Nixl {
-    pub fn load(settings: NixlSettings, preferences: Preferences, log: Arc<Log>) -> Result<Self> {
+    pub fn load(
+        settings: NixlSettings,
+        preferences: Preferences,
+        log: Arc<Log>,
+        starter: Arc<Starter>,
+    ) -> Result<Self> {
         let (library, inbox) =
             (Library::load(settings.library.as_deref())?, Arc::new(Inbox::new()?));
         // Without RDMA, UCX copies device memory itself, ten times slower than staging does.
@@ -59,7 +66,7 @@ impl Nixl {
         let gpu_direct =
             preferences.allow_gpu_rdma && wanted && settings.transport == Transport::Automatic;
         let (network, posix, copiers) = Default::default();
-        Ok(Self { settings, inbox, gpu_direct, library, log, network, posix, copiers })
+        Ok(Self { settings, inbox, gpu_direct, library, log, starter, network, posix, copiers })
     }
 
     /// `device` is called only if UCX may need CUDA.
@@ -71,12 +78,18 @@ impl Nixl {
         self.network.get_or_try_init(|| {
             let device = self.gpu_direct.then(device).flatten();
             let public = self.start_port(device.as_ref())?;
-            Network::start(public, device, workers.clone(), self.inbox.clone()).map(Arc::new)
+            self.starter
+                .run(|| Network::start(public, device, workers.clone(), self.inbox.clone()))
+                .map(Arc::new)
         })
     }
 
     /// `device` is the GPU whose memory it may touch.
     pub fn start_port(&self, device: Option<&Arc<Device>>) -> Result<Port> {
+        self.starter.run(|| self.open_port(device))
+    }
+
+    fn open_port(&self, device: Option<&Arc<Device>>) -> Result<Port> {
         let transports = match self.settings.transport {
             Transport::Automatic if device.is_some() => "all",
             Transport::Automatic => "^cuda",
@@ -94,14 +107,15 @@ impl Nixl {
     }
 
     /// The warning is written once, and not while others wait for the answer.
-    fn probe<'a, T>(
+    fn probe<'a, T: Send>(
         &self,
         cell: &'a OnceCell<Option<Arc<T>>>,
-        start: impl FnOnce() -> Result<T>,
+        start: impl FnOnce() -> Result<T> + Send,
     ) -> Option<&'a Arc<T>> {
         let mut failure = None;
-        let started =
-            cell.get_or_init(|| start().map_err(|error| failure = Some(error)).ok().map(Arc::new));
+        let started = cell.get_or_init(|| {
+            self.starter.run(start).map_err(|error| failure = Some(error)).ok().map(Arc::new)
+        });
         failure.inspect(|error| {
             self.log.write(Level::Warning, &format!("using a native route: {error}"))
         });

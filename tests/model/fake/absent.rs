@@ -38,6 +38,12 @@ impl Disk {
     pub unsafe fn spawn(&self, _: Batch, _: Option<&Posix>, _: impl FnOnce(Option<Failure>)) {}
 }
 
+pub mod signals {
+    pub fn blocked<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+}
+
 pub mod remote {
     pub struct Failure {
         pub error: super::Error,
