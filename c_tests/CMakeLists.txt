@@ -28,7 +28,7 @@ set(host_only durability file_creation file_pools file_sharing layouts options p
 # These take the argument "gpu" to cover pinned and device memory too.
 set(every_storage completion digests file_fallbacks file_faults forks large_offsets layout_hazards lifetimes overlap
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
-    stalled strategies stress tensors threads vectors)
+    runtime_bytes stalled strategies stress tensors threads vectors)
 list(APPEND every_storage inheritance)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_full_stream peer_gpu_direct peer_vmm pieces pinning stream_order)
@@ -99,6 +99,13 @@ get_target_property(include_dir kvlift::kvlift INTERFACE_INCLUDE_DIRECTORIES)
 add_check(exports bash "${PROJECT_SOURCE_DIR}/exports.sh" $<TARGET_FILE:kvlift::kvlift> "${include_dir}/kvlift.h")
 file(GLOB pages "${PROJECT_SOURCE_DIR}/../README.md" "${PROJECT_SOURCE_DIR}/../docs/*.md")
 add_check(doc_samples bash "${PROJECT_SOURCE_DIR}/doc_samples.sh" "${include_dir}" ${pages})
+add_custom_command(OUTPUT layout_samples.h DEPENDS ../docs/layouts.md VERBATIM
+    COMMAND awk [[/^```/ { sample = 0 } sample { print > "layout_samples.h" } /^```c$/ { sample = 1 }]]
+        "${PROJECT_SOURCE_DIR}/../docs/layouts.md")
+add_executable(recipes recipes.c layout_samples.h)
+target_include_directories(recipes PRIVATE "${PROJECT_BINARY_DIR}")
+target_link_libraries(recipes PRIVATE support)
+add_check(recipes recipes)
 add_check(abi bash "${PROJECT_SOURCE_DIR}/abi.sh" "${include_dir}/kvlift.h" $<TARGET_FILE:kvlift::kvlift>
     "${include_dir}/../bin/kvlift")
 add_executable(stored stored.c)

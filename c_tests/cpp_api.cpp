@@ -183,6 +183,9 @@ static void layouts_are_made_every_way() {
     preset.num_blocks = 8, preset.num_layers = 2, preset.page_size = 4, preset.num_heads = 2, preset.head_size = 8;
     preset.dtype = KVLIFT_DTYPE_F16;
     CHECK(is_expected(Layout::from_preset("trtllm.nhd", preset)) && !is_expected(Layout::from_preset("trtllm.hnd", preset)));
+    preset.layer_stride = 1024, preset.scale_bytes = 4, preset.scale_dtype = KVLIFT_DTYPE_F32;
+    const Layout spaced = Layout::from_preset("trtllm.nhd", preset);
+    CHECK(spaced.plane(1, 0).offset == 1024 && spaced.plane(1, 2).dtype == KVLIFT_DTYPE_F32);
     const std::vector<std::string> presets = preset_names();
     CHECK(std::count(presets.begin(), presets.end(), "sglang.gpu") == 1);
 

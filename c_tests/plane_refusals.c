@@ -33,7 +33,7 @@ static geometry two_roles(void) {
 #define BAD_PRESET(edit, status, cause)                                                                \
     do {                                                                                               \
         const char *name = "trtllm.hnd";                                                               \
-        kvlift_preset_config config = {sizeof config, 8, 2, 2, 4, 2, 16, 0, KVLIFT_DTYPE_F16, 0, 0, 0, 0}; \
+        kvlift_preset_config config = {sizeof config, 8, 2, 2, 4, 2, 16, 0, KVLIFT_DTYPE_F16, 0, 0, 0, 0, 0}; \
         edit;                                                                                          \
         CHECK_REFUSED(kvlift_layout_from_preset(name, &config, &layout), status, cause);               \
     } while (0)
@@ -105,7 +105,15 @@ static void presets(void) {
     BAD_PRESET(config.head_size = 0, INVALID, "head_size is 0");
     BAD_PRESET(config.dtype = KVLIFT_DTYPE_UNNAMED, INVALID, "dtype is KVLIFT_DTYPE_UNNAMED");
     BAD_PRESET((config.dtype = KVLIFT_DTYPE_F4_E2M1, config.value_head_size = 24), INVALID, "value_head_size is 24");
-    BAD_PRESET((name = "vllm.fp4.nhd", config.dtype = KVLIFT_DTYPE_F4_E2M1, config.page_size = 6), INVALID, "page_size, 6");
+    BAD_PRESET((name = "vllm.fp4.hnd", config.dtype = KVLIFT_DTYPE_F4_E2M1, config.page_size = 6), INVALID, "page_size, 6");
+    BAD_PRESET((name = "vllm.fp4.nhd", config.dtype = KVLIFT_DTYPE_U8, config.head_size = 72), INVALID, "give KVLIFT_DTYPE_F4_E2M1");
+    BAD_PRESET((name = "sglang.gpu.mxfp8", config.dtype = KVLIFT_DTYPE_F8_E4M3), INVALID, "head_size is 16, but must be a multiple of 32");
+    BAD_PRESET(config.scale_dtype = 10, INVALID, "scale_dtype is 10");
+    BAD_PRESET(config.scale_dtype = KVLIFT_DTYPE_F32, INVALID, "scale_bytes is 0, but scale_dtype f32 needs a multiple of 4");
+    BAD_PRESET((config.scale_dtype = KVLIFT_DTYPE_F32, config.scale_bytes = 6), INVALID, "scale_bytes is 6");
+    BAD_PRESET(config.layer_stride = 511, INVALID, "layer_stride is 511, but must be at least 512");
+    BAD_PRESET(config.layer_stride = UINT64_MAX, INVALID, "overflows");
+    BAD_PRESET((name = "vllm.packed.nhd", config.layer_stride = 4096), INVALID, "layer_stride is 4096, but must be 0");
     BAD_PRESET(config.block_stride = 1023, INVALID, "block_stride is 1023, but must be at least 1024");
     BAD_PRESET(config.block_stride = UINT64_MAX, INVALID, "overflows");
     BAD_PRESET(config.num_blocks = config.page_size = config.num_heads = UINT32_MAX, INVALID, "overflows");

@@ -6,38 +6,57 @@ enum { CAPACITY = 1 << 20 };
 
 typedef struct runtime {
     const char *name, *order;
-    /* A page is K, K's scales, V and V's scales. Otherwise scales have allocations of their own. */
-    bool scales_in_page;
+    /* The order of the scales' own allocations, if not `order`. Empty means that F is K, K's scales, V and V's scales. */
+    const char *scale_order;
     /* The tokens that K's scales interleave, and V's. */
     uint32_t scale_tokens[2];
+    /* The type that it gives its own format's scales. */
+    int32_t scale_dtype;
 } runtime;
 
+#define PLAIN(name, order) {name, order, NULL, {1, 1}, KVLIFT_DTYPE_UNNAMED}
+#define ROW_SCALES(name, order) {name, order, "", {1, 1}, KVLIFT_DTYPE_F32}
+
 static const runtime RUNTIMES[] = {
-    {"trtllm.hnd", "BLFHT", false, {1, 1}},
-    {"trtllm.nhd", "BLFTH", false, {1, 1}},
-    {"trtllm.interleaved_v_scales", "BLFHT", false, {1, 4}},
-    {"trtllm.state", "LBFHT", false, {1, 1}},
-    {"vllm.kv_first.nhd", "L|FBTH", false, {1, 1}},
-    {"vllm.kv_first.hnd", "L|FBHT", false, {1, 1}},
-    {"vllm.block_first.nhd", "L|BFTH", false, {1, 1}},
-    {"vllm.block_first.hnd", "L|BFHT", false, {1, 1}},
-    {"vllm.cross_layer.nhd", "BLFTH", false, {1, 1}},
-    {"vllm.cross_layer.flash_attn_hnd", "BHLFT", false, {1, 1}},
-    {"vllm.cross_layer.flashinfer_hnd", "BFHLT", false, {1, 1}},
-    {"vllm.packed.lbht", "LBHTF", false, {1, 1}},
-    {"vllm.packed.lbth", "LBTHF", false, {1, 1}},
-    {"vllm.packed.lhbt", "LHBTF", false, {1, 1}},
-    {"vllm.packed.blht", "BLHTF", false, {1, 1}},
-    {"vllm.packed.blth", "BLTHF", false, {1, 1}},
-    {"vllm.packed.bhlt", "BHLTF", false, {1, 1}},
-    {"vllm.page_scales", "L|BFTH", true, {1, 1}},
-    {"vllm.fp4.nhd", "L|BFTH", true, {4, 4}},
-    {"vllm.fp4.hnd", "L|BFHT", true, {4, 4}},
-    {"sglang.gpu", "FL|BTH", false, {1, 1}},
-    {"sglang.layer_first", "FLBTH", false, {1, 1}},
-    {"sglang.page_first", "FBTLH", false, {1, 1}},
-    {"sglang.page_first_direct", "FBLTH", false, {1, 1}},
-    {"sglang.page_head", "FBHTL", false, {1, 1}},
+    PLAIN("trtllm.hnd", "BLFHT"),
+    PLAIN("trtllm.nhd", "BLFTH"),
+    {"trtllm.interleaved_v_scales", "BLFHT", NULL, {1, 4}, KVLIFT_DTYPE_UNNAMED},
+    PLAIN("trtllm.state", "LBFHT"),
+    PLAIN("vllm.kv_first.nhd", "L|FBTH"),
+    PLAIN("vllm.kv_first.hnd", "L|FBHT"),
+    PLAIN("vllm.block_first.nhd", "L|BFTH"),
+    PLAIN("vllm.block_first.hnd", "L|BFHT"),
+    PLAIN("vllm.cross_layer.nhd", "BLFTH"),
+    PLAIN("vllm.cross_layer.flash_attn_hnd", "BHLFT"),
+    PLAIN("vllm.cross_layer.flashinfer_hnd", "BFHLT"),
+    PLAIN("vllm.packed.nhd", "L|BTHF"),
+    PLAIN("vllm.packed.hnd", "L|BHTF"),
+    PLAIN("vllm.packed.lbht", "LBHTF"),
+    PLAIN("vllm.packed.lbth", "LBTHF"),
+    PLAIN("vllm.packed.lhbt", "LHBTF"),
+    PLAIN("vllm.packed.blht", "BLHTF"),
+    PLAIN("vllm.packed.blth", "BLTHF"),
+    PLAIN("vllm.packed.bhlt", "BHLTF"),
+    ROW_SCALES("vllm.row_scales.nhd", "L|BTHF"),
+    ROW_SCALES("vllm.row_scales.hnd", "L|BHTF"),
+    ROW_SCALES("vllm.row_scales.lbht", "LBHTF"),
+    ROW_SCALES("vllm.row_scales.lbth", "LBTHF"),
+    ROW_SCALES("vllm.row_scales.lhbt", "LHBTF"),
+    ROW_SCALES("vllm.row_scales.blht", "BLHTF"),
+    ROW_SCALES("vllm.row_scales.blth", "BLTHF"),
+    ROW_SCALES("vllm.row_scales.bhlt", "BHLTF"),
+    {"vllm.page_scales", "L|BFTH", "", {1, 1}, KVLIFT_DTYPE_UNNAMED},
+    {"vllm.fp4.nhd", "L|BFTH", "", {1, 1}, KVLIFT_DTYPE_F8_E4M3},
+    {"vllm.fp4.hnd", "L|BFHT", "", {1, 4}, KVLIFT_DTYPE_F8_E4M3},
+    {"vllm.fp4.plain_hnd", "L|BFHT", "", {1, 1}, KVLIFT_DTYPE_F8_E4M3},
+    PLAIN("sglang.gpu", "FL|BTH"),
+    PLAIN("sglang.gpu.hnd", "FL|BHT"),
+    {"sglang.gpu.interleaved_v_scales", "FL|BTH", "FL|BHT", {1, 4}, KVLIFT_DTYPE_F8_E4M3},
+    {"sglang.gpu.mxfp8", "FL|BTH", NULL, {1, 1}, KVLIFT_DTYPE_F8_E8M0},
+    PLAIN("sglang.layer_first", "FLBTH"),
+    PLAIN("sglang.page_first", "FBTLH"),
+    PLAIN("sglang.page_first_direct", "FBLTH"),
+    PLAIN("sglang.page_head", "FBHTL"),
 };
 
 typedef struct format {
@@ -56,7 +75,7 @@ static const format FORMATS[] = {
     {"MLA", {1152}, {0}, CACHE(LATENT, .head_size = 576, .dtype = KVLIFT_DTYPE_BF16)},
     {"MLA in 656 bytes", {656}, {0}, CACHE(LATENT, .head_size = 656, .dtype = KVLIFT_DTYPE_U8)},
     {"MLA with scales", {576}, {8}, CACHE(LATENT, .head_size = 576, .scale_bytes = 8, .dtype = KVLIFT_DTYPE_U8)},
-    {"FP8 with scales", {24, 24}, {4, 4}, CACHE(PAGES, .head_size = 24, .scale_bytes = 4, .dtype = KVLIFT_DTYPE_F8_E4M3)},
+    {"FP8 with scales", {32, 32}, {4, 4}, CACHE(PAGES, .head_size = 32, .scale_bytes = 4, .dtype = KVLIFT_DTYPE_F8_E4M3)},
     {"FP4", {24, 24}, {3, 3}, CACHE(PAGES, .head_size = 48, .dtype = KVLIFT_DTYPE_F4_E2M1)},
     {"padded pages", {32, 32}, {0}, CACHE(PAGES, .head_size = 16, .block_stride = 6400, .dtype = KVLIFT_DTYPE_F16)},
     {"page size 1", {28, 28}, {0}, CACHE(.page_size = 1, .num_heads = 4, .head_size = 7, .dtype = KVLIFT_DTYPE_F32)},
@@ -65,18 +84,31 @@ static const format FORMATS[] = {
      CACHE(PAGES, .head_size = 64, .value_head_size = 32, .block_stride = 5200, .dtype = KVLIFT_DTYPE_F4_E2M1)},
 };
 
+/* Presets with scales for 8-bit elements would add them to a row that has its own. */
+static bool suits(const runtime *r, const format *f) {
+    const bool has_8_bit_scales = r->scale_dtype == KVLIFT_DTYPE_F32 || r->scale_dtype == KVLIFT_DTYPE_F8_E8M0;
+    return !has_8_bit_scales || f->config.dtype != KVLIFT_DTYPE_U8 || f->scales[0];
+}
+
+static int32_t scale_dtype_in(const runtime *r, const format *f) {
+    const bool nvfp4 = r->scale_dtype == KVLIFT_DTYPE_F8_E4M3 && f->config.dtype == KVLIFT_DTYPE_F4_E2M1;
+    const bool per_token_head = r->scale_dtype == KVLIFT_DTYPE_F32 && f->config.scale_bytes == 4;
+    return nvfp4 || per_token_head ? r->scale_dtype : KVLIFT_DTYPE_UNNAMED;
+}
+
 /* With `logical`, the same cells in one array in the order of a digest. */
 static geometry geometry_in(const runtime *r, const format *f, bool logical) {
     const kvlift_preset_config *c = &f->config;
     const uint32_t halves = f->data[1] ? 2 : 1;
     geometry g = {.blocks = c->num_blocks, .layers = c->num_layers, .roles = f->scales[0] ? 2 * halves : halves,
                   .page = c->page_size, .heads = c->num_heads};
-    tensor data = {.order = logical ? "BLFTH" : r->order, .block_stride = logical ? 0 : c->block_stride}, scales = {.order = r->order};
-    const bool in_page = r->scales_in_page && f->scales[0] && !logical;
+    tensor data = {.order = logical ? "BLFTH" : r->order, .block_stride = logical ? 0 : c->block_stride};
+    tensor scales = {.order = r->scale_order ? r->scale_order : r->order};
+    const bool in_page = !*scales.order && f->scales[0] && !logical;
     for (uint32_t i = 0; i < halves; i++) {
         data.roles[in_page ? 2 * i : i] = (role_cells){i, f->data[i], 1, c->dtype};
         *(logical ? &data.roles[halves + i] : in_page ? &data.roles[2 * i + 1] : &scales.roles[i]) =
-            (role_cells){halves + i, f->scales[i] * r->scale_tokens[i], r->scale_tokens[i], KVLIFT_DTYPE_UNNAMED};
+            (role_cells){halves + i, f->scales[i] * r->scale_tokens[i], r->scale_tokens[i], scale_dtype_in(r, f)};
     }
     add_tensor(&g, &data);
     if (scales.roles[0].cell_bytes) add_tensor(&g, &scales);
@@ -95,6 +127,7 @@ static mirror open_preset(kvlift_context *context, const runtime *r, const forma
 static const runtime *partner_of(const runtime *r, const format *f) {
     for (const runtime *other = r;;) {
         other = &RUNTIMES[(size_t)(other - RUNTIMES + 1) % COUNT(RUNTIMES)];
+        if (!suits(other, f)) continue;
         if (!f->scales[0] || memcmp(other->scale_tokens, r->scale_tokens, sizeof r->scale_tokens) == 0) return other;
     }
 }
@@ -143,6 +176,7 @@ int main(int argc, char **argv) {
 
     for (const format *f = FORMATS; f < FORMATS + COUNT(FORMATS); f++)
         for (const runtime *r = RUNTIMES; r < RUNTIMES + COUNT(RUNTIMES); r++) {
+            if (!suits(r, f)) continue;
             const geometry logical = geometry_in(r, f, true);
             mirror plain = mirror_of(context, &logical, NULL, KVLIFT_STORAGE_SYSTEM, 1, NULL);
             const size_t block_bytes = logical.sizes[0] / logical.blocks;

@@ -3,7 +3,9 @@
 #include "support/blake3.h"
 #include "support/check.h"
 
+#include <fcntl.h>
 #include <glob.h>
+#include <unistd.h>
 
 enum { EACH = 3, MOST_PLANES = 16, MOST_BYTES = 1 << 16 };
 
@@ -73,6 +75,39 @@ static void check_pool(kvlift_context *context, const char *json) {
     kvlift_layout_release(packed);
 }
 
+/* Version 0.1 made v1_planes_fp4 from the preset "vllm.fp4.hnd", with cells of 4 tokens for K's scales too. The
+ * preset finds each role at the same bytes, and the two layouts do not mix. */
+static void fp4_file_under_its_preset(kvlift_context *context, const char *json) {
+    CASE("%s under its preset", json);
+    enum { PAGE = 1152 };
+    static unsigned char layers[2][EACH * PAGE];
+    const kvlift_view views[] = {{layers[0], sizeof layers[0]}, {layers[1], sizeof layers[1]}};
+    const kvlift_preset_config config = {.struct_size = sizeof config, .num_blocks = EACH, .num_layers = 2, .page_size = 8,
+                                         .num_heads = 2, .head_size = 64, .dtype = KVLIFT_DTYPE_F4_E2M1};
+    kvlift_layout *stored = NULL, *preset = NULL;
+    kvlift_pool *as_stored = NULL, *file = NULL, *memory = NULL;
+    CHECK_OK(kvlift_layout_from_json(text_of(json), &stored));
+    CHECK_OK(kvlift_layout_from_preset("vllm.fp4.hnd", &config, &preset));
+    CHECK_OK(kvlift_pool_open_file(context, stored, beside(json, ".kv"), KVLIFT_OPEN_READ_ONLY, &as_stored));
+    CHECK_OK(kvlift_pool_open_file(context, preset, beside(json, ".kv"), KVLIFT_OPEN_READ_ONLY, &file));
+    CHECK_OK(kvlift_pool_register(context, preset, KVLIFT_STORAGE_SYSTEM, views, COUNT(views), &memory));
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(as_stored, 0), &BLOCKS(memory, 0), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, "role 2");
+    CHECK(all_bytes_are(layers, sizeof layers, 0));
+
+    copy_and_wait(BLOCKS(file, 0, 1, 2), BLOCKS(memory, 0, 1, 2), NULL);
+    const int fd = open(beside(json, ".kv"), O_RDONLY);
+    for (size_t layer = 0; layer < COUNT(layers); layer++) {
+        unsigned char bytes[sizeof layers[0]];
+        CHECK(pread(fd, bytes, sizeof bytes, layer * 4096) == sizeof bytes && memcmp(bytes, layers[layer], sizeof bytes) == 0);
+    }
+    CHECK(close(fd) == 0);
+    kvlift_pool_release(as_stored);
+    kvlift_pool_release(file);
+    kvlift_pool_release(memory);
+    kvlift_layout_release(stored);
+    kvlift_layout_release(preset);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     char path[4096];
@@ -81,6 +116,8 @@ int main(int argc, char **argv) {
     CHECK(glob(path, 0, NULL, &pools) == 0 && pools.gl_pathc >= 5);
     kvlift_context *context = new_context();
     for (size_t i = 0; i < pools.gl_pathc; i++) check_pool(context, pools.gl_pathv[i]);
+    snprintf(path, sizeof path, "%s/pools/v1_planes_fp4.json", argv[1]);
+    fp4_file_under_its_preset(context, path);
     kvlift_context_release(context);
     globfree(&pools);
 

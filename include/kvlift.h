@@ -834,7 +834,8 @@ typedef struct kvlift_preset_config {
      */
     int32_t dtype;
     /**
-     * For each token and head. 0 means none, or with FP4 one for each 16 elements.
+     * For each token and head. 0 means the preset's own: with FP4 one for each 16 elements, with 8-bit
+     * elements 4 in "vllm.row_scales.*" and one for each 32 in "sglang.gpu.mxfp8", and otherwise none.
      */
     uint32_t scale_bytes;
     /**
@@ -845,7 +846,15 @@ typedef struct kvlift_preset_config {
      * For memory that kvlift allocates. A power of two; 0 means 1.
      */
     uint32_t alignment;
-    uint32_t reserved;
+    /**
+     * One of `KVLIFT_DTYPE_*`. 0 means the type of the preset's own scales, if it has only one.
+     */
+    int32_t scale_dtype;
+    /**
+     * For layers with gaps between them in one allocation: the bytes from one layer to the next, in
+     * the keys' tensor. 0 means no gaps.
+     */
+    uint64_t layer_stride;
 } kvlift_preset_config;
 
 /**
@@ -1716,7 +1725,7 @@ kvlift_status kvlift_preferences_from_json(const char *json,
 kvlift_status kvlift_preferences_to_json(const struct kvlift_preferences *preferences, char **json);
 
 /**
- * Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.kv_first.nhd".
+ * Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.packed.nhd".
  *
  * Ownership: the caller releases `*layout`. `config` is copied.
  * Threads: any.
@@ -2012,7 +2021,7 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_PEER_INFO_INIT {sizeof(kvlift_peer_info), 0, 0, NULL, 0, 0}
 #define KVLIFT_PLANES_CONFIG_INIT {sizeof(kvlift_planes_config), 0, 0, 0, 0, 0, NULL, NULL, 0, 0}
 #define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0, 0, 0}
-#define KVLIFT_PRESET_CONFIG_INIT {sizeof(kvlift_preset_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_PRESET_CONFIG_INIT {sizeof(kvlift_preset_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_SHARD_INIT {sizeof(kvlift_shard), 0, 0, 0, NULL, 0, 0}
 #define KVLIFT_TENSOR_INIT {sizeof(kvlift_tensor), 0, NULL, NULL, NULL, 0, 0, 0, 0, 0}

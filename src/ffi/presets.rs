@@ -1,8 +1,8 @@
-use super::arguments::{Out, borrow_text, check_reserved, extensible, read_struct};
+use super::arguments::{Out, borrow_text, extensible, read_struct};
 use super::layout::kvlift_layout;
 use super::planes::DTYPES;
 use super::status::{guard, kvlift_status};
-use crate::layout::{Dimensions, Geometry, Layout, PRESETS};
+use crate::layout::{Dimensions, Geometry, Layout, PRESETS, Padding};
 use std::ffi::c_char;
 use std::sync::Arc;
 
@@ -24,17 +24,22 @@ pub struct kvlift_preset_config {
     pub value_head_size: u32,
     /// One of `KVLIFT_DTYPE_*`, which must be named.
     pub dtype: i32,
-    /// For each token and head. 0 means none, or with FP4 one for each 16 elements.
+    /// For each token and head. 0 means the preset's own: with FP4 one for each 16 elements, with 8-bit
+    /// elements 4 in "vllm.row_scales.*" and one for each 32 in "sglang.gpu.mxfp8", and otherwise none.
     pub scale_bytes: u32,
     /// For padded pages: the bytes from one block to the next, in the keys' tensor. 0 means no padding.
     pub block_stride: u64,
     /// For memory that kvlift allocates. A power of two; 0 means 1.
     pub alignment: u32,
-    pub reserved: u32,
+    /// One of `KVLIFT_DTYPE_*`. 0 means the type of the preset's own scales, if it has only one.
+    pub scale_dtype: i32,
+    /// For layers with gaps between them in one allocation: the bytes from one layer to the next, in
+    /// the keys' tensor. 0 means no gaps.
+    pub layer_stride: u64,
 }
 extensible!(kvlift_preset_config, "KVLIFT_PRESET_CONFIG_INIT");
 
-/// Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.kv_first.nhd".
+/// Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.packed.nhd".
 ///
 /// Ownership: the caller releases `*layout`. `config` is copied.
 /// Threads: any.
@@ -55,7 +60,6 @@ pub unsafe extern "C" fn kvlift_layout_from_preset(
                 Out::new(layout, "layout")?,
             )
         };
-        check_reserved(config.reserved, "config")?;
         let kvlift_preset_config {
             num_blocks,
             num_layers,
@@ -63,6 +67,7 @@ pub unsafe extern "C" fn kvlift_layout_from_preset(
             value_head_size,
             scale_bytes,
             block_stride,
+            layer_stride,
             alignment,
             ..
         } = config;
@@ -80,7 +85,8 @@ pub unsafe extern "C" fn kvlift_layout_from_preset(
             value_head_size,
             dtype: DTYPES.parse(config.dtype, "dtype")?,
             scale_bytes,
-            block_stride,
+            scale_dtype: DTYPES.parse(config.scale_dtype, "scale_dtype")?,
+            padding: Padding { block_stride, layer_stride },
             alignment,
         };
         out.give(kvlift_layout(Arc::new(Layout::from_preset(name, geometry)?)))

@@ -1,53 +1,10 @@
-//! The layouts of known runtimes, by name. In all of them the roles are K, V, K's scales and V's
-//! scales, in that order, so any two with equal contents have equal digests.
+//! Makes a preset's layout from a model's geometry. In every preset the roles are K, V, K's scales
+//! and V's scales, in that order, so any two with the same cells and contents have equal digests.
 
+use super::runtimes::{PRESETS, Preset, ScaleFormat};
 use super::tensors::Axes;
 use super::{Dimensions, Dtype, Layout, Plane, PlaneShape};
 use crate::error::{Result, bail};
-use std::ffi::CStr;
-
-pub struct Preset {
-    pub name: &'static CStr,
-    /// Outermost first. Along F, roles may differ in size.
-    order: &'static str,
-    /// Each role's scales follow it along F. Otherwise they are a second tensor in the same order.
-    scales_within: bool,
-    /// The tokens in a cell of K's scales, and of V's.
-    scale_tokens: [u32; 2],
-}
-
-const fn plain(name: &'static CStr, order: &'static str) -> Preset {
-    Preset { name, order, scales_within: false, scale_tokens: [1, 1] }
-}
-
-/// `docs/layouts.md` lists these.
-pub const PRESETS: &[Preset] = &[
-    plain(c"trtllm.hnd", "BLFHTD"),
-    plain(c"trtllm.nhd", "BLFTHD"),
-    Preset { scale_tokens: [1, 4], ..plain(c"trtllm.interleaved_v_scales", "BLFHTD") },
-    plain(c"trtllm.state", "LBFHTD"),
-    plain(c"vllm.kv_first.nhd", "L|FBTHD"),
-    plain(c"vllm.kv_first.hnd", "L|FBHTD"),
-    plain(c"vllm.block_first.nhd", "L|BFTHD"),
-    plain(c"vllm.block_first.hnd", "L|BFHTD"),
-    plain(c"vllm.cross_layer.nhd", "BLFTHD"),
-    plain(c"vllm.cross_layer.flash_attn_hnd", "BHLFTD"),
-    plain(c"vllm.cross_layer.flashinfer_hnd", "BFHLTD"),
-    plain(c"vllm.packed.lbht", "LBHTFD"),
-    plain(c"vllm.packed.lbth", "LBTHFD"),
-    plain(c"vllm.packed.lhbt", "LHBTFD"),
-    plain(c"vllm.packed.blht", "BLHTFD"),
-    plain(c"vllm.packed.blth", "BLTHFD"),
-    plain(c"vllm.packed.bhlt", "BHLTFD"),
-    Preset { scales_within: true, ..plain(c"vllm.page_scales", "L|BFTHD") },
-    Preset { scales_within: true, scale_tokens: [4, 4], ..plain(c"vllm.fp4.nhd", "L|BFTHD") },
-    Preset { scales_within: true, scale_tokens: [4, 4], ..plain(c"vllm.fp4.hnd", "L|BFHTD") },
-    plain(c"sglang.gpu", "FL|BTHD"),
-    plain(c"sglang.layer_first", "FLBTHD"),
-    plain(c"sglang.page_first", "FBTLHD"),
-    plain(c"sglang.page_first_direct", "FBLTHD"),
-    plain(c"sglang.page_head", "FBHTLD"),
-];
 
 /// The field names are those of `kvlift_preset_config`. A size of 0 takes its default.
 #[derive(Clone, Copy)]
@@ -58,8 +15,23 @@ pub struct Geometry {
     pub value_head_size: u32,
     pub dtype: Dtype,
     pub scale_bytes: u32,
-    pub block_stride: u64,
+    pub scale_dtype: Dtype,
+    pub padding: Padding,
     pub alignment: u32,
+}
+
+/// Strides in bytes that leave a gap after each block or layer. 0 leaves none.
+#[derive(Clone, Copy, Default)]
+pub struct Padding {
+    pub block_stride: u64,
+    pub layer_stride: u64,
+}
+
+/// The scales of one token and head.
+#[derive(Clone, Copy)]
+struct Scales {
+    bytes: u32,
+    dtype: Dtype,
 }
 
 /// One role of a tensor that is being laid out, from its innermost axis outwards.
@@ -74,6 +46,38 @@ struct Role {
 }
 
 impl Geometry {
+    /// The scales of `size` elements of `bits` each. `name` is the field that gave the size.
+    fn scales(&self, format: ScaleFormat, bits: u32, name: &str, size: u32) -> Result<Scales> {
+        let one_for_each = |elements: u32, dtype| {
+            if !size.is_multiple_of(elements) {
+                bail!(InvalidArgument, "{name} is {size}, but must be a multiple of {elements}");
+            }
+            Ok(Scales { bytes: size / elements, dtype })
+        };
+        let mut scales = match (format, bits) {
+            (ScaleFormat::Nvfp4, 4) => one_for_each(16, Dtype::F8E4m3)?,
+            (_, 4) => one_for_each(16, Dtype::Unnamed)?,
+            (ScaleFormat::Mxfp8, 8) => one_for_each(32, Dtype::F8E8m0)?,
+            (ScaleFormat::PerTokenHead, 8) => Scales { bytes: 4, dtype: Dtype::F32 },
+            _ => Scales { bytes: 0, dtype: Dtype::Unnamed },
+        };
+        if self.scale_bytes != 0 && self.scale_bytes != scales.bytes {
+            scales = Scales { bytes: self.scale_bytes, dtype: Dtype::Unnamed };
+        }
+        if let Some(width) = self.scale_dtype.bits().map(|bits| bits.div_ceil(8)) {
+            if scales.bytes == 0 || !scales.bytes.is_multiple_of(width) {
+                bail!(
+                    InvalidArgument,
+                    "scale_bytes is {}, but scale_dtype {} needs a multiple of {width} above 0",
+                    scales.bytes,
+                    self.scale_dtype
+                );
+            }
+            scales.dtype = self.scale_dtype;
+        }
+        Ok(scales)
+    }
+
     /// The data's roles, and their scales'.
     fn roles(&self, preset: &Preset) -> Result<[Vec<Role>; 2]> {
         let (Some(bits), count) = (self.dtype.bits(), self.dimensions.num_roles) else {
@@ -99,25 +103,21 @@ impl Geometry {
         };
         let value_head_size =
             if self.value_head_size == 0 { self.head_size } else { self.value_head_size };
-        let (mut data, mut scales, grain) =
-            (Vec::new(), Vec::new(), if bits == 4 { 16 } else { 1 });
+        let scale_tokens = preset.interleaving.tokens(self.dimensions.page_size);
+        let (mut data, mut scales) = (Vec::new(), Vec::new());
         for (number, (name, size)) in
             (0..count).zip([("head_size", self.head_size), ("value_head_size", value_head_size)])
         {
-            if size == 0 || !size.is_multiple_of(grain) {
-                bail!(
-                    InvalidArgument,
-                    "{name} is {size}, but must be a multiple of {grain} above 0"
-                );
+            if size == 0 {
+                bail!(InvalidArgument, "{name} is 0, but must be at least 1");
             }
+            let Scales { bytes, dtype } = self.scales(preset.format, bits, name, size)?;
+            let tokens = scale_tokens[number as usize];
             data.push(role(number, u64::from(size) * u64::from(bits) / 8, 1, self.dtype));
-            // FP4 has one FP8 scale for each 16 elements.
-            let bytes =
-                if self.scale_bytes == 0 && bits == 4 { size / 16 } else { self.scale_bytes };
-            let tokens = preset.scale_tokens[number as usize];
-            scales.extend((bytes > 0).then(|| {
-                role(count + number, u64::from(bytes) * u64::from(tokens), tokens, Dtype::Unnamed)
-            }));
+            if bytes > 0 {
+                let cell = u64::from(bytes) * u64::from(tokens);
+                scales.push(role(count + number, cell, tokens, dtype));
+            }
         }
         Ok([data, scales])
     }
@@ -129,7 +129,7 @@ impl Geometry {
         axes: &Axes,
         roles: &mut [Role],
         first: u32,
-        block_stride: u64,
+        padding: Padding,
     ) -> Result<u32> {
         let (Dimensions { num_blocks, num_layers, page_size, num_heads, .. }, mut allocations) =
             (self.dimensions, 1);
@@ -146,6 +146,13 @@ impl Geometry {
                         plane.allocation += place * allocations;
                         continue;
                     }
+                    ('L', true) if padding.layer_stride != 0 => {
+                        bail!(
+                            InvalidArgument,
+                            "layer_stride is {}, but must be 0: each layer of this preset is an allocation",
+                            padding.layer_stride
+                        );
+                    }
                     ('L', true) => {
                         layer_step.1 = allocations;
                         continue;
@@ -155,17 +162,14 @@ impl Geometry {
                         offset = offset.saturating_add(std::mem::replace(size, across));
                         continue;
                     }
-                    ('B', _) if (1..*size).contains(&block_stride) => {
-                        bail!(
-                            InvalidArgument,
-                            "block_stride is {block_stride}, but must be at least {size}, or 0"
-                        );
-                    }
                     ('B', _) => {
-                        *size = block_stride.max(*size);
+                        *size = padded(*size, "block_stride", padding.block_stride)?;
                         (&mut plane.shape.block_stride, num_blocks)
                     }
-                    ('L', _) => (&mut layer_step.0, num_layers),
+                    ('L', _) => {
+                        *size = padded(*size, "layer_stride", padding.layer_stride)?;
+                        (&mut layer_step.0, num_layers)
+                    }
                     ('T', _) => (
                         &mut plane.shape.token_stride,
                         page_size.div_ceil(plane.shape.tokens_per_cell),
@@ -181,6 +185,14 @@ impl Geometry {
         }
         Ok(allocations)
     }
+}
+
+/// The stride of an axis whose steps hold `size` bytes, given the caller's field `name`.
+fn padded(size: u64, name: &str, stride: u64) -> Result<u64> {
+    if (1..size).contains(&stride) {
+        bail!(InvalidArgument, "{name} is {stride}, but must be at least {size}, or 0");
+    }
+    Ok(stride.max(size))
 }
 
 impl Layout {
@@ -199,14 +211,28 @@ impl Layout {
                 geometry.dimensions.num_roles
             );
         }
-        let (axes, [mut roles, mut scales]) =
-            (Axes::parse(preset.order, name)?, geometry.roles(preset)?);
-        if preset.scales_within {
+        let [mut roles, mut scales] = geometry.roles(preset)?;
+        // A runtime shows FP4 pages as rows of bytes that count the scales in, but those lie elsewhere.
+        if preset.format == ScaleFormat::Nvfp4
+            && geometry.dtype == Dtype::U8
+            && roles.len() == 2
+            && scales.is_empty()
+        {
+            bail!(
+                InvalidArgument,
+                "dtype is KVLIFT_DTYPE_U8, which leaves {name} no scales: give KVLIFT_DTYPE_F4_E2M1, and head_size in elements"
+            );
+        }
+        if preset.scale_order.is_none() {
             roles.append(&mut scales);
             roles.sort_by_key(|role| role.number % geometry.dimensions.num_roles);
         }
-        let allocations = geometry.lay_out(&axes, &mut roles, 0, geometry.block_stride)?;
-        geometry.lay_out(&axes, &mut scales, allocations, 0)?;
+        let axes = Axes::parse(preset.order, name)?;
+        let allocations = geometry.lay_out(&axes, &mut roles, 0, geometry.padding)?;
+        if let Some(order) = preset.scale_order {
+            let axes = Axes::parse(order, name)?;
+            geometry.lay_out(&axes, &mut scales, allocations, Padding::default())?;
+        }
         roles.append(&mut scales);
         roles.sort_by_key(|role| role.number);
 

@@ -73,9 +73,20 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
             || !a.dtype.goes_with(b.dtype)
     };
     let unequal_cells = src.planes().zip(dst.planes()).position(unlike);
-    if counts(src) != counts(dst) || unequal_cells.is_some() {
+    if counts(src) != counts(dst) {
         let plane = unequal_cells.unwrap_or(0);
         bail!(ShapeMismatch, "{}, but {}", describe(src, plane), describe(dst, plane));
+    }
+    if let Some(plane) = unequal_cells {
+        let layer = src.layers.start as usize + plane / src.roles.len();
+        let role = src.roles.start as usize + plane % src.roles.len();
+        bail!(
+            ShapeMismatch,
+            "{}, but {}: the cells differ in layer {layer}, role {role} of {}",
+            describe(src, plane),
+            describe(dst, plane),
+            src.name
+        );
     }
     Ok(())
 }

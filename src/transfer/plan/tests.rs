@@ -248,11 +248,12 @@ fn every_preset_crosses_to_staging_in_long_runs() {
         Dimensions { num_blocks: 64, num_layers: 6, num_roles: 2, page_size: 16, num_heads: 4 };
     let geometry = Geometry {
         dimensions,
-        head_size: 64,
+        head_size: 32,
         value_head_size: 0,
-        dtype: Dtype::F8E4m3,
+        dtype: Dtype::Bf16,
         scale_bytes: 0,
-        block_stride: 0,
+        scale_dtype: Dtype::Unnamed,
+        padding: Default::default(),
         alignment: 1,
     };
     let (ids, bases): (Vec<u32>, Vec<u64>) =
@@ -267,9 +268,9 @@ fn every_preset_crosses_to_staging_in_long_runs() {
         let (inward, outward) = copy.through(BUFFER, End::Dst);
         // With consecutive ids, only what lies outside the block axis parts the runs.
         let expected = match name {
-            "vllm.packed.lhbt" => 6 * 4 * 16,
-            "sglang.gpu" | "sglang.layer_first" => 12,
-            _ if name.starts_with("vllm.kv_first") => 12,
+            _ if name.ends_with(".lhbt") => 6 * 4 * 16,
+            "sglang.layer_first" => 12,
+            _ if name.starts_with("vllm.kv_first") || name.starts_with("sglang.gpu") => 12,
             _ if name.starts_with("sglang") => 2,
             _ if layout.allocations().len() == 6
                 || name.contains(".lb")
