@@ -13,7 +13,7 @@ set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 add_compile_options(-O2 -g -Wall -Wextra -Werror)
 
 add_library(support STATIC support/blake3.c support/check.c support/cuda.c support/draw.c support/forbid.c
-    support/geometry.c support/mirror.c support/model.c support/peer.c support/raw.c)
+    support/geometry.c support/mirror.c support/model.c support/peer.c support/raw.c support/stall.c)
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 
 set(test_timeout 180 CACHE STRING "Seconds after which a test counts as hung")
@@ -30,6 +30,7 @@ set(every_storage completion digests file_fallbacks file_faults forks large_offs
     peer_hazards peer_notifications peer_processes plane_refusals pools presets property refusals reshard routes
     runtime_bytes stalled strategies stress tensors threads vectors)
 list(APPEND every_storage inheritance)
+list(APPEND every_storage delivered_digests failed_legs peer_late_writes small_transfers)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_full_stream peer_gpu_direct peer_vmm pieces pinning stream_order)
 
@@ -42,6 +43,14 @@ foreach(name IN LISTS host_only every_storage gpu_only)
     if(NOT name IN_LIST host_only)
         add_check(gpu.${name} ${name} gpu)
     endif()
+endforeach()
+
+add_executable(peer_turns peer_turns.c)
+target_link_libraries(peer_turns PRIVATE support)
+add_check(peer_turns peer_turns)
+foreach(name delivered_digests failed_legs small_transfers)
+    add_check(${name}.peers ${name} peers)
+    add_check(gpu.${name}.peers ${name} gpu peers)
 endforeach()
 
 foreach(name batch_copy pinning)

@@ -7,6 +7,7 @@
 enum { MOVED = 160, BLOCK = 256 << 10 };
 
 static const kvlift_preferences DIRECT = {.policy = KVLIFT_POLICY_PREFER_NIXL, .allow_gpu_rdma = 1};
+static const kvlift_transfer_options IN_PLACE = {.struct_size = sizeof IN_PLACE, .flags = KVLIFT_FLAG_PEER_IN_PLACE};
 
 static kvlift_context_info info_of(const kvlift_context *context) {
     kvlift_context_info info = KVLIFT_CONTEXT_INFO_INIT;
@@ -21,14 +22,16 @@ static kvlift_blocks spaced(const kvlift_pool *pool, uint32_t first, uint32_t st
 }
 
 static void exchange(mirror *own, process *p, kvlift_pool *remote, bool converts, void *stream) {
-    for (uint32_t round = 0; round < 8; round++) {
+    for (uint32_t round = 0; round < 10; round++) {
         const bool push = round % 2;
-        const uint32_t own_step = 1 + round / 2 % 2, peer_step = 1 + round / 4;
+        const uint32_t own_step = 1 + round / 2 % 2, peer_step = 1 + round / 4 % 2;
         CASE("converts %d, push %d, steps %u and %u", converts, push, own_step, peer_step);
         uint32_t ids[2][MOVED];
         const kvlift_blocks here = spaced(own->pool, round, own_step, ids[0]), there = spaced(remote, 2 * round, peer_step, ids[1]);
         kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
         if (round % 3 == 0) options.flags = KVLIFT_FLAG_START_AFTER, options.stream = stream;
+        /* The last two rounds are the first two, as they run by default. */
+        if (round < 8) options.flags |= KVLIFT_FLAG_PEER_IN_PLACE;
         const kvlift_blocks from = push ? here : there, to = push ? there : here;
         CHECK(route_of(from, to, &options).hops == (converts || round > 1 ? 2 : 1));
         copy_and_wait(from, to, &options);
@@ -42,13 +45,13 @@ static void exchange(mirror *own, process *p, kvlift_pool *remote, bool converts
  * back to another place. */
 static void with_digests(mirror *own, process *p, kvlift_pool *remote) {
     kvlift_digest digests[32];
-    kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
+    kvlift_transfer_options options = IN_PLACE;
     for (int push = 1; push >= 0; push--) {
         CASE("digests, push %d", push);
         const kvlift_blocks here = blocks_from(own->pool, push ? own->config.num_blocks - COUNT(digests) : 0, COUNT(digests));
         const kvlift_blocks there = blocks_from(remote, 0, COUNT(digests)), from = push ? here : there, to = push ? there : here;
         options.digests_out = memset(digests, 0xee, sizeof digests);
-        CHECK(route_of(from, to, NULL).hops == 1 && route_of(from, to, &options).hops == 2);
+        CHECK(route_of(from, to, &IN_PLACE).hops == 1 && route_of(from, to, &options).hops == 2);
         copy_and_wait(from, to, &options);
         expect_copy(push ? own : &p->model, from, push ? &p->model : own, to);
         CHECK(digests_match(push ? own : &p->model, from, digests) && mirror_matches(own) && process_matches(p));
@@ -64,8 +67,8 @@ static void into_new_allocations(kvlift_context *context, process *p, kvlift_poo
         CASE("allocation %zu", i);
         mirror own = mirror_open(context, sized_config(SIZES[i], BLOCK), KVLIFT_STORAGE_DEVICE, 20 + i);
         const kvlift_blocks from = blocks_from(remote, (uint32_t)i, 16), to = blocks_from(own.pool, 8, 16);
-        CHECK(route_of(from, to, NULL).hops == 1);
-        copy_and_wait(from, to, NULL);
+        CHECK(route_of(from, to, &IN_PLACE).hops == 1);
+        copy_and_wait(from, to, &IN_PLACE);
         expect_copy(&p->model, from, &own, to);
         CHECK(mirror_matches(&own));
         reused += own.memory == last;
@@ -79,8 +82,8 @@ static void into_new_allocations(kvlift_context *context, process *p, kvlift_poo
 static void connect_in_place(mirror *own, process *p, kvlift_pool *remote) {
     kvlift_blocks here = BLOCKS(own->pool, 0), there = BLOCKS(remote, 0);
     here.tokens = there.tokens = here.heads = there.heads = RANGE(0, 1);
-    copy_and_wait(here, there, NULL);
-    copy_and_wait(there, here, NULL);
+    copy_and_wait(here, there, &IN_PLACE);
+    copy_and_wait(there, here, &IN_PLACE);
     expect_copy(own, here, &p->model, there);
 }
 
@@ -92,7 +95,7 @@ int main(int argc, char **argv) {
     process peers[2];
     process_plan plans[2];
     for (uint32_t i = 0; i < 2; i++) {
-        plans[i] = (process_plan){{.worker_id = i, .preferences = DIRECT}, sized_config(2 * MOVED + 16, BLOCK), KVLIFT_STORAGE_DEVICE, 10 + i, 0, NULL};
+        plans[i] = (process_plan){{.worker_id = i, .preferences = DIRECT}, sized_config(2 * MOVED + 20, BLOCK), KVLIFT_STORAGE_DEVICE, 10 + i, 0, NULL};
         plans[i].config.head_order = i ? KVLIFT_HEAD_ORDER_HND : KVLIFT_HEAD_ORDER_NHD;
         peers[i] = process_start(plans[i]);
     }

@@ -36,7 +36,9 @@ static void run(int32_t transport) {
     stop(&p);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     options.peer_timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
-    kvlift_request *requests[] = {start_copy(BLOCKS(remote, 0, 1), BLOCKS(own.pool, 2, 3), &options),
+    kvlift_transfer_options in_place = options;
+    in_place.flags = KVLIFT_FLAG_PEER_IN_PLACE;
+    kvlift_request *requests[] = {start_copy(BLOCKS(remote, 0, 1), BLOCKS(own.pool, 2, 3), &in_place),
                                   start_copy(BLOCKS(remote, 0, 1), BLOCKS(file.pool, 2, 3), &options),
                                   start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 4, 5), &options)};
     if (transport == KVLIFT_TRANSPORT_TCP) {

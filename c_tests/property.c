@@ -8,26 +8,28 @@
 
 static kvlift_digest digests[MOST_IDS];
 
-/* The transfer gives the source's digests, and objects to exactly those expected ones that are wrong. */
+/* The transfer gives one side's digests, and objects to exactly those expected ones that are wrong. */
 static void copy_verified(const side *src, const side *dst, kvlift_transfer_options options) {
     static kvlift_digest expected[MOST_IDS];
     static uint32_t spoilt[MOST_IDS];
+    const side *hashed = one_in(2) ? src : dst;
+    if (hashed == dst) options.flags |= KVLIFT_FLAG_HASH_DESTINATION;
     size_t count = 0;
-    for (size_t i = 0; i < src->blocks.count; i++) expected[i] = expected_digest(&src->mirror, src->blocks, i);
+    for (size_t i = 0; i < hashed->blocks.count; i++) expected[i] = expected_digest(&hashed->mirror, hashed->blocks, i);
     const bool spoil = one_in(2);
-    for (uint32_t i = 0; i < src->blocks.count; i++)
+    for (uint32_t i = 0; i < hashed->blocks.count; i++)
         if (spoil && one_in(4)) expected[spoilt[count++] = i].bytes[i % 32] ^= 1;
     options.expected_digests = expected;
     const bool kept = one_in(2);
     if (kept) options.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
-    else options.digests_out = memset(digests, 0xee, src->blocks.count * sizeof *digests);
+    else options.digests_out = memset(digests, 0xee, hashed->blocks.count * sizeof *digests);
     kvlift_request *request = start_copy(src->given, dst->given, &options);
     CHECK(kvlift_request_wait(request, PATIENCE) == (count ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
     CHECK(bad_blocks_are(request, spoilt, count));
-    if (kept) copy_digests(request, digests, src->blocks.count);
+    if (kept) copy_digests(request, digests, hashed->blocks.count);
     kvlift_request_release(request);
     for (size_t i = 0; i < count; i++) expected[spoilt[i]].bytes[spoilt[i] % 32] ^= 1;
-    CHECK(memcmp(digests, expected, src->blocks.count * sizeof *digests) == 0);
+    CHECK(memcmp(digests, expected, hashed->blocks.count * sizeof *digests) == 0);
 }
 
 static void check_checksum(const side *s, const kvlift_transfer_options *order) {
@@ -101,14 +103,16 @@ int main(int argc, char **argv) {
         if (options.flags && one_in(4) != direct) options.flags = KVLIFT_FLAG_START_AFTER;
         options.priority = (int32_t)below(3) - 1;
         options.preferences = &preferences;
-        const kvlift_route_info route = route_of(src.given, dst.given, &options);
+        kvlift_transfer_options moving = options;
+        if (far && one_in(2)) moving.flags |= KVLIFT_FLAG_PEER_IN_PLACE;
+        const kvlift_route_info route = route_of(src.given, dst.given, &moving);
         CHECK(route.bytes == selected_bytes(&src.mirror, src.blocks));
         methods_seen |= 1u << route.method;
         direct_hops_seen |= route.direct_io * route.hops;
 
-        if (one_in(3)) copy_verified(&src, &dst, options);
-        else copy_and_wait(src.given, dst.given, &options);
         expect_copy(&src.mirror, src.blocks, &dst.mirror, dst.blocks);
+        if (one_in(3)) copy_verified(&src, &dst, moving);
+        else copy_and_wait(src.given, dst.given, &moving);
         CHECK(mirror_matches(&dst.mirror) && mirror_matches(&src.mirror));
         if (one_in(2)) check_checksum(one_in(2) ? &src : &dst, &options);
         if (one_in(3)) check_fill(&dst, &options);

@@ -1,47 +1,28 @@
 /* H4 and H22 on transfers that cannot go on: their memory is kept, waiting costs no CPU, and once
  * they can go on, a higher priority goes first.
  *
- * With a GPU a gate holds their stream. Without, the context's one worker is stopped in a page
- * fault, which this test's handler resolves when it chooses. */
+ * With a GPU a gate holds their stream. Without, the context's one worker is stopped. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/stall.h"
 
 #include <semaphore.h>
-#include <signal.h>
-#include <sys/mman.h>
 
 enum { BLOCK = 1 << 20, POOL_BLOCKS = 16 };
 
 static kvlift_context *context;
 static kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
 static gate stream_gate;
-static sem_t stopped, may_go_on;
-static char *trap;
-
-static void wait_in_the_fault(int number) {
-    (void)number;
-    sem_post(&stopped);
-    sem_wait(&may_go_on);
-    mprotect(trap, 2 * BLOCK, PROT_READ | PROT_WRITE);
-}
+static sem_t ended;
 
 static void stall(void) {
-    if (options.flags) {
-        gate_hold(stream_gate = gate_new(), options.stream);
-        return;
-    }
-    trap = mmap(NULL, 2 * BLOCK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    kvlift_pool *pool = pool_over(context, sized_config(2, BLOCK), KVLIFT_STORAGE_SYSTEM, trap, 2 * BLOCK, 0);
-    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = wait_in_the_fault, .sa_flags = SA_RESETHAND}, NULL) == 0);
-    CHECK(mprotect(trap, 2 * BLOCK, PROT_NONE) == 0);
-    CHECK_OK(kvlift_transfer(&BLOCKS(pool, 0), &BLOCKS(pool, 1), NULL, NULL));
-    kvlift_pool_release(pool);
-    CHECK(sem_wait(&stopped) == 0);
+    if (options.flags) gate_hold(stream_gate = gate_new(), options.stream);
+    else stall_worker(context);
 }
 
 static void resume(void) {
     if (options.flags) gate_open(stream_gate);
-    else sem_post(&may_go_on);
+    else resume_worker();
 }
 
 static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
@@ -85,7 +66,7 @@ static char order_of_ends[4];
 static void note_end(void *name, kvlift_status status) {
     CHECK_OK(status);
     strcat(order_of_ends, name);
-    sem_post(&stopped);
+    sem_post(&ended);
 }
 
 /* The lowest priority is submitted first and has the least to do. */
@@ -102,7 +83,7 @@ static void priorities(void) {
         kvlift_request_release(request);
     }
     resume();
-    for (int i = 0; i < 3; i++) CHECK(sem_wait(&stopped) == 0);
+    for (int i = 0; i < 3; i++) CHECK(sem_wait(&ended) == 0);
     CHECK(strcmp(order_of_ends, "HNL") == 0 && mirror_matches(&m));
     options.priority = 2;
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "priority is 2");
@@ -130,7 +111,7 @@ int main(int argc, char **argv) {
     kvlift_context_options one_worker = KVLIFT_CONTEXT_OPTIONS_INIT;
     one_worker.host_threads = 1;
     CHECK_OK(kvlift_context_new(&one_worker, &context));
-    CHECK(sem_init(&stopped, 0, 0) == 0 && sem_init(&may_go_on, 0, 0) == 0);
+    CHECK(sem_init(&ended, 0, 0) == 0);
     memory_is_kept_and_no_cpu_is_used(gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
     if (!gpu) priorities(), requests_in_flight_are_bounded();
     kvlift_context_release(context);

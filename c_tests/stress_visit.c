@@ -56,8 +56,8 @@ static void poll_once(job *j) {
     const bool had_ended = j->status != RUNNING;
     bool done = false;
     const kvlift_status status = kvlift_request_poll(j->request, &done);
-    if (status != KVLIFT_OK || done) saw_end(j, status);
-    else CHECK(!had_ended), tally.found_running++;
+    if (done) saw_end(j, status);
+    else CHECK(status == KVLIFT_OK && !had_ended), tally.found_running++;
 }
 
 static void wait_on_descriptor(job *j) {

@@ -161,6 +161,20 @@
 #define KVLIFT_FLAG_KEEP_DIGESTS 8
 
 /**
+ * For transfers: hash the destination's blocks in place of the source's. Every digest, given or
+ * expected, and every index of a bad block then goes by the destination's `ids`. What is hashed is the
+ * destination or a private copy on its way there, so the digests are of the bytes delivered.
+ */
+#define KVLIFT_FLAG_HASH_DESTINATION 16
+
+/**
+ * For transfers with a peer: let NIXL write from pool to pool where the runs are long, which saves a copy.
+ * That write can outlast a request that fails, so leave both the source and the destination of
+ * `kvlift_request_get_unsettled_blocks` alone.
+ */
+#define KVLIFT_FLAG_PEER_IN_PLACE 32
+
+/**
  * Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
  */
 #define KVLIFT_PRIORITY_NORMAL 0
@@ -882,7 +896,7 @@ typedef struct kvlift_transfer_options {
     int32_t priority;
     uint32_t reserved;
     /**
-     * NULL, or room for one digest a source block, which must last until the request ends, also past a
+     * NULL, or room for one digest a source block (see `KVLIFT_FLAG_HASH_DESTINATION`), which must last until the request ends, also past a
      * timeout or its release. They are written when it is seen to end, which a stream's order does not
      * promise, so `request` must be given. A block that did not arrive whole gets zeros.
      */
@@ -1746,14 +1760,14 @@ kvlift_status kvlift_layout_from_preset(const char *preset,
 const char *kvlift_preset_name(size_t index);
 
 /**
- * Reports, without waiting, whether a request has succeeded (`*done` is true) or is still running.
+ * Reports, without waiting, whether a request has ended (`*done` is true) or is still running.
  *
  * Ownership: borrows `request`.
  * Threads: any, also while others wait.
- * Errors: the request's own status and message, if it has failed. `*done` is then not written, so
- * a loop must end on the status too.
+ * Errors: the request's own status and message, if it has failed. `*done` is then true all the same.
  */
-kvlift_status kvlift_request_poll(const struct kvlift_request *request, bool *done);
+kvlift_status kvlift_request_poll(const struct kvlift_request *request,
+                                  bool *done);
 
 /**
  * Waits up to `timeout_ns` for a request to end: 0 only looks, and `KVLIFT_FOREVER` has no limit.
@@ -1799,7 +1813,8 @@ kvlift_status kvlift_request_add_callback(const struct kvlift_request *request,
 kvlift_status kvlift_request_get_fd(const struct kvlift_request *request, int *fd);
 
 /**
- * Stops the work that host threads have not started, and returns at once. Wait for the request as
+ * Stops the copies, hashes, reads, writes and chunks for a peer that have not begun, and returns at once.
+ * A pull also stops waiting for its peer. Wait for the request as
  * usual: it fails with `KVLIFT_ERR_CANCELLED` if anything was left out, and ends no sooner than its
  * stream reaches it. Work that is queued on the GPU cannot be stopped.
  *
@@ -1811,7 +1826,7 @@ kvlift_status kvlift_request_cancel(const struct kvlift_request *request);
 
 /**
  * Reports the digests of a `kvlift_checksum_async`, or of a transfer with `KVLIFT_FLAG_KEEP_DIGESTS`:
- * one for each source block. It does so after a failure too; a block that did not arrive whole has zeros.
+ * one for each block that it hashed. It does so after a failure too; a block that did not arrive whole has zeros.
  *
  * Ownership: `*digests` is the handle's, and valid until its release.
  * Threads: any.
@@ -1822,8 +1837,8 @@ kvlift_status kvlift_request_get_digests(const struct kvlift_request *request,
                                          size_t *count);
 
 /**
- * Reports which blocks did not arrive intact, as ascending indices into the source's `ids`. Every
- * other block did. After an I/O failure or a mismatch the list is exact; after any other failure
+ * Reports which blocks did not arrive intact, as ascending indices into the source's `ids`, or with
+ * `KVLIFT_FLAG_HASH_DESTINATION` the destination's. Every other block did. After an I/O failure or a mismatch the list is exact; after any other failure
  * it may name more blocks than were harmed. After a success it is empty.
  *
  * Ownership: `*indices` is the handle's, and valid until its release.
@@ -1835,9 +1850,9 @@ kvlift_status kvlift_request_get_bad_blocks(const struct kvlift_request *request
                                             size_t *count);
 
 /**
- * Reports the bad blocks whose destination a lost peer may still write, as ascending indices into the
- * source's `ids`. Do not reuse the blocks that their tokens go to: the list becomes empty once the peer
- * has answered after all, or its connection is gone.
+ * Reports those of the bad blocks that may still be written: a push's, in the peer's pool, or a pull's
+ * that had `KVLIFT_FLAG_PEER_IN_PLACE`. Do not reuse the blocks that their tokens go to. The list becomes
+ * empty once the peer has answered after all, or its connection is gone.
  *
  * Ownership: `*indices` is the handle's, and valid until its release.
  * Threads: any.
@@ -1969,7 +1984,8 @@ kvlift_status kvlift_layout_from_tensors(const struct kvlift_tensor *tensors,
  * Between system and device memory, or with `force_blocking`, the transfer has ended when this
  * returns. Otherwise it may go on: until it ends, do not write `src` or touch `dst`, except from
  * later work on a stream given with `KVLIFT_FLAG_STREAM`. A failure once bytes are moving is the
- * request's, also on a blocking route: it lets the stream go on, and leaves bad blocks unspecified.
+ * request's, also on a blocking route: it lets the stream go on. Its bad blocks then hold their old
+ * bytes, zeros or parts of their own source, and it writes no more to this process's memory.
  *
  * Ownership: the caller releases `*request`. With a NULL `request`, a blocking route returns its
  * failure, and any other's reaches only the log callback and the counters. The ids and `options`

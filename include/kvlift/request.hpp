@@ -53,7 +53,7 @@ public:
 
     void cancel() const { check(kvlift_request_cancel(get())); }
 
-    /// Indices into the source's ids. These throw `KVLIFT_ERR_TIMEOUT` while the request is running.
+    /// Indices into the source's ids, or with `hash_destination` the destination's. These throw `KVLIFT_ERR_TIMEOUT` while the request is running.
     std::vector<uint32_t> bad_blocks() const { return list(kvlift_request_get_bad_blocks); }
     std::vector<uint32_t> unsettled_blocks() const { return list(kvlift_request_get_unsettled_blocks); }
 

@@ -64,6 +64,10 @@ public:
     TransferOptions &with_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_KEEP_DIGESTS); }
     /// One a source block. A mismatch fails the request.
     TransferOptions &expect_digests(detail::List<Digest> digests) { return set(expected_, std::move(digests.values)); }
+    /// Digests and bad blocks go by the destination's blocks, and the digests are of the bytes delivered.
+    TransferOptions &hash_destination() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_HASH_DESTINATION); }
+    /// Saves a copy with a peer. After a failure, leave both ends of `Request::unsettled_blocks` alone.
+    TransferOptions &peer_in_place() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_PEER_IN_PLACE); }
     /// Bytes for the remote pool's owner, once every block has arrived.
     TransferOptions &notify(std::string bytes) { return set(notification_, std::move(bytes)); }
     /// Puts each source block's digest in the notification.
@@ -88,7 +92,8 @@ private:
         kvlift_transfer_options options = raw_;
         if (preferences_) options.preferences = &*preferences_;
         if (expected_) {
-            detail::check_length("expect_digests", expected_->size(), from.count);
+            const kvlift_blocks &hashed = raw_.flags & KVLIFT_FLAG_HASH_DESTINATION ? to : from;
+            detail::check_length("expect_digests", expected_->size(), hashed.count);
             options.expected_digests = expected_->data();
         }
         if (notification_) {

@@ -83,6 +83,7 @@ impl Context {
             priority: Default::default(),
             preferences: self.preferences,
             timeout: None,
+            peer_in_place: false,
         }
     }
 

@@ -6,7 +6,7 @@ use crate::error::{Result, bail};
 use crate::peer::Notification;
 use crate::sys::cuda::Stream;
 use crate::sys::priority::Priority;
-use crate::transfer::{Order, Pattern, Verification};
+use crate::transfer::{End, Order, Pattern, Verification};
 use std::ffi::c_void;
 
 /// A `cudaStream_t` or `CUstream` of the context's GPU. 0 and `cudaStreamLegacy` are the legacy
@@ -27,6 +27,14 @@ pub const KVLIFT_FLAG_SEND_DIGESTS: u32 = 4;
 /// For transfers: hash each source block, and keep the digests in the request, for
 /// `kvlift_request_get_digests`. Unlike `digests_out`, that lets the caller give up on it at any time.
 pub const KVLIFT_FLAG_KEEP_DIGESTS: u32 = 8;
+/// For transfers: hash the destination's blocks in place of the source's. Every digest, given or
+/// expected, and every index of a bad block then goes by the destination's `ids`. What is hashed is the
+/// destination or a private copy on its way there, so the digests are of the bytes delivered.
+pub const KVLIFT_FLAG_HASH_DESTINATION: u32 = 16;
+/// For transfers with a peer: let NIXL write from pool to pool where the runs are long, which saves a copy.
+/// That write can outlast a request that fails, so leave both the source and the destination of
+/// `kvlift_request_get_unsettled_blocks` alone.
+pub const KVLIFT_FLAG_PEER_IN_PLACE: u32 = 32;
 
 /// Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
 pub const KVLIFT_PRIORITY_NORMAL: i32 = 0;
@@ -52,7 +60,7 @@ pub struct kvlift_transfer_options {
     /// One of `KVLIFT_PRIORITY_*`.
     pub priority: i32,
     pub reserved: u32,
-    /// NULL, or room for one digest a source block, which must last until the request ends, also past a
+    /// NULL, or room for one digest a source block (see `KVLIFT_FLAG_HASH_DESTINATION`), which must last until the request ends, also past a
     /// timeout or its release. They are written when it is seen to end, which a stream's order does not
     /// promise, so `request` must be given. A block that did not arrive whole gets zeros.
     pub digests_out: *mut kvlift_digest,
@@ -108,6 +116,11 @@ pub(super) unsafe fn read_order(flags: u32, others: u32, stream: kvlift_stream) 
 }
 
 impl kvlift_transfer_options {
+    /// The end whose ids the digests and the bad blocks go by.
+    pub(super) fn listed_end(&self) -> End {
+        if self.flags & KVLIFT_FLAG_HASH_DESTINATION == 0 { End::Src } else { End::Dst }
+    }
+
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
     pub(super) unsafe fn verification(
         &self,
@@ -129,6 +142,7 @@ impl kvlift_transfer_options {
         .to_vec();
         let notification = Notification { worker_id, bytes, digests: Vec::new() };
         Ok(Verification {
+            end: self.listed_end(),
             notification: (with_digests || !self.notification.is_null())
                 .then_some((notification, with_digests)),
             expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),

@@ -16,7 +16,7 @@ use std::time::Duration;
 /// A transfer, fill or checksum in progress, and then its result.
 pub struct kvlift_request {
     request: Arc<Request>,
-    /// The source's count.
+    /// The length of the id list that its digests and bad blocks go by.
     blocks: usize,
     digests: Option<Kept>,
     notice: OnceCell<Arc<Notice>>,
@@ -59,12 +59,11 @@ pub(super) fn timeout(nanoseconds: u64) -> Duration {
     if nanoseconds == KVLIFT_FOREVER { Duration::MAX } else { Duration::from_nanos(nanoseconds) }
 }
 
-/// Reports, without waiting, whether a request has succeeded (`*done` is true) or is still running.
+/// Reports, without waiting, whether a request has ended (`*done` is true) or is still running.
 ///
 /// Ownership: borrows `request`.
 /// Threads: any, also while others wait.
-/// Errors: the request's own status and message, if it has failed. `*done` is then not written, so
-/// a loop must end on the status too.
+/// Errors: the request's own status and message, if it has failed. `*done` is then true all the same.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_request_poll(
     request: *const kvlift_request,
@@ -73,7 +72,9 @@ pub unsafe extern "C" fn kvlift_request_poll(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(request, "request")?, Out::new(done, "done")?) };
-        out.write(handle.request.poll().transpose()?.is_some())
+        let result = handle.request.poll();
+        out.write(result.is_some())?;
+        result.unwrap_or(Ok(()))
     })
 }
 
@@ -154,7 +155,8 @@ pub unsafe extern "C" fn kvlift_request_get_fd(
     })
 }
 
-/// Stops the work that host threads have not started, and returns at once. Wait for the request as
+/// Stops the copies, hashes, reads, writes and chunks for a peer that have not begun, and returns at once.
+/// A pull also stops waiting for its peer. Wait for the request as
 /// usual: it fails with `KVLIFT_ERR_CANCELLED` if anything was left out, and ends no sooner than its
 /// stream reaches it. Work that is queued on the GPU cannot be stopped.
 ///
@@ -171,7 +173,7 @@ pub unsafe extern "C" fn kvlift_request_cancel(request: *const kvlift_request) -
 }
 
 /// Reports the digests of a `kvlift_checksum_async`, or of a transfer with `KVLIFT_FLAG_KEEP_DIGESTS`:
-/// one for each source block. It does so after a failure too; a block that did not arrive whole has zeros.
+/// one for each block that it hashed. It does so after a failure too; a block that did not arrive whole has zeros.
 ///
 /// Ownership: `*digests` is the handle's, and valid until its release.
 /// Threads: any.
@@ -202,8 +204,8 @@ pub unsafe extern "C" fn kvlift_request_get_digests(
     })
 }
 
-/// Reports which blocks did not arrive intact, as ascending indices into the source's `ids`. Every
-/// other block did. After an I/O failure or a mismatch the list is exact; after any other failure
+/// Reports which blocks did not arrive intact, as ascending indices into the source's `ids`, or with
+/// `KVLIFT_FLAG_HASH_DESTINATION` the destination's. Every other block did. After an I/O failure or a mismatch the list is exact; after any other failure
 /// it may name more blocks than were harmed. After a success it is empty.
 ///
 /// Ownership: `*indices` is the handle's, and valid until its release.
@@ -219,9 +221,9 @@ pub unsafe extern "C" fn kvlift_request_get_bad_blocks(
     guard(|| unsafe { list_blocks(request, indices, count, |harm| &harm.bad) })
 }
 
-/// Reports the bad blocks whose destination a lost peer may still write, as ascending indices into the
-/// source's `ids`. Do not reuse the blocks that their tokens go to: the list becomes empty once the peer
-/// has answered after all, or its connection is gone.
+/// Reports those of the bad blocks that may still be written: a push's, in the peer's pool, or a pull's
+/// that had `KVLIFT_FLAG_PEER_IN_PLACE`. Do not reuse the blocks that their tokens go to. The list becomes
+/// empty once the peer has answered after all, or its connection is gone.
 ///
 /// Ownership: `*indices` is the handle's, and valid until its release.
 /// Threads: any.

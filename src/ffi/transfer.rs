@@ -2,8 +2,8 @@ use super::arguments::{Out, check_reserved, read_options};
 use super::blocks::kvlift_blocks;
 use super::digests::Kept;
 use super::options::{
-    KVLIFT_FLAG_KEEP_DIGESTS, KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options,
-    kvlift_transfer_options, read_order,
+    KVLIFT_FLAG_HASH_DESTINATION, KVLIFT_FLAG_KEEP_DIGESTS, KVLIFT_FLAG_PEER_IN_PLACE,
+    KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options, kvlift_transfer_options, read_order,
 };
 use super::preferences::kvlift_preferences;
 use super::request::{kvlift_request, timeout};
@@ -32,16 +32,21 @@ pub(super) unsafe fn with_transfer(
         let options = Options {
             order: read_order(
                 given.flags,
-                KVLIFT_FLAG_SEND_DIGESTS | KVLIFT_FLAG_KEEP_DIGESTS,
+                KVLIFT_FLAG_SEND_DIGESTS
+                    | KVLIFT_FLAG_KEEP_DIGESTS
+                    | KVLIFT_FLAG_HASH_DESTINATION
+                    | KVLIFT_FLAG_PEER_IN_PLACE,
                 given.stream,
             )?,
             timeout: (given.peer_timeout_ns != 0).then(|| timeout(given.peer_timeout_ns)),
+            peer_in_place: given.flags & KVLIFT_FLAG_PEER_IN_PLACE != 0,
             priority: PRIORITIES.parse(given.priority, "options.priority")?,
             preferences: kvlift_preferences::read_or(given.preferences, context.preferences)?,
         };
         let kept = (given.flags & KVLIFT_FLAG_KEEP_DIGESTS != 0).then(Kept::default);
+        let listed = [&src, &dst][given.listed_end() as usize];
         let verification =
-            given.verification(src.selection.ids.len(), context.worker_id, kept.clone())?;
+            given.verification(listed.selection.ids.len(), context.worker_id, kept.clone())?;
         then(
             context,
             Operation::transfer(&context.resources, [&src, &dst], options, verification)?,
@@ -59,7 +64,7 @@ unsafe fn submit(
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
     let out = unsafe { Out::optional(request, "request") }?;
-    let (blocks, blocking) = (operation.source_blocks(), operation.is_blocking());
+    let (blocks, blocking) = (operation.listed_blocks(), operation.is_blocking());
     if out.is_none() && kept.is_some() {
         bail!(InvalidArgument, "request is NULL, but options.flags has KVLIFT_FLAG_KEEP_DIGESTS");
     }
@@ -83,7 +88,8 @@ unsafe fn submit(
 /// Between system and device memory, or with `force_blocking`, the transfer has ended when this
 /// returns. Otherwise it may go on: until it ends, do not write `src` or touch `dst`, except from
 /// later work on a stream given with `KVLIFT_FLAG_STREAM`. A failure once bytes are moving is the
-/// request's, also on a blocking route: it lets the stream go on, and leaves bad blocks unspecified.
+/// request's, also on a blocking route: it lets the stream go on. Its bad blocks then hold their old
+/// bytes, zeros or parts of their own source, and it writes no more to this process's memory.
 ///
 /// Ownership: the caller releases `*request`. With a NULL `request`, a blocking route returns its
 /// failure, and any other's reaches only the log callback and the counters. The ids and `options`

@@ -3,6 +3,7 @@
 mod activity;
 mod alias;
 mod allocate;
+mod drop_report;
 mod file;
 mod pool;
 mod register;
@@ -10,6 +11,7 @@ mod remote;
 
 pub use alias::{Alias, PoolRegistry};
 pub use allocate::allocate;
+pub use drop_report::{DropReport, Dropped};
 pub use file::{PoolFile, open_file};
 pub use pool::{Pool, PoolUse};
 pub use remote::{Reach, RemotePool, Session};
@@ -68,6 +70,7 @@ pub struct Memory {
     /// Where one of the driver's allocations or registrations ends and the next begins. The copy
     /// engine refuses a copy across such an address.
     seams: Vec<u64>,
+    pub drop_report: DropReport,
     /// Keeps memory that kvlift allocated alive.
     _owner: Option<Arc<dyn Send + Sync>>,
     users: Mutex<Users>,
@@ -81,8 +84,19 @@ struct Users {
 
 impl Memory {
     fn borrowed(storage: Storage, address: u64, size: u64) -> Self {
-        let (file, seams, _owner, users) = Default::default();
-        Self { storage, address, size, writable: true, shareable: true, file, seams, _owner, users }
+        let (file, seams, drop_report, _owner, users) = Default::default();
+        Self {
+            storage,
+            address,
+            size,
+            writable: true,
+            shareable: true,
+            file,
+            seams,
+            drop_report,
+            _owner,
+            users,
+        }
     }
 
     /// Closes every pool over this memory to new work, then waits for the work in flight.

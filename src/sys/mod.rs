@@ -3,6 +3,7 @@
 //! `baseline/` also lives here, but belongs to the `kvlift` command and not to the library.
 
 pub mod background;
+pub mod by_size;
 pub mod cuda;
 pub mod disk;
 pub mod fork;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Priority {
     High,
     #[default]
@@ -26,14 +26,6 @@ impl<T> PriorityQueue<T> {
 
     pub fn peek(&self) -> Option<&T> {
         self.0.iter().find_map(VecDeque::front)
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.iter_mut().flatten()
-    }
-
-    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
-        self.0.iter_mut().for_each(|queue| queue.retain(&mut keep));
     }
 
     pub fn pop(&mut self) -> Option<T> {

@@ -1,9 +1,9 @@
 //! Digests with no transfer: on the GPU where its kernel serves, else by a pipeline with no destination.
 
-use super::ledger::{OnGpu, Verification};
+use super::ledger::{GpuDigests, Verification};
 use super::operation::hold;
 use super::pipeline::{Pipeline, Place, Recipe};
-use super::plan::{Plan, Source};
+use super::plan::{End, Plan, Source};
 use super::request::Request;
 use super::route::Link;
 use super::timeline::{Kind, WaitsFor};
@@ -25,10 +25,9 @@ pub unsafe fn checksum(
     validate::checksum(blocks)?;
     let (ends, src) = ([blocks, blocks], Place::of(blocks.pool));
     let mut holds = hold(resources, ends)?;
-    if matches!(src, Place::Device)
-        && let gpu = resources.gpu()?
-        && let Some(on_gpu) = OnGpu::prepare(gpu, ends, None)?
-    {
+    if let Some(digests) = GpuDigests::choose(ends, End::Src, None) {
+        let gpu = resources.gpu()?;
+        let on_gpu = digests.prepare(gpu)?;
         let kind = Kind {
             link: Link::DeviceToDevice,
             priority: options.priority,
@@ -57,6 +56,7 @@ pub unsafe fn checksum(
         verification,
         on_gpu: None,
         blocking,
+        reported: None,
     };
     // SAFETY: the blocks are only read, and the caller keeps writers away.
     unsafe { pipeline.submit(holds) }

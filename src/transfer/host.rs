@@ -7,6 +7,7 @@ use crate::sys::mapping::SMALL_PAGE;
 use crate::sys::memcpy::Streaming;
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +20,13 @@ const TILE: u64 = 512 << 10;
 const STREAMING_JOB: u64 = 8 << 20;
 /// A shorter run has too few whole cache lines to stream.
 const STREAMING_RUN: u64 = 256;
+
+/// # Safety
+/// The range is valid host memory, which no other thread of the host uses meanwhile.
+pub unsafe fn zero(range: Range<u64>) {
+    // SAFETY: the caller's contract is this call's.
+    unsafe { ptr::write_bytes(range.start as *mut u8, 0, (range.end - range.start) as usize) };
+}
 
 /// A plan cut into tasks.
 pub struct HostJob {

@@ -1,7 +1,8 @@
-//! What became of each source block: its digest, and whether it can be trusted.
+//! What became of each block: its digest, and whether it can be trusted.
 
 use super::Blocks;
-use super::gpu::{Gpu, Hashing};
+use super::gpu::{Gpu, Hasher, Hashing};
+use super::plan::{End, Message};
 use super::verified::Fork;
 use crate::checksum::{Digest, Partial};
 use crate::error::{Error, Result};
@@ -15,9 +16,11 @@ use std::sync::{Arc, Weak};
 
 pub type Receiver = Box<dyn FnOnce(&[Digest]) + Send>;
 
-/// What the caller wants of an operation's digests. There is one for each source block.
+/// What the caller wants of an operation's digests. There is one for each block of `end`.
 #[derive(Default)]
 pub struct Verification {
+    /// The end whose ids the digests and the bad blocks go by.
+    pub end: End,
     pub expected: Option<Vec<Digest>>,
     /// Gets the digests just before the request ends. A block that did not arrive whole has zeros.
     pub receiver: Option<Receiver>,
@@ -37,33 +40,41 @@ impl Verification {
 #[derive(Clone)]
 pub struct OnGpu {
     pub hashing: Arc<Hashing>,
-    /// From the hashed list's entries to the source's.
+    /// From the hashed list's entries to those of the verification's end.
     shift: isize,
 }
 
-impl OnGpu {
-    /// Of the source if that is on the GPU; else of the destination, if it is and has the same blocks.
-    pub fn prepare(
-        gpu: &Gpu,
-        [src, dst]: [&Blocks; 2],
-        fork: Option<Fork>,
-    ) -> Result<Option<Self>> {
+/// The finding that the GPU can compute an operation's digests, and of what.
+pub struct GpuDigests {
+    messages: Vec<Message>,
+    shift: isize,
+    pub fork: Option<Fork>,
+}
+
+impl GpuDigests {
+    /// Of `end`, if that is on the GPU. A destination there stands in for a source with the same blocks.
+    pub fn choose(ends: [&Blocks; 2], end: End, fork: Option<Fork>) -> Option<Self> {
         let phase = |side: &Selection| {
             let page = u64::from(side.layout.tokens);
             ((page, side.tokens.start % page), (side.tokens.start / page) as isize)
         };
-        let hashed = if src.pool.storage == Storage::Device { src } else { dst };
-        let (wanted, found) = (phase(&src.selection), phase(&hashed.selection));
+        let listed = ends[end as usize];
+        let hashed = if listed.pool.storage == Storage::Device { listed } else { ends[1] };
+        let (wanted, found) = (phase(&listed.selection), phase(&hashed.selection));
         if hashed.pool.storage != Storage::Device || wanted.0 != found.0 {
-            return Ok(None);
+            return None;
         }
-        Ok(gpu
-            .hasher
-            .prepare(hashed.placed(), fork.map_or(0, |fork| fork.entry))?
-            .map(|hashing| Self { hashing: Arc::new(hashing), shift: wanted.1 - found.1 }))
+        let messages = Hasher::messages(hashed.placed(), fork.map_or(0, |fork| fork.entry))?;
+        Some(Self { messages, shift: wanted.1 - found.1, fork })
     }
 
-    /// Closes a queue that has the hashing, with a request that the digests of the source's `blocks` decide.
+    pub fn prepare(self, gpu: &Gpu) -> Result<OnGpu> {
+        Ok(OnGpu { hashing: Arc::new(gpu.hasher.prepare(self.messages)?), shift: self.shift })
+    }
+}
+
+impl OnGpu {
+    /// Closes a queue that has the hashing, with a request that the digests of `blocks` blocks decide.
     pub fn close(
         self,
         (queue, queued, mut holds): (Queue, Result<()>, Holds),
@@ -160,9 +171,10 @@ impl Ledger {
                 blake3::Hash::from_bytes(digest).to_hex()
             });
             Some(Error::DigestMismatch(format!(
-                "{} of {} blocks do not match expected_digests; the block at src.ids[{first}] has {}, not {}",
+                "{} of {} blocks do not match expected_digests; the block at {}.ids[{first}] has {}, not {}",
                 bad.len(),
                 self.lost.len(),
+                if self.verification.end == End::Src { "src" } else { "dst" },
                 hex(self.digests[first]),
                 hex(expected[first])
             )))

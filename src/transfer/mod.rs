@@ -27,7 +27,7 @@ pub use counters::Totals;
 pub use ledger::{Receiver, Verification};
 pub use nixl::{NixlSettings, Transport};
 pub use operation::Operation;
-pub use plan::Pattern;
+pub use plan::{End, Pattern};
 pub use preferences::{GpuMethod, Policy, Preferences};
 pub use remote::{Greeting, Task};
 pub use request::{Harm, Request};
@@ -59,6 +59,8 @@ pub struct Options {
     pub order: Order,
     pub priority: Priority,
     pub preferences: Preferences,
-    /// For a peer's each answer, if not the context's.
+    /// How long a peer may take over each answer. `None` gives the context's limit.
     pub timeout: Option<Duration>,
+    /// The caller leaves the blocks of a failed transfer with a peer alone while they are unsettled.
+    pub peer_in_place: bool,
 }

@@ -3,18 +3,17 @@
 use super::admission::Admission;
 use super::gpu::GpuJob;
 use super::host::HostJob;
-use super::ledger::{OnGpu, Verification};
+use super::ledger::{GpuDigests, OnGpu, Verification};
 use super::nixl::Copier;
 use super::pipeline::{Pipeline, Place, Recipe, RemoteEnd};
 use super::plan::{Pattern, Plan};
 use super::request::{Holds, Request};
-use super::route::{Path, Route};
+use super::route::{Link, Needs, Path, Route};
 use super::survey::Survey;
 use super::timeline::{Kind, WaitsFor};
 use super::verified::{self, Fork};
 use super::{Blocks, Options, Resources, validate};
 use crate::error::{Result, bail};
-use crate::memory::Storage;
 use std::sync::Arc;
 
 /// A transfer or fill that passed validation and has yet to move a byte. Its plan lies within its
@@ -28,12 +27,13 @@ pub struct Operation<'a> {
     options: Options,
     plan: Plan,
     route: Route,
+    gpu_digests: Option<GpuDigests>,
     copier: Option<Arc<Copier>>,
     holds: Holds,
 }
 
 impl<'a> Operation<'a> {
-    /// The verification has one digest for each of the source's ids.
+    /// The verification has one digest for each id of its end.
     pub fn transfer(
         resources: &'a Arc<Resources>,
         ends: [&'a Blocks<'a>; 2],
@@ -68,9 +68,29 @@ impl<'a> Operation<'a> {
         let Survey { tiers, abilities, copier } =
             Survey::take(resources, ends.map(|end| &**end.pool), options, plain)?;
         let plan = Plan::new(ends[0].placed(), ends[1].placed(), pattern);
-        let route = Route::choose(&plan, tiers, options.preferences, abilities);
-        let holds = hold(resources, ends)?;
-        Ok(Self { resources, ends, pattern, verification, options, plan, route, copier, holds })
+        let gpu_digests = verification.is_wanted().then(|| {
+            let link = Link::between(tiers[0].storage, tiers[1].storage);
+            let fork = link.and_then(|link| {
+                Fork::choose(link, &ends[1].selection, plan.bytes(), abilities.staging_slot_bytes)
+            });
+            GpuDigests::choose(ends, verification.end, fork)
+        });
+        let needs = Needs {
+            hashed_on_cpu: matches!(gpu_digests, Some(None)).then_some(verification.end),
+            peer_in_place: options.peer_in_place,
+        };
+        Ok(Self {
+            route: Route::choose(&plan, tiers, options.preferences, abilities, needs),
+            gpu_digests: gpu_digests.flatten(),
+            holds: hold(resources, ends)?,
+            resources,
+            ends,
+            pattern,
+            verification,
+            options,
+            plan,
+            copier,
+        })
     }
 
     /// The bytes to move, and the contiguous copies that they make.
@@ -78,8 +98,9 @@ impl<'a> Operation<'a> {
         (self.plan.bytes(), self.plan.run_count())
     }
 
-    pub fn source_blocks(&self) -> usize {
-        self.ends[0].selection.ids.len()
+    /// The length of the id list that digests and bad blocks go by.
+    pub fn listed_blocks(&self) -> usize {
+        self.ends[self.verification.end as usize].selection.ids.len()
     }
 
     /// Whether there are files, and all use direct I/O.
@@ -129,6 +150,7 @@ impl<'a> Operation<'a> {
     /// # Safety
     /// As `submit`.
     unsafe fn start(self) -> Result<Arc<Request>> {
+        let blocks = self.listed_blocks();
         let Self {
             resources,
             ends,
@@ -137,26 +159,14 @@ impl<'a> Operation<'a> {
             options,
             plan,
             route,
+            gpu_digests,
             copier,
             mut holds,
         } = self;
         let Options { order, priority, .. } = options;
-        let has_gpu = ends.iter().any(|end| end.pool.storage == Storage::Device);
-        let fork = match route.path {
-            Path::Gpu(link, _) if verification.is_wanted() => Fork::choose(
-                link,
-                &ends[1].selection,
-                plan.bytes(),
-                resources.settings.staging_slot_bytes,
-            ),
-            _ => None,
-        };
-        let on_gpu = if has_gpu && verification.is_wanted() {
-            OnGpu::prepare(resources.gpu()?, ends, fork)?
-        } else {
-            None
-        };
-        let hashed = verification.is_wanted() && on_gpu.is_none();
+        let fork = gpu_digests.as_ref().and_then(|digests| digests.fork);
+        let on_gpu = gpu_digests.map(|digests| digests.prepare(resources.gpu()?)).transpose()?;
+        let hashed = route.hashed_on_cpu;
         match route.path {
             Path::Host if !hashed => {
                 let (workers, request) = (resources.workers()?.clone(), Request::on_host(holds));
@@ -199,11 +209,7 @@ impl<'a> Operation<'a> {
                     }
                 };
                 match on_gpu {
-                    Some(on_gpu) => on_gpu.close(
-                        (queue, queued, holds),
-                        ends[0].selection.ids.len(),
-                        verification,
-                    ),
+                    Some(on_gpu) => on_gpu.close((queue, queued, holds), blocks, verification),
                     None => queue.close(queued, holds),
                 }
             }
@@ -233,9 +239,13 @@ impl<'a> Operation<'a> {
                     _ => Place::of(ends[end].pool),
                 };
                 let src = if pattern.is_some() { Place::Host } else { place(0) };
-                let (dst, staged) = (Some(place(1)), route.uses_host_staging(hashed));
+                let (dst, staged) = (Some(place(1)), route.uses_host_staging());
                 let recipe = Recipe { src, source: plan.source, dst, staged, hashed };
                 let (bytes, blocking) = (plan.bytes(), route.blocking);
+                let reported = match route.path {
+                    Path::Gpu(link, method) => Some((link, method)),
+                    _ => None,
+                };
                 // SAFETY: the operation is validated, and the caller keeps other users away.
                 unsafe {
                     Pipeline {
@@ -248,6 +258,7 @@ impl<'a> Operation<'a> {
                         verification,
                         on_gpu,
                         blocking,
+                        reported,
                     }
                     .submit(holds)
                 }

@@ -18,7 +18,7 @@ pub type Verdict = Box<dyn FnOnce(Result<()>) -> (Result<()>, Harm) + Send>;
 
 type Hook = Box<dyn FnOnce(&Result<()>) + Send>;
 
-/// What a request did not get done, as ascending entries of the source's id list.
+/// What a request did not get done, as ascending entries of one end's id list.
 #[derive(Default)]
 pub struct Harm {
     pub bad: Vec<u32>,
@@ -41,6 +41,7 @@ pub struct Request {
     state: Mutex<State>,
     ended: Condvar,
     cancelled: AtomicBool,
+    on_cancel: OnceLock<Box<dyn Fn() + Send + Sync>>,
     harm: OnceLock<Harm>,
 }
 
@@ -79,6 +80,7 @@ impl Request {
             state: Mutex::new(state),
             ended: Condvar::new(),
             cancelled: AtomicBool::new(false),
+            on_cancel: OnceLock::new(),
             harm: OnceLock::new(),
         }
     }
@@ -89,7 +91,14 @@ impl Request {
 
     /// Asks host threads to leave out the work that they have not started.
     pub fn cancel(&self) {
-        self.cancelled.store(true, Ordering::Relaxed);
+        if !self.cancelled.swap(true, Ordering::Relaxed) {
+            self.on_cancel.get().into_iter().for_each(|hook| hook());
+        }
+    }
+
+    /// Has the first `cancel` call `hook`, which is brief. A request has at most one such hook.
+    pub fn on_cancel(&self, hook: impl Fn() + Send + Sync + 'static) {
+        self.on_cancel.get_or_init(|| Box::new(hook));
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -132,7 +141,7 @@ impl Request {
         }
     }
 
-    /// Which of the source's `count` blocks did not arrive intact; `None` while it is running.
+    /// Which of its `count` blocks did not arrive intact; `None` while it is running.
     pub fn harm(&self, count: usize) -> Option<&Harm> {
         let failed = self.poll()?.is_err();
         let bad = || (0..if failed { count as u32 } else { 0 }).collect();

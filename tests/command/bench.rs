@@ -23,8 +23,10 @@ fn bench_checks_the_file_routes_and_their_staging() {
 
     let [small, large] = ["small", "large"].map(|size| &files["staging"][0][size]);
     assert_eq!(large["request_bytes"], 10 * small["request_bytes"].as_u64().unwrap());
-    assert_eq!(large["host_staging_bytes"], small["host_staging_bytes"]);
-    assert_ne!(large["host_staging_bytes"], 0);
+    for peak in [small, large] {
+        let four_slots = 64 << 20;
+        assert!((1..=four_slots).contains(&peak["host_staging_bytes"].as_u64().unwrap()));
+    }
     assert_untouched(&folder);
 }
 

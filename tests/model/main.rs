@@ -30,6 +30,7 @@ mod library {
     }
     pub mod sys {
         pub mod background;
+        pub mod by_size;
         pub mod disk {
             pub mod locks;
             pub use crate::fake::absent::{Batch, Direction, Disk, Failure, Posix};
@@ -44,6 +45,7 @@ mod library {
     pub mod transfer {
         pub mod pipeline {
             mod backlog;
+            mod failed_ranges;
             pub mod gpu_legs;
             pub mod slots;
             pub mod track;

@@ -250,7 +250,17 @@ impl<'a> Blocks<'a> {
     }
 
     pub fn copy_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<()> {
-        let options = kvlift_transfer_options { preferences, ..Default::default() };
+        self.copy_with_flags(dst, preferences, 0)
+    }
+
+    /// No flag names a stream.
+    pub fn copy_with_flags(
+        self,
+        dst: Blocks,
+        preferences: &kvlift_preferences,
+        flags: u32,
+    ) -> Result<()> {
+        let options = kvlift_transfer_options { flags, preferences, ..Default::default() };
         // SAFETY: every pointer comes from a borrow, and the wait keeps the blocks undisturbed.
         output(null_mut(), |out| unsafe { kvlift_transfer(&self.0, &dst.0, &options, out) })
             .map(Request)?

@@ -64,15 +64,15 @@ impl Hasher {
 
     /// `None` for what the kernel cannot take: layers of different shapes, too many planes, or a huge
     /// block. The entries before `cut` can be enqueued apart from the rest.
-    pub fn prepare(&self, blocks: Placed, cut: usize) -> Result<Option<Hashing>> {
+    pub fn messages(blocks: Placed, cut: usize) -> Option<Vec<Message>> {
         let fits = |message: &Message| {
             message.starts.len() <= MAX_STARTS && message.bytes() <= MAX_BLOCK_BYTES
         };
-        let Some(messages) =
-            Message::all_of(blocks, cut).filter(|messages| messages.iter().all(fits))
-        else {
-            return Ok(None);
-        };
+        Message::all_of(blocks, cut).filter(|messages| messages.iter().all(fits))
+    }
+
+    /// Finds room for the digests of what `messages` gave.
+    pub fn prepare(&self, messages: Vec<Message>) -> Result<Hashing> {
         let mut launches = Vec::new();
         for (index, message) in messages.iter().enumerate() {
             let (each, count): (u64, _) =
@@ -90,7 +90,7 @@ impl Hasher {
                 ));
             }
         }
-        Ok(Some(Hashing { messages, launches }))
+        Ok(Hashing { messages, launches })
     }
 
     /// # Safety

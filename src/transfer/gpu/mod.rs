@@ -8,7 +8,7 @@ mod lanes;
 mod launch;
 mod staged;
 
-pub use hash::Hashing;
+pub use hash::{Hasher, Hashing};
 
 use super::plan::Plan;
 use super::request::Holds;
@@ -17,7 +17,6 @@ use super::timeline::{Queue, Timeline};
 use crate::error::Result;
 use crate::log::Log;
 use crate::sys::cuda::Stream;
-use hash::Hasher;
 use lanes::Lanes;
 use launch::{Kernels, Spread};
 use std::sync::Arc;

@@ -11,6 +11,7 @@ use crate::transfer::preferences::GpuMethod;
 use crate::transfer::request::Holds;
 use crate::transfer::route::{Link, Method};
 use crate::transfer::timeline::{Queue, Signal, Timeline};
+use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Meeting {
@@ -23,8 +24,8 @@ pub struct Meeting {
 #[derive(Clone)]
 pub struct TrackFlags {
     pub rounds: u32,
-    /// The track's pinned slot, if the chunks are staged.
-    pub slot: u64,
+    /// The track's pinned slot, which is empty unless the chunks are staged.
+    pub slot: Range<u64>,
     pub host_done: Arc<Signal>,
     pub gpu_done: Arc<Signal>,
 }
@@ -34,13 +35,14 @@ impl Meeting {
         timeline: &Arc<Timeline>,
         link: Link,
         chunks: usize,
-        lane: u64,
-        slot_bytes: u64,
+        lane: Range<u64>,
     ) -> Result<Self> {
+        let slot_bytes = (lane.end - lane.start) / TRACKS as u64;
         let track = |index: usize| {
             let rounds = (chunks - index).div_ceil(TRACKS) as u32;
             let (host_done, gpu_done) = (timeline.signal(rounds)?, timeline.signal(rounds)?);
-            Ok(TrackFlags { rounds, slot: lane + index as u64 * slot_bytes, host_done, gpu_done })
+            let start = lane.start + index as u64 * slot_bytes;
+            Ok(TrackFlags { rounds, slot: start..start + slot_bytes, host_done, gpu_done })
         };
         let tracks = (0..chunks.min(TRACKS)).map(track).collect::<Result<_>>()?;
         Ok(Self { timeline: timeline.clone(), gpu_first: link == Link::DeviceToHost, tracks })
@@ -51,6 +53,8 @@ impl Meeting {
 pub struct GpuLegs<'a> {
     pub gpu: &'a Arc<Gpu>,
     pub method: GpuMethod,
+    /// The method that the route reports for one link, if it is a GPU route.
+    pub reported: Option<(Link, Method)>,
     /// Those of both pools, ascending.
     pub seams: &'a [u64],
     /// Runs after the last chunk.
@@ -88,8 +92,11 @@ impl GpuLegs<'_> {
                 // SAFETY: `holds` keeps the signal.
                 unsafe { track.host_done.await_on(queue, host_rounds) }?;
             }
-            for (link, plan) in job.recipe.legs(&job.chunks.get(index), track.slot).gpu {
-                let method = Method::choose(&plan, link, self.method, abilities);
+            for (link, plan) in job.recipe.legs(&job.chunks.get(index), track.slot.start).gpu {
+                let method = match self.reported {
+                    Some((own, method)) if own == link => method,
+                    _ => Method::choose(&plan, link, self.method, abilities),
+                };
                 // SAFETY: each end is a pool, or a slot whose turn the flags give to the GPU. The
                 // request ends only after the last count below.
                 unsafe {

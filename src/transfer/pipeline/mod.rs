@@ -4,8 +4,12 @@
 //! or from the GPU, and digests. Several *tracks* each take one chunk at a time through its steps, in
 //! one slot of staging, so staging is bounded whatever the operation's size. The GPU's legs are all
 //! queued at submit and meet the tracks through flags; no step calls CUDA.
+//!
+//! A slot still holds its last user's bytes. So what a leg does not fill, because it failed or was
+//! cancelled, is never passed on: either the later legs are left out, or those bytes are zeroed first.
 
 mod backlog;
+mod failed_ranges;
 mod gpu_legs;
 mod peer_legs;
 mod recipe;

@@ -5,7 +5,11 @@ use super::slots::Staging;
 use crate::error::Result;
 use crate::peer::Notification;
 use crate::sys::priority::Priority;
-use crate::transfer::remote::{Exchange, Failure, Local, Network, Packing, ServedGpu, Task, Wire};
+use crate::transfer::remote::{
+    Exchange, Failure, Local, Network, Packing, ServedGpu, Task, Terms, Wire,
+};
+use crate::transfer::request::Request;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +34,8 @@ impl PeerLegs {
     pub unsafe fn cross(
         &self,
         crossing: Crossing,
-        slot: u64,
+        slot: Range<u64>,
+        request: &Arc<Request>,
         done: impl FnOnce(Result<(), Failure>) + Send + 'static,
     ) {
         let (Crossing { wire: copies, at_owner, at_home }, RemoteEnd { pool, path, local }) =
@@ -40,17 +45,18 @@ impl PeerLegs {
                 Local::Slot(copies, self.gpu.clone().map(|gpu| (gpu, Arc::new(local.extend_use()))))
             }
             None if path.local_in_place => Local::Pool(local.extend_use()),
-            None => {
-                Local::Staging(self.staging.clone(), slot..slot + self.staging.peer_slot_bytes())
-            }
+            None => Local::Staging(self.staging.clone(), slot),
         };
         let at_owner = at_owner.map(|copies| Packing { copies, on_gpu: path.on_gpus });
         let wire = Wire { pool: pool.serial, copies, at_owner, local };
         let task = if path.pushes { Task::Push(wire) } else { Task::Pull(wire) };
+        let terms = Terms {
+            priority: self.priority,
+            timeout: self.timeout,
+            request: Some(request.clone()),
+        };
         // SAFETY: a recipe's legs lie within the pools and the slot, which the caller vouches for.
-        self.network.submit(unsafe {
-            Exchange::new(pool.session.clone(), task, self.priority, self.timeout, done)
-        });
+        self.network.submit(unsafe { Exchange::new(pool.session.clone(), task, terms, done) });
     }
 
     pub fn notify(

@@ -62,7 +62,7 @@ pub struct Crossing {
 impl Crossing {
     fn new(remote: &RemoteEnd, chunk: &Chunk, from: &Station, to: &Station) -> Self {
         let (path, packed) = (remote.path, chunk.packed(0, Some(remote.path.mirrored)));
-        let at_home = !path.local_in_place && (path.on_gpus || !path.pushes);
+        let at_home = path.own_slot;
         let at_owner = !path.remote_in_place;
         let (packs, unpacks) = if path.pushes { (at_home, at_owner) } else { (at_owner, at_home) };
         let wire =

@@ -1,10 +1,12 @@
 //! Staging in host memory, made on first need and kept. There are three bounded stocks, so that
-//! what a held stream owns is never what something else waits for.
+//! what a held stream owns is never what something else waits for. Each comes in a few sizes of slot,
+//! so that the memory follows the bytes in flight.
 
 use super::TRACKS;
 use super::backlog::Backlog;
 use crate::error::{Result, bail};
 use crate::memory::Session;
+use crate::sys::by_size::BySize;
 use crate::sys::cuda::{Device, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::{Mapping, SMALL_PAGE};
 use crate::sys::priority::{Priority, PriorityQueue};
@@ -13,31 +15,32 @@ use crate::sys::shelf::{Lease, Shelf};
 use crate::transfer::route::PEER_CHUNK;
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 pub struct Staging {
+    /// Of the largest slots.
     pub slot_bytes: u64,
     pub(super) backlog: Backlog,
     pinned_bytes: AtomicU64,
     lanes: usize,
     /// A lane is one pinned slot for each track. These belong to streams, and nobody waits for one.
-    by_stream: Arc<Seats<u64, PinnedBuffer>>,
+    by_stream: BySize<Arc<Seats<u64, PinnedBuffer>>>,
     /// These serve calls that block, on a stream of their own that nothing else can hold.
-    for_blocking: Arc<Shelf<(PinnedBuffer, OwnedStream)>>,
+    for_blocking: BySize<Arc<Shelf<(PinnedBuffer, OwnedStream)>>>,
     /// Single pageable slots, for routes with no GPU. Each is taken for one chunk, once it can run.
     /// Each priority has its own quota, so that none waits for a lower one.
     by_priority: [Arc<Quota>; 3],
-    /// Each peer has its own too, so that a stuck one holds up nothing else.
-    by_peer: Mutex<HashMap<String, Weak<Quota>>>,
+    /// Each peer has its own three, so that a stuck one holds up nothing else.
+    by_peer: Mutex<HashMap<(String, Priority), Weak<Quota>>>,
     for_peers: Arc<Stock>,
 }
 
-/// Pageable slots of one size, which are never freed before it is.
+/// Pageable slots, which are never freed before it is.
 struct Stock {
-    slot_bytes: u64,
-    free: Mutex<Vec<Mapping>>,
-    made: AtomicU64,
+    free: BySize<Mutex<Vec<Mapping>>>,
+    made_bytes: AtomicU64,
 }
 
 pub struct Quota {
@@ -57,7 +60,8 @@ pub struct Slot {
 impl Staging {
     pub fn new(lanes: usize, slot_bytes: u64) -> Self {
         let stock = |slot_bytes| {
-            Arc::new(Stock { slot_bytes, free: Mutex::default(), made: AtomicU64::new(0) })
+            let free = BySize::new(slot_bytes, Mutex::default);
+            Arc::new(Stock { free, made_bytes: AtomicU64::new(0) })
         };
         let local = stock(slot_bytes);
         Self {
@@ -65,8 +69,8 @@ impl Staging {
             backlog: Backlog::default(),
             pinned_bytes: AtomicU64::new(0),
             lanes,
-            by_stream: Seats::new(lanes),
-            for_blocking: Shelf::new(lanes),
+            by_stream: BySize::new(slot_bytes, || Seats::new(lanes)),
+            for_blocking: BySize::new(slot_bytes, || Shelf::new(lanes)),
             by_priority: std::array::from_fn(|_| Quota::new(&local, lanes * TRACKS)),
             by_peer: Mutex::default(),
             for_peers: stock(slot_bytes.min(PEER_CHUNK)),
@@ -75,27 +79,26 @@ impl Staging {
 
     pub fn allocated_bytes(&self) -> u64 {
         let pageable = [&self.by_priority[0].stock, &self.for_peers]
-            .map(|stock| stock.made.load(Ordering::Relaxed) * stock.slot_bytes);
+            .map(|stock| stock.made_bytes.load(Ordering::Relaxed));
         self.pinned_bytes.load(Ordering::Relaxed) + pageable[0] + pageable[1]
     }
 
-    /// How much of any slot a chunk for a peer may use.
-    pub(super) fn peer_slot_bytes(&self) -> u64 {
-        self.for_peers.slot_bytes
-    }
-
-    fn pin_lane(&self, device: &Arc<Device>) -> Result<PinnedBuffer> {
-        let lane = PinnedBuffer::new(device, TRACKS as u64 * self.slot_bytes, SMALL_PAGE)?;
+    fn pin_lane(&self, device: &Arc<Device>, slot_bytes: u64) -> Result<PinnedBuffer> {
+        let lane = PinnedBuffer::new(device, TRACKS as u64 * slot_bytes, SMALL_PAGE)?;
         self.pinned_bytes.fetch_add(lane.size(), Ordering::Relaxed);
         Ok(lane)
     }
 
+    /// A lane whose slots hold `slot_bytes` or more.
     pub(super) fn claim_lane(
         &self,
         device: &Arc<Device>,
         stream_id: u64,
+        slot_bytes: u64,
     ) -> Result<Claim<u64, PinnedBuffer>> {
-        let Some(lane) = self.by_stream.claim(stream_id, || self.pin_lane(device))? else {
+        let class = self.by_stream.fitting(slot_bytes);
+        let Some(lane) = class.stock.claim(stream_id, || self.pin_lane(device, class.bytes))?
+        else {
             bail!(
                 Busy,
                 "other streams are using all {} staging lanes: try again, or raise staging_lanes",
@@ -108,19 +111,23 @@ impl Staging {
     pub(super) fn await_lane(
         &self,
         device: &Arc<Device>,
+        slot_bytes: u64,
     ) -> Result<Lease<(PinnedBuffer, OwnedStream)>> {
-        self.for_blocking.lease(|| {
-            OwnedStream::new(device).and_then(|stream| Ok((self.pin_lane(device)?, stream)))
+        let class = self.for_blocking.fitting(slot_bytes);
+        class.stock.lease(|| {
+            let stream = OwnedStream::new(device)?;
+            Ok((self.pin_lane(device, class.bytes)?, stream))
         })
     }
 
     pub(super) fn quota(&self, priority: Priority, peer: Option<&Session>) -> Arc<Quota> {
         let Some(peer) = peer else { return self.by_priority[priority as usize].clone() };
+        let key = (peer.agent.clone(), priority);
         let mut by_peer = self.by_peer.lock();
-        by_peer.get(&peer.agent).and_then(Weak::upgrade).unwrap_or_else(|| {
+        by_peer.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let quota = Quota::new(&self.for_peers, 2 * TRACKS);
             by_peer.retain(|_, quota| quota.strong_count() > 0);
-            by_peer.insert(peer.agent.clone(), Arc::downgrade(&quota));
+            by_peer.insert(key, Arc::downgrade(&quota));
             quota
         })
     }
@@ -151,21 +158,25 @@ impl Quota {
 }
 
 impl Slot {
-    pub fn address(&mut self) -> Result<u64> {
+    /// Its addresses. The first call decides its size, which is `bytes` or more.
+    pub fn memory(&mut self, bytes: u64) -> Result<Range<u64>> {
         let stock = &self.quota.stock;
+        let class = stock.free.fitting(bytes);
         let make = || {
-            Mapping::new(stock.slot_bytes, SMALL_PAGE, None)
-                .inspect(|_| _ = stock.made.fetch_add(1, Ordering::Relaxed))
+            Mapping::new(class.bytes, SMALL_PAGE, None)
+                .inspect(|_| _ = stock.made_bytes.fetch_add(class.bytes, Ordering::Relaxed))
         };
-        let mapping =
-            self.mapping.take().or_else(|| stock.free.lock().pop()).map_or_else(make, Ok)?;
-        Ok(self.mapping.insert(mapping).address())
+        let found = self.mapping.take().or_else(|| class.stock.lock().pop());
+        let mapping = self.mapping.insert(found.map_or_else(make, Ok)?);
+        Ok(mapping.address()..mapping.address() + mapping.size())
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.quota.stock.free.lock().extend(self.mapping.take());
+        if let Some(mapping) = self.mapping.take() {
+            self.quota.stock.free.fitting(mapping.size()).stock.lock().push(mapping);
+        }
         let mut turns = self.quota.turns.lock();
         let Some(waiter) = turns.1.pop() else { return turns.0 += 1 };
         drop(turns);

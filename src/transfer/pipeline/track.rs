@@ -3,6 +3,7 @@
 //! request ends.
 
 use super::TRACKS;
+use super::failed_ranges::FailedRanges;
 use super::gpu_legs::{Meeting, TrackFlags};
 use super::peer_legs::PeerLegs;
 use super::recipe::{Crossing, HostLeg, Recipe};
@@ -14,7 +15,7 @@ use crate::sys::background;
 use crate::sys::disk::{Batch, Direction, Disk, Failure, Posix};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
-use crate::transfer::host::HostJob;
+use crate::transfer::host::{self, HostJob};
 use crate::transfer::ledger::Ledger;
 use crate::transfer::plan::{Chunk, Chunks, Contents, End, Strided};
 use crate::transfer::remote;
@@ -22,6 +23,7 @@ use crate::transfer::request::{Holds, Request};
 use crate::transfer::timeline::Broken;
 use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -32,6 +34,8 @@ const HASH_TASK_BYTES: u64 = 256 << 10;
 pub struct Job {
     pub chunks: Chunks,
     pub recipe: Recipe,
+    /// What a chunk needs of its slot, at most.
+    pub slot_bytes: u64,
     pub meeting: Option<Meeting>,
     pub priority: Priority,
     pub request: Arc<Request>,
@@ -62,13 +66,19 @@ enum Baton {
 }
 
 /// Ends the request when the last track lets go of it.
-struct Running(Arc<Job>);
+struct Running {
+    job: Arc<Job>,
+    /// The stream has got to this job, so the last user of its lane is done.
+    has_lane: bool,
+}
 
 enum Step {
     AwaitGpu(u32),
     TellGpu(u32),
     Leg(HostLeg),
     Hash(Contents),
+    /// Memory that a leg should have filled.
+    Zero(Vec<Range<u64>>),
 }
 
 struct Track {
@@ -82,11 +92,14 @@ struct Track {
     hash: Option<Box<Partial>>,
 }
 
+/// `reached` is false if the job broke before its stream got to it.
+///
 /// # Safety
 /// Until the request ends, the job's pools and lane are valid, nothing else writes its source or
 /// touches its destination, and the two do not overlap. Its GPU legs are queued, or it is broken.
-pub unsafe fn start(job: Arc<Job>) {
-    let (tracks, running) = (job.chunks.count().min(TRACKS), Arc::new(Running(job)));
+pub unsafe fn start(job: Arc<Job>, reached: bool) {
+    let tracks = job.chunks.count().min(TRACKS);
+    let running = Arc::new(Running { job, has_lane: reached });
     for index in 0..tracks {
         let running = running.clone();
         Track {
@@ -104,15 +117,18 @@ pub unsafe fn start(job: Arc<Job>) {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let job = &self.0;
+        let job = &self.job;
         let mut ledger = job.ledger.lock();
         if let Some(error) = job.broken.get() {
             ledger.lose_all(error.clone());
             // A stream that still runs must not wait for rounds that will never come.
-            job.meeting
-                .iter()
-                .flat_map(|meeting| &meeting.tracks)
-                .for_each(|track| track.host_done.raise(track.rounds));
+            for track in job.meeting.iter().flat_map(|meeting| &meeting.tracks) {
+                if self.has_lane && job.gpu_reads_slots() {
+                    // SAFETY: the lane is this job's until its request ends, and no track is left.
+                    unsafe { host::zero(track.slot.clone()) };
+                }
+                track.host_done.raise(track.rounds);
+            }
         }
         let ((result, harm), notification) = (ledger.close(), ledger.take_notification());
         drop(ledger);
@@ -130,6 +146,11 @@ impl Drop for Running {
 }
 
 impl Job {
+    /// Those reads were queued at submit, so they cannot be left out.
+    fn gpu_reads_slots(&self) -> bool {
+        self.recipe.staged && self.meeting.as_ref().is_some_and(|meeting| !meeting.gpu_first)
+    }
+
     /// Stops the tracks, and lets go of those that wait for another's hash.
     fn abandon(&self, error: Error) {
         let _ = self.broken.set(error);
@@ -152,7 +173,7 @@ impl Job {
 
 impl Track {
     fn job(&self) -> Arc<Job> {
-        self.running.0.clone()
+        self.running.job.clone()
     }
 
     fn resume(self, result: Result<()>) {
@@ -166,7 +187,7 @@ impl Track {
     fn advance(self) {
         // This keeps the request from ending between a panic and its being noted.
         let running = self.running.clone();
-        let (job, mut track) = (&running.0, Some(self));
+        let (job, mut track) = (&running.job, Some(self));
         let stepped = catch_panic(|| {
             while let Some(next) = track.take() {
                 job.broken.get().cloned().map_or(Ok(()), Err)?;
@@ -200,21 +221,45 @@ impl Track {
                 Some(self)
             }
             (Some(Step::AwaitGpu(_) | Step::TellGpu(_)), _) => Some(self),
+            (Some(Step::Zero(ranges)), _) => {
+                job.workers.call(job.priority, move || {
+                    // SAFETY: these are bytes that a leg of this track was to write, and it has ended.
+                    ranges.into_iter().for_each(|range| unsafe { host::zero(range) });
+                    self.advance();
+                });
+                None
+            }
             (Some(step), _) if job.request.is_cancelled() => Some(self.skip(job, &step)),
             (Some(Step::Leg(HostLeg::Copy(plan))), _) => {
+                let done = |result| match result {
+                    Err(Error::Cancelled) => {
+                        self.lose_chunk(Error::Cancelled);
+                        self.advance();
+                    }
+                    result => self.resume(result),
+                };
+                let request = Some(job.request.clone());
                 // SAFETY: each end is a pool that `start`'s caller vouches for, or this track's slot.
-                unsafe { HostJob::new(plan) }
-                    .spawn(&job.workers, job.priority, None, |result| self.resume(result));
+                unsafe { HostJob::new(plan) }.spawn(&job.workers, job.priority, request, done);
                 None
             }
             (Some(Step::Leg(HostLeg::Io(file, direction, copies))), _) => {
-                self.start_io(job, file, direction, &copies)
+                self.start_io(job, file, direction, copies)
             }
-            (Some(Step::Leg(HostLeg::Exchange(crossing))), flags) => {
-                self.start_crossing(job, crossing, flags.map(|(_, flags)| flags.slot))?
+            (Some(Step::Leg(HostLeg::Exchange(crossing))), _) => {
+                self.start_crossing(job, crossing)?
             }
             (Some(Step::Hash(contents)), _) => self.start_hash(job, contents),
         })
+    }
+
+    /// Empty if the chunk is not staged.
+    fn slot(&mut self, job: &Job) -> Result<Range<u64>> {
+        match (&mut self.slot, &job.meeting) {
+            (Some(slot), _) => slot.memory(job.slot_bytes),
+            (None, Some(meeting)) => Ok(meeting.tracks[self.index].slot.clone()),
+            (None, None) => Ok(0..0),
+        }
     }
 
     fn take_any_chunk(mut self, job: &Job) -> Result<Option<Self>> {
@@ -235,7 +280,7 @@ impl Track {
             });
             return Ok(None);
         }
-        let slot = self.slot.as_mut().map_or(Ok(0), Slot::address)?;
+        let slot = self.slot(job)?.start;
         let index = next.fetch_add(1, Ordering::Relaxed);
         Ok((index < count).then(|| {
             self.load(job, index, slot, [None, None]);
@@ -255,7 +300,7 @@ impl Track {
             if meeting.gpu_first { (round + 1, [None, tell]) } else { (round, [tell, None]) };
         self.steps
             .extend((meeting.gpu_first || job.recipe.staged).then_some(Step::AwaitGpu(gpu_rounds)));
-        self.load(job, round as usize * TRACKS + self.index, flags.slot, tells);
+        self.load(job, round as usize * TRACKS + self.index, flags.slot.start, tells);
         Some(self)
     }
 
@@ -280,20 +325,24 @@ impl Track {
 
     fn skip(mut self, job: &Job, step: &Step) -> Self {
         let (index, chunk) = self.chunk();
-        job.ledger.lock().lose(chunk.entries.clone(), Error::Cancelled);
         self.hash = None;
-        if matches!(step, Step::Hash(_)) && !chunk.ends {
+        if matches!(step, Step::Leg(_)) {
+            self.lose_chunk(Error::Cancelled);
+            return self;
+        }
+        job.ledger.lock().lose(chunk.entries.clone(), Error::Cancelled);
+        if !chunk.ends {
             job.pass_hash(index + 1, Box::default());
         }
         self
     }
 
     fn start_io(
-        self,
+        mut self,
         job: &Job,
         file: PoolFile,
         direction: Direction,
-        copies: &[Strided],
+        copies: Vec<Strided>,
     ) -> Option<Self> {
         let mut batch = Batch::new(file.file, file.direct.is_some(), direction, job.priority);
         copies.iter().for_each(|copy| {
@@ -304,7 +353,7 @@ impl Track {
         });
         let done = move |failure: Option<Failure>| {
             let noted = catch_panic(|| {
-                failure.into_iter().for_each(|failure| self.note(direction, failure));
+                failure.into_iter().for_each(|failure| self.note(direction, &copies, failure));
                 Ok(())
             });
             self.resume(noted);
@@ -315,57 +364,67 @@ impl Track {
         None
     }
 
-    fn start_crossing(
-        mut self,
-        job: &Job,
-        crossing: Crossing,
-        pinned_slot: Option<u64>,
-    ) -> Result<Option<Self>> {
-        let slot = self.slot.as_mut().map_or(Ok(pinned_slot.unwrap_or(0)), Slot::address)?;
+    fn start_crossing(mut self, job: &Job, crossing: Crossing) -> Result<Option<Self>> {
+        let slot = self.slot(job)?;
         let peer = job.peer.as_ref().expect("a job with a peer has its legs");
         // A lost peer may fail a chunk at once, which would take a level of the stack for each.
         if let Err(error) = peer.remote.pool.session.check() {
-            self.lose_chunk(remote::Failure { error, unsettled: Default::default() });
+            self.lose_chunk(error);
             return Ok(Some(self));
         }
-        let done = move |result: Result<(), _>| {
-            result.unwrap_or_else(|failure| self.lose_chunk(failure));
+        let done = move |result: Result<(), remote::Failure>| {
+            if let Err(remote::Failure { error, unsettled }) = result {
+                self.lose_chunk(error);
+                self.running.job.ledger.lock().unsettle(self.chunk().1.entries.clone(), unsettled);
+            }
             self.advance();
         };
         // SAFETY: the crossing is this job's, and the slot this track's.
-        unsafe { peer.cross(crossing, slot, done) };
+        unsafe { peer.cross(crossing, slot, &job.request, done) };
         Ok(None)
     }
 
-    fn lose_chunk(&mut self, remote::Failure { error, unsettled }: remote::Failure) {
-        let (entries, mut ledger) = (self.chunk().1.entries.clone(), self.running.0.ledger.lock());
-        ledger.lose(entries.clone(), error);
-        ledger.unsettle(entries, unsettled);
-        // What did not arrive is not passed on to a file.
+    /// For a leg that may have filled none of its destination. The host's later legs are left out, and
+    /// the GPU gets zeros.
+    fn lose_chunk(&mut self, error: Error) {
+        let job = self.job();
+        let (_, chunk) = self.chunk();
+        job.ledger.lock().lose(chunk.entries.clone(), error);
         self.steps.retain(|step| !matches!(step, Step::Leg(_)));
+        if let Some(meeting) = job.meeting.as_ref().filter(|_| job.gpu_reads_slots()) {
+            let slot = meeting.tracks[self.index].slot.start;
+            let packed = slot..slot + chunk.bytes();
+            self.steps.push_front(Step::Zero(vec![packed]));
+        }
     }
 
-    /// Marks the blocks that have a byte in a range that failed, and no others.
-    fn note(&self, direction: Direction, Failure { mut ranges, error }: Failure) {
+    /// Marks the blocks that have a byte in a range that failed, and no others. The rest go on, so what a
+    /// read left unfilled is zeroed. That also clears what it read from a file that has been replaced.
+    fn note(&mut self, direction: Direction, copies: &[Strided], failure: Failure) {
+        let job = self.job();
         let (_, chunk) = self.chunk();
-        let contents = chunk.contents(&chunk.end(if direction == Direction::Read {
-            End::Src
-        } else {
-            End::Dst
-        }));
-        // A source may repeat, so ranges may overlap: each is stretched to the farthest end so far.
-        ranges.sort_unstable_by_key(|range| range.start);
-        (1..ranges.len())
-            .for_each(|next| ranges[next].end = ranges[next].end.max(ranges[next - 1].end));
+        let failed = FailedRanges::new(failure.ranges);
+        let file = if direction == Direction::Read { End::Src } else { End::Dst };
+        // After a cancel, only the GPU's legs still run.
+        let goes_on = failure.error != Error::Cancelled || job.gpu_reads_slots();
+        if direction == Direction::Read && goes_on {
+            let mut unfilled = Vec::new();
+            for copy in copies {
+                copy.for_each_run(|from, to, size| {
+                    failed.add_unfilled(&mut unfilled, from, to, size)
+                });
+            }
+            self.steps.push_front(Step::Zero(unfilled));
+        }
+        let contents = chunk.contents(&chunk.end(file));
         let is_hit = |entry: &usize| {
             let mut hit = false;
             contents.for_each_range(*entry, |offset, size| {
-                let next = ranges.get(ranges.partition_point(|range| range.end <= offset));
-                hit |= next.is_some_and(|range| range.start < offset + size);
+                hit |= failed.within(offset, size).next().is_some();
             });
             hit
         };
-        self.running.0.ledger.lock().lose(chunk.entries.clone().filter(is_hit), error);
+        job.ledger.lock().lose(chunk.entries.clone().filter(is_hit), failure.error);
     }
 
     fn start_hash(mut self, job: &Job, contents: Contents) -> Option<Self> {
@@ -389,9 +448,13 @@ impl Track {
             let mut feeder = Feeder::default();
             for entry in chunk.entries.clone().skip(task * per_task).take(per_task) {
                 let mut hash = relayed.lock().take().unwrap_or_default();
-                // SAFETY: the bytes are in a pool that `start`'s caller vouches for, or in this
-                // track's slot, and the legs that write them have ended.
-                unsafe { feeder.feed(&mut hash, |add| contents.for_each_range(entry, add)) };
+                if shared.request.is_cancelled() {
+                    shared.ledger.lock().lose(entry..entry + 1, Error::Cancelled);
+                } else {
+                    // SAFETY: the bytes are in a pool that `start`'s caller vouches for, or in this
+                    // track's slot, and the legs that write them have ended.
+                    unsafe { feeder.feed(&mut hash, |add| contents.for_each_range(entry, add)) };
+                }
                 if chunk.ends {
                     let digest = hash.digest();
                     shared.ledger.lock().digests[entry] = digest;

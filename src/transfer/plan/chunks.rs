@@ -1,7 +1,8 @@
 //! Cuts an operation into chunks of bounded size, for a pipeline.
 //!
-//! A chunk is some whole source blocks, or else one stretch of a single block, and chunks come in
-//! logical order. So digests can be computed as the chunks go by, whatever the two layouts are.
+//! One end *leads*: the one whose blocks are hashed and reported. A chunk is some whole blocks of that
+//! end, or else one stretch of a single block, and chunks come in logical order. So digests can be
+//! computed as the chunks go by, whatever the two layouts are.
 
 use super::{End, Limits, Part, Pattern, Placed, Side, Strided, Tiling, parts};
 use crate::layout::{Layout, SavedSelection};
@@ -23,9 +24,11 @@ impl Saved {
 }
 
 pub struct Chunks {
+    /// The leading one first.
     ends: [Saved; 2],
+    leading: End,
     pattern: Option<Pattern>,
-    /// The first entry of the source's id list that has anything selected.
+    /// The first entry of the leading id list that has anything selected.
     first_entry: usize,
     /// The fewest tokens in a cell, so that each such step has at most one row of cells in any plane.
     token_step: u64,
@@ -34,7 +37,7 @@ pub struct Chunks {
 }
 
 pub struct Chunk {
-    /// Of the source's id list.
+    /// Of the leading end's id list.
     pub entries: Range<usize>,
     /// Whether this chunk has the first bytes of its blocks, and whether it has the last.
     pub begins: bool,
@@ -43,26 +46,33 @@ pub struct Chunk {
 }
 
 impl Chunks {
-    /// Each chunk has at most `bytes`, or with `whole_blocks` at least one block.
-    pub fn new(ends: [Saved; 2], pattern: Option<Pattern>, bytes: u64, whole_blocks: bool) -> Self {
-        let src = ends[0].selection.of(&ends[0].layout);
-        let page = u64::from(src.layout.tokens);
-        let entries = src.tokens.start / page..src.tokens.end.div_ceil(page);
-        let cell = src.planes().map(|(_, plane)| plane.shape.cell).max().unwrap_or(0);
+    /// Each chunk has at most `bytes`, or with `whole_blocks` at least one block. A fill's source leads.
+    pub fn new(
+        mut ends: [Saved; 2],
+        leading: End,
+        pattern: Option<Pattern>,
+        bytes: u64,
+        whole_blocks: bool,
+    ) -> Self {
+        ends.swap(0, leading as usize);
+        let lead = ends[0].selection.of(&ends[0].layout);
+        let page = u64::from(lead.layout.tokens);
+        let entries = lead.tokens.start / page..lead.tokens.end.div_ceil(page);
+        let cell = lead.planes().map(|(_, plane)| plane.shape.cell).max().unwrap_or(0);
         let token_step =
-            src.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).min().unwrap_or(1);
-        let planes = (src.layers.len() * src.roles.len()) as u64;
+            lead.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).min().unwrap_or(1);
+        let planes = (lead.layers.len() * lead.roles.len()) as u64;
         let extents = [
             entries.end - entries.start,
             planes,
-            page.min(src.token_count()).div_ceil(token_step),
-            src.heads.len() as u64,
+            page.min(lead.token_count()).div_ceil(token_step),
+            lead.heads.len() as u64,
             cell,
         ];
         let block = extents[1..].iter().copied().fold(1, u64::saturating_mul);
         let bytes = if whole_blocks { bytes.max(block) } else { bytes };
-        let tiling = (!src.is_empty()).then(|| Tiling::over(extents, Limits::bytes(bytes)));
-        Self { first_entry: entries.start as usize, token_step, tiling, pattern, ends }
+        let tiling = (!lead.is_empty()).then(|| Tiling::over(extents, Limits::bytes(bytes)));
+        Self { first_entry: entries.start as usize, token_step, tiling, pattern, leading, ends }
     }
 
     pub fn count(&self) -> usize {
@@ -76,18 +86,18 @@ impl Chunks {
         let [entries, planes, tokens, heads, bytes] = window.clone();
         let entries =
             self.first_entry + entries.start as usize..self.first_entry + entries.end as usize;
-        let [src, dst] = self.ends.each_ref().map(|end| end.selection.of(&end.layout));
+        let [lead, other] = self.ends.each_ref().map(|end| end.selection.of(&end.layout));
 
         // The window's tokens count from the first one selected in each block.
         let at = |entry: usize, steps: u64| {
-            let selected = src.tokens_of(entry);
-            entry as u64 * u64::from(src.layout.tokens)
+            let selected = lead.tokens_of(entry);
+            entry as u64 * u64::from(lead.layout.tokens)
                 + (u64::from(selected.start) + steps * self.token_step).min(selected.end.into())
         };
-        let tokens = at(entries.start, tokens.start) - src.tokens.start
-            ..at(entries.end - 1, tokens.end) - src.tokens.start;
-        let [src, dst] = [src, dst].map(|side| side.narrowed(tokens.clone()));
-        let [src, dst] = [(&src, 0), (&dst, 1)]
+        let tokens = at(entries.start, tokens.start) - lead.tokens.start
+            ..at(entries.end - 1, tokens.end) - lead.tokens.start;
+        let [lead, other] = [lead, other].map(|side| side.narrowed(tokens.clone()));
+        let [lead, other] = [(&lead, 0), (&other, 1)]
             .map(|(selection, end)| Placed { selection, bases: &self.ends[end].bases });
 
         let cut = |mut part: Part| {
@@ -104,6 +114,9 @@ impl Chunks {
                     heads.clone(),
                     bytes,
                 ]);
+                if self.leading == End::Dst {
+                    std::mem::swap(&mut part.copy.src, &mut part.copy.dst);
+                }
                 part
             })
         };
@@ -115,7 +128,7 @@ impl Chunks {
                 .zip(tiling.extents())
                 .skip(1)
                 .all(|(range, extent)| range.end == extent),
-            parts: parts(src, dst, self.pattern).into_iter().filter_map(cut).collect(),
+            parts: parts(lead, other, self.pattern).into_iter().filter_map(cut).collect(),
         }
     }
 }
@@ -176,7 +189,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Visits the (address, size) ranges of one source block, in logical order.
+    /// Visits the (address, size) ranges of one block of the leading end, in logical order.
     pub fn for_each_range(&self, entry: usize, mut visit: impl FnMut(u64, u64)) {
         let [first, end] =
             [entry, entry + 1].map(|entry| self.pieces.partition_point(|piece| piece.0 < entry));

@@ -3,8 +3,9 @@
 use super::strided::per_group;
 use super::{Limits, Side, Strided, Tiling};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum End {
+    #[default]
     Src,
     Dst,
 }

@@ -167,15 +167,16 @@ proptest! {
 
     #[test]
     fn chunks_move_each_byte_once_and_show_each_block_in_logical_order(
-        seed: u64, bytes in 1u64..400, mirrored in 0usize..3,
+        seed: u64, bytes in 1u64..400, mirrored in 0usize..3, dst_leads: bool,
     ) {
         let (src, dst) = random_pair(seed);
         let expected = sorted(src.bytes().iter().zip(dst.bytes()).map(|(from, to)| (from.1, to.1)));
-        let (mut in_order, mut seen) = (vec![Vec::new(); src.ids.len()], vec![Vec::new(); src.ids.len()]);
-        src.bytes().into_iter().for_each(|(entry, address, _)| in_order[entry].push(address));
+        let (leading, lead) = if dst_leads { (End::Dst, &dst) } else { (End::Src, &src) };
+        let (mut in_order, mut seen) = (vec![Vec::new(); lead.ids.len()], vec![Vec::new(); lead.ids.len()]);
+        lead.bytes().iter().zip(src.bytes()).for_each(|(listed, from)| in_order[listed.0].push(from.1));
 
         let save = |case: &Case| case.with(|placed| Saved::new(Arc::new(Layout::new(case.config).unwrap()), placed));
-        let chunks = Chunks::new([save(&src), save(&dst)], None, bytes, false);
+        let chunks = Chunks::new([save(&src), save(&dst)], leading, None, bytes, false);
         let (mut moves, mut open) = (Vec::new(), false);
         for chunk in (0..chunks.count()).map(|index| chunks.get(index)) {
             prop_assert!(chunk.bytes() <= bytes && chunk.begins != open);

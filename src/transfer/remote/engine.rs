@@ -1,6 +1,7 @@
 //! The thread that makes every NIXL call for peers, and keeps every deadline.
 
-use super::ask::{Exchange, Greeting, Task};
+use super::clock::Clock;
+use super::exchange::{Exchange, Greeting, Task};
 use super::link::Link;
 use super::message::{Envelope, Message};
 use super::ports::{PUBLIC, Port, Ports};
@@ -56,6 +57,7 @@ impl Later {
 
 /// What all links share.
 pub struct Site {
+    pub clock: Clock,
     pub exports: HashMap<u64, Export>,
     pub slots: Arc<Slots>,
     pub waiting: Vec<Waiter<Buffer>>,
@@ -83,6 +85,8 @@ pub struct Engine {
     /// By the other agent's name.
     links: HashMap<String, Link>,
     commands: mpsc::Receiver<Command>,
+    /// Whether a request has been cancelled since the last tick.
+    cancels: bool,
     pub site: Site,
 }
 
@@ -97,6 +101,7 @@ impl Engine {
             (mpsc::channel(), Default::default());
         let mailbox = Mailbox(sender);
         let site = Site {
+            clock: Clock::start(),
             exports,
             slots,
             waiting: Vec::new(),
@@ -107,7 +112,7 @@ impl Engine {
             serials,
             ports: Ports::from([(PUBLIC, public)]),
         };
-        (Self { links, commands, site }, mailbox)
+        (Self { links, commands, cancels: false, site }, mailbox)
     }
 
     /// However this ends, every exchange that is left fails as it is dropped.
@@ -124,6 +129,10 @@ impl Engine {
         self.site.closing = Some(Instant::now());
     }
 
+    pub fn note_cancel(&mut self) {
+        self.cancels = true;
+    }
+
     fn serve(&mut self) -> Result<()> {
         let (mut last_news, mut last_tick) = (Instant::now(), Instant::now());
         while self.site.closing.is_none_or(|since| {
@@ -134,6 +143,7 @@ impl Engine {
                 command(self);
                 news = true;
             }
+            self.site.clock.step();
             let mut received = Vec::new();
             for (number, port) in &self.site.ports {
                 received
@@ -171,12 +181,12 @@ impl Engine {
     }
 
     fn tick(&mut self) {
-        self.for_each_link(|link, _| link.tick());
+        let cancels = std::mem::take(&mut self.cancels);
+        self.for_each_link(|link, site| link.tick(site, cancels));
         self.site.ports.retain(|number, port| {
             port.regions.drop_unowned();
             *number == PUBLIC || self.links.values().any(|link| link.port == *number)
         });
-        self.site.exports.retain(|_, export| export.is_live());
     }
 
     /// An error from `step` is its connection's, and ends the link.

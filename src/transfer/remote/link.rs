@@ -5,7 +5,7 @@
 //! failed send shows that: any other failure ends just its exchange, since the peer may still be writing.
 //! A link that nobody uses is kept for the next import.
 
-use super::ask::Asking;
+use super::asking::Asking;
 use super::engine::Site;
 use super::message::{Envelope, Message};
 use super::ports::Port;
@@ -176,8 +176,10 @@ impl Link {
         Ok(any)
     }
 
-    pub fn tick(&mut self) -> Result<()> {
-        self.asking.keep_deadlines();
+    /// `cancels` says that a request may have been cancelled since the last tick.
+    pub fn tick(&mut self, site: &mut Site, cancels: bool) -> Result<()> {
+        self.asking.keep_deadlines(site.clock.now(), cancels);
+        self.fill_windows(site)?;
         let pause = (self.last_heard.elapsed() / 4).clamp(FIRST_PING, RAREST_PING);
         if self.is_busy() && self.last_ping.max(self.last_heard).elapsed() >= pause {
             self.last_ping = Instant::now();
@@ -201,7 +203,7 @@ impl Link {
     /// still being read, is never freed.
     pub fn close(mut self, reason: &str) {
         self.asking.lose_sessions(reason);
-        self.asking.give_up_on_lost();
+        self.asking.give_up_on_unwanted();
         if self.writes.is_empty() {
             let _ = self.send(0, Message::Closing);
         }

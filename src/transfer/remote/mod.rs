@@ -9,7 +9,10 @@
 //! a context that lets NIXL touch device memory.
 
 mod ask;
+mod asking;
+mod clock;
 mod engine;
+mod exchange;
 mod link;
 mod message;
 mod ports;
@@ -17,14 +20,16 @@ mod regions;
 mod serve;
 mod slots;
 mod waiting;
+mod window;
 
-pub use ask::{Exchange, Failure, Greeting, Local, Task, Wire};
+pub use exchange::{Exchange, Failure, Greeting, Local, Task, Terms, Wire};
 pub use message::Packing;
 pub use ports::Port;
 pub use regions::{Region, for_each_list};
 pub use slots::ServedGpu;
 
 use super::gpu::Gpu;
+use super::request::Request;
 use crate::error::{Error, Result};
 use crate::memory::{Pool, Reach, Session};
 use crate::peer::{Address, Inbox};
@@ -78,6 +83,12 @@ impl Network {
         self.mailbox.send(|engine| engine.submit(exchange));
     }
 
+    /// Has a cancel of `request` stop its exchanges soon, and not only when their turn comes.
+    pub fn watch_for_cancel(&self, request: &Request) {
+        let mailbox = self.mailbox.clone();
+        request.on_cancel(move || mailbox.send(Engine::note_cancel));
+    }
+
     /// For a greeting or a notification. The network lasts until `done`, which is brief.
     pub fn tell(
         self: &Arc<Self>,
@@ -92,10 +103,9 @@ impl Network {
             drop(network);
             done(result.map_err(|failure| failure.error));
         };
+        let terms = Terms { priority: Priority::Normal, timeout, request: None };
         // SAFETY: the task has no wire.
-        self.submit(unsafe {
-            Exchange::new(session.clone(), task, Priority::Normal, timeout, done)
-        });
+        self.submit(unsafe { Exchange::new(session.clone(), task, terms, done) });
     }
 
     /// The memory taken for slots so far, on the host and on the GPU.

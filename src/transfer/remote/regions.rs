@@ -2,7 +2,7 @@
 
 use super::slots::Buffer;
 use crate::error::{Error, Result, bail};
-use crate::memory::{Memory, Pool, Storage};
+use crate::memory::{Dropped, Memory, Pool, Storage};
 use crate::sys::nixl::{Agent, Registration, Run, Space};
 use crate::transfer::plan::Strided;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,8 @@ pub struct Registered {
     pub serial: u64,
     pub region: Region,
     pub description: Vec<u8>,
-    owner: Weak<dyn Send + Sync>,
+    /// Keeps the owner's address from being given to another.
+    _owner: Weak<dyn Send + Sync>,
     _registration: Registration,
 }
 
@@ -39,13 +40,22 @@ pub struct Registered {
 pub struct Regions {
     /// By the owner's address and the range's start.
     known: HashMap<(usize, u64), Arc<Registered>>,
+    /// The key in `known` of each pool's memory, by its serial. Slots and staging last as long as we do.
+    memories: HashMap<u64, (usize, u64)>,
+    dropped: Arc<Dropped>,
     made: u64,
     agent: Arc<Agent>,
 }
 
 impl Regions {
     pub fn new(agent: Arc<Agent>) -> Self {
-        Self { known: HashMap::new(), made: 0, agent }
+        Self {
+            known: HashMap::new(),
+            memories: HashMap::new(),
+            dropped: Arc::default(),
+            made: 0,
+            agent,
+        }
     }
 
     pub fn of_range(
@@ -65,9 +75,9 @@ impl Regions {
             self.agent.register(space, range.clone())?,
             self.agent.describe(Some((space, range.clone())))?,
         );
-        let (region, owner) = (Region { space, range }, Arc::downgrade(&owner));
+        let (region, _owner) = (Region { space, range }, Arc::downgrade(&owner));
         let registered =
-            Registered { serial: self.made, region, description, owner, _registration };
+            Registered { serial: self.made, region, description, _owner, _registration };
         Ok(self.known.entry(key).or_insert(Arc::new(registered)).clone())
     }
 
@@ -85,13 +95,21 @@ impl Regions {
         memories.sort_unstable_by_key(|memory| memory.address);
         let register = |memory: Arc<Memory>| {
             let range = memory.address..memory.address + memory.size;
-            self.of_range(memory, range, on_gpu)
+            let key = (Arc::as_ptr(&memory).addr(), range.start);
+            let registered = self.of_range(memory.clone(), range, on_gpu)?;
+            if self.memories.insert(registered.serial, key).is_none() {
+                memory.drop_report.watch(&self.dropped, registered.serial);
+            }
+            Ok(registered)
         };
         memories.into_iter().map(register).collect()
     }
 
     pub fn drop_unowned(&mut self) {
-        self.known.retain(|_, known| known.owner.strong_count() > 0);
+        let dropped = std::mem::take(&mut *self.dropped.lock());
+        for key in dropped.iter().filter_map(|serial| self.memories.remove(serial)) {
+            self.known.remove(&key);
+        }
     }
 }
 

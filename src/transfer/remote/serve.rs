@@ -1,13 +1,13 @@
 //! Our side of the exchanges that a peer starts. Each holds its pool as a local transfer would, so
 //! unregistering the memory waits for it, and refuses the next.
 
-use super::ask::WINDOW;
 use super::engine::{Later, Site};
 use super::link::{Link, Purpose};
 use super::message::{Message, Packing};
 use super::ports::PUBLIC;
 use super::regions::{Region, Registered};
 use super::slots::{ServedGpu, Slot};
+use super::window::WINDOW;
 use crate::error::{Error, Result, bail};
 use crate::memory::{Pool, PoolUse, Reach};
 use crate::sys::disk::Direction;
@@ -18,18 +18,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-const SLOT: &[Range<u64>] = &[Range { start: 0, end: PEER_CHUNK }];
-const LONG_SLOT: &[Range<u64>] = &[Range { start: 0, end: LONG_PEER_CHUNK }];
-
 pub struct Export {
     pool: Weak<Pool>,
     gpu: Option<Arc<ServedGpu>>,
-}
-
-impl Export {
-    pub fn is_live(&self) -> bool {
-        self.pool.strong_count() > 0
-    }
 }
 
 impl Site {
@@ -44,6 +35,11 @@ impl Site {
                 Err(error) => return Err(error),
             }
         };
+        // Released pools are swept out whenever the table would otherwise grow.
+        if self.exports.len() == self.exports.capacity() {
+            self.exports.retain(|_, export| export.pool.strong_count() > 0);
+            self.exports.reserve(self.exports.len());
+        }
         self.exports.insert(pool.serial(), Export { pool: Arc::downgrade(&pool), gpu });
         Ok(reach)
     }
@@ -92,19 +88,20 @@ impl Serving {
         else {
             bail!(InvalidArgument, "the pool has been released");
         };
-        // A peer that keeps to its window never gets here, though it ends its loans ahead of us.
+        // A peer that keeps to its three windows never gets here, though it ends its loans ahead of us.
         if Arc::strong_count(&self.loans) > 4 * WINDOW {
             bail!(Busy, "it is serving too many of our chunks");
         }
         let (name, direction) =
             if pool_end == End::Src { ("src", Direction::Read) } else { ("dst", Direction::Write) };
         pool.check_allows(direction, name)?;
-        if let Some(Packing { copies, on_gpu }) = &packing {
+        if let Some(packing @ Packing { copies, on_gpu }) = &packing {
             if *on_gpu && (gpu.is_none() || site.device.is_none()) {
                 bail!(Unsupported, "the pool is not device memory that NIXL reaches");
             }
-            let (spans, slot) = (joined(pool.spans()), if *on_gpu { LONG_SLOT } else { SLOT });
-            check(copies, if pool_end == End::Src { [&spans, slot] } else { [slot, &spans] })?;
+            let spans = joined(pool.spans());
+            let slot = [Range { start: 0, end: slot_bytes(packing) }];
+            check(copies, if pool_end == End::Src { [&spans, &slot] } else { [&slot, &spans] })?;
         }
         Ok(Loan {
             pool: Arc::new(pool.begin(name)?),
@@ -114,6 +111,13 @@ impl Serving {
             _counted: self.loans.clone(),
         })
     }
+}
+
+/// How much of its slot a peer's packing may use. Packed bytes have no gaps.
+fn slot_bytes(packing: &Packing) -> u64 {
+    let bytes =
+        packing.copies.iter().filter_map(Strided::checked_bytes).fold(0, u64::saturating_add);
+    bytes.min(if packing.on_gpu { LONG_PEER_CHUNK } else { PEER_CHUNK })
 }
 
 /// Runs merge across neighbouring allocations.
@@ -217,18 +221,21 @@ impl Link {
         loan: Result<Loan>,
         step: impl FnOnce(&mut Link, &mut Site, Loan) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        match loan {
-            Err(error) => self.answer(number, Err(error)),
-            Ok(loan) if loan.packing.is_none() => step(self, site, loan),
-            Ok(loan) => {
-                let later = self.later(site, number);
-                let on_gpu = loan.packing.as_ref().is_some_and(|packing| packing.on_gpu);
-                site.with_slot(loan.gpu.clone(), on_gpu, |slot| {
-                    later.then(slot.map(|slot| Loan { slot: Some(slot), ..loan }), step)
-                });
-                Ok(())
-            }
+        let loan = match loan {
+            Ok(loan) => loan,
+            Err(error) => return self.answer(number, Err(error)),
+        };
+        let Some(packing) = &loan.packing else { return step(self, site, loan) };
+        let (bytes, on_gpu, gpu) = (slot_bytes(packing), packing.on_gpu, loan.gpu.clone());
+        let later = self.later(site, number);
+        let go_on = |slot: Result<Slot>| {
+            later.then(slot.map(|slot| Loan { slot: Some(slot), ..loan }), step)
+        };
+        match gpu {
+            Some(gpu) => site.with_gpu_slot(gpu, on_gpu, go_on),
+            None => go_on(site.slots.pageable(bytes)),
         }
+        Ok(())
     }
 
     /// Runs the copies of a loan that has a slot, and then takes `step`.
@@ -294,6 +301,8 @@ impl Link {
 mod tests {
     use super::*;
     use crate::transfer::plan::Side;
+
+    const SLOT: &[Range<u64>] = &[Range { start: 0, end: PEER_CHUNK }];
 
     #[test]
     fn a_copy_that_leaves_its_spans_or_is_malformed_is_refused() {

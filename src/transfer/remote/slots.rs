@@ -3,12 +3,13 @@
 //! A slot is made when none is free, and kept. Each link has a bounded number of exchanges, so a
 //! stuck peer holds only its own.
 
-use super::ask::WINDOW;
 use super::engine::Site;
 use super::waiting::Waiter;
+use super::window::WINDOW;
 use crate::error::{Result, catch_panic};
 use crate::log::Level;
 use crate::memory::PoolUse;
+use crate::sys::by_size::BySize;
 use crate::sys::cuda::{DeviceBuffer, Event, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::{Mapping, SMALL_PAGE};
 use crate::sys::priority::Priority;
@@ -51,7 +52,7 @@ pub struct ServedGpu {
 pub struct Slots {
     served: OnceCell<Arc<ServedGpu>>,
     stocked: OnceCell<()>,
-    pageable: Arc<Shelf<Buffer>>,
+    pageable: BySize<Arc<Shelf<Buffer>>>,
     pinned: Arc<Shelf<Buffer>>,
     on_gpu: Arc<Shelf<Buffer>>,
     /// Bytes on the host, and on the GPU.
@@ -65,11 +66,11 @@ pub struct Slots {
 
 impl Slots {
     pub fn new(workers: Arc<Workers>) -> Result<Self> {
-        let [pageable, pinned, on_gpu] = std::array::from_fn(|_| Shelf::new(usize::MAX));
+        let [pinned, on_gpu] = std::array::from_fn(|_| Shelf::new(usize::MAX));
         Ok(Self {
             served: OnceCell::new(),
             stocked: OnceCell::new(),
-            pageable,
+            pageable: BySize::new(PEER_CHUNK, || Shelf::new(usize::MAX)),
             pinned,
             on_gpu,
             made: Default::default(),
@@ -93,10 +94,12 @@ impl Slots {
         Buffer { range: address..address + size, on_gpu, memory: Arc::new(memory) }
     }
 
-    pub fn pageable(&self) -> Result<Slot> {
-        self.pageable.lease(|| {
-            Mapping::new(PEER_CHUNK, SMALL_PAGE, None)
-                .map(|mapping| self.count((mapping.address(), PEER_CHUNK), false, mapping))
+    /// One that holds `bytes`, which are at most `PEER_CHUNK`.
+    pub fn pageable(&self, bytes: u64) -> Result<Slot> {
+        let class = self.pageable.fitting(bytes);
+        class.stock.lease(|| {
+            Mapping::new(class.bytes, SMALL_PAGE, None)
+                .map(|mapping| self.count((mapping.address(), class.bytes), false, mapping))
         })
     }
 
@@ -175,16 +178,14 @@ impl Slots {
 }
 
 impl Site {
-    /// Gives `then`, which is brief, a slot that suits a pool on this GPU, or on the host.
-    pub fn with_slot(
+    /// Gives `then`, which is brief, a slot for a device pool: a long one on its GPU, or a pinned one.
+    pub fn with_gpu_slot(
         &mut self,
-        gpu: Option<Arc<ServedGpu>>,
+        served: Arc<ServedGpu>,
         on_gpu: bool,
         then: impl FnOnce(Result<Slot>) + Send + 'static,
     ) {
-        let (Some(served), slots) = (gpu, self.slots.clone()) else {
-            return then(self.slots.pageable());
-        };
+        let slots = self.slots.clone();
         let shelf = if on_gpu { &slots.on_gpu } else { &slots.pinned }.clone();
         let make = move || match on_gpu {
             true => slots.allocate_on_gpu(&served.gpu),

@@ -18,6 +18,16 @@ pub enum Link {
 }
 
 impl Link {
+    /// `None` unless one end is the GPU, and it can reach the other.
+    pub fn between(src: Storage, dst: Storage) -> Option<Self> {
+        match (src, dst) {
+            (Storage::Pinned, Storage::Device) => Some(Self::HostToDevice),
+            (Storage::Device, Storage::Pinned) => Some(Self::DeviceToHost),
+            (Storage::Device, Storage::Device) => Some(Self::DeviceToDevice),
+            _ => None,
+        }
+    }
+
     pub fn host_end(self) -> Option<End> {
         match self {
             Self::HostToDevice => Some(End::Src),
@@ -40,7 +50,7 @@ pub enum Method {
 pub enum Path {
     Host,
     Gpu(Link, Method),
-    /// Between the GPU and pageable memory, through a pinned buffer.
+    /// Between the GPU and host memory, through a pinned buffer.
     Bounce(Link),
     File(FilePath),
     /// Between memories, through NIXL.
@@ -86,6 +96,16 @@ pub struct Route {
     pub path: Path,
     /// The transfer has ended when its call returns.
     pub blocking: bool,
+    pub hashed_on_cpu: bool,
+}
+
+/// What a transfer's options ask of its route.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    /// The end whose blocks the CPU hashes, if it does.
+    pub hashed_on_cpu: Option<End>,
+    /// A peer may go on using our pool after the request has failed.
+    pub peer_in_place: bool,
 }
 
 /// What is both there and, by the preferences, wanted.
@@ -118,45 +138,54 @@ impl Route {
         tiers: [Tier; 2],
         preferences: Preferences,
         abilities: Abilities,
+        needs: Needs,
     ) -> Self {
+        // Digests of the destination are of the bytes delivered, even if the source is being written.
+        // If the CPU cannot read that destination, it hashes a private copy on its way there.
+        let private_copy = needs.hashed_on_cpu == Some(End::Dst) && tiers[0].storage.is_host();
         let gpu =
             |link| Path::Gpu(link, Method::choose(plan, link, preferences.gpu_method, abilities));
         let path = match (tiers[0].storage, tiers[1].storage) {
             (Storage::Remote, _) | (_, Storage::Remote) => {
-                Path::Remote(RemotePath::choose(plan, tiers))
+                Path::Remote(RemotePath::choose(plan, tiers, private_copy, needs.peer_in_place))
             }
             (_, dst) if abilities.gds => Path::Gds { writes: dst == Storage::File },
             _ if abilities.nixl_copies => Path::NixlCopy,
             (Storage::File, _) | (_, Storage::File) => {
-                Path::File(FilePath::choose(plan, tiers, abilities))
+                Path::File(FilePath::choose(plan, tiers, abilities, private_copy))
             }
             (Storage::System | Storage::Pinned, Storage::System | Storage::Pinned) => Path::Host,
             (Storage::System, Storage::Device) => Path::Bounce(Link::HostToDevice),
             (Storage::Device, Storage::System) => Path::Bounce(Link::DeviceToHost),
+            (Storage::Pinned, Storage::Device) if private_copy => Path::Bounce(Link::HostToDevice),
             (Storage::Pinned, Storage::Device) => gpu(Link::HostToDevice),
             (Storage::Device, Storage::Pinned) => gpu(Link::DeviceToHost),
             (Storage::Device, Storage::Device) => gpu(Link::DeviceToDevice),
         };
         // NIXL calls CUDA for device memory, so no stream may wait for it then.
-        let has_device = tiers.iter().any(|tier| tier.storage == Storage::Device);
-        let blocks =
-            has_device && matches!(path, Path::Bounce(_) | Path::NixlCopy | Path::Gds { .. });
-        Self { path, blocking: preferences.force_blocking || blocks }
+        let has = |storage| tiers.iter().any(|tier| tier.storage == storage);
+        let blocks = has(Storage::Device)
+            && (has(Storage::System) || matches!(path, Path::NixlCopy | Path::Gds { .. }));
+        Self {
+            path,
+            blocking: preferences.force_blocking || blocks,
+            hashed_on_cpu: needs.hashed_on_cpu.is_some(),
+        }
     }
 
     pub fn hops(self) -> u32 {
         1 + u32::from(match self.path {
             Path::Remote(path) => !path.is_in_place(),
-            _ => self.uses_host_staging(false),
+            _ => self.uses_host_staging(),
         })
     }
 
-    /// `hashed` is on the CPU, for which blocks that are copied within the GPU are fetched to the host.
-    pub fn uses_host_staging(self, hashed: bool) -> bool {
+    /// For the CPU to hash them, blocks that are copied within the GPU are fetched to the host.
+    pub fn uses_host_staging(self) -> bool {
         match self.path {
             Path::Host | Path::NixlCopy | Path::Gds { .. } => false,
             Path::Remote(path) => path.staged,
-            Path::Gpu(link, _) => hashed && link == Link::DeviceToDevice,
+            Path::Gpu(link, _) => self.hashed_on_cpu && link == Link::DeviceToDevice,
             Path::Bounce(_) => true,
             Path::File(path) => path.staged,
         }
@@ -164,7 +193,7 @@ impl Route {
 }
 
 impl FilePath {
-    fn choose(plan: &Plan, tiers: [Tier; 2], abilities: Abilities) -> Self {
+    fn choose(plan: &Plan, tiers: [Tier; 2], abilities: Abilities, private_copy: bool) -> Self {
         let writes = tiers[1].storage == Storage::File;
         let (file, other) = if writes { (End::Dst, End::Src) } else { (End::Src, End::Dst) };
         let direct_of = |end: End| tiers[end as usize].direct;
@@ -181,7 +210,8 @@ impl FilePath {
             !has_long_runs(plan, LONG_FILE_RUN)
                 && 2 * plan.staged_run_count(file, abilities.staging_slot_bytes) <= plan.run_count()
         };
-        let staged = !is_host || !direct_of(file).is_none_or(suits) || would_merge();
+        let staged =
+            private_copy || !is_host || !direct_of(file).is_none_or(suits) || would_merge();
 
         let in_whole_sectors = |end: End| {
             let sector = direct_of(end).map_or(u64::MAX, |alignment| alignment.sector);

@@ -1,4 +1,9 @@
 //! Decides which ends of a transfer with a peer NIXL touches in place, and which are packed.
+//!
+//! A NIXL write cannot be stopped, so it can outlast a request that has given up on the peer. It must
+//! then neither write our pool, nor put whatever our pool or staging holds by then into the peer's. So
+//! a pull lands in a slot that stays with its exchange, and a push passes through such a slot, ours or
+//! the owner's. Only a caller who asks for it gets a write from pool to pool.
 
 use super::Tier;
 use crate::memory::{Reach, Storage};
@@ -30,6 +35,8 @@ pub struct RemotePath {
     pub mirrored: End,
     /// The pipeline needs staging of its own. An exchange's slot is not that.
     pub staged: bool,
+    /// At our end, NIXL touches a slot of the exchange's own.
+    pub own_slot: bool,
 }
 
 impl RemotePath {
@@ -45,7 +52,12 @@ impl RemotePath {
         }
     }
 
-    pub(super) fn choose(plan: &Plan, tiers: [Tier; 2]) -> Self {
+    pub(super) fn choose(
+        plan: &Plan,
+        tiers: [Tier; 2],
+        private_copy: bool,
+        pool_to_pool: bool,
+    ) -> Self {
         let pushes = tiers[1].storage == Storage::Remote;
         let (local, remote) = if pushes { (End::Src, End::Dst) } else { (End::Dst, End::Src) };
         let on_gpus = tiers.iter().all(|tier| tier.reach != Reach::Staged && tier.on_gpu);
@@ -58,16 +70,32 @@ impl RemotePath {
         };
         let (as_it_is, storage) = (are_long(plan.run_count()), tiers[local as usize].storage);
 
-        // Staging that a file is read into must be laid out like the file. Where one end will do,
-        // the packing falls to the side that asked.
+        let local_suits = suits(local) && !private_copy;
+        let remote_suits = suits(remote);
+        let direct = pool_to_pool && as_it_is && local_suits && remote_suits;
+        // Whether our pool and an exchange's slot are one copy apart.
+        let reaches_slot = on_gpus || storage.is_host() && !private_copy;
+
+        // Where one end will do, the packing falls to the side that asked.
+        let remote_in_place = direct || remote_suits && (!pushes || reaches_slot);
+        let local_in_place = direct || local_suits && !remote_in_place && (pushes || pool_to_pool);
+        let own_slot = !local_in_place && (on_gpus || !pushes || remote_in_place);
+        let staged = !(local_in_place || own_slot && reaches_slot);
+        // Staging that a file is read into must be laid out like the file.
         let from_file = pushes && storage == Storage::File;
-        let remote_in_place = suits(remote) && (as_it_is || !from_file);
-        let local_in_place = suits(local) && (as_it_is || !remote_in_place);
         let mirrored = if local_in_place || from_file { local } else { remote };
-        let staged = !local_in_place && !on_gpus && (pushes || !storage.is_host());
         let touches = |end: End, in_place| in_place && tiers[end as usize].on_gpu;
         let calls_cuda =
             on_gpus || touches(local, local_in_place) || touches(remote, remote_in_place);
-        Self { pushes, local_in_place, remote_in_place, on_gpus, calls_cuda, mirrored, staged }
+        Self {
+            pushes,
+            local_in_place,
+            remote_in_place,
+            on_gpus,
+            calls_cuda,
+            mirrored,
+            staged,
+            own_slot,
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, catch_panic};
 use crate::sys::poller::Pace;
 use crate::transfer::request::{Holds, Request};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub const PACE: Pace =
     Pace { spin: Duration::from_micros(200), shortest_nap: Duration::from_micros(10) };
@@ -64,13 +64,15 @@ impl Timeline {
         // SAFETY: `close` keeps `holds` until the stream has passed.
         unsafe { reached.raise_on(&queue, 1) }?;
         // The work is handed over before the stream is held, since any later call here may block.
-        self.when(reached, 1, broken.clone(), start);
+        self.when(reached.clone(), 1, broken.clone(), start);
 
         let mut queued = catch_panic(|| beside(&queue, &mut holds));
         if let Some(ended) = ended {
             queued = queued.and_then(|()| hold_until_end(&queue, ended, request, &mut holds));
         }
         if let Err(error) = &queued {
+            // What did get queued will run. The work can prepare for that only once it has its turn.
+            wait_on_host(&queue, &reached);
             // The work then ends and frees the stream, which `close` is about to wait for.
             let _ = broken.set(error.clone());
         }
@@ -85,6 +87,14 @@ impl Timeline {
                 Err(error)
             }
         }
+    }
+}
+
+/// Returns once the stream has raised the signal, or has faulted.
+fn wait_on_host(queue: &Queue, signal: &Signal) {
+    let start = Instant::now();
+    while !signal.has_reached(1) && queue.current.check_for_fault(queue.stream).is_ok() {
+        PACE.nap(start.elapsed()).map_or_else(std::thread::yield_now, std::thread::sleep);
     }
 }
 
@@ -106,7 +116,8 @@ pub fn open_reached(waiting: &mut Vec<Waiter>) {
     let ready = |waiter: &mut Waiter| {
         waiter.signal.has_reached(waiter.count) || waiter.broken.get().is_some()
     };
-    for Waiter { broken, then, .. } in waiting.extract_if(.., ready) {
-        then(broken.get().cloned().map_or(Ok(()), Err));
+    for Waiter { signal, count, broken, then } in waiting.extract_if(.., ready) {
+        let stopped_short = broken.get().filter(|_| !signal.has_reached(count));
+        then(stopped_short.cloned().map_or(Ok(()), Err));
     }
 }

@@ -20,12 +20,17 @@ const LINKS: [Link; 2] = [Link::HostToDevice, Link::DeviceToHost];
 const MISHAPS: [(Option<usize>, bool); 4] =
     [(None, false), (None, true), (Some(0), false), (Some(2), false)];
 
+/// What an earlier request left in the lane.
+const STALE: u32 = 0x5e5e;
+
 struct Rig {
     workers: Arc<Workers>,
     staging: Staging,
     /// Every transfer on the stream uses it.
     lane: Mapping,
     transfers: Count,
+    /// Each destination, and the words that are meant for it.
+    targets: Mutex<Vec<(u64, Vec<u32>)>>,
 }
 
 struct Transfer {
@@ -53,7 +58,9 @@ impl Rig {
     fn new(slot_bytes: u64) -> Self {
         let workers = Arc::new(Workers::start("", 2, || {}).unwrap());
         let staging = Staging::new(1, slot_bytes);
-        Self { workers, staging, lane: words(TRACKS), transfers: Count::default() }
+        let lane = words(TRACKS);
+        fill(lane.address(), &[STALE; TRACKS]);
+        Self { workers, staging, lane, transfers: Count::default(), targets: Mutex::default() }
     }
 
     fn job(
@@ -66,10 +73,12 @@ impl Rig {
         let [src, dst] = [words(chunks).address(), words(chunks).address()];
         let (request, ledger) = (Request::on_host_threads(false), Ledger::default());
         let (digest, holds) = (hashed.then(|| ledger.receiver.clone()), Count::default());
-        let meet = |(timeline, link)| Meeting::new(timeline, link, chunks, self.lane.address(), 4);
+        let lane = self.lane.address()..self.lane.address() + self.lane.size();
+        let meet = |(timeline, link)| Meeting::new(timeline, link, chunks, lane);
         let job = Job {
             chunks: Chunks(chunks),
             recipe: Recipe { src, dst, link: gpu.map(|(_, link)| link), staged, hashed, failing },
+            slot_bytes: 4,
             meeting: gpu.map(meet).transpose().unwrap(),
             priority: Default::default(),
             request: request.clone(),
@@ -82,15 +91,24 @@ impl Rig {
             ledger: Mutex::new(ledger),
             progress: Default::default(),
         };
-        let words = (first..).take(chunks).collect();
+        let words: Vec<u32> = (first..).take(chunks).collect();
+        self.targets.lock().push((dst, words.clone()));
         (Arc::new(job), Transfer { request, words, src, dst, digest, holds })
+    }
+
+    fn check_for_leaks(&self) {
+        for (dst, words) in self.targets.lock().iter() {
+            for (found, own) in contents(*dst, words.len()).into_iter().zip(words) {
+                assert!(found == 0 || found == *own, "{found} was delivered in place of {own}");
+            }
+        }
     }
 
     fn on_host(&self, failing: Option<usize>) -> Transfer {
         let (job, transfer) = self.job(None, failing);
         fill(transfer.src, &transfer.words);
         // SAFETY: the memory is never freed, and only used atomically.
-        unsafe { track::start(job) };
+        unsafe { track::start(job, true) };
         transfer
     }
 
@@ -99,10 +117,11 @@ impl Rig {
         let (job, transfer) = self.job(Some((timeline, any(&LINKS))), failing);
         let (queue, src, words) = (timeline.queue(Stream)?, transfer.src, transfer.words.clone());
         queue.current.launch(move || fill(src, &words))?;
-        let legs = GpuLegs { gpu: &Arc::default(), method: (), seams: &[], hashing: None };
+        let legs =
+            GpuLegs { gpu: &Arc::default(), method: (), reported: None, seams: &[], hashing: None };
         let to_start = job.clone();
         // SAFETY: the memory is never freed, and only used atomically.
-        let start = move |_| unsafe { track::start(to_start) };
+        let start = move |reached: Result<()>| unsafe { track::start(to_start, reached.is_ok()) };
         let work =
             HostWork { request: &job.request, broken: job.broken.clone(), start, hold: true };
         // SAFETY: as above.
@@ -139,6 +158,7 @@ pub fn tracks_share_a_quota() {
         }
         assert_eq!(transfer.holds.get(), 0);
     }
+    rig.check_for_leaks();
 }
 
 pub fn tracks_take_turns_with_a_stream() {
@@ -150,7 +170,8 @@ pub fn tracks_take_turns_with_a_stream() {
     transfers.iter().for_each(|transfer| transfer.join().unwrap());
 }
 
-/// The driver refuses a call, a leg fails, or the caller cancels. The lane's next user is none the worse.
+/// The driver refuses a call, a leg fails, or the caller cancels. The lane's next user is none the worse,
+/// and its last user's words reach no destination.
 pub fn a_failure_lets_the_stream_go_on() {
     let device = Device::start(any(&[true, false]).then(|| any(&Vec::from_iter(0..20))));
     let (rig, timeline) = (Rig::new(4), Arc::new(Timeline::new(device).unwrap()));
@@ -164,4 +185,6 @@ pub fn a_failure_lets_the_stream_go_on() {
         first.and_then(|transfer| transfer.join()),
         Ok(()) | Err(Error::Cancelled | Error::Cuda(_) | Error::Internal(_))
     ));
+    timeline.device.enter().unwrap().synchronize(Stream).unwrap();
+    rig.check_for_leaks();
 }

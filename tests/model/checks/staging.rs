@@ -81,13 +81,10 @@ pub fn a_quota_is_bounded_and_serves_everyone() {
     let work = |user| {
         let mut slot = ask().recv().unwrap();
         let _out = out.hold(TRACKS);
-        if let Ok(address) = slot.address() {
+        if let Ok(memory) = slot.memory(4) {
+            let address = memory.start;
             write(address, user);
-            assert_eq!(
-                (slot.address(), read(address)),
-                (Ok(address), user),
-                "a slot has two users"
-            );
+            assert_eq!((slot.memory(4), read(address)), (Ok(memory), user), "a slot has two users");
         }
     };
     race(&[&|| work(1), &|| work(2), &|| work(3), &|| work(4)]);

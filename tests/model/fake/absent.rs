@@ -4,6 +4,7 @@
 use crate::error::{Error, Result};
 use crate::sys::priority::Priority;
 use crate::transfer::pipeline::slots::Staging;
+use crate::transfer::request::Request;
 use std::ops::Range;
 use std::sync::Weak;
 
@@ -77,5 +78,12 @@ impl Session {
 
 impl PeerLegs {
     pub fn notify(&self, (): (), _: impl FnOnce(Result<()>)) {}
-    pub unsafe fn cross<C>(&self, _: C, _: u64, _: impl FnOnce(Result<(), remote::Failure>)) {}
+    pub unsafe fn cross<C>(
+        &self,
+        _: C,
+        _: Range<u64>,
+        _: &Request,
+        _: impl FnOnce(Result<(), remote::Failure>),
+    ) {
+    }
 }

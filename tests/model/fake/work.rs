@@ -8,7 +8,7 @@ use super::memory::{read, write};
 use crate::error::{Error, Result};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
-use crate::transfer::request::{Harm, Holds};
+use crate::transfer::request::{Harm, Holds, Request};
 use crate::transfer::timeline::Queue;
 use parking_lot::Mutex;
 use std::ops::Range;
@@ -116,6 +116,10 @@ impl Strided {
     pub fn for_each_run(&self, _: impl FnMut(u64, u64, u64)) {}
 }
 
+pub unsafe fn zero(range: Range<u64>) {
+    range.step_by(4).for_each(|address| write(address, 0));
+}
+
 pub struct HostJob(Option<Strided>);
 
 impl HostJob {
@@ -126,7 +130,7 @@ impl HostJob {
         self,
         workers: &Workers,
         priority: Priority,
-        _: Option<()>,
+        _: Option<Arc<Request>>,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
         workers.call(priority, move || {
@@ -148,6 +152,7 @@ pub struct GpuJob<'a> {
     pub may_allocate: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Method;
 
 impl Method {

@@ -79,6 +79,9 @@ pub struct Arguments {
     /// On peer routes, let NIXL touch device memory, by RDMA or CUDA IPC
     #[arg(long)]
     gpu_rdma: bool,
+    /// On peer routes, let NIXL write from pool to pool (KVLIFT_FLAG_PEER_IN_PLACE)
+    #[arg(long)]
+    in_place: bool,
     /// Timed runs of each way, after one to warm up; slow ways stop early
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 15)]
     repeats: u32,
@@ -225,6 +228,7 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
             transport: arguments.transport,
             whole_blocks: arguments.whole_blocks,
             gpu_rdma: arguments.gpu_rdma,
+            in_place: arguments.in_place,
             results: peer_results,
         }),
         peers_unavailable,

@@ -12,6 +12,7 @@ pub struct PeerReport {
     pub transport: Transport,
     pub whole_blocks: bool,
     pub gpu_rdma: bool,
+    pub in_place: bool,
     pub results: Vec<PeerRow>,
 }
 

@@ -13,6 +13,7 @@ use super::{Arguments, Route};
 use crate::WrongBytes;
 use crate::baseline::nixl::RawAgent;
 use anyhow::{Context, Result, bail};
+use kvlift::ffi::KVLIFT_FLAG_PEER_IN_PLACE;
 use std::time::Duration;
 
 /// The ways stop taking turns after this long.
@@ -81,7 +82,8 @@ impl<'a> PeerRig<'a> {
             (if end == setup.remote_end { &remote } else { &local }).blocks(job.ids(roles[end]))
         });
         let taken = from.route_to(to, &preferences)?;
-        let kvlift = timed(job.bytes(), || from.copy_to(to, &preferences));
+        let flags = if self.arguments.in_place { KVLIFT_FLAG_PEER_IN_PLACE } else { 0 };
+        let kvlift = timed(job.bytes(), || from.copy_with_flags(to, &preferences, flags));
         self.check("kvlift", job, runs, &kvlift)?;
 
         let (mut raw, mut raw_bytes) = (None, None);

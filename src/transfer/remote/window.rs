@@ -1,0 +1,93 @@
+//! The chunks that wait for their turn with one peer.
+//!
+//! Each priority has a window of its own, since a chunk also keeps its place while it waits for our
+//! workers, where a low priority can wait for long.
+
+use super::exchange::{Exchange, Task};
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// The most chunks of one priority that are under way with one peer.
+pub const WINDOW: usize = 8;
+
+/// One of a window's places, which is free again when this is dropped.
+pub struct Place(#[allow(dead_code, reason = "it is only counted")] Arc<()>);
+
+struct Queued {
+    exchange: Exchange,
+    since: Duration,
+}
+
+#[derive(Default)]
+struct Window {
+    queue: VecDeque<Queued>,
+    places: Arc<()>,
+}
+
+#[derive(Default)]
+pub struct Windows {
+    by_priority: [Window; 3],
+    /// No queued chunk has a shorter timeout.
+    shortest_timeout: Duration,
+    /// Each lives while a push that was given up on may still write the peer's pool.
+    late_pushes: Vec<Weak<()>>,
+}
+
+impl Windows {
+    pub fn queue(&mut self, exchange: Exchange, now: Duration) {
+        self.shortest_timeout = self.shortest_timeout.min(exchange.terms.timeout);
+        let window = &mut self.by_priority[exchange.terms.priority as usize];
+        window.queue.push_back(Queued { exchange, since: now });
+    }
+
+    /// No push begins while `unsettled` lives: it could be to the same blocks, and be overwritten.
+    pub fn hold_pushes(&mut self, unsettled: Weak<()>) {
+        self.late_pushes.push(unsettled);
+    }
+
+    /// The next chunk that may begin.
+    pub fn next(&mut self) -> Option<(Exchange, Place)> {
+        self.late_pushes.retain(|push| push.strong_count() > 0);
+        let may_begin = |queued: &Queued| {
+            self.late_pushes.is_empty() || !matches!(queued.exchange.task, Task::Push(_))
+        };
+        let window = self.by_priority.iter_mut().find(|window| {
+            Arc::strong_count(&window.places) <= WINDOW
+                && window.queue.front().is_some_and(may_begin)
+        })?;
+        Some((window.queue.pop_front()?.exchange, Place(window.places.clone())))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_priority.iter().all(|window| window.queue.is_empty())
+    }
+
+    /// Times out the chunks that have waited too long behind answers that the peer has owed since
+    /// `silent_since`. It looks at none while the peer answers in time.
+    pub fn keep_deadlines(&mut self, silent_since: Duration, now: Duration) {
+        if now - silent_since <= self.shortest_timeout {
+            return;
+        }
+        self.shortest_timeout = Duration::MAX;
+        for Queued { exchange, since } in self.by_priority.iter().flat_map(|window| &window.queue) {
+            if now - silent_since.max(*since) > exchange.terms.timeout {
+                exchange.time_out();
+            } else {
+                self.shortest_timeout = self.shortest_timeout.min(exchange.terms.timeout);
+            }
+        }
+    }
+
+    /// Ends the chunks whose peer is lost or whose request is cancelled.
+    pub fn end_unwanted(&mut self) {
+        for window in &mut self.by_priority {
+            for queued in std::mem::take(&mut window.queue) {
+                match queued.exchange.check() {
+                    Ok(()) => window.queue.push_back(queued),
+                    unwanted => queued.exchange.end(unwanted),
+                }
+            }
+        }
+    }
+}
