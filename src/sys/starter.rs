@@ -4,11 +4,14 @@
 //! first need, which may be on a caller's thread that is bound to one core or runs at low priority,
 //! and it takes a privilege to undo the latter. So this one starts with the context, and starts the rest.
 
-use super::background;
+use super::{background, signals};
 use crate::error::{Error, Result, catch_panic};
 use std::io;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+
+/// It only starts threads, and a context should cost little until it is used.
+const STACK_BYTES: usize = 256 << 10;
 
 type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
 
@@ -26,7 +29,9 @@ impl Starter {
                 job();
             }
         };
-        Ok(Self { jobs, thread: Some(background::spawn("kvlift-starter", serve)?) })
+        let builder = thread::Builder::new().name("kvlift-starter".into()).stack_size(STACK_BYTES);
+        let thread = signals::blocked(|| builder.spawn(serve)).map_err(refused)?;
+        Ok(Self { jobs, thread: Some(thread) })
     }
 
     /// Runs `work` on a new thread of ours, and waits for it. The threads that it starts, also those
@@ -36,9 +41,8 @@ impl Starter {
         let body =
             move || catch_panic(|| if in_background { background::scope(work) } else { work() });
         thread::scope(|scope| {
-            let thread = self
-                .start(|| thread::Builder::new().spawn_scoped(scope, body))
-                .map_err(|error| Error::System(format!("could not start a thread: {error}")))?;
+            let thread =
+                self.start(|| thread::Builder::new().spawn_scoped(scope, body)).map_err(refused)?;
             thread.join().expect("the thread catches its panics")
         })
     }
@@ -53,6 +57,10 @@ impl Starter {
         drop(self.jobs.send(Some(job)));
         answer.iter().last().expect("the starter runs every job")
     }
+}
+
+fn refused(error: io::Error) -> Error {
+    Error::System(format!("could not start a thread: {error}"))
 }
 
 impl Drop for Starter {

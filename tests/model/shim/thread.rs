@@ -1,6 +1,6 @@
 //! The checker's threads, whose naps pass on the checker's clock.
 
-pub use shuttle::thread::{JoinHandle, ThreadId, current, panicking, scope, spawn};
+pub use shuttle::thread::{JoinHandle, current, panicking, scope, spawn};
 use shuttle::thread::{LocalKey, Scope, ScopedJoinHandle};
 use std::cell::Cell;
 use std::io;
