@@ -118,7 +118,8 @@ pub unsafe extern "C" fn kvlift_stream_wait_request(
 /// Ownership: borrows `request`, which may be released at once; `user_data` is used until the call.
 /// Threads: any. A context's callbacks run one at a time on a thread of their own, which no
 /// transfer waits for: they may call kvlift and CUDA, and release any handle.
-/// Errors: only the common ones; then the callback is never called.
+/// Errors: `KVLIFT_ERR_BUSY` if the context has 1,048,576 callbacks still to run. After any error
+/// the callback is never called.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_request_add_callback(
     request: *const kvlift_request,

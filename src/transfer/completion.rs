@@ -5,7 +5,6 @@ use super::request::Request;
 use super::timeline::{Broken, HostWork, Order};
 use crate::error::{Error, Result};
 use crate::log::Level;
-use crate::sys::priority::Priority;
 use std::sync::Arc;
 
 impl Resources {
@@ -49,9 +48,10 @@ impl Resources {
         callback: impl FnOnce(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let herald = self.herald()?.clone();
+        let ticket = herald.ticket()?;
         self.on_end_promptly(request, move |result| {
             let result = result.clone();
-            herald.call(Priority::Normal, || callback(result));
+            herald.call(ticket, || callback(result));
         })
     }
 
@@ -61,9 +61,10 @@ impl Resources {
         request.on_end(move |result| {
             if let Some(error) = result.as_ref().err().filter(|error| **error != Error::Cancelled)
                 && let Ok(herald) = resources.herald()
+                && let Ok(ticket) = herald.ticket()
             {
                 let (log, message) = (resources.log.clone(), format!("a request failed: {error}"));
-                herald.call(Priority::Normal, move || log.write(Level::Error, &message));
+                herald.call(ticket, move || log.write(Level::Error, &message));
             }
         });
     }

@@ -5,6 +5,7 @@ mod checksum;
 mod completion;
 mod counters;
 mod gpu;
+mod herald;
 mod host;
 mod ledger;
 mod nixl;

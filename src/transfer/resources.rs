@@ -3,6 +3,7 @@
 
 use super::counters::Counters;
 use super::gpu::Gpu;
+use super::herald::Herald;
 use super::nixl::{Nixl, NixlSettings};
 use super::pipeline::Staging;
 use super::preferences::{Policy, Preferences};
@@ -35,8 +36,7 @@ pub struct Resources {
     pub counters: Counters,
     pub(super) staging: Arc<Staging>,
     workers: OnceCell<Arc<Workers>>,
-    /// Runs the caller's callbacks. Nothing waits for it, so they may do anything.
-    herald: OnceCell<Arc<Workers>>,
+    herald: OnceCell<Arc<Herald>>,
     disk: OnceCell<Arc<Disk>>,
     timeline: OnceCell<Arc<Timeline>>,
     gpu: OnceCell<Arc<Gpu>>,
@@ -110,8 +110,8 @@ impl Resources {
         self.start_once(&self.workers, || Workers::start("kvlift-worker", count, || {}))
     }
 
-    pub(super) fn herald(&self) -> Result<&Arc<Workers>> {
-        self.start_once(&self.herald, || Workers::start("kvlift-callback", 1, || {}))
+    pub(super) fn herald(&self) -> Result<&Arc<Herald>> {
+        self.start_once(&self.herald, Herald::start)
     }
 
     pub fn disk(&self) -> Result<&Arc<Disk>> {
