@@ -1,8 +1,10 @@
-/* Input that could grow without end is refused, under a cap on memory. Usage: unbounded json|notifications|pools */
+/* Input that could grow without end is refused, under a cap on memory. Usage: unbounded callbacks|json|notifications|pools */
 #include "support/caps.h"
 #include "support/peer.h"
 
+#include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/wait.h>
 
 /* The largest layout prints as about 20 MiB. This is a small one, with more in a field that is ignored. */
@@ -43,6 +45,35 @@ static void notifications(void) {
     CHECK_REFUSED(status, KVLIFT_ERR_BUSY, "65536 requests");
 }
 
+static sem_t may_return;
+static atomic_size_t callbacks_run;
+
+static void count_after_the_first(void *unused, kvlift_status status) {
+    (void)unused, (void)status;
+    if (callbacks_run == 0) CHECK(sem_wait(&may_return) == 0);
+    callbacks_run++;
+}
+
+/* They pile up behind one that does not return. Every one that was accepted then runs. */
+static void callbacks(void) {
+    enum { LIMIT = 1 << 20 };
+    kvlift_context *context = new_context();
+    mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 1);
+    kvlift_request *request = start_copy(BLOCKS(m.pool, 0), BLOCKS(m.pool, 1), NULL);
+    CHECK(sem_init(&may_return, 0, 0) == 0);
+    CHECK_OK(kvlift_request_wait(request, PATIENCE));
+    cap(RLIMIT_AS, 512 * MIB);
+    for (size_t i = 0; i < LIMIT; i++) CHECK_OK(kvlift_request_add_callback(request, count_after_the_first, NULL));
+    CHECK_REFUSED(kvlift_request_add_callback(request, count_after_the_first, NULL), KVLIFT_ERR_BUSY, "1048576 callbacks");
+    lift_cap(RLIMIT_AS);
+    CHECK(sem_post(&may_return) == 0);
+    while (callbacks_run < LIMIT) sleep_ms(1);
+    CHECK_OK(kvlift_request_add_callback(request, count_after_the_first, NULL));
+    kvlift_request_release(request);
+    mirror_close(&m);
+    kvlift_context_release(context);
+}
+
 /* `step` is the bytes from each pool to the next. Releasing one makes room for another. */
 static void pools(size_t limit, size_t step) {
     const kvlift_planes_config config = {sizeof config, 1, 1, 1, 1, 1, .planes = &(kvlift_plane){.cell_bytes = 1}};
@@ -71,6 +102,7 @@ int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     if (has_argument(argc, argv, "json")) json(31 * MIB, KVLIFT_OK), json(32 * MIB, KVLIFT_ERR_BAD_FORMAT);
     else if (has_argument(argc, argv, "pools")) pools(8192, 1), pools(1024, 0);
+    else if (has_argument(argc, argv, "callbacks")) callbacks();
     else notifications();
     return 0;
 }

@@ -1395,7 +1395,8 @@ kvlift_status kvlift_layout_from_json(const char *json, struct kvlift_layout **l
  * so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
  * Threads: any. The first device memory loads the kernels, which may wait for the GPU.
  * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
- * of that storage; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
+ * of that storage, or lies past the end of a mapped file;
+ * `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
  */
 kvlift_status kvlift_memory_register(const struct kvlift_context *context,
                                      int32_t storage,
@@ -1419,13 +1420,13 @@ kvlift_status kvlift_pool_register(const struct kvlift_context *context,
                                    struct kvlift_pool **pool);
 
 /**
- * Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, with unspecified contents.
+ * Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, and filled with zeros.
  * Host memory is on huge pages where the system has them, and pinned memory on the GPU's NUMA node.
  *
  * Ownership: the caller releases `*memory`. It is freed once no handle, pool or work uses it.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`;
- * `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
+ * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`, also for more than the machine or the process's cgroup has
+ * left; `KVLIFT_ERR_CUDA_UNAVAILABLE`; `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
  */
 kvlift_status kvlift_memory_allocate(const struct kvlift_context *context,
                                      int32_t storage,
@@ -1797,7 +1798,8 @@ kvlift_status kvlift_stream_wait_request(kvlift_stream stream,
  * Ownership: borrows `request`, which may be released at once; `user_data` is used until the call.
  * Threads: any. A context's callbacks run one at a time on a thread of their own, which no
  * transfer waits for: they may call kvlift and CUDA, and release any handle.
- * Errors: only the common ones; then the callback is never called.
+ * Errors: `KVLIFT_ERR_BUSY` if the context has 1,048,576 callbacks still to run. After any error
+ * the callback is never called.
  */
 kvlift_status kvlift_request_add_callback(const struct kvlift_request *request,
                                           kvlift_request_callback callback,

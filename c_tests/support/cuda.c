@@ -33,14 +33,20 @@ void *new_stream(void) {
     return stream;
 }
 
-void map_device_memory(void *address, size_t size, int32_t protection) {
-    /* CUmemAllocationProp and CUmemAccessDesc: memory of device 0, for device 0. */
-    const struct { int32_t type, handle_types, location_type, device; void *windows_only; uint64_t flags; } properties = {1, 0, 1, 0, NULL, 0};
+void map_device_handle(void *address, size_t size, int32_t protection, uint64_t handle) {
+    /* CUmemAccessDesc: for device 0. */
     const struct { int32_t location_type, device, flags; } access = {1, 0, protection};
-    uint64_t handle = 0;
-    CHECK_CUDA(cuMemCreate(&handle, size, &properties, 0));
     CHECK_CUDA(cuMemMap(address, size, 0, handle, 0));
     CHECK_CUDA(cuMemSetAccess(address, size, &access, 1));
+}
+
+uint64_t map_device_memory(void *address, size_t size, int32_t protection) {
+    /* CUmemAllocationProp: memory of device 0. */
+    const struct { int32_t type, handle_types, location_type, device; void *windows_only; uint64_t flags; } properties = {1, 0, 1, 0, NULL, 0};
+    uint64_t handle = 0;
+    CHECK_CUDA(cuMemCreate(&handle, size, &properties, 0));
+    map_device_handle(address, size, protection, handle);
+    return handle;
 }
 
 static void *ballast[256];

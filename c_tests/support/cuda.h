@@ -10,14 +10,17 @@
     X(cuInit, (unsigned))                                                                           \
     X(cuDevicePrimaryCtxRetain, (void **, int))                                                     \
     X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                                         \
+    X(cuDevicePrimaryCtxReset_v2, (int))                                                            \
     X(cuCtxCreate_v2, (void **, unsigned, int))                                                     \
     X(cuCtxGetCurrent, (void **))                                                                   \
     X(cuCtxSetCurrent, (void *))                                                                    \
     X(cuCtxSynchronize, (void))                                                                     \
     X(cuMemAlloc_v2, (void **, size_t))                                                             \
     X(cuMemAllocManaged, (void **, size_t, unsigned))                                               \
+    X(cuMemAllocAsync, (void **, size_t, void *))                                                   \
     X(cuMemFree_v2, (void *))                                                                       \
     X(cuMemHostAlloc, (void **, size_t, unsigned))                                                  \
+    X(cuMemHostGetDevicePointer_v2, (void **, void *, unsigned))                                    \
     X(cuMemFreeHost, (void *))                                                                      \
     X(cuMemHostRegister_v2, (void *, size_t, unsigned))                                             \
     X(cuMemHostUnregister, (void *))                                                                \
@@ -53,9 +56,11 @@ const char *cuda_start(void);
 /* One that does not synchronise with the default stream. */
 void *new_stream(void);
 
-/* Puts a new allocation at an address from cuMemAddressReserve. */
+/* Puts a new allocation at an address from cuMemAddressReserve, and returns its handle. */
 enum { CUDA_READ = 1, CUDA_READ_WRITE = 3 };
-void map_device_memory(void *address, size_t size, int32_t protection);
+uint64_t map_device_memory(void *address, size_t size, int32_t protection);
+/* Puts that allocation at another. */
+void map_device_handle(void *address, size_t size, int32_t protection, uint64_t handle);
 
 /* Takes all of the GPU's memory but 12 MiB: enough for the driver's streams and page tables, and less
  * than a slot of staging. Such a test must run alone. */

@@ -6,7 +6,7 @@ pub use peers::Peer;
 
 use crate::error::{Result, bail};
 use crate::layout::Layout;
-use crate::memory::{self, Memory, Pool, PoolRegistry, Storage};
+use crate::memory::{self, Memory, Pool, PoolRegistry, Registrar, Storage};
 use crate::sys::cuda::Device;
 use crate::sys::disk::OpenMode;
 use crate::sys::stdio;
@@ -96,15 +96,16 @@ impl Context {
     }
 
     /// # Safety
-    /// As `Memory::register`.
+    /// As `Registrar::register`.
     pub unsafe fn register(
         &self,
+        registrar: &mut Registrar,
         storage: Storage,
         address: u64,
         size: u64,
     ) -> Result<Arc<Memory>> {
         // SAFETY: the caller's contract is this call's.
-        unsafe { Memory::register(storage, address, size, || self.device_for(storage)) }
+        unsafe { registrar.register(storage, address, size, || self.device_for(storage)) }
             .map(Arc::new)
     }
 

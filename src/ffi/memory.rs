@@ -8,7 +8,7 @@ use super::request::timeout;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
-use crate::memory::{Memory, Pool, Storage};
+use crate::memory::{Memory, Pool, Registrar, Storage};
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -64,7 +64,8 @@ extensible!(kvlift_memory_info, "KVLIFT_MEMORY_INFO_INIT");
 /// so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
 /// Threads: any. The first device memory loads the kernels, which may wait for the GPU.
 /// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
-/// of that storage; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
+/// of that storage, or lies past the end of a mapped file;
+/// `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_memory_register(
     context: *const kvlift_context,
@@ -79,7 +80,12 @@ pub unsafe extern "C" fn kvlift_memory_register(
             unsafe { (borrow(context, "context")?.0.clone(), Out::new(memory, "memory")?) };
         // SAFETY: the caller keeps the range allocated, as the comment above demands.
         let memory = unsafe {
-            register(&context, STORAGES.parse(storage, "storage")?, kvlift_view { address, size })
+            register(
+                &context,
+                &mut Registrar::default(),
+                STORAGES.parse(storage, "storage")?,
+                kvlift_view { address, size },
+            )
         }?;
         out.give(kvlift_memory { memory, context })
     })
@@ -106,8 +112,9 @@ pub unsafe extern "C" fn kvlift_pool_register(
             (borrow(context, "context")?.0.clone(), borrow(layout, "layout")?.0.clone());
         let (storage, out) = (STORAGES.parse(storage, "storage")?, Out::new(pool, "pool")?);
         Pool::check_memory_count(&layout, count)?;
+        let mut registrar = Registrar::default();
         let each = |(index, view): (usize, &kvlift_view)| {
-            register(&context, storage, *view).map_err(|error| match error {
+            register(&context, &mut registrar, storage, *view).map_err(|error| match error {
                 Error::InvalidArgument(message) => {
                     Error::InvalidArgument(format!("memories[{index}]: {message}"))
                 }
@@ -124,21 +131,26 @@ pub unsafe extern "C" fn kvlift_pool_register(
 }
 
 /// The caller keeps the range allocated until it is unregistered.
-unsafe fn register(context: &Context, storage: Storage, range: kvlift_view) -> Result<Arc<Memory>> {
+unsafe fn register(
+    context: &Context,
+    registrar: &mut Registrar,
+    storage: Storage,
+    range: kvlift_view,
+) -> Result<Arc<Memory>> {
     if range.address.is_null() {
         bail!(InvalidArgument, "address is NULL");
     }
     // SAFETY: the caller's contract is this call's.
-    unsafe { context.register(storage, range.address as u64, range.size as u64) }
+    unsafe { context.register(registrar, storage, range.address as u64, range.size as u64) }
 }
 
-/// Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, with unspecified contents.
+/// Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, and filled with zeros.
 /// Host memory is on huge pages where the system has them, and pinned memory on the GPU's NUMA node.
 ///
 /// Ownership: the caller releases `*memory`. It is freed once no handle, pool or work uses it.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`;
-/// `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
+/// Errors: `KVLIFT_ERR_OUT_OF_MEMORY`, also for more than the machine or the process's cgroup has
+/// left; `KVLIFT_ERR_CUDA_UNAVAILABLE`; `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_memory_allocate(
     context: *const kvlift_context,

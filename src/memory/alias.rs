@@ -1,108 +1,158 @@
-//! Finds which pools share memory when they are made, so that a transfer only has to look it up.
+//! Finds which pools share bytes when they are made, so that a transfer only has to look it up.
 
+use super::window::{Backing, Place, Window};
 use crate::error::{Result, bail};
 use crate::layout::Layout;
+use iset::IntervalMap;
 use parking_lot::Mutex;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-/// A new pool is compared with every live one, and remembers those that it shares bytes with.
 const MAX_POOLS: usize = 8192;
+/// A new pool remembers each one that it shares bytes with.
 const MAX_ALIASES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alias {
     Disjoint,
-    /// The same cells at the same addresses: equal ids are the only way to overlap.
+    /// The same cells in the same bytes: equal ids are the only way to overlap.
     Twin,
     /// Some bytes are shared, in no such simple way.
     Entangled,
 }
 
-/// What a pool's addresses are addresses in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Realm {
-    Process,
-    File((u64, u64)),
-    /// Any peer: no transfer has two remote ends.
-    Peers,
-}
-
-/// The addresses that a pool covers.
+/// The bytes that a pool covers. It reaches none of them at two addresses.
 pub struct Extent {
-    pub serial: u64,
     pub layout: Arc<Layout>,
-    realm: Realm,
+    /// What its addresses are offsets in.
+    pub backing: Backing,
     /// The start of each allocation.
     pub bases: Vec<u64>,
     /// The used part of each allocation, ascending and disjoint.
     pub spans: Vec<Range<u64>>,
-    /// The older pools that this one shares bytes with, by serial.
-    aliases: Vec<(u64, Alias)>,
+    /// The parts of those that have another backing too, ascending. Any two are at disjoint or equal addresses.
+    pub mapped: Vec<Window>,
 }
 
 impl Extent {
-    pub fn alias(&self, other: &Self) -> Alias {
-        if self.serial == other.serial {
-            return Alias::Twin;
-        }
-        let (older, newer) = if self.serial < other.serial { (self, other) } else { (other, self) };
-        let found = newer.aliases.iter().find(|(serial, _)| *serial == older.serial);
-        found.map_or(Alias::Disjoint, |(_, alias)| *alias)
+    fn windows(&self) -> impl Iterator<Item = Window> {
+        let direct = self.spans.iter().map(|span| Window::direct(self.backing, span.clone()));
+        direct.chain(self.mapped.iter().cloned())
     }
 
-    fn compare(&self, other: &Self) -> Alias {
-        let touches_other = |span: &Range<u64>| {
-            let next = other.spans.partition_point(|other| other.end <= span.start);
-            other.spans.get(next).is_some_and(|other| other.start < span.end)
+    /// Every name that the bytes at these addresses have.
+    pub fn windows_over(&self, range: Range<u64>) -> impl Iterator<Item = Window> {
+        let first = self.mapped.partition_point(|window| window.addresses.end <= range.start);
+        let direct = Window::direct(self.backing, range.clone());
+        let mapped = self.mapped[first..].iter().map_while(move |window| window.within(&range));
+        [direct].into_iter().chain(mapped)
+    }
+
+    /// The places where an allocation starts, in each backing that has all of it in one stretch.
+    fn starts_of(&self, allocation: usize) -> impl Iterator<Item = Place> {
+        let base = self.bases[allocation];
+        let span = base..base + self.layout.allocations()[allocation];
+        let windows = self.windows_over(span.clone());
+        windows.filter(move |part| part.addresses == span && !part.private).map(|part| part.start)
+    }
+
+    /// For an extent that shares bytes with this one.
+    fn kind_of_alias(&self, other: &Self) -> Alias {
+        let starts_alike = |allocation| {
+            self.starts_of(allocation).any(|own| other.starts_of(allocation).any(|it| it == own))
         };
-        if self.realm != other.realm || !self.spans.iter().any(touches_other) {
-            Alias::Disjoint
-        } else if self.bases == other.bases && self.layout.has_planes_of(&other.layout) {
-            Alias::Twin
-        } else {
-            Alias::Entangled
-        }
+        let twins = self.bases.len() == other.bases.len()
+            && self.layout.has_planes_of(&other.layout)
+            && (0..self.bases.len()).all(starts_alike);
+        if twins { Alias::Twin } else { Alias::Entangled }
     }
 }
 
 /// The live pools of one context.
 #[derive(Default)]
-pub struct PoolRegistry(Mutex<(u64, Vec<Weak<Extent>>)>);
+pub struct PoolRegistry(Arc<Mutex<Index>>);
+
+#[derive(Default)]
+struct Index {
+    made: u64,
+    by_serial: HashMap<u64, Arc<Extent>>,
+    by_place: IntervalMap<Place, Occupant>,
+}
+
+struct Occupant {
+    serial: u64,
+    window: Window,
+}
+
+/// A pool's place in its registry, which it leaves on drop.
+pub struct Registration {
+    pub serial: u64,
+    pub extent: Arc<Extent>,
+    /// The older pools that this one shares bytes with, by serial.
+    aliases: BTreeMap<u64, Alias>,
+    index: Arc<Mutex<Index>>,
+}
 
 impl PoolRegistry {
-    pub(super) fn add(
-        &self,
-        layout: Arc<Layout>,
-        realm: Realm,
-        bases: Vec<u64>,
-        spans: Vec<Range<u64>>,
-    ) -> Result<Arc<Extent>> {
-        let (made, live) = &mut *self.0.lock();
-        let mut extent = Extent { serial: *made, layout, realm, bases, spans, aliases: Vec::new() };
-        *made += 1;
-        if realm == Realm::Peers {
-            return Ok(Arc::new(extent));
-        }
-        live.retain(|older| {
-            let Some(older) = older.upgrade() else { return false };
-            match extent.compare(&older) {
-                Alias::Disjoint => {}
-                alias => extent.aliases.push((older.serial, alias)),
-            }
-            true
-        });
-        if live.len() >= MAX_POOLS {
+    pub(super) fn add(&self, extent: Extent) -> Result<Registration> {
+        let extent = Arc::new(extent);
+        let mut index = self.0.lock();
+        let serial = index.made;
+        index.made += 1;
+        let aliases = match extent.backing {
+            Backing::Peers => BTreeMap::new(),
+            _ => index.insert(serial, &extent)?,
+        };
+        Ok(Registration { serial, extent, aliases, index: self.0.clone() })
+    }
+}
+
+impl Index {
+    /// Returns the aliases of the new pool.
+    fn insert(&mut self, serial: u64, extent: &Arc<Extent>) -> Result<BTreeMap<u64, Alias>> {
+        if self.by_serial.len() >= MAX_POOLS {
             bail!(OutOfRange, "the context has {MAX_POOLS} local pools, which is the limit");
         }
-        if extent.aliases.len() >= MAX_ALIASES {
+        let mut aliases = BTreeMap::new();
+        for window in extent.windows() {
+            let met = self.by_place.values(window.places());
+            for older in met.filter(|older| older.window.can_affect(&window)) {
+                let compare = || extent.kind_of_alias(&self.by_serial[&older.serial]);
+                aliases.entry(older.serial).or_insert_with(compare);
+            }
+        }
+        if aliases.len() >= MAX_ALIASES {
             bail!(
                 OutOfRange,
                 "{MAX_ALIASES} pools share bytes with this one already, which is the limit"
             );
         }
-        let extent = Arc::new(extent);
-        live.push(Arc::downgrade(&extent));
-        Ok(extent)
+        for window in extent.windows() {
+            self.by_place.force_insert(window.places(), Occupant { serial, window });
+        }
+        self.by_serial.insert(serial, extent.clone());
+        Ok(aliases)
+    }
+}
+
+impl Registration {
+    pub fn alias(&self, other: &Self) -> Alias {
+        if self.serial == other.serial {
+            return Alias::Twin;
+        }
+        let (older, newer) = if self.serial < other.serial { (self, other) } else { (other, self) };
+        newer.aliases.get(&older.serial).copied().unwrap_or(Alias::Disjoint)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let mut index = self.index.lock();
+        if index.by_serial.remove(&self.serial).is_some() {
+            for window in self.extent.windows() {
+                index.by_place.remove_where(window.places(), |it| it.serial == self.serial);
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use crate::sys::cuda::{Device, DeviceBuffer, PinnedBuffer};
 use crate::sys::mapping::Mapping;
 use std::sync::Arc;
 
-/// Makes one `Memory` for each size. All are cut from a single allocation, since allocating and
+/// Makes one zeroed `Memory` for each size. All are cut from a single allocation, since allocating and
 /// pinning cost by the call as well as by the byte. `alignment` is a power of two.
 pub fn allocate(
     storage: Storage,
@@ -47,7 +47,7 @@ pub fn allocate(
         }
         Storage::Device => {
             let buffer =
-                DeviceBuffer::new(&device()?, total + (alignment - DeviceBuffer::ALIGNMENT))?;
+                DeviceBuffer::zeroed(&device()?, total + (alignment - DeviceBuffer::ALIGNMENT))?;
             (buffer.address().next_multiple_of(alignment), Vec::new(), Arc::new(buffer))
         }
     };

@@ -8,12 +8,14 @@ mod file;
 mod pool;
 mod register;
 mod remote;
+mod window;
 
 pub use alias::{Alias, PoolRegistry};
 pub use allocate::allocate;
 pub use drop_report::{DropReport, Dropped};
 pub use file::{PoolFile, open_file};
 pub use pool::{Pool, PoolUse};
+pub use register::Registrar;
 pub use remote::{Reach, RemotePool, Session};
 
 use crate::error::{Result, bail};
@@ -25,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use window::Window;
 
 /// In an exit handler that runs after NIXL's, work with peers can never end.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
@@ -71,6 +74,8 @@ pub struct Memory {
     /// engine refuses a copy across such an address.
     seams: Vec<u64>,
     pub drop_report: DropReport,
+    /// The parts that other addresses may reach too, ascending.
+    mapped: Vec<Window>,
     /// Keeps memory that kvlift allocated alive.
     _owner: Option<Arc<dyn Send + Sync>>,
     users: Mutex<Users>,
@@ -84,7 +89,7 @@ struct Users {
 
 impl Memory {
     fn borrowed(storage: Storage, address: u64, size: u64) -> Self {
-        let (file, seams, drop_report, _owner, users) = Default::default();
+        let (file, seams, drop_report, mapped, _owner, users) = Default::default();
         Self {
             storage,
             address,
@@ -94,6 +99,7 @@ impl Memory {
             file,
             seams,
             drop_report,
+            mapped,
             _owner,
             users,
         }

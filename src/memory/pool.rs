@@ -1,7 +1,8 @@
 //! A layout bound to memory. Every cell of a `Pool` is inside registered memory, at its own address.
 
 use super::activity::Activity;
-use super::alias::{Alias, Extent, PoolRegistry, Realm};
+use super::alias::{Alias, Extent, PoolRegistry, Registration};
+use super::window::{Backing, Window};
 use super::{Memory, PoolFile, RemotePool, Storage};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Location};
@@ -14,7 +15,7 @@ pub struct Pool {
     pub storage: Storage,
     pub file: Option<PoolFile>,
     pub remote: Option<RemotePool>,
-    extent: Arc<Extent>,
+    registration: Registration,
     memories: Vec<Arc<Memory>>,
     seams: Vec<u64>,
     activity: Arc<Activity>,
@@ -33,6 +34,7 @@ impl Pool {
         Self::check_memory_count(&layout, memories.len())?;
         let file = PoolFile::of(&layout, &memories)?;
         let spans = used_spans(&layout, &memories)?;
+        let mapped = used_windows(&layout, &memories)?;
         let activity = Arc::<Activity>::default();
         if let Some(index) = memories.iter().position(|memory| !memory.attach(&activity)) {
             bail!(InvalidArgument, "memories[{index}] has been unregistered");
@@ -43,18 +45,18 @@ impl Pool {
             memories.iter().flat_map(|memory| &memory.seams).chain(&bases).copied().collect();
         seams.sort_unstable();
         seams.dedup();
-        let realm = match (&file, memories[0].storage) {
-            (Some(file), _) => Realm::File(file.file.identity),
-            (None, Storage::Remote) => Realm::Peers,
-            (None, _) => Realm::Process,
+        let backing = match (&file, memories[0].storage) {
+            (Some(file), _) => Backing::File(file.file.identity),
+            (None, Storage::Remote) => Backing::Peers,
+            (None, _) => Backing::Process,
         };
-        let extent = registry.add(layout, realm, bases, spans)?;
+        let registration = registry.add(Extent { layout, backing, bases, spans, mapped })?;
         Ok(Self {
             storage: memories[0].storage,
             file,
             remote: None,
-            block_set_id: AtomicU64::new(extent.serial),
-            extent,
+            block_set_id: AtomicU64::new(registration.serial),
+            registration,
             memories,
             seams,
             activity,
@@ -73,7 +75,7 @@ impl Pool {
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
-        &self.extent.layout
+        &self.registration.extent.layout
     }
 
     pub fn is_shareable(&self) -> bool {
@@ -86,17 +88,17 @@ impl Pool {
 
     /// The start of each allocation.
     pub fn bases(&self) -> &[u64] {
-        &self.extent.bases
+        &self.registration.extent.bases
     }
 
     /// Unique among a context's pools.
     pub fn serial(&self) -> u64 {
-        self.extent.serial
+        self.registration.serial
     }
 
     /// The used part of each allocation, ascending and disjoint.
     pub fn spans(&self) -> &[Range<u64>] {
-        &self.extent.spans
+        &self.registration.extent.spans
     }
 
     /// The addresses that no single copy-engine copy may cross, ascending.
@@ -110,7 +112,12 @@ impl Pool {
 
     /// Both pools are of one registry.
     pub fn alias(&self, other: &Self) -> Alias {
-        self.extent.alias(&other.extent)
+        self.registration.alias(&other.registration)
+    }
+
+    /// Where the bytes at these addresses of the pool are kept. Two pools share a byte if it has a place in both.
+    pub fn windows_over(&self, range: Range<u64>) -> impl Iterator<Item = Window> {
+        self.registration.extent.windows_over(range)
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -209,4 +216,36 @@ fn used_spans(layout: &Layout, memories: &[Arc<Memory>]) -> Result<Vec<Range<u64
         bail!(Overlap, "memories[{first}] and memories[{second}] overlap, at address {address:#x}");
     }
     Ok(spans.into_iter().map(|(span, _)| span).collect())
+}
+
+/// The mapped parts of the used spans, ascending, if no two are mappings of the same bytes.
+fn used_windows(layout: &Layout, memories: &[Arc<Memory>]) -> Result<Vec<Window>> {
+    let mut windows = Vec::new();
+    for (index, (memory, &needed)) in memories.iter().zip(layout.allocations()).enumerate() {
+        let span = memory.address..memory.address + needed;
+        let used = memory.mapped.iter().filter_map(|window| window.within(&span));
+        windows.extend(used.map(|window| (window, index)));
+    }
+    windows.sort_by_key(|(window, _)| window.start);
+    // Of the shared windows so far, and of the private ones, the one that reaches furthest.
+    let mut furthest: [Option<&(Window, usize)>; 2] = [None; 2];
+    for entry @ (window, second) in &windows {
+        for (earlier, first) in furthest.into_iter().flatten() {
+            if window.start < earlier.places().end && window.can_affect(earlier) {
+                let address = window.addresses.start;
+                let other = earlier.addresses.start + (window.start.offset - earlier.start.offset);
+                bail!(
+                    Overlap,
+                    "memories[{first}] at address {other:#x} and memories[{second}] at address \
+                     {address:#x} overlap: they are mappings of the same bytes"
+                );
+            }
+        }
+        let kept = &mut furthest[usize::from(window.private)];
+        if kept.is_none_or(|(kept, _)| kept.places().end < window.places().end) {
+            *kept = Some(entry);
+        }
+    }
+    windows.sort_by_key(|(window, _)| window.addresses.start);
+    Ok(windows.into_iter().map(|(window, _)| window).collect())
 }

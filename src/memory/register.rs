@@ -1,23 +1,36 @@
 //! Takes the caller's memory, after checking that all of it is what the caller says.
 
+use super::window::{Backing, Place, Window};
 use super::{Memory, Storage};
 use crate::error::{Error, Result, bail};
+use crate::sys::areas::{Area, Areas};
 use crate::sys::cuda::{Device, Residence};
-use crate::sys::protection::{self, Access};
+use crate::sys::mapped_file::MappedFile;
+use crate::sys::probe;
+use once_cell::unsync::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-impl Memory {
+const UNREADABLE: &str = "not readable by the CPU: it is unmapped, or device memory";
+
+/// Registers the ranges of one call, which share one look at the process's mappings.
+#[derive(Default)]
+pub struct Registrar {
+    areas: OnceCell<Option<Areas>>,
+}
+
+impl Registrar {
     /// `device` is called only for pinned and device memory, so system memory never starts CUDA.
     ///
     /// # Safety
-    /// The range stays allocated until `unregister` succeeds, or until this value has been dropped.
+    /// The range stays allocated until `unregister` succeeds, or until the result has been dropped.
     pub unsafe fn register(
+        &mut self,
         storage: Storage,
         address: u64,
         size: u64,
         device: impl FnOnce() -> Result<Arc<Device>>,
-    ) -> Result<Self> {
+    ) -> Result<Memory> {
         if size == 0 {
             bail!(InvalidArgument, "size is 0, but must be at least 1");
         }
@@ -28,7 +41,7 @@ impl Memory {
             );
         };
         let claim = Claim { storage, range: address..end };
-        let mut memory = Self::borrowed(storage, address, size);
+        let mut memory = Memory::borrowed(storage, address, size);
         match storage {
             Storage::System => {}
             Storage::File => {
@@ -41,7 +54,13 @@ impl Memory {
                 claim.check_with_driver(&*device()?, &mut memory)?
             }
         }
-        memory.writable &= storage == Storage::Device || claim.check_with_kernel()?;
+        if storage.is_host() {
+            self.areas.get_or_try_init(Areas::open)?;
+            match self.areas.get_mut().and_then(Option::as_mut) {
+                Some(areas) => claim.check_areas(areas, &mut memory)?,
+                None => claim.check_by_probing(&mut memory)?,
+            }
+        }
         Ok(memory)
     }
 }
@@ -60,15 +79,39 @@ impl Claim {
         ))
     }
 
-    /// Checks that the CPU can read the range, and returns whether it can write it too.
-    fn check_with_kernel(&self) -> Result<bool> {
-        match protection::access(self.range.clone())? {
-            Some(Access::NoneAt(address)) => {
-                Err(self
-                    .false_at(address, "not readable by the CPU: it is unmapped, or device memory"))
+    /// Walks the kernel's areas over the range. Notes in `memory` their files, and what they all allow.
+    fn check_areas(&self, areas: &mut Areas, memory: &mut Memory) -> Result<()> {
+        let mut next = self.range.start;
+        while next < self.range.end {
+            let Some(area) = areas.around(next)?.filter(|area| area.readable) else {
+                return Err(self.false_at(next, UNREADABLE));
+            };
+            memory.writable &= area.writable;
+            if let Some(file) = MappedFile::of(&area) {
+                if let Some(past) = file.first_past_end(next..area.range.end.min(self.range.end)) {
+                    let name = area.name.display();
+                    let truth = format!("past the end of the file that is mapped there, {name}");
+                    return Err(self.false_at(past, &truth));
+                }
+                let rest = next..self.range.end;
+                memory.mapped.extend(windows_of(&area, &file).filter_map(|it| it.within(&rest)));
             }
-            access => Ok(access != Some(Access::ReadOnly)),
+            next = area.range.end;
         }
+        Ok(())
+    }
+
+    /// Without `/proc`. It finds any hole, but tries only the two ends, since trying a page commits it.
+    fn check_by_probing(&self, memory: &mut Memory) -> Result<()> {
+        let Range { start, end } = self.range;
+        let unreadable = probe::first_hole(start..end)
+            .or_else(|| probe::unreadable_tail(start..start + 1))
+            .or_else(|| probe::unreadable_tail(start..end));
+        if let Some(address) = unreadable {
+            return Err(self.false_at(address, &format!("{UNREADABLE}, or past its file's end")));
+        }
+        memory.writable &= probe::can_write(start) && probe::can_write(end - 1);
+        Ok(())
     }
 
     /// Walks the driver's pieces over the range. Notes in `memory` their seams, and what they all allow.
@@ -102,13 +145,34 @@ impl Claim {
             }
             memory.writable &= !current.is_read_only(next);
             memory.shareable &= self.storage != Storage::Device || current.is_shareable(next);
-            let piece = current.piece_around(next);
-            next =
-                piece.ok_or_else(|| self.false_at(next, "not mapped for this GPU to access"))?.end;
+            let Some(piece) = current.piece_around(next) else {
+                return Err(self.false_at(next, "not mapped for this GPU to access"));
+            };
+            if self.storage == Storage::Device
+                && !current.is_shareable(next)
+                && let Some(handle) = current.physical_allocation(next)
+            {
+                // `cuMemMap` always maps an allocation from its start.
+                let start = Place { backing: Backing::Gpu(handle), offset: 0 };
+                memory.mapped.push(Window { addresses: piece.clone(), start, private: false });
+            }
+            next = piece.end;
             if next >= self.range.end {
                 return Ok(());
             }
             memory.seams.push(next);
         }
     }
+}
+
+fn windows_of(area: &Area, file: &MappedFile) -> impl Iterator<Item = Window> {
+    let backings: Vec<_> = match file.system_v_id() {
+        Some(id) => vec![Backing::SystemV(id)],
+        None => file.identities().map(Backing::File).collect(),
+    };
+    backings.into_iter().map(|backing| Window {
+        addresses: area.range.clone(),
+        start: Place { backing, offset: area.offset },
+        private: !area.shared,
+    })
 }

@@ -1,7 +1,8 @@
 //! Host memory from the kernel: on huge pages, on a chosen NUMA node, and already faulted in.
 
-use super::signals;
+use super::{headroom, signals};
 use crate::error::{Error, Result, bail};
+use std::ops::Range;
 use std::{io, ptr, thread};
 
 const HUGE_PAGE: u64 = 2 << 20;
@@ -10,6 +11,9 @@ pub const SMALL_PAGE: u64 = 4096;
 /// A thread is worth starting for this much first touch.
 const TOUCH_PER_THREAD: u64 = 32 << 20;
 const MAX_TOUCH_THREADS: u64 = 16;
+/// The free memory is looked at again once this share of it has been taken, since other threads and
+/// processes may be allocating too.
+const SHARE_PER_LOOK: u64 = 16;
 
 /// Zeroed, private memory, unmapped on drop.
 pub struct Mapping {
@@ -47,7 +51,13 @@ impl Mapping {
         if let Some(node) = numa_node {
             mapping.prefer_node(node);
         }
-        mapping.touch();
+        let mut done = 0;
+        while done < size {
+            let free = headroom::check(size - done).map_err(|lack| refused(&lack))?;
+            let step = (free / SHARE_PER_LOOK).next_multiple_of(HUGE_PAGE).min(size - done);
+            mapping.touch(done..done + step);
+            done += step;
+        }
         Ok(mapping)
     }
 
@@ -72,25 +82,26 @@ impl Mapping {
         };
     }
 
-    /// Faults every page in. The kernel zeroes each on the thread that touches it first.
-    fn touch(&self) {
+    /// Faults in the pages at these offsets. The kernel zeroes each on the thread that touches it first.
+    fn touch(&self, part: Range<u64>) {
+        let size = part.end - part.start;
         let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-        let threads = (self.size / TOUCH_PER_THREAD).clamp(1, cores.min(MAX_TOUCH_THREADS));
-        let share = self.size.div_ceil(threads).next_multiple_of(HUGE_PAGE);
+        let threads = (size / TOUCH_PER_THREAD).clamp(1, cores.min(MAX_TOUCH_THREADS));
+        let share = size.div_ceil(threads).next_multiple_of(HUGE_PAGE);
         let touch = |first: u64| {
-            for offset in (first..self.size.min(first + share)).step_by(SMALL_PAGE as usize) {
+            for offset in (first..part.end.min(first + share)).step_by(SMALL_PAGE as usize) {
                 // SAFETY: the byte is inside this mapping, which nothing else uses yet.
                 unsafe { ((self.address + offset) as *mut u8).write_volatile(0) };
             }
         };
         thread::scope(|scope| {
-            for first in (1..threads).map(|thread| thread * share) {
+            for first in (1..threads).map(|thread| part.start + thread * share) {
                 let start = || thread::Builder::new().spawn_scoped(scope, move || touch(first));
                 if signals::blocked(start).is_err() {
                     touch(first);
                 }
             }
-            touch(0);
+            touch(part.start);
         });
     }
 }

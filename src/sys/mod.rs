@@ -2,20 +2,23 @@
 //!
 //! `baseline/` also lives here, but belongs to the `kvlift` command and not to the library.
 
+pub mod areas;
 pub mod background;
 pub mod by_size;
 pub mod cuda;
 pub mod disk;
 pub mod fork;
+pub mod headroom;
 pub mod janitor;
 pub mod listeners;
+pub mod mapped_file;
 pub mod mapping;
 pub mod memcpy;
 pub mod nixl;
 pub mod notice;
 pub mod poller;
 pub mod priority;
-pub mod protection;
+pub mod probe;
 pub mod room;
 pub mod seats;
 pub mod shelf;

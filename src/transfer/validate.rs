@@ -120,7 +120,7 @@ fn clash(src: &Selection, src_entry: usize, dst: &Selection, dst_entry: usize) -
     ))
 }
 
-/// For pools with the same cells at the same addresses.
+/// For pools with the same cells in the same bytes.
 fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<()> {
     if !(intersect(&src.layers, &dst.layers)
         && intersect(&src.roles, &dst.roles)
@@ -142,14 +142,19 @@ fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<
 /// For pools that lay different geometries over shared bytes. This alone costs a step per run.
 fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
     let mut written = Vec::new();
-    for_each_range(dst.placed(), |entry, range| written.push((range, entry)));
+    for_each_range(dst.placed(), |entry, range| {
+        let windows = dst.pool.windows_over(range).filter(|window| !window.private);
+        written.extend(windows.map(|window| (window.places(), entry)));
+    });
     written.sort_unstable_by_key(|(range, _)| range.start);
     let mut found = None;
-    for_each_range(src.placed(), |entry, read| {
-        let next = written.get(written.partition_point(|(range, _)| range.end <= read.start));
-        found = found.or(next
-            .filter(|(range, _)| intersect(range, &read))
-            .map(|(_, other)| (entry, *other)));
+    for_each_range(src.placed(), |entry, range| {
+        for read in src.pool.windows_over(range).map(|window| window.places()) {
+            let next = written.get(written.partition_point(|(range, _)| range.end <= read.start));
+            found = found.or(next
+                .filter(|(range, _)| intersect(range, &read))
+                .map(|(_, other)| (entry, *other)));
+        }
     });
     found.map_or(Ok(()), |(entry, other)| Err(clash(&src.selection, entry, &dst.selection, other)))
 }

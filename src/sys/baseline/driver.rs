@@ -1,10 +1,24 @@
 //! The driver's own streams, copies and memory.
 
+use super::api::{self, api};
 use super::batch::{BatchCall, Copies};
-use anyhow::{Context, Result};
-use cudarc::driver::result::{self, stream::StreamKind};
-use cudarc::driver::sys::{self, CUdevice, CUstream};
+use anyhow::{Context, Error, Result, ensure};
+use cudarc::driver::sys::{CUdevice, CUresult, CUstream, CUstream_flags};
+use std::ptr;
 use std::time::{Duration, Instant};
+
+/// Calls a driver function and checks its status. Needs an `unsafe` block around it.
+macro_rules! cu {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        super::driver::check(stringify!($function), (super::api::api().$function)($($argument),*))
+    };
+}
+pub(super) use cu;
+
+pub(super) fn check(function: &str, status: CUresult) -> Result<()> {
+    ensure!(status == CUresult::CUDA_SUCCESS, api().describe(function, status));
+    Ok(())
+}
 
 /// A GPU whose context is current on this thread. What else this module makes borrows it.
 pub struct Driver {
@@ -22,12 +36,15 @@ pub(super) struct DeviceBytes(pub u64);
 impl Driver {
     /// The library has found this GPU, so the driver is loaded and initialised.
     pub fn open(ordinal: u32) -> Result<Self> {
-        let device = result::device::get(ordinal as i32)?;
-        // SAFETY: `device` came from the driver, and `PrimaryContext` releases its context.
-        let batch = unsafe {
-            result::ctx::set_current(result::primary_ctx::retain(device)?)?;
-            BatchCall::find()
-        };
+        api::load().map_err(Error::msg)?;
+        let (mut device, mut context) = (0, ptr::null_mut());
+        // SAFETY: the outputs are locals, and `PrimaryContext` releases the context.
+        unsafe {
+            cu!(cuDeviceGet(&mut device, ordinal as i32))?;
+            cu!(cuDevicePrimaryCtxRetain(&mut context, device))?;
+            cu!(cuCtxSetCurrent(context))?;
+        }
+        let batch = BatchCall::find();
         Ok(Self { _context: PrimaryContext(device), stream: Stream::new()?, batch })
     }
 
@@ -42,17 +59,17 @@ impl Driver {
     pub unsafe fn copy_batch(&self, copies: &Copies) -> Result<()> {
         let batch = self.batch.context("the driver has no batch call")?;
         // SAFETY: the stream is not the legacy one, and the caller vouches for the ranges.
-        unsafe { batch.call(copies, self.stream.0) }.result().context("cuMemcpyBatchAsync")
+        check("cuMemcpyBatchAsync", unsafe { batch.call(copies, self.stream.0) })
     }
 
     /// How long `cuMemHostAlloc` takes. The memory is freed again.
     pub fn time_host_alloc(&self, bytes: u64) -> Result<Duration> {
-        let start = Instant::now();
+        let (start, mut memory) = (Instant::now(), ptr::null_mut());
         // SAFETY: the memory is never touched.
         unsafe {
-            let memory = result::malloc_host(bytes as usize, 0).context("cuMemHostAlloc")?;
+            cu!(cuMemHostAlloc(&mut memory, bytes as usize, 0))?;
             let time = start.elapsed();
-            Ok(result::free_host(memory).map(|()| time)?)
+            cu!(cuMemFreeHost(memory)).map(|()| time)
         }
     }
 }
@@ -60,7 +77,10 @@ impl Driver {
 impl Stream {
     /// A `Driver` is open on this thread, and outlives the stream.
     pub fn new() -> Result<Self> {
-        Ok(Self(result::stream::create(StreamKind::NonBlocking)?))
+        let mut handle = ptr::null_mut();
+        // SAFETY: `handle` is a local.
+        unsafe { cu!(cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        Ok(Self(handle))
     }
 
     pub fn handle(&self) -> *mut std::ffi::c_void {
@@ -69,7 +89,7 @@ impl Stream {
 
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is ours.
-        Ok(unsafe { result::stream::synchronize(self.0) }?)
+        unsafe { cu!(cuStreamSynchronize(self.0)) }
     }
 
     /// One `cuMemcpyAsync` for each copy.
@@ -79,7 +99,7 @@ impl Stream {
     pub unsafe fn copy_each(&self, copies: &Copies) -> Result<()> {
         copies.iter().try_for_each(|(from, to, size)| {
             // SAFETY: the caller vouches for the ranges.
-            unsafe { sys::cuMemcpyAsync(to, from, size, self.0) }.result().context("cuMemcpyAsync")
+            unsafe { cu!(cuMemcpyAsync(to, from, size, self.0)) }
         })
     }
 
@@ -87,7 +107,7 @@ impl Stream {
     /// As `copy_each`, for device memory.
     pub unsafe fn fill(&self, address: u64, size: u64, value: u8) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        Ok(unsafe { result::memset_d8_async(address, value, size as usize, self.0) }?)
+        unsafe { cu!(cuMemsetD8Async(address, value, size as usize, self.0)) }
     }
 }
 
@@ -97,9 +117,12 @@ impl DeviceBytes {
         let (size, stream) = (size_of_val(contents), driver.stream.0);
         // SAFETY: each copy lies in the new allocation, and has ended before `contents` can go.
         unsafe {
-            let bytes = Self(result::malloc_sync(times * size).context("cuMemAlloc")?);
+            let mut address = 0;
+            cu!(cuMemAlloc_v2(&mut address, times * size))?;
+            let bytes = Self(address);
             for index in 0..times {
-                result::memcpy_htod_async(bytes.0 + (index * size) as u64, contents, stream)?;
+                let to = address + (index * size) as u64;
+                cu!(cuMemcpyHtoDAsync_v2(to, contents.as_ptr().cast(), size, stream))?;
             }
             driver.stream.synchronize().map(|()| bytes)
         }
@@ -109,7 +132,7 @@ impl DeviceBytes {
 impl Drop for DeviceBytes {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it, and the driver waits for work that uses it.
-        let _ = unsafe { result::free_sync(self.0) };
+        let _ = unsafe { cu!(cuMemFree_v2(self.0)) };
     }
 }
 
@@ -118,13 +141,13 @@ impl Drop for Stream {
     fn drop(&mut self) {
         let _ = self.synchronize();
         // SAFETY: this undoes `new`.
-        let _ = unsafe { result::stream::destroy(self.0) };
+        let _ = unsafe { cu!(cuStreamDestroy_v2(self.0)) };
     }
 }
 
 impl Drop for PrimaryContext {
     fn drop(&mut self) {
         // SAFETY: this undoes the retain in `Driver::open`.
-        let _ = unsafe { result::primary_ctx::release(self.0) };
+        let _ = unsafe { cu!(cuDevicePrimaryCtxRelease_v2(self.0)) };
     }
 }

@@ -1,12 +1,12 @@
 //! A model's load on the GPU: cuBLAS multiplying random BF16 matrices, on a stream of its own.
 
-use super::driver::DeviceBytes;
+use super::driver::{DeviceBytes, cu};
 use super::{Driver, Stream};
 use anyhow::{Context, Result, ensure};
-use cudarc::driver::result;
 use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags};
 use libloading::Library;
 use std::ffi::c_void;
+use std::ptr;
 use std::time::Duration;
 
 /// The side of a weight matrix.
@@ -71,9 +71,15 @@ impl Gemms {
         let noise: Vec<u16> = (0..1 << 23).map(|_| rng.u16(..) & 0x81ff | 0x3e00).collect();
         let times = ((WEIGHTS + 2) * MATRIX_BYTES) as usize / size_of_val(&noise[..]);
         let (matrices, stream) = (DeviceBytes::new(driver, &noise, times)?, Stream::new()?);
-        let context = result::ctx::get_current()?.context("no context is current")?;
-        let event = || result::event::create(CUevent_flags::CU_EVENT_DEFAULT);
-        let (events, mut handle) = ([event()?, event()?], std::ptr::null_mut());
+        let (mut context, mut handle) = (ptr::null_mut(), ptr::null_mut());
+        let mut events = [ptr::null_mut(); 2];
+        // SAFETY: the outputs are locals.
+        unsafe {
+            cu!(cuCtxGetCurrent(&mut context))?;
+            for event in &mut events {
+                cu!(cuEventCreate(event, CUevent_flags::CU_EVENT_DEFAULT as u32))?;
+            }
+        }
         // SAFETY: each name is given its declared type, and the stream outlives the handle.
         unsafe {
             let create: unsafe extern "C" fn(&mut Handle) -> i32 =
@@ -93,10 +99,11 @@ impl Gemms {
         assert!(tokens <= SIDE, "the activations fit a matrix");
         let matrix = |index: u64| self.matrices.0 + index * MATRIX_BYTES;
         let (input, output, kind) = (matrix(WEIGHTS), matrix(WEIGHTS + 1), CUDA_R_16BF);
+        let mut milliseconds = 0.0;
         // SAFETY: the handles are ours, and so are the matrices, which have these shapes.
-        let milliseconds = unsafe {
-            result::ctx::set_current(self.context)?;
-            result::event::record(self.events[0], self.stream.0)?;
+        unsafe {
+            cu!(cuCtxSetCurrent(self.context))?;
+            cu!(cuEventRecord(self.events[0], self.stream.0))?;
             for weights in (0..count).map(|index| matrix(index % WEIGHTS)) {
                 #[rustfmt::skip]
                 check("cublasGemmEx", (self.gemm)(
@@ -104,10 +111,10 @@ impl Gemms {
                     &0.0, output, kind, SIDE, COMPUTE_32F, DEFAULT_ALGORITHM,
                 ))?;
             }
-            result::event::record(self.events[1], self.stream.0)?;
+            cu!(cuEventRecord(self.events[1], self.stream.0))?;
             self.stream.synchronize()?;
-            result::event::elapsed(self.events[0], self.events[1])?
-        };
+            cu!(cuEventElapsedTime(&mut milliseconds, self.events[0], self.events[1]))?;
+        }
         Ok(Duration::from_secs_f32(milliseconds / 1e3))
     }
 }
@@ -120,7 +127,7 @@ impl Drop for Gemms {
         // SAFETY: this undoes `new`; cuBLAS waits for its work.
         unsafe {
             (self.destroy)(self.handle);
-            let _ = self.events.map(|event| result::event::destroy(event));
+            let _ = self.events.map(|event| cu!(cuEventDestroy_v2(event)));
         }
     }
 }

@@ -3,6 +3,8 @@
 //!
 //! This folder is compiled into the command, not the library.
 
+#[path = "../cuda/api.rs"]
+mod api;
 #[path = "../cuda/batch.rs"]
 mod batch;
 #[path = "../disk/limits.rs"]

@@ -1,10 +1,10 @@
 //! Runs `kernels/zero_copy.cu` over a list of copies that is uploaded once.
 
-use super::driver::DeviceBytes;
+use super::driver::{DeviceBytes, cu};
 use super::{Copies, Driver};
 use anyhow::Result;
-use cudarc::driver::result;
 use cudarc::driver::sys::{CUfunction, CUmodule};
+use std::ptr;
 
 const PTX: &str = concat!(include_str!("../../../kernels/zero_copy.ptx"), "\0");
 const THREADS: u32 = 256;
@@ -21,10 +21,11 @@ impl<'a> ZeroCopy<'a> {
     pub fn new(driver: &'a Driver, copies: &Copies) -> Result<Self> {
         let table: Vec<_> = copies.iter().map(|(from, to, size)| [from, to, size as u64]).collect();
         let (regions, count) = (DeviceBytes::new(driver, &table, 1)?, table.len().try_into()?);
+        let (mut module, mut kernel) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the text ends in a NUL, and the module has that kernel.
         unsafe {
-            let module = result::module::load_data(PTX.as_ptr().cast())?;
-            let kernel = result::module::get_function(module, c"zero_copy".into())?;
+            cu!(cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
+            cu!(cuModuleGetFunction(&mut kernel, module, c"zero_copy".as_ptr()))?;
             Ok(Self { driver, module, kernel, regions, count })
         }
     }
@@ -34,10 +35,25 @@ impl<'a> ZeroCopy<'a> {
     /// # Safety
     /// As `Stream::copy_each`, for ranges of device or pinned memory.
     pub unsafe fn enqueue(&self) -> Result<()> {
-        let mut arguments = [std::ptr::from_ref(&self.regions.0).cast_mut().cast()];
-        let (grid, cta, stream) = ((self.count, 1, 1), (THREADS, 1, 1), self.driver.stream.0);
+        let mut arguments = [ptr::from_ref(&self.regions.0).cast_mut().cast()];
+        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+        let Self { kernel, count, driver, .. } = *self;
         // SAFETY: the kernel takes the table's address, and the caller vouches for what that names.
-        Ok(unsafe { result::launch_kernel(self.kernel, grid, cta, 0, stream, &mut arguments) }?)
+        unsafe {
+            cu!(cuLaunchKernel(
+                kernel,
+                count,
+                1,
+                1,
+                THREADS,
+                1,
+                1,
+                0,
+                driver.stream.0,
+                arguments,
+                extra
+            ))
+        }
     }
 }
 
@@ -45,6 +61,6 @@ impl Drop for ZeroCopy<'_> {
     fn drop(&mut self) {
         let _ = self.driver.stream.synchronize();
         // SAFETY: `new` loaded it, and its launches have ended.
-        let _ = unsafe { result::module::unload(self.module) };
+        let _ = unsafe { cu!(cuModuleUnload(self.module)) };
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! CUDA 12.8 added it with nine arguments; 13.0 added `_v2` with eight. Each exported name has one
 //! signature for good, so looking it up by name is right on every driver. The `kvlift` command
-//! compiles this file too, for its baseline, so it uses nothing else from the library.
+//! compiles this file too, for its baseline, so it uses nothing from the library but `api`.
 
-use cudarc::driver::sys::{self, CUresult, CUstream};
+use super::api::api;
+use cudarc::driver::sys::{CUresult, CUstream};
 
 /// A list of copies, in the form that the driver takes.
 #[derive(Default)]
@@ -55,14 +56,12 @@ pub enum BatchCall {
 }
 
 impl BatchCall {
-    /// # Safety
-    /// The driver library is present.
-    pub unsafe fn find() -> Option<Self> {
-        // SAFETY: each name is given the signature that `cuda.h` declares for it, and cudarc
-        // never unloads the library.
+    /// The driver is loaded.
+    pub fn find() -> Option<Self> {
+        // SAFETY: each name is given the signature that `cuda.h` declares for it.
         unsafe {
-            let eight = sys::culib().get(&b"cuMemcpyBatchAsync_v2"[..]).map(|f| Self::Eight(*f));
-            eight.or(sys::culib().get(&b"cuMemcpyBatchAsync"[..]).map(|f| Self::Nine(*f))).ok()
+            let eight = api().optional("cuMemcpyBatchAsync_v2").map(Self::Eight);
+            eight.or(api().optional("cuMemcpyBatchAsync").map(Self::Nine))
         }
     }
 

@@ -1,18 +1,24 @@
 //! One GPU and its primary context, which the CUDA runtime and the frameworks share with us.
 
+use super::api::api;
 use super::batch::BatchCall;
 use super::driver::{self, cu};
 use crate::error::{Error, Result, bail};
 use crate::sys::janitor::Janitor;
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::{fs, ptr};
 
 pub struct Device {
     handle: CUdevice,
     pub(super) context: usize,
+    /// A reset leaves the context's handle as it is, but changes this.
+    context_id: u64,
+    /// False once the driver has said that it does not support `cuMemHostRegister`.
+    pub(super) registers_host_memory: AtomicBool,
     pub(super) batch: Option<BatchCall>,
     janitor: Janitor,
     pub ordinal: u32,
@@ -44,16 +50,20 @@ impl Device {
         let (mut handle, mut multiprocessors, mut context) = (0, 0, ptr::null_mut());
         let (mut name, mut bus) = ([0u8; 256], [0u8; 32]);
         let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        let registers = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED;
+        let (mut registers_host_memory, mut context_id) = (0, 0);
         // SAFETY: each output is a local, and each buffer is longer than the length given for it.
-        let batch = unsafe {
+        unsafe {
             cu!(cuDeviceGet(&mut handle, ordinal as i32))?;
             cu!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle))?;
             cu!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast(), 31, handle))?;
             cu!(cuDeviceGetAttribute(&mut multiprocessors, attribute, handle))?;
+            cu!(cuDeviceGetAttribute(&mut registers_host_memory, registers, handle))?;
             cu!(cuDevicePrimaryCtxRetain(&mut context, handle))
                 .map_err(|error| Error::CudaUnavailable(format!("GPU {ordinal}: {error}")))?;
-            BatchCall::find()
-        };
+            cu!(cuCtxGetId(context, &mut context_id))
+                .inspect_err(|_| drop(cu!(cuDevicePrimaryCtxRelease_v2(handle))))?;
+        }
         let node_file = format!(
             "/sys/bus/pci/devices/{}/numa_node",
             text(&bus).to_string_lossy().to_lowercase()
@@ -61,7 +71,9 @@ impl Device {
         Ok(Arc::new(Self {
             handle,
             context: context as usize,
-            batch,
+            context_id,
+            registers_host_memory: AtomicBool::new(registers_host_memory != 0),
+            batch: BatchCall::find(),
             janitor,
             ordinal,
             name: text(&name).to_owned(),
@@ -75,6 +87,13 @@ impl Device {
     /// Makes the context current, in relaxed capture mode so that our calls cannot invalidate a
     /// graph that another thread is capturing.
     pub fn enter(&self) -> Result<Current<'_>> {
+        if self.was_reset() {
+            bail!(
+                Cuda,
+                "GPU {} was reset after this context began to use it: make a new context",
+                self.ordinal
+            );
+        }
         let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: `self` retains the context. `Current` undoes both calls on this thread.
         unsafe {
@@ -85,6 +104,16 @@ impl Device {
             }
         }
         Ok(Current { device: self, capture_mode, this_thread_only: PhantomData })
+    }
+
+    /// After a reset our handles dangle, and our device addresses may be somebody else's.
+    fn was_reset(&self) -> bool {
+        let mut id = 0;
+        // SAFETY: `self` retains the context, and `id` is a local.
+        match unsafe { (api().cuCtxGetId)(self.context as CUcontext, &mut id) } {
+            CUresult::CUDA_SUCCESS => id != self.context_id,
+            status => status == CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED,
+        }
     }
 
     pub fn has_batch_copy(&self) -> bool {

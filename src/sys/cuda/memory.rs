@@ -1,25 +1,15 @@
-//! Device and pinned memory: making it, and asking the driver about the caller's.
+//! Makes device memory, and asks the driver about the caller's memory.
 
 use super::device::{Current, Device};
 use super::driver::cu;
+use super::stream::OwnedStream;
 use crate::error::{Error, Result};
-use crate::sys::mapping::Mapping;
 use cudarc::driver::sys::{self, CUpointer_attribute};
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Drivers refuse to pin 512 GiB in one call.
-const LARGEST_PIN: u64 = 64 << 30;
-
-/// The start and length of each piece that a range is pinned in.
-fn pins(address: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
-    (0..size)
-        .step_by(LARGEST_PIN as usize)
-        .map(move |offset| (address + offset, LARGEST_PIN.min(size - offset)))
-}
-
-fn allocation_failed(error: Error, verb: &str, size: u64, kind: &str) -> Error {
+pub(super) fn allocation_failed(error: Error, verb: &str, size: u64, kind: &str) -> Error {
     let message = format!("could not {verb} {size} bytes of {kind} memory: {error}");
     match error {
         Error::OutOfMemory(_) => Error::OutOfMemory(message),
@@ -44,6 +34,20 @@ impl DeviceBuffer {
         Ok(Self { device: device.clone(), address })
     }
 
+    /// For memory that a caller gets: the driver hands out freed memory with its old bytes.
+    pub fn zeroed(device: &Arc<Device>, size: u64) -> Result<Self> {
+        // The stream comes first, so that its failure leads to no free, which would wait for every stream.
+        let own = OwnedStream::new(device)
+            .map_err(|error| allocation_failed(error, "allocate", size, "device"))?;
+        let buffer = Self::new(device, size)?;
+        let current = device.enter()?;
+        // SAFETY: the range is the new allocation, and the stream is waited for.
+        unsafe {
+            cu!(cuMemsetD8Async(buffer.address, 0, size as usize, own.get().enter()?.raw()))
+        }?;
+        current.synchronize(own.get()).map(|()| buffer)
+    }
+
     pub fn address(&self) -> u64 {
         self.address
     }
@@ -54,60 +58,6 @@ impl Drop for DeviceBuffer {
         let address = self.address;
         // SAFETY: `new` allocated it, and work that uses it holds this buffer until it has ended.
         self.device.dispose(move || unsafe { cu!(cuMemFree_v2(address)) });
-    }
-}
-
-/// Our own mapping, registered with the driver: many times faster to make than `cuMemHostAlloc`,
-/// which faults small pages in on one thread. It stays readable after the driver shuts down.
-pub struct PinnedBuffer {
-    device: Arc<Device>,
-    mapping: Arc<Mapping>,
-    /// The start of each registered piece.
-    pieces: Vec<u64>,
-}
-
-impl PinnedBuffer {
-    pub fn new(device: &Arc<Device>, size: u64, alignment: u64) -> Result<Self> {
-        let mapping = Arc::new(Mapping::new(size, alignment, device.numa_node)?);
-        let mut buffer = Self { device: device.clone(), mapping, pieces: Vec::new() };
-        let current = device.enter()?;
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        for (start, length) in pins(buffer.address(), size) {
-            // SAFETY: the piece lies in `buffer`'s mapping, which is unpinned before it is unmapped.
-            unsafe { cu!(cuMemHostRegister_v2(start as *mut c_void, length as usize, flags)) }
-                .map_err(|error| allocation_failed(error, "pin", size, "host"))?;
-            buffer.pieces.push(start);
-        }
-        match current.locate(buffer.address())? {
-            Some(Residence::Pinned) => Ok(buffer),
-            _ => Err(Error::Unsupported("this GPU cannot address host memory directly".into())),
-        }
-    }
-
-    pub fn address(&self) -> u64 {
-        self.mapping.address()
-    }
-
-    pub fn size(&self) -> u64 {
-        self.mapping.size()
-    }
-
-    pub fn pieces(&self) -> &[u64] {
-        &self.pieces
-    }
-}
-
-impl Drop for PinnedBuffer {
-    fn drop(&mut self) {
-        let (mapping, pieces) = (self.mapping.clone(), std::mem::take(&mut self.pieces));
-        self.device.dispose(move || {
-            for start in pieces {
-                // SAFETY: `new` registered it, and work that uses it holds this buffer.
-                let _ = unsafe { cu!(cuMemHostUnregister(start as *mut c_void)) };
-            }
-            drop(mapping);
-            Ok(())
-        });
     }
 }
 
@@ -172,6 +122,17 @@ impl Current<'_> {
             .is_ok_and(|flag| flag != 0)
     }
 
+    /// The handle of what `cuMemMap` put at `address`. `None` for every other kind of memory.
+    pub fn physical_allocation(&self, address: u64) -> Option<u64> {
+        let mut handle = 0;
+        // SAFETY: `handle` is a local, and the release balances the retain. The mapping keeps it in use.
+        unsafe {
+            cu!(cuMemRetainAllocationHandle(&mut handle, address as *mut c_void)).ok()?;
+            let _ = cu!(cuMemRelease(handle));
+        }
+        Some(handle)
+    }
+
     /// The allocation, registration or virtual-memory mapping around `address`, if this GPU may
     /// access it.
     pub fn piece_around(&self, address: u64) -> Option<Range<u64>> {
@@ -179,19 +140,5 @@ impl Current<'_> {
         // SAFETY: the context is current, and both outputs are locals.
         unsafe { cu!(cuMemGetAddressRange_v2(&mut start, &mut size, address)) }.ok()?;
         Some(start..start + size as u64).filter(|piece| piece.contains(&address))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// H13.
-    #[test]
-    fn a_huge_pool_is_pinned_in_pieces_and_none_is_rounded_up() {
-        let gib = |count: u64| count << 30;
-        let whole = (0..8).map(|piece| (4096 + gib(64 * piece), gib(64)));
-        assert!(pins(4096, gib(513)).eq(whole.chain([(4096 + gib(512), gib(1))])));
-        assert!(pins(4096, gib(3)).eq([(4096, gib(3))]));
     }
 }

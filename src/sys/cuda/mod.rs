@@ -2,15 +2,19 @@
 //!
 //! Calls are made inside `Device::enter`, which leaves the caller's thread as it found it.
 
+mod api;
 mod batch;
 mod device;
 mod driver;
+mod green;
 mod memory;
 mod module;
+mod pinned;
 mod stream;
 
 pub use batch::Copies;
 pub use device::{Current, Device};
-pub use memory::{DeviceBuffer, PinnedBuffer, Residence};
+pub use memory::{DeviceBuffer, Residence};
 pub use module::{Kernel, Module};
+pub use pinned::PinnedBuffer;
 pub use stream::{Event, OwnedStream, Stream};

@@ -56,11 +56,23 @@ impl Current<'_> {
         argument: &T,
     ) -> Result<()> {
         let mut arguments = [ptr::from_ref(argument) as *mut c_void];
-        let (function, stream) = (kernel.0 as CUfunction, stream.raw());
+        let (function, stream) = (kernel.0 as CUfunction, stream.enter()?);
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the driver copies the argument during the call; the rest is the caller's word.
         unsafe {
-            cu!(cuLaunchKernel(function, ctas, 1, 1, threads, 1, 1, 0, stream, arguments, extra))
+            cu!(cuLaunchKernel(
+                function,
+                ctas,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream.raw(),
+                arguments,
+                extra
+            ))
         }
     }
 }

@@ -1,30 +1,62 @@
 //! Streams, events, and the operations that go on a stream.
 
+use super::api::api;
 use super::batch::Copies;
 use super::device::{Current, Device};
 use super::driver::{check, cu};
+use super::green;
 use crate::error::{Result, bail};
-use cudarc::driver::sys::{self, CUevent, CUresult, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::sys::{self, CUcontext, CUevent, CUresult, CUstream, CUstreamCaptureStatus};
 use std::ptr;
 use std::sync::Arc;
 
 /// A borrowed stream handle. 0 and 1 are the legacy default stream; 2 is the calling thread's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stream(usize);
+pub struct Stream {
+    handle: usize,
+    /// The green context whose default stream is meant, if the caller had one current.
+    green_context: Option<usize>,
+}
+
+/// While this lives, the driver takes the handle for the stream that the caller meant.
+pub(super) struct Entered(Stream);
 
 impl Stream {
+    /// Called before `Device::enter`, which hides the caller's current context.
+    ///
     /// # Safety
     /// `handle` is 0, 1, 2 or a live stream, for as long as the value is used.
     pub unsafe fn from_raw(handle: usize) -> Self {
-        Self(handle)
+        let stream = Self { handle, green_context: None };
+        let green_context = stream.is_legacy().then(green::current).flatten();
+        Self { green_context: green_context.map(|context| context as usize), ..stream }
     }
 
     pub fn is_legacy(self) -> bool {
-        self.0 <= 1
+        self.handle <= 1
     }
 
-    pub(super) fn raw(self) -> CUstream {
-        self.0 as CUstream
+    pub(super) fn enter(self) -> Result<Entered> {
+        if let Some(context) = self.green_context {
+            // SAFETY: the caller keeps its default stream alive, and so the context. `Entered` pops it.
+            unsafe { cu!(cuCtxPushCurrent_v2(context as CUcontext)) }?;
+        }
+        Ok(Entered(self))
+    }
+}
+
+impl Entered {
+    pub(super) fn raw(&self) -> CUstream {
+        self.0.handle as CUstream
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        if self.0.green_context.is_some() {
+            // SAFETY: this undoes `Stream::enter`, on the same thread.
+            let _ = unsafe { cu!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
+        }
     }
 }
 
@@ -44,7 +76,10 @@ impl OwnedStream {
             cu!(cuCtxGetStreamPriorityRange(&mut 0, &mut priority))?;
             cu!(cuStreamCreateWithPriority(&mut handle, flags, priority))?;
         }
-        Ok(Self { device: device.clone(), stream: Stream(handle as usize) })
+        Ok(Self {
+            device: device.clone(),
+            stream: Stream { handle: handle as usize, green_context: None },
+        })
     }
 
     pub fn get(&self) -> Stream {
@@ -56,7 +91,7 @@ impl Drop for OwnedStream {
     fn drop(&mut self) {
         let stream = self.stream;
         // SAFETY: `new` made it. The driver lets queued work finish.
-        self.device.dispose(move || unsafe { cu!(cuStreamDestroy_v2(stream.raw())) });
+        self.device.dispose(move || unsafe { cu!(cuStreamDestroy_v2(stream.enter()?.raw())) });
     }
 }
 
@@ -78,7 +113,7 @@ impl Event {
     pub fn has_passed(&self) -> Result<bool> {
         let _current = self.device.enter()?;
         // SAFETY: the event is alive.
-        has_ended(unsafe { sys::cuEventQuery(self.handle as CUevent) })
+        has_ended(unsafe { (api().cuEventQuery)(self.handle as CUevent) })
     }
 }
 
@@ -103,24 +138,27 @@ impl Current<'_> {
         let (mut status, mut context) =
             (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null_mut());
         // SAFETY: a `Stream` is live, and `status` is a local.
-        let asked = unsafe { sys::cuStreamIsCapturing(stream.raw(), &mut status) };
+        let asked = unsafe { (api().cuStreamIsCapturing)(stream.enter()?.raw(), &mut status) };
         if asked == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
             || status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
         {
             bail!(
                 Unsupported,
                 "stream {:#x} is under graph capture; kvlift cannot be captured",
-                stream.0
+                stream.handle
             );
         }
         check("cuStreamIsCapturing", asked)?;
         // SAFETY: a `Stream` is live, and `context` is a local.
-        unsafe { cu!(cuStreamGetCtx(stream.raw(), &mut context)) }?;
-        if context as usize != self.device.context {
-            let (handle, ordinal) = (stream.0, self.device.ordinal);
+        let asked = unsafe { cu!(cuStreamGetCtx(stream.enter()?.raw(), &mut context)) };
+        let ours = self.device.context as CUcontext;
+        // SAFETY: a `Stream` is live.
+        if context != ours && unsafe { green::primary_of(stream.enter()?.raw()) } != Some(ours) {
+            asked?;
+            let (handle, ordinal) = (stream.handle, self.device.ordinal);
             bail!(
                 InvalidArgument,
-                "stream {handle:#x} is not in the primary context of GPU {ordinal}"
+                "stream {handle:#x} is not in the primary context of GPU {ordinal}, nor in a green context of it"
             );
         }
         Ok(())
@@ -130,29 +168,29 @@ impl Current<'_> {
     pub fn stream_id(&self, stream: Stream) -> Result<u64> {
         let mut id = 0;
         // SAFETY: a `Stream` is live, and `id` is a local.
-        unsafe { cu!(cuStreamGetId(stream.raw(), &mut id)) }.map(|()| id)
+        unsafe { cu!(cuStreamGetId(stream.enter()?.raw(), &mut id)) }.map(|()| id)
     }
 
     /// An error if the GPU has faulted, so that the stream's work will never end.
     pub fn check_for_fault(&self, stream: Stream) -> Result<()> {
         // SAFETY: a `Stream` is live.
-        has_ended(unsafe { sys::cuStreamQuery(stream.raw()) }).map(drop)
+        has_ended(unsafe { (api().cuStreamQuery)(stream.enter()?.raw()) }).map(drop)
     }
 
     pub fn synchronize(&self, stream: Stream) -> Result<()> {
         // SAFETY: a `Stream` is live.
-        unsafe { cu!(cuStreamSynchronize(stream.raw())) }
+        unsafe { cu!(cuStreamSynchronize(stream.enter()?.raw())) }
     }
 
     pub fn record(&self, stream: Stream, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
-        unsafe { cu!(cuEventRecord(event.handle as CUevent, stream.raw())) }
+        unsafe { cu!(cuEventRecord(event.handle as CUevent, stream.enter()?.raw())) }
     }
 
     /// Holds `stream` until the event's latest `record`, as of this call, has passed.
     pub fn wait_event(&self, stream: Stream, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
-        unsafe { cu!(cuStreamWaitEvent(stream.raw(), event.handle as CUevent, 0)) }
+        unsafe { cu!(cuStreamWaitEvent(stream.enter()?.raw(), event.handle as CUevent, 0)) }
     }
 
     /// Holds `stream` until the word at `address` is at or past `value`, counting with wrap-around.
@@ -162,7 +200,7 @@ impl Current<'_> {
     pub unsafe fn wait_word(&self, stream: Stream, address: u64, value: u32) -> Result<()> {
         let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: a `Stream` is live; the rest is the caller's word.
-        unsafe { cu!(cuStreamWaitValue32_v2(stream.raw(), address, value, at_least)) }
+        unsafe { cu!(cuStreamWaitValue32_v2(stream.enter()?.raw(), address, value, at_least)) }
     }
 
     /// Writes a word once the stream's earlier writes are visible to the host.
@@ -171,7 +209,7 @@ impl Current<'_> {
     /// The word is pinned until the stream has passed this point.
     pub unsafe fn write_word(&self, stream: Stream, address: u64, value: u32) -> Result<()> {
         // SAFETY: a `Stream` is live; the rest is the caller's word.
-        unsafe { cu!(cuStreamWriteValue32_v2(stream.raw(), address, value, 0)) }
+        unsafe { cu!(cuStreamWriteValue32_v2(stream.enter()?.raw(), address, value, 0)) }
     }
 
     /// Gives copies to the copy engine: in one call where the driver and the stream allow it.
@@ -182,10 +220,12 @@ impl Current<'_> {
     pub unsafe fn copy(&self, stream: Stream, copies: &Copies) -> Result<()> {
         match self.device.batch.filter(|_| copies.sizes.len() > 1 && !stream.is_legacy()) {
             // SAFETY: the filter checked the stream and the count; the rest is the caller's word.
-            Some(batch) => check("cuMemcpyBatchAsync", unsafe { batch.call(copies, stream.raw()) }),
+            Some(batch) => {
+                check("cuMemcpyBatchAsync", unsafe { batch.call(copies, stream.enter()?.raw()) })
+            }
             // SAFETY: a `Stream` is live; the rest is the caller's word.
             None => copies.iter().try_for_each(|(from, to, size)| unsafe {
-                cu!(cuMemcpyAsync(to, from, size, stream.raw()))
+                cu!(cuMemcpyAsync(to, from, size, stream.enter()?.raw()))
             }),
         }
     }

@@ -1,0 +1,142 @@
+//! The driver's entry points, from `libcuda.so.1` and no other library.
+//!
+//! cudarc gives only the types. Its own functions load `libcuda.so` first, which on a developer's library
+//! path is the toolkit's stub. That has the driver's SONAME, so once loaded it would also stand in for
+//! the driver in the rest of the process. The `kvlift` command compiles this file too, for its
+//! baselines, so it uses nothing else from the library.
+
+use cudarc::driver::sys::{self, *};
+use libloading::Library;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::LazyLock;
+
+const LIBRARY: &str = "libcuda.so.1";
+
+macro_rules! entry_points {
+    ($($name:ident($($argument:ty),*);)*) => {
+        /// Every driver from CUDA 12.0 on has these.
+        #[allow(non_snake_case, dead_code, reason = "the library and the command each use a part")]
+        pub struct Api {
+            library: Library,
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> CUresult,)*
+        }
+
+        impl Api {
+            /// # Safety
+            /// `library` is NVIDIA's driver.
+            unsafe fn of(library: Library) -> Result<Self, String> {
+                // The compiler compares each signature with cudarc's, which comes from `cuda.h`.
+                $(let _: unsafe fn($($argument),*) -> CUresult = sys::$name;)*
+                let lacks = |name| format!("the driver lacks {name}; kvlift needs CUDA 12.0 or later");
+                Ok(Self {
+                    // SAFETY: the field has the signature that was checked above.
+                    $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| lacks(stringify!($name)))?,)*
+                    library,
+                })
+            }
+        }
+    };
+}
+
+entry_points! {
+    cuCtxGetCurrent(*mut CUcontext);
+    cuCtxGetId(CUcontext, *mut u64);
+    cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
+    cuCtxPopCurrent_v2(*mut CUcontext);
+    cuCtxPushCurrent_v2(CUcontext);
+    cuCtxSetCurrent(CUcontext);
+    cuDeviceGet(*mut CUdevice, c_int);
+    cuDeviceGetAttribute(*mut c_int, CUdevice_attribute, CUdevice);
+    cuDeviceGetCount(*mut c_int);
+    cuDeviceGetName(*mut c_char, c_int, CUdevice);
+    cuDeviceGetPCIBusId(*mut c_char, c_int, CUdevice);
+    cuDevicePrimaryCtxRelease_v2(CUdevice);
+    cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
+    cuDriverGetVersion(*mut c_int);
+    cuEventCreate(*mut CUevent, c_uint);
+    cuEventDestroy_v2(CUevent);
+    cuEventElapsedTime(*mut f32, CUevent, CUevent);
+    cuEventQuery(CUevent);
+    cuEventRecord(CUevent, CUstream);
+    cuGetErrorName(CUresult, *mut *const c_char);
+    cuGetErrorString(CUresult, *mut *const c_char);
+    cuInit(c_uint);
+    cuLaunchKernel(
+        CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream,
+        *mut *mut c_void, *mut *mut c_void
+    );
+    cuMemAlloc_v2(*mut CUdeviceptr, usize);
+    cuMemFree_v2(CUdeviceptr);
+    cuMemFreeHost(*mut c_void);
+    cuMemGetAddressRange_v2(*mut CUdeviceptr, *mut usize, CUdeviceptr);
+    cuMemGetInfo_v2(*mut usize, *mut usize);
+    cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+    cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+    cuMemHostUnregister(*mut c_void);
+    cuMemRelease(CUmemGenericAllocationHandle);
+    cuMemRetainAllocationHandle(*mut CUmemGenericAllocationHandle, *mut c_void);
+    cuMemcpyAsync(CUdeviceptr, CUdeviceptr, usize, CUstream);
+    cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
+    cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
+    cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
+    cuModuleLoadData(*mut CUmodule, *const c_void);
+    cuModuleUnload(CUmodule);
+    cuPointerGetAttribute(*mut c_void, CUpointer_attribute, CUdeviceptr);
+    cuPointerGetAttributes(c_uint, *mut CUpointer_attribute, *mut *mut c_void, CUdeviceptr);
+    cuStreamCreate(*mut CUstream, c_uint);
+    cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);
+    cuStreamDestroy_v2(CUstream);
+    cuStreamGetCtx(CUstream, *mut CUcontext);
+    cuStreamGetId(CUstream, *mut u64);
+    cuStreamIsCapturing(CUstream, *mut CUstreamCaptureStatus);
+    cuStreamQuery(CUstream);
+    cuStreamSynchronize(CUstream);
+    cuStreamWaitEvent(CUstream, CUevent, c_uint);
+    cuStreamWaitValue32_v2(CUstream, CUdeviceptr, u32, c_uint);
+    cuStreamWriteValue32_v2(CUstream, CUdeviceptr, u32, c_uint);
+    cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
+}
+
+static API: LazyLock<Result<Api, String>> = LazyLock::new(|| {
+    let missing = |_| format!("{LIBRARY} was not found; it comes with the NVIDIA driver");
+    // SAFETY: that name is the driver's, and loading it runs only its own initialisers.
+    unsafe { Api::of(Library::new(LIBRARY).map_err(missing)?) }
+});
+
+/// Loads the driver for good, and does not initialise it.
+pub fn load() -> Result<&'static Api, String> {
+    API.as_ref().map_err(Clone::clone)
+}
+
+/// For code that runs only after `load` has succeeded.
+pub fn api() -> &'static Api {
+    API.as_ref().expect("the driver is loaded")
+}
+
+impl Api {
+    /// An entry point that only newer drivers have.
+    ///
+    /// # Safety
+    /// `F` is the type that `cuda.h` gives it.
+    pub unsafe fn optional<F: Copy>(&'static self, name: &str) -> Option<F> {
+        // SAFETY: the caller vouches for the type, and the library is never unloaded.
+        unsafe { self.library.get::<F>(name) }.ok().map(|function| *function)
+    }
+
+    #[cold]
+    pub fn describe(&self, function: &str, status: CUresult) -> String {
+        let [name, meaning] = [self.cuGetErrorName, self.cuGetErrorString].map(|look_up| {
+            let mut text = std::ptr::null();
+            // SAFETY: the driver gives a static string or leaves NULL.
+            unsafe {
+                look_up(status, &mut text);
+                if text.is_null() {
+                    "unknown".into()
+                } else {
+                    CStr::from_ptr(text).to_string_lossy()
+                }
+            }
+        });
+        format!("{function} failed with {name} ({meaning})")
+    }
+}

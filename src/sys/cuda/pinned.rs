@@ -1,0 +1,148 @@
+//! Pinned memory that kvlift makes.
+
+use super::api::api;
+use super::device::Device;
+use super::driver::{check, cu};
+use super::memory::{Residence, allocation_failed};
+use crate::error::{Error, Result, bail};
+use crate::sys::headroom;
+use crate::sys::mapping::Mapping;
+use cudarc::driver::sys::{self, CUresult};
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+/// Drivers refuse to pin 512 GiB in one call.
+const LARGEST_PIN: u64 = 64 << 30;
+
+/// The start and length of each piece that a range is pinned in.
+fn pins(address: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
+    (0..size)
+        .step_by(LARGEST_PIN as usize)
+        .map(move |offset| (address + offset, LARGEST_PIN.min(size - offset)))
+}
+
+/// Zeroed at first.
+pub struct PinnedBuffer {
+    device: Arc<Device>,
+    address: u64,
+    size: u64,
+    source: Source,
+    /// The start of each piece that we registered.
+    pieces: Vec<u64>,
+}
+
+#[derive(Clone)]
+enum Source {
+    /// Many times faster to make than the driver's, which faults small pages in on one thread.
+    /// It stays readable after the driver shuts down.
+    Registered(Arc<Mapping>),
+    /// From `cuMemHostAlloc`, at this address. A confidential GPU takes no other host memory.
+    Driver(u64),
+}
+
+impl PinnedBuffer {
+    /// `alignment` is a power of two.
+    pub fn new(device: &Arc<Device>, size: u64, alignment: u64) -> Result<Self> {
+        if device.registers_host_memory.load(Ordering::Relaxed) {
+            match Self::register(device, size, alignment)? {
+                Some(buffer) => return Ok(buffer),
+                None => device.registers_host_memory.store(false, Ordering::Relaxed),
+            }
+        }
+        Self::from_driver(device, size, alignment)
+    }
+
+    /// `None` if the driver says that it does not support that.
+    fn register(device: &Arc<Device>, size: u64, alignment: u64) -> Result<Option<Self>> {
+        let mapping = Mapping::new(size, alignment, device.numa_node)?;
+        let (address, size) = (mapping.address(), mapping.size());
+        let source = Source::Registered(Arc::new(mapping));
+        let mut buffer = Self { device: device.clone(), address, size, source, pieces: Vec::new() };
+        let current = device.enter()?;
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        for (start, length) in pins(address, size) {
+            // SAFETY: the piece lies in `buffer`'s mapping, which is unpinned before it is unmapped.
+            let status = unsafe {
+                (api().cuMemHostRegister_v2)(start as *mut c_void, length as usize, flags)
+            };
+            if status == CUresult::CUDA_ERROR_NOT_SUPPORTED {
+                return Ok(None);
+            }
+            check("cuMemHostRegister_v2", status)
+                .map_err(|error| allocation_failed(error, "pin", size, "host"))?;
+            buffer.pieces.push(start);
+        }
+        match current.locate(address)? {
+            Some(Residence::Pinned) => Ok(Some(buffer)),
+            _ => Err(Error::Unsupported("this GPU cannot address host memory directly".into())),
+        }
+    }
+
+    /// With unified addressing, the GPU reaches such memory at its host address.
+    fn from_driver(device: &Arc<Device>, size: u64, alignment: u64) -> Result<Self> {
+        let length = size.saturating_add(alignment - 1);
+        if let Err(lack) = headroom::check(length) {
+            bail!(OutOfMemory, "could not allocate {size} bytes of host memory: {lack}");
+        }
+        let (_current, mut start) = (device.enter()?, ptr::null_mut());
+        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: the context is current, and `start` is a local.
+        unsafe { cu!(cuMemHostAlloc(&mut start, length as usize, flags)) }
+            .map_err(|error| allocation_failed(error, "pin", size, "host"))?;
+        // SAFETY: it is the new allocation, which the driver may have cut from memory used before.
+        unsafe { start.cast::<u8>().write_bytes(0, length as usize) };
+        Ok(Self {
+            device: device.clone(),
+            address: (start as u64).next_multiple_of(alignment),
+            size,
+            source: Source::Driver(start as u64),
+            pieces: Vec::new(),
+        })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn pieces(&self) -> &[u64] {
+        &self.pieces
+    }
+}
+
+impl Drop for PinnedBuffer {
+    fn drop(&mut self) {
+        let (source, pieces) = (self.source.clone(), std::mem::take(&mut self.pieces));
+        self.device.dispose(move || match source {
+            Source::Registered(mapping) => {
+                for start in pieces {
+                    // SAFETY: `register` pinned it, and work that uses it holds this buffer.
+                    let _ = unsafe { cu!(cuMemHostUnregister(start as *mut c_void)) };
+                }
+                drop(mapping);
+                Ok(())
+            }
+            // SAFETY: `from_driver` allocated it, and work that uses it holds this buffer.
+            Source::Driver(start) => unsafe { cu!(cuMemFreeHost(start as *mut c_void)) },
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// H13.
+    #[test]
+    fn a_huge_pool_is_pinned_in_pieces_and_none_is_rounded_up() {
+        let gib = |count: u64| count << 30;
+        let whole = (0..8).map(|piece| (4096 + gib(64 * piece), gib(64)));
+        assert!(pins(4096, gib(513)).eq(whole.chain([(4096 + gib(512), gib(1))])));
+        assert!(pins(4096, gib(3)).eq([(4096, gib(3))]));
+    }
+}

@@ -1,0 +1,59 @@
+//! The file behind a mapping. Shared memory of every kind has one, though it may have no path.
+
+use super::areas::Area;
+use super::probe;
+use std::fs::{self, Metadata};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+pub struct MappedFile<'a> {
+    area: &'a Area,
+    /// Absent if the file is in no folder and the process lacks the privilege to follow its mapping.
+    metadata: Option<Metadata>,
+}
+
+impl<'a> MappedFile<'a> {
+    /// `None` for anonymous memory, and for a driver's: equal offsets in that need not be the same bytes.
+    pub fn of(area: &'a Area) -> Option<Self> {
+        if !area.name.is_absolute() {
+            return None;
+        }
+        let Range { start, end } = area.range;
+        let by_name = || fs::metadata(&area.name).ok().filter(|file| file.ino() == area.identity.1);
+        let metadata =
+            fs::metadata(format!("/proc/self/map_files/{start:x}-{end:x}")).ok().or_else(by_name);
+        let name = area.name.as_os_str().as_bytes();
+        let holds_bytes = match &metadata {
+            Some(file) if file.file_type().is_char_device() => name.starts_with(b"/dev/dax"),
+            Some(file) => file.is_file() || file.file_type().is_block_device(),
+            // Shared anonymous memory has this name.
+            None if name == b"/dev/zero (deleted)" => true,
+            None => area.name.parent() != Some(Path::new("/dev")),
+        };
+        holds_bytes.then_some(Self { area, metadata })
+    }
+
+    /// A System V segment has its id for an inode, which another file of the same device may have too.
+    pub fn system_v_id(&self) -> Option<u64> {
+        self.area.name.as_os_str().as_bytes().starts_with(b"/SYSV").then_some(self.area.identity.1)
+    }
+
+    /// Its device and inode. On btrfs and overlayfs the list of mappings and `stat` disagree, so there are two.
+    pub fn identities(&self) -> impl Iterator<Item = (u64, u64)> {
+        let by_stat = self.metadata.as_ref().map(|file| (file.dev(), file.ino()));
+        [self.area.identity].into_iter().chain(by_stat.filter(|other| *other != self.area.identity))
+    }
+
+    /// The first address of `part` of the area that lies past the file's end.
+    pub fn first_past_end(&self, part: Range<u64>) -> Option<u64> {
+        // A private mapping keeps what is written to the rest of the last page, and a shared one may not.
+        let Some(file) = self.metadata.as_ref().filter(|file| file.is_file() && self.area.shared)
+        else {
+            return probe::unreadable_tail(part);
+        };
+        let end = self.area.range.start + file.len().saturating_sub(self.area.offset);
+        (end < part.end).then_some(end.max(part.start))
+    }
+}
