@@ -117,14 +117,14 @@ static void open_files(void) {
 }
 
 static void start_the_owner(void) {
-    const process_plan plan = {.settings.worker_id = 1, .config = src.config, .storage = SYSTEM, .seed = 5};
+    const process_plan plan = {.settings = {.worker_id = 1, .devices = "lo"}, .config = src.config, .storage = SYSTEM, .seed = 5};
     owner = process_start(plan);
     process_ready(&owner, context, plan);
 }
 
 /* UCX is then loaded, but has ended its thread. It aborts if it cannot start that again. */
 static void use_nixl_once(void) {
-    kvlift_context *earlier = nixl_context((nixl_settings){0});
+    kvlift_context *earlier = nixl_context((nixl_settings){.devices = "lo"});
     start_the_owner();
     kvlift_pool_release(process_pool(&owner, earlier, NULL));
     kvlift_context_release(earlier);
@@ -199,7 +199,7 @@ static void check_bytes(void) {
 
 static void try_once(void) {
     const kvlift_context_options options = {sizeof options, .host_threads = 4,
-                                            .nixl = peers ? &(kvlift_nixl_options)KVLIFT_NIXL_OPTIONS_INIT : NULL};
+                                            .nixl = peers ? &(kvlift_nixl_options){sizeof(kvlift_nixl_options), .devices = "lo"} : NULL};
     kvlift_layout_config config = sized_config(32, BLOCK);
     config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
     alarm(PATIENCE / MILLISECOND / 1000);

@@ -1,7 +1,7 @@
 /* H24: a process that ends while transfers are running. exits.sh runs it and judges it.
- * Usage: exiting [gpu.]memory|file|peer WAY RUN [LIBRARY]
+ * Usage: exiting [gpu.][tcp.]memory|file|peer WAY RUN [LIBRARY]
  *
- * With "gpu." the local pool is on the device, and "memory" is pinned.
+ * With "gpu." the local pool is on the device, and "memory" is pinned. With "tcp." peers use UCX.
  *
  *   return   returns from main
  *   atexit   releases everything in an exit handler
@@ -63,11 +63,13 @@ static void require_gpu(void) {
 static void open_pools(const char *route) {
     const bool gpu = strncmp(route, "gpu.", 4) == 0;
     if (gpu) route += 4;
+    const bool tcp = strncmp(route, "tcp.", 4) == 0;
+    if (tcp) route += 4;
     /* The link to the GPU needs more bytes to be busy for as long. */
     const uint32_t block = gpu && strcmp(route, "memory") == 0 ? 16 << 20 : 2 << 20;
     const kvlift_layout_config config = {sizeof config, .num_blocks = REQUESTS, .num_layers = 1, .outer_dim = 1,
                                          .page_size = 1, .inner_dim = block, .dtype_width_bytes = 1};
-    const kvlift_nixl_options nixl = KVLIFT_NIXL_OPTIONS_INIT;
+    const kvlift_nixl_options nixl = {sizeof nixl, .transport = tcp ? KVLIFT_TRANSPORT_TCP : KVLIFT_TRANSPORT_AUTOMATIC};
     const kvlift_context_options options = {sizeof options, .nixl = strcmp(route, "peer") == 0 ? &nixl : NULL};
     kvlift_layout *layout = NULL;
     CHECK_OK(KVLIFT(layout_new)(&config, &layout));

@@ -39,8 +39,8 @@ int main(void) {
     kvlift_request *request = start_copy(BLOCKS(source.pool, 0), BLOCKS(remote, 1), NULL);
     for (int waited = 0; !has_tried; waited++) CHECK(waited < 60000), sleep_ms(1);
 
-    /* As a server's forked helper does. */
-    const pid_t keeps_sockets = fork();
+    /* Unlike fork, this runs no handlers, which would close them. */
+    const pid_t keeps_sockets = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
     if (keeps_sockets == 0) prctl(PR_SET_PDEATHSIG, SIGKILL), pause();
     kvlift_pool_release(target.pool);
     kvlift_context_release(owner);

@@ -1,5 +1,7 @@
 /* H21, over TCP between two network namespaces. The argument names a fault, which strikes 25 times
- * in mid-transfer. The survivor reports in time, keeps its memory safe, and works with a new peer. */
+ * in mid-transfer. The survivor reports in time, keeps its memory safe, and works with a new peer.
+ * With "local" it strikes 8 times over the default transport, and another peer is undisturbed. With "confined" too,
+ * and the bytes go through the socket. */
 #include "support/peer.h"
 
 #include <signal.h>
@@ -100,10 +102,21 @@ int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
     while (!has_argument(argc, argv, FAULTS[fault])) CHECK(++fault <= CUT);
-    process_plan plan = {{.worker_id = 9, .transport = KVLIFT_TRANSPORT_TCP, .devices = "far"}, sized_config(POOL_BLOCKS, BLOCK),
-                         KVLIFT_STORAGE_SYSTEM, 2, make_two_machines(), NULL};
-    context = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .devices = "near"});
-    for (unsigned time = 0; time <= TIMES; time++) {
+    const bool confined = has_argument(argc, argv, "confined");
+    const bool local = confined || has_argument(argc, argv, "local");
+    if (confined) forbid_copies_between_processes();
+    process_plan plan = {{.worker_id = 9}, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
+    if (!local) {
+        plan.settings = (nixl_settings){.worker_id = 9, .transport = KVLIFT_TRANSPORT_TCP, .devices = "far"};
+        plan.namespace_of = make_two_machines();
+    }
+    context = nixl_context(local ? (nixl_settings){0} : (nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .devices = "near"});
+    process bystander = process_start(plan);
+    process_ready(&bystander, context, plan);
+    mirror shared = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 4);
+    kvlift_pool *beside = local ? process_pool(&bystander, context, NULL) : NULL;
+    const unsigned times = local ? 8 : TIMES;
+    for (unsigned time = 0; time <= times; time++) {
         CASE("%s, time %u", FAULTS[fault], time);
         /* Unlike head orders make both sides stage; like ones are written in place. */
         plan.config.head_order = time / 2 % 2;
@@ -114,8 +127,9 @@ int main(int argc, char **argv) {
         exchange_is_exact(&own, &p, remote);
 
         const bool it_sends = fault >= STOP ? time / 4 % 2 : fault == KILL_SENDER, we_ask = fault >= STOP ? time % 5 != 4 : time % 2;
-        if (time < TIMES && we_ask) while_we_ask(&own, &p, remote, !it_sends, time % 7 * 3);
-        if (time < TIMES && !we_ask) while_it_asks(&own, &p, it_sends, time % 7 * 3);
+        if (time < times && we_ask) while_we_ask(&own, &p, remote, !it_sends, time % 7 * 3);
+        if (time < times && !we_ask) while_it_asks(&own, &p, it_sends, time % 7 * 3);
+        if (local) exchange_is_exact(&shared, &bystander, beside);
         process_end(&p, true);
 
         kvlift_memory *memory = NULL;
@@ -125,6 +139,9 @@ int main(int argc, char **argv) {
         kvlift_pool_release(remote);
         mirror_close(&own);
     }
+    kvlift_pool_release(beside);
+    process_end(&bystander, true);
+    mirror_close(&shared);
     kvlift_context_release(context);
     return 0;
 }

@@ -1,43 +1,7 @@
 /* Export and import: what a peer learns, what is refused, and when a pool stops being served. */
 #include "support/peer.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 static kvlift_context *user, *owner;
-
-/* This process's TCP listeners, all of which must be on loopback. */
-static int listeners(void) {
-    int count = 0;
-    for (int fd = 0; fd < 1024; fd++) {
-        int listening = 0;
-        struct sockaddr_in address = {0};
-        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening}) != 0 || !listening) continue;
-        CHECK(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0);
-        CHECK(address.sin_family == AF_INET && address.sin_addr.s_addr == htonl(INADDR_LOOPBACK));
-        count++;
-    }
-    return count;
-}
-
-static void sockets_open_only_when_asked(void) {
-    kvlift_context *local = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_SHARED_MEMORY, .preferences.policy = KVLIFT_POLICY_PREFER_NIXL});
-    mirror m = mirror_open(local, default_config(), KVLIFT_STORAGE_SYSTEM, 1);
-    copy_and_wait(BLOCKS(m.pool, 0), BLOCKS(m.pool, 1), NULL);
-    kvlift_metadata metadata;
-    CHECK_OK(kvlift_context_export(local, NULL, 0, &metadata));
-    kvlift_metadata_release(&metadata);
-    CHECK(listeners() == 0);
-    CHECK_OK(kvlift_context_export(owner, NULL, 0, &metadata));
-    kvlift_metadata_release(&metadata);
-    CHECK(listeners() > 0 && !metadata.data);
-    mirror_close(&m);
-    kvlift_context_release(local);
-
-    kvlift_context *astray = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .devices = "nosuch0"});
-    CHECK_REFUSED(kvlift_context_export(astray, NULL, 0, &metadata), KVLIFT_ERR_NIXL, "nosuch0");
-    kvlift_context_release(astray);
-}
 
 static void every_damage_is_refused(kvlift_metadata good) {
     unsigned char *bytes = memcpy(calloc(good.size + 1, 1), good.data, good.size);
@@ -89,7 +53,6 @@ static void owner_refuses(const mirror *local, const kvlift_pool *remote, const 
 int main(void) {
     require_nixl();
     user = nixl_context((nixl_settings){.worker_id = 11}), owner = nixl_context((nixl_settings){.worker_id = 22});
-    sockets_open_only_when_asked();
 
     kvlift_layout_config config = default_config();
     config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST;

@@ -81,6 +81,7 @@ static void beside_stalled_notifications(const process *p) {
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
+    if (has_argument(argc, argv, "confined")) forbid_copies_between_processes();
     const bool tcp = has_argument(argc, argv, "tcp");
     const pid_t far = tcp ? make_two_machines() : 0;
     const bool gpu = storages_from(argc, argv).gpu;

@@ -1,5 +1,6 @@
 /* Long messages arrive, however contexts take turns to import and release each other, and no
- * descriptors pile up. With "outage" one import fails first, in a network namespace. */
+ * descriptors pile up. With "lo" they use UCX. With "outage" too, and one import fails first, in a network
+ * namespace. */
 #include "support/peer.h"
 
 #include <pthread.h>
@@ -38,7 +39,9 @@ int main(int argc, char **argv) {
     const bool outage = has_argument(argc, argv, "outage");
     if (outage) make_two_machines();
     for (uint32_t i = 0; i < BLOCKS_IN_POOL; i++) ids[i] = i * 7 % BLOCKS_IN_POOL;
-    for (size_t i = 0; i < CONTEXTS; i++) contexts[i] = nixl_context((nixl_settings){.timeout_ns = 10000 * MILLISECOND});
+    nixl_settings settings = {.timeout_ns = 10000 * MILLISECOND};
+    if (outage || has_argument(argc, argv, "lo")) strcpy(settings.devices, "lo");
+    for (size_t i = 0; i < CONTEXTS; i++) contexts[i] = nixl_context(settings);
     if (outage) fail_to_import(contexts[0], contexts[1]);
 
     int lowest_free = 0;

@@ -120,14 +120,18 @@
 #define KVLIFT_STORAGE_REMOTE 5
 
 /**
- * Whichever UCX finds best for each peer: shared memory, RDMA or TCP.
+ * With no `devices`: peers of the same user on this machine, and no network port. With `devices`:
+ * whichever UCX finds best for each peer, of shared memory, RDMA and TCP.
  */
 #define KVLIFT_TRANSPORT_AUTOMATIC 0
 
+/**
+ * TCP on `devices`, or else on loopback, where every user of the machine can connect.
+ */
 #define KVLIFT_TRANSPORT_TCP 1
 
 /**
- * Peers on this machine only. Nothing listens on the network.
+ * Peers of the same user on this machine, whatever `devices` is. No network port opens.
  */
 #define KVLIFT_TRANSPORT_SHARED_MEMORY 2
 
@@ -489,7 +493,7 @@ typedef struct kvlift_nixl_options {
     const char *library;
     /**
      * The network devices to listen and connect on, as UCX names them: "eth0" or
-     * "mlx5_0:1,mlx5_1:1". Whoever can reach them can read and write this process. Default: "lo".
+     * "mlx5_0:1,mlx5_1:1". Whoever can reach them can read and write this process. Default: none.
      */
     const char *devices;
     /**

@@ -2,7 +2,9 @@
 #include "peer.h"
 
 #include "cuda.h"
+#include "forbid.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -15,6 +17,11 @@
 
 void require_nixl(void) {
     if (!getenv("KVLIFT_NIXL_LIBRARY")) skip("KVLIFT_NIXL_LIBRARY does not name libnixl_capi.so");
+}
+
+void forbid_copies_between_processes(void) {
+    forbid(SYS_process_vm_readv, EPERM);
+    forbid(SYS_process_vm_writev, EPERM);
 }
 
 kvlift_context *nixl_context(nixl_settings settings) {
@@ -139,8 +146,6 @@ process process_start(process_plan plan) {
         if (plan.namespace_of && (setns(open(path, O_RDONLY), CLONE_NEWNET) != 0 || !mount_own_sys())) _exit(1);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         dup2(ends[1], STDIN_FILENO);
-        /* UCX's sockets would stay open in the child. */
-        close_range(3, ~0u, 0);
         execl("/proc/self/exe", "peer", "serve", NULL);
         _exit(1);
     }

@@ -8,6 +8,9 @@
 /* Skips the test unless KVLIFT_NIXL_LIBRARY is set. */
 void require_nixl(void);
 
+/* As Yama or a container does, for this process and those that it starts. */
+void forbid_copies_between_processes(void);
+
 typedef struct nixl_settings {
     uint64_t worker_id, timeout_ns, staging_slot_bytes;
     int32_t transport;

@@ -48,14 +48,15 @@ impl Context {
     /// Returns once the peer has answered.
     pub fn import(&self, metadata: &[u8]) -> Result<Peer> {
         let Metadata { agent, worker_id, address, pools } = Metadata::from_bytes(metadata)?;
-        let session = Session::new(agent, worker_id);
+        let network = self.resources.network()?;
+        if network.agent_name == agent {
+            bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
+        }
+        let session = Session::new(agent, worker_id, network.address.paths_to(&address)?);
         let pools = pools
             .iter()
             .map(|pool| pool.open(&self.pools, &session).map(Arc::new))
             .collect::<Result<_>>()?;
-        if self.resources.network()?.agent_name == session.agent {
-            bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
-        }
         self.greet(&session, &address)?;
         Ok(Peer { session, pools })
     }

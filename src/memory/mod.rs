@@ -16,7 +16,7 @@ pub use drop_report::{DropReport, Dropped};
 pub use file::{PoolFile, open_file};
 pub use pool::{Pool, PoolUse};
 pub use register::Registrar;
-pub use remote::{Reach, RemotePool, Session};
+pub use remote::{DevicePaths, Reach, RemotePool, Session};
 
 use crate::error::{Result, bail};
 use crate::sys::disk::File;

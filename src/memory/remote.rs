@@ -6,17 +6,27 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+/// The transfers in which a connection can touch device memory in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DevicePaths {
+    None,
+    /// Those with device memory at both ends.
+    BetweenGpus,
+    All,
+}
+
 /// One import of a peer. Once it is lost it stays so, and another import makes another.
 pub struct Session {
     /// Unique to one life of one context.
     pub agent: String,
     pub worker_id: u64,
+    pub device_paths: DevicePaths,
     lost: OnceLock<Error>,
 }
 
 impl Session {
-    pub fn new(agent: String, worker_id: u64) -> Arc<Self> {
-        Arc::new(Self { agent, worker_id, lost: OnceLock::new() })
+    pub fn new(agent: String, worker_id: u64, device_paths: DevicePaths) -> Arc<Self> {
+        Arc::new(Self { agent, worker_id, device_paths, lost: OnceLock::new() })
     }
 
     /// Returns the error that its transfers get from now on, which has the first reason given.

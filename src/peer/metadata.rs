@@ -3,6 +3,7 @@
 //! The envelope is `MAGIC`, the version (4 bytes) and the body's size (8), both little-endian, then
 //! the body in postcard's format, then the BLAKE3 hash of all that.
 
+use super::Address;
 use crate::error::{Error, Result, bail};
 use crate::layout::Layout;
 use crate::memory::{Memory, Pool, PoolRegistry, Reach, RemotePool, Session, Storage};
@@ -23,15 +24,6 @@ pub struct Metadata {
     pub worker_id: u64,
     pub address: Address,
     pub pools: Vec<ExportedPool>,
-}
-
-/// How to connect to an agent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Address {
-    /// NIXL's own description.
-    pub connection: Vec<u8>,
-    /// Its TCP listeners, as "ip:port".
-    pub listeners: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +133,7 @@ impl ExportedPool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::DevicePaths;
 
     const STORED: &[u8] = include_bytes!("../../c_tests/released/metadata_v1.bin");
 
@@ -162,7 +155,8 @@ mod tests {
         );
         assert_eq!(address.listeners, ["10.0.0.1:20000"]);
 
-        let (registry, session) = (PoolRegistry::default(), Session::new(agent, worker_id));
+        let (registry, session) =
+            (PoolRegistry::default(), Session::new(agent, worker_id, DevicePaths::All));
         let opened = pools.iter().map(|pool| {
             let pool = pool.open(&registry, &session).unwrap();
             let RemotePool { serial, owner_storage, reach, .. } = *pool.remote.as_ref().unwrap();

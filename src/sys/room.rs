@@ -1,7 +1,10 @@
 //! Looks for room before work that would abort the process for lack of it: Rust does if `malloc`
-//! fails, and UCX if its thread cannot start. Another thread may still take the room in between.
+//! fails, and UCX if its thread cannot start or finds no descriptor.
+//! Another thread may still take the room in between.
 
 use crate::error::{Error, Result, bail};
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::RwLock;
 use std::{io, ptr, thread};
 
@@ -22,6 +25,18 @@ pub fn check_memory(size: usize, purpose: impl FnOnce() -> String) -> Result<()>
     // SAFETY: it is the mapping just made, and nothing else knows of it.
     unsafe { libc::munmap(start, size) };
     Ok(())
+}
+
+/// Whether that many more descriptors could be open at once.
+#[cfg_attr(not(feature = "nixl"), allow(dead_code))]
+pub fn check_descriptors(count: usize, purpose: &str) -> Result<()> {
+    let open = |_| OpenOptions::new().read(true).custom_flags(libc::O_PATH).open("/");
+    match (0..count).map(open).collect::<io::Result<Vec<_>>>() {
+        Ok(_) => Ok(()),
+        Err(error) => {
+            bail!(System, "could not open the {count} descriptors that {purpose} may need: {error}")
+        }
+    }
 }
 
 /// Whether that many more threads could run at once.

@@ -6,7 +6,7 @@ use super::route::{Abilities, Tier};
 use super::timeline::Order;
 use super::{Options, Resources};
 use crate::error::Result;
-use crate::memory::{Pool, Reach, Storage};
+use crate::memory::{DevicePaths, Pool, Reach, Storage};
 use std::sync::Arc;
 
 pub struct Survey {
@@ -52,7 +52,8 @@ impl Survey {
         };
 
         // UCX may call CUDA for device memory, so it touches none that a stream is waiting for.
-        let gpu_direct = plain && preferences.allow_gpu_rdma && own_stream.is_none();
+        let gpu_direct =
+            plain && preferences.allow_gpu_rdma && own_stream.is_none() && has_device_path(pools);
         let local_gpu_direct = remote && gpu_direct && resources.network()?.device.is_some();
         let tiers = pools.map(|pool| Tier {
             storage: pool.storage,
@@ -71,4 +72,18 @@ impl Survey {
         });
         Ok(Self { tiers, abilities, copier: copier.cloned() })
     }
+}
+
+/// Whether the connection to a peer's pool can touch the device memory of these two in place.
+fn has_device_path(pools: [&Pool; 2]) -> bool {
+    pools.iter().filter_map(|pool| pool.remote.as_ref()).all(|remote| {
+        match remote.session.device_paths {
+            DevicePaths::None => false,
+            DevicePaths::BetweenGpus => {
+                remote.owner_storage == Storage::Device
+                    && pools.iter().any(|pool| pool.storage == Storage::Device)
+            }
+            DevicePaths::All => true,
+        }
+    })
 }

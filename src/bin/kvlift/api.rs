@@ -150,6 +150,17 @@ impl Context {
     }
 
     /// Serves the pool to peers for as long as it lives, and gives the metadata for them.
+    /// Starts the transport for peers, as a first export does.
+    pub fn start_peers(&self) -> Result<()> {
+        let mut metadata = kvlift_metadata { data: null(), size: 0 };
+        // SAFETY: the handle is live, and no pool is named.
+        unsafe {
+            check(kvlift_context_export(self.0, null(), 0, &mut metadata))?;
+            kvlift_metadata_release(&mut metadata);
+        }
+        Ok(())
+    }
+
     pub fn export(&self, pool: &Pool) -> Result<Vec<u8>> {
         let mut metadata = kvlift_metadata { data: null(), size: 0 };
         // SAFETY: both handles are live, and the bytes are copied before they are released.

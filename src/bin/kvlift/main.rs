@@ -11,7 +11,6 @@ mod output;
 mod replay;
 
 use clap::{Parser, Subcommand};
-use std::env;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -68,11 +67,6 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    // UCX, under NIXL, would print its warnings into the report.
-    if env::var_os("UCX_LOG_FILE").is_none() {
-        // SAFETY: there is no other thread yet.
-        unsafe { env::set_var("UCX_LOG_FILE", "stderr") };
-    }
     let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
     if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
         let _ = writeln!(io::stderr(), "error: {error:#}");

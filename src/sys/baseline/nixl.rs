@@ -73,7 +73,8 @@ mod agent {
             };
             let agent = Agent::new_configured(&format!("raw-{}", std::process::id()), &config)?;
             let (_, mut parameters) = agent.get_plugin_params("UCX").context("it has no UCX")?;
-            parameters.set("engine_config", &format!("TLS={transports},NET_DEVICES=lo"))?;
+            // With brackets, a key wins over UCX's variable of that name.
+            parameters.set("engine_config", &format!("TL[S]={transports},NET_DEVICE[S]=lo"))?;
             agent.create_backend("UCX", &parameters).context("it could not start UCX")?;
             let registration =
                 agent.register_memory(range, None).context("it could not register the memory")?;

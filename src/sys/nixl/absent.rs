@@ -36,6 +36,12 @@ impl Agent {
     pub fn describe(&self, _: Option<(Space, Range<u64>)>) -> Result<Vec<u8>> {
         match self.0 {}
     }
+    pub fn listeners(&self) -> &[std::net::SocketAddr] {
+        match self.0 {}
+    }
+    pub fn connect(&self, _: &str, _: &[u8]) -> Result<()> {
+        match self.0 {}
+    }
     pub fn learn(&self, _: &str, _: &[u8]) -> Result<()> {
         match self.0 {}
     }

@@ -1,7 +1,8 @@
 //! A NIXL agent with one backend. It has no thread: work advances only while someone polls.
 
 use super::library::{Library, enter, stop_calls_at_exit};
-use super::{Backend, Run, Space};
+use super::settings::Settings;
+use super::{Backend, Run, Space, devices, plugins, ucx, unique_name};
 use crate::error::{Error, Result, bail};
 use crate::sys::disk::Direction;
 use crate::sys::room;
@@ -10,10 +11,15 @@ use nixl_sys::{
     RegistrationHandle, ThreadSync, XferDescList, XferOp, XferRequest,
 };
 use std::mem::ManuallyDrop;
+use std::net::SocketAddr;
 use std::ops::{Deref, Range};
 
 /// Address space for a backend's libraries, stacks and buffers.
 const STARTING_BYTES: usize = 256 << 20;
+/// UCX aborts if it finds none for its thread, and NIXL for good loses plug-ins that it cannot list.
+const STARTING_DESCRIPTORS: usize = 32;
+/// A socket, and the files that UCX reads on the way.
+const CONNECTING_DESCRIPTORS: usize = 4;
 
 /// Something of NIXL's, which is left alone once the process is exiting.
 struct Owned<T>(ManuallyDrop<T>);
@@ -42,6 +48,7 @@ fn own<T>(value: T) -> Owned<T> {
 pub struct Agent {
     agent: Owned<nixl_sys::Agent>,
     name: String,
+    listeners: Vec<SocketAddr>,
 }
 
 /// This and `Flight` each keep their agent, so they may be dropped in any order with it.
@@ -93,78 +100,41 @@ impl NixlDescriptor for Region {
     }
 }
 
-impl Backend<'_> {
-    /// The plugin, and its parameters.
-    fn settings(self) -> (&'static str, Vec<(&'static str, String)>) {
-        match self {
-            Self::Posix { io_uring } => {
-                ("POSIX", vec![(if io_uring { "use_uring" } else { "use_aio" }, "true".into())])
-            }
-            Self::Gds => ("GDS_MT", Vec::new()),
-            Self::Loopback { cuda } => {
-                // A value cannot have a comma, so this names what to leave out.
-                let config = if cuda { "TLS=^tcp,NET_DEVICES=lo" } else { "TLS=self" };
-                (
-                    "UCX",
-                    vec![
-                        ("engine_config", config.into()),
-                        ("ucx_error_handling_mode", "none".into()),
-                    ],
-                )
-            }
-            Self::Network { transports, devices } => {
-                // A blocking connect to a machine that is down would stop every other peer's work.
-                // Messages go through shared memory only if nothing else may be used, since a process that
-                // is killed while it writes one can jam the queue that all senders share.
-                let extra =
-                    if transports == "sm" { "MM_ERROR_HANDLING=y" } else { "TCP_CONN_NB=y" };
-                let config = format!("TLS={transports},{extra}");
-                (
-                    "UCX",
-                    match devices.contains(',') {
-                        false => vec![("engine_config", format!("{config},NET_DEVICES={devices}"))],
-                        // NIXL adds a port to the list's last name, which for TCP must be a spare one.
-                        true => {
-                            let list = devices
-                                .strip_suffix(":1")
-                                .map_or(format!("{devices},none"), Into::into);
-                            vec![("engine_config", config), ("device_list", list)]
-                        }
-                    },
-                )
-            }
-        }
-    }
-}
-
-/// A restarted process must not be taken for the one before.
-fn unique_name() -> Result<String> {
-    let mut random = [0u8; 16];
-    // SAFETY: the buffer has the length given.
-    if unsafe { libc::getrandom(random.as_mut_ptr().cast(), random.len(), 0) } != 16 {
-        bail!(System, "could not get random bytes: {}", std::io::Error::last_os_error());
-    }
-    Ok(format!("kvlift-{}-{:032x}", std::process::id(), u128::from_ne_bytes(random)))
-}
-
 impl Agent {
     pub fn start(_: Library, backend: Backend) -> Result<Self> {
         room::check_threads(3, "NIXL")?;
         room::check_memory(STARTING_BYTES, || "starting NIXL".into())?;
-        let (name, (plugin, settings)) = (unique_name()?, backend.settings());
+        room::check_descriptors(STARTING_DESCRIPTORS, "starting NIXL")?;
+        let name = unique_name()?;
+        let settings = Settings::of(backend)?;
+        let (agent, listeners) = ucx::listeners_made_by(|| Self::create(&name, &settings));
+        stop_calls_at_exit();
+        let agent = agent?;
+        devices::check_listeners(&listeners, &settings.devices)?;
+        Ok(Self { agent, name, listeners })
+    }
+
+    fn create(name: &str, settings: &Settings) -> Result<Owned<nixl_sys::Agent>> {
+        let Settings { plugin, parameters: wanted, .. } = settings;
+        let doing = format!("start its {plugin} backend");
         let config = AgentConfig {
             enable_prog_thread: false,
             thread_sync: ThreadSync::Strict,
             ..Default::default()
         };
-        let agent = call(&format!("start its {plugin} backend"), || {
-            let agent = nixl_sys::Agent::new_configured(&name, &config)?;
+        let agent = call(&doing, || nixl_sys::Agent::new_configured(name, &config).map(own))?;
+        plugins::load(plugin, || call(&doing, || agent.get_plugin_params(plugin).map(drop)))?;
+        call(&doing, || {
             let (_, mut parameters) = agent.get_plugin_params(plugin)?;
-            settings.iter().try_for_each(|(key, value)| parameters.set(key, value))?;
-            agent.create_backend(plugin, &parameters).map(|_| own(agent))
-        });
-        stop_calls_at_exit();
-        Ok(Self { agent: agent?, name })
+            wanted.iter().try_for_each(|(key, value)| parameters.set(key, value))?;
+            agent.create_backend(plugin, &parameters).map(drop)
+        })?;
+        Ok(agent)
+    }
+
+    /// Where it takes TCP connections.
+    pub fn listeners(&self) -> &[SocketAddr] {
+        &self.listeners
     }
 
     pub fn name(&self) -> &str {
@@ -191,6 +161,12 @@ impl Agent {
             }
             self.agent.get_local_partial_md(&list, None)
         })
+    }
+
+    /// `learn`, for the description of the agent itself.
+    pub fn connect(&self, other: &str, description: &[u8]) -> Result<()> {
+        room::check_descriptors(CONNECTING_DESCRIPTORS, "connecting")?;
+        self.learn(other, description)
     }
 
     /// NIXL does not check the description, and a damaged one crashes it.

@@ -3,6 +3,7 @@
 
 use crate::error::{Error, Result};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -85,7 +86,7 @@ impl Library {
     }
 }
 
-fn open(name: &CStr, flags: i32) -> Result<*mut c_void, String> {
+pub(super) fn open(name: &CStr, flags: i32) -> Result<*mut c_void, String> {
     // SAFETY: the name ends in a NUL, and the loader's message is copied before its next call.
     unsafe {
         let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | flags);
@@ -113,10 +114,31 @@ fn check(handle: *mut c_void, name: &CStr) -> Result<(), String> {
 static CALLS: RwLock<()> = RwLock::new(());
 static EXITING: AtomicBool = AtomicBool::new(false);
 
+thread_local! {
+    static CALLING: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(super) struct Call {
+    _turn: RwLockReadGuard<'static, ()>,
+    was_calling: bool,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        CALLING.set(self.was_calling);
+    }
+}
+
 /// Held around every call. Our threads outlive `exit`'s start, and NIXL's statics do not.
-pub(super) fn enter() -> Result<RwLockReadGuard<'static, ()>> {
-    let call = CALLS.try_read().filter(|_| !EXITING.load(Ordering::SeqCst));
-    call.ok_or_else(|| Error::NixlUnavailable("the process is exiting".into()))
+pub(super) fn enter() -> Result<Call> {
+    let turn = CALLS.try_read().filter(|_| !EXITING.load(Ordering::SeqCst));
+    let turn = turn.ok_or_else(|| Error::NixlUnavailable("the process is exiting".into()))?;
+    Ok(Call { _turn: turn, was_calling: CALLING.replace(true) })
+}
+
+/// Whether NIXL runs on this thread for us, and not for the host.
+pub(super) fn is_calling() -> bool {
+    CALLING.get()
 }
 
 /// What a peer was lent is then never given back.

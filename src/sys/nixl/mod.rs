@@ -4,8 +4,18 @@
 mod absent;
 #[cfg(feature = "nixl")]
 mod agent;
+#[cfg_attr(not(feature = "nixl"), allow(dead_code))]
+mod devices;
 #[cfg(feature = "nixl")]
 mod library;
+#[cfg(feature = "nixl")]
+mod objects;
+#[cfg(feature = "nixl")]
+mod plugins;
+#[cfg(feature = "nixl")]
+mod settings;
+#[cfg(feature = "nixl")]
+mod ucx;
 
 #[cfg(not(feature = "nixl"))]
 pub use absent::{Agent, Flight, Library, Registration, has_stopped};
@@ -15,11 +25,14 @@ pub use {
     library::{Library, has_stopped},
 };
 
+pub use devices::has_rdma;
+
+use crate::error::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::os::fd::RawFd;
 
 /// An address space, as NIXL tells them apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Space {
     /// The number means nothing to NIXL, but keeps registrations of the same addresses apart.
     Host(u64),
@@ -43,10 +56,12 @@ pub enum Backend<'a> {
         io_uring: bool,
     },
     Gds,
-    /// UCX within this process. It opens no socket.
+    /// UCX within this process. It opens no network port.
     Loopback {
         cuda: bool,
     },
+    /// UCX between processes of one user on this machine, with CUDA. It opens no network port.
+    BetweenGpus,
     /// UCX with one value of `UCX_TLS`, on devices that commas separate.
     Network {
         transports: &'a str,
@@ -54,9 +69,12 @@ pub enum Backend<'a> {
     },
 }
 
-/// Whether any of these devices, named as UCX does, is an RDMA adapter.
-pub fn has_rdma(devices: &str) -> bool {
-    devices.split(',').filter_map(|device| device.split_once(':')).any(|(adapter, _)| {
-        std::path::Path::new("/sys/class/infiniband").join(adapter).join("ports").exists()
-    })
+/// A restarted process must not be taken for the one before.
+pub fn unique_name() -> Result<String> {
+    let mut random = [0u8; 16];
+    // SAFETY: the buffer has the length given.
+    if unsafe { libc::getrandom(random.as_mut_ptr().cast(), random.len(), 0) } != 16 {
+        bail!(System, "could not get random bytes: {}", std::io::Error::last_os_error());
+    }
+    Ok(format!("kvlift-{}-{:032x}", std::process::id(), u128::from_ne_bytes(random)))
 }

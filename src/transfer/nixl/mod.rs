@@ -8,7 +8,7 @@ mod local;
 pub use local::Copier;
 
 use super::preferences::{Policy, Preferences};
-use super::remote::{Network, Port};
+use super::remote::{self, Network, Port};
 use crate::error::{Error, Result};
 use crate::log::{Level, Log};
 use crate::memory::Pool;
@@ -23,18 +23,26 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How peers are reached. Devices are separated by commas.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transport {
-    Automatic,
-    Tcp,
-    SharedMemory,
+    /// The local transport, with NIXL for device memory if that may be touched in place.
+    Local,
+    /// The local transport alone.
+    LocalHostOnly,
+    /// Whichever UCX finds best.
+    Automatic {
+        devices: String,
+    },
+    Tcp {
+        devices: String,
+    },
 }
 
 #[derive(Clone, Debug)]
 pub struct NixlSettings {
     pub library: Option<PathBuf>,
     pub transport: Transport,
-    pub devices: String,
     pub timeout: Duration,
 }
 
@@ -62,9 +70,13 @@ impl Nixl {
         let (library, inbox) =
             (Library::load(settings.library.as_deref())?, Arc::new(Inbox::new()?));
         // Without RDMA, UCX copies device memory itself, ten times slower than staging does.
-        let wanted = nixl::has_rdma(&settings.devices) || preferences.policy == Policy::PreferNixl;
-        let gpu_direct =
-            preferences.allow_gpu_rdma && wanted && settings.transport == Transport::Automatic;
+        let asked = preferences.policy == Policy::PreferNixl;
+        let gpu_direct = preferences.allow_gpu_rdma
+            && match &settings.transport {
+                Transport::Local => asked,
+                Transport::Automatic { devices } => asked || nixl::has_rdma(devices),
+                Transport::LocalHostOnly | Transport::Tcp { .. } => false,
+            };
         let (network, posix, copiers) = Default::default();
         Ok(Self { settings, inbox, gpu_direct, library, log, starter, network, posix, copiers })
     }
@@ -90,16 +102,21 @@ impl Nixl {
     }
 
     fn open_port(&self, device: Option<&Arc<Device>>) -> Result<Port> {
-        let transports = match self.settings.transport {
-            Transport::Automatic if device.is_some() => "all",
-            Transport::Automatic => "^cuda",
-            Transport::Tcp => "tcp",
-            Transport::SharedMemory => "sm",
+        let _current = device.map(|device| device.enter()).transpose()?;
+        let on_network = |transports, devices: &str| {
+            let started = Agent::start(self.library, Backend::Network { transports, devices });
+            let explain = |error| Error::Nixl(format!("{error}; nixl.devices is {devices:?}"));
+            started.map(remote::Agent::on_network).map_err(explain)
         };
-        let (_current, devices) =
-            (device.map(|device| device.enter()).transpose()?, &self.settings.devices);
-        Port::new(|| Agent::start(self.library, Backend::Network { transports, devices }))
-            .map_err(|error| Error::Nixl(format!("{error}; nixl.devices is {devices:?}")))
+        Port::new(match &self.settings.transport {
+            Transport::Local | Transport::LocalHostOnly => {
+                let for_gpu = device.map(|_| Agent::start(self.library, Backend::BetweenGpus));
+                remote::Agent::local(for_gpu.transpose()?)
+            }
+            Transport::Automatic { devices } if device.is_some() => on_network("all", devices),
+            Transport::Automatic { devices } => on_network("^cuda", devices),
+            Transport::Tcp { devices } => on_network("tcp", devices),
+        }?)
     }
 
     pub fn started_network(&self) -> Option<&Arc<Network>> {

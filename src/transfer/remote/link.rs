@@ -5,6 +5,7 @@
 //! failed send shows that: any other failure ends just its exchange, since the peer may still be writing.
 //! A link that nobody uses is kept for the next import.
 
+use super::agent::{Agent, Flight};
 use super::asking::Asking;
 use super::engine::Site;
 use super::message::{Envelope, Message};
@@ -12,8 +13,6 @@ use super::ports::Port;
 use super::regions::{Described, Region, Registered, for_each_list};
 use super::serve::Serving;
 use crate::error::{Error, Result, bail};
-use crate::sys::disk::Direction;
-use crate::sys::nixl::{Agent, Flight};
 use crate::transfer::plan::Strided;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -152,8 +151,7 @@ impl Link {
         let result = for_each_list(copies, [&from, to], |runs| {
             self.learned.clone()?;
             // SAFETY: the runs are within `from`, and within what the other side has lent.
-            unsafe { self.agent.post(Direction::Write, runs, &self.name) }
-                .map(|flight| flights.push(flight))
+            unsafe { self.agent.write(runs, &self.name) }.map(|flight| flights.push(flight))
         });
         self.writes.push(Write { flights, result, purpose });
     }

@@ -8,6 +8,7 @@
 //! One thread makes all the NIXL calls. Streams wait for it, so it calls no CUDA, except in
 //! a context that lets NIXL touch device memory.
 
+mod agent;
 mod ask;
 mod asking;
 mod clock;
@@ -22,6 +23,7 @@ mod slots;
 mod waiting;
 mod window;
 
+pub use agent::Agent;
 pub use exchange::{Exchange, Failure, Greeting, Local, Task, Terms, Wire};
 pub use message::Packing;
 pub use ports::Port;

@@ -1,4 +1,4 @@
-//! Our NIXL agents. Each connects to any other agent at most once.
+//! Our agents. Each connects to any other agent at most once.
 //!
 //! UCX pairs the n-th endpoints that two agents make for each other. A try that fails still counts, and so
 //! does one for an earlier agent at the same TCP port. Only the first pair is sure to share one connection.
@@ -6,12 +6,11 @@
 //! endpoint during a write can crash the process. So a peer that an agent has tried before is reached from
 //! another, which is a stranger to it.
 
+use super::agent::Agent;
 use super::message::{Envelope, Message};
 use super::regions::Regions;
 use crate::error::Result;
 use crate::peer::Address;
-use crate::sys::listeners;
-use crate::sys::nixl::Agent;
 use std::collections::{BTreeMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -28,10 +27,9 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(start: impl FnOnce() -> Result<Agent>) -> Result<Self> {
-        let (agent, listeners) = listeners::during(start);
-        let agent = Arc::new(agent?);
-        let address = Address { connection: agent.describe(None)?, listeners };
+    pub fn new(agent: Agent) -> Result<Self> {
+        let address = agent.address()?;
+        let agent = Arc::new(agent);
         Ok(Self { regions: Regions::new(agent.clone()), agent, address, tried: HashSet::new() })
     }
 
@@ -46,7 +44,7 @@ impl Port {
 
     pub fn connect(&mut self, name: &str, other: &Address) -> Result<()> {
         self.tried.extend(self.marks(name, other));
-        self.agent.learn(name, &other.connection)
+        self.agent.connect(name, other)
     }
 
     /// A short message does arrive over a later connection, which is good for nothing else.

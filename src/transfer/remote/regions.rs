@@ -1,9 +1,10 @@
 //! Memory that is registered with NIXL, and the lists of runs between it and a peer's.
 
+use super::agent::{Agent, Registration};
 use super::slots::Buffer;
 use crate::error::{Error, Result, bail};
 use crate::memory::{Dropped, Memory, Pool, Storage};
-use crate::sys::nixl::{Agent, Registration, Run, Space};
+use crate::sys::nixl::{Run, Space};
 use crate::transfer::plan::Strided;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -73,7 +74,7 @@ impl Regions {
         let space = if on_gpu { Space::Device(self.made) } else { Space::Host(self.made) };
         let (_registration, description) = (
             self.agent.register(space, range.clone())?,
-            self.agent.describe(Some((space, range.clone())))?,
+            self.agent.describe(space, range.clone())?,
         );
         let (region, _owner) = (Region { space, range }, Arc::downgrade(&owner));
         let registered =

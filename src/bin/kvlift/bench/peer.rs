@@ -19,7 +19,7 @@ use std::os::fd::AsFd;
 #[serde(rename_all = "kebab-case")]
 #[repr(i32)]
 pub enum Transport {
-    /// What UCX finds best, which here is a copy between the two processes
+    /// The default, which is a copy between the two processes
     Automatic = KVLIFT_TRANSPORT_AUTOMATIC,
     /// TCP on loopback
     Tcp = KVLIFT_TRANSPORT_TCP,
@@ -98,11 +98,14 @@ impl Setup {
         copies
     }
 
-    /// Raw NIXL over the store at one end. That store's context is from `context`, so NIXL is loaded.
+    /// Raw NIXL over the store at one end.
     ///
     /// # Safety
     /// The agent is dropped before the store.
     pub unsafe fn raw_agent(&self, store: &Store, end: usize) -> Result<RawAgent> {
+        // A UCX that kvlift has loaded prints nothing into the report.
+        Context::with_nixl(self.device, KVLIFT_TRANSPORT_TCP, &Default::default())?
+            .start_peers()?;
         let transports = match self.transport {
             Transport::Automatic => "all",
             // NIXL takes only one name here, and cannot reach a GPU without UCX's CUDA transports.

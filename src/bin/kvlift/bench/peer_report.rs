@@ -38,7 +38,7 @@ pub struct PeerRow {
 impl fmt::Display for PeerReport {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let transport = match self.transport {
-            Transport::Automatic => "the transport that UCX picks",
+            Transport::Automatic => "the default transport",
             Transport::Tcp => "TCP on loopback",
         };
         let unit = if self.whole_blocks { "block" } else { "region" };

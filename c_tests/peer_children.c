@@ -1,0 +1,107 @@
+/* A child of fork or exec keeps none of the peers' sockets, so a dead peer is found dead while its child
+ * lives. The host's own descriptors are inherited as ever. With "lo" the peers use UCX. */
+#define _GNU_SOURCE
+#include "support/peer.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MOST_DESCRIPTORS = 1024 };
+
+/* Longer than the test's patience, so a pull that fails has not timed out. */
+static nixl_settings settings = {.timeout_ns = 100 * PATIENCE};
+
+/* Unix and IP sockets. UCX also has a netlink one, which leads to no peer. */
+static int socket_count(void) {
+    int count = 0;
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
+        int family = 0;
+        count += getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family}) == 0 && family != AF_NETLINK;
+    }
+    return count;
+}
+
+static int exit_status_of(pid_t child) {
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void children_have(int sockets) {
+    pid_t child = fork();
+    if (child == 0) _exit(socket_count());
+    CHECK(exit_status_of(child) == sockets);
+    /* This runs no fork handlers. */
+    CHECK(posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *[]){"peer", "count", NULL}, environ) == 0);
+    CHECK(exit_status_of(child) == sockets);
+}
+
+static void only_the_hosts_sockets_are_inherited(void) {
+    CHECK(socket(AF_INET, SOCK_STREAM, 0) >= 0);
+    const int own = socket_count();
+    kvlift_context *user = nixl_context(settings);
+    kvlift_context *owner = nixl_context(settings);
+    mirror ours = mirror_open(user, default_config(), KVLIFT_STORAGE_SYSTEM, 1);
+    mirror theirs = mirror_open(owner, default_config(), KVLIFT_STORAGE_SYSTEM, 2);
+    kvlift_pool *remote = import_pool(user, owner, theirs.pool, NULL);
+    const int added = socket_count() - own;
+    CHECK(added >= 4);
+    children_have(own);
+    check_copy(&theirs, BLOCKS(remote, 0), &ours, BLOCKS(ours.pool, 1));
+    kvlift_pool_release(remote);
+    mirror_close(&ours);
+    mirror_close(&theirs);
+    kvlift_context_release(user);
+    kvlift_context_release(owner);
+    while (socket_count() > own) sleep_ms(1);
+
+    CASE("the host has the numbers that were the peers'");
+    for (int i = 0; i < 64; i++) CHECK(socket(AF_UNIX, SOCK_STREAM, 0) >= 0);
+    children_have(own + 64);
+}
+
+/* Exports a pool, and when told to forks a worker and dies. The worker lasts until the channel closes. */
+static void own_a_pool_and_die(int channel) {
+    kvlift_context *context = nixl_context(settings);
+    mirror own = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 2);
+    kvlift_metadata metadata;
+    CHECK_OK(kvlift_context_export(context, &own.pool, 1, &metadata));
+    CHECK(send(channel, metadata.data, metadata.size, 0) == (ssize_t)metadata.size);
+    CHECK(recv(channel, &(char){0}, 1, 0) == 1);
+    if (fork() == 0) _exit((int)recv(channel, &(char){0}, 1, 0));
+    raise(SIGKILL);
+}
+
+static void a_peer_with_a_worker_is_found_dead(void) {
+    static char metadata[65536];
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
+    const pid_t owner = fork();
+    close(ends[owner != 0]);
+    if (owner == 0) own_a_pool_and_die(ends[1]);
+
+    kvlift_context *context = nixl_context(settings);
+    mirror ours = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 1);
+    kvlift_peer *peer = NULL;
+    kvlift_pool *remote = NULL;
+    const ssize_t size = recv(ends[0], metadata, sizeof metadata, 0);
+    CHECK_OK(kvlift_peer_import(context, metadata, (size_t)size, &peer));
+    CHECK_OK(kvlift_peer_get_pool(peer, 0, &remote));
+    CHECK(send(ends[0], "", 1, 0) == 1 && waitpid(owner, NULL, 0) == owner);
+    CHECK_REFUSED(kvlift_request_wait(start_copy(BLOCKS(remote, 0), BLOCKS(ours.pool, 0), NULL), PATIENCE), KVLIFT_ERR_PEER, "is lost");
+    CHECK_OK(kvlift_pool_unregister(ours.pool, PATIENCE));
+}
+
+int main(int argc, char **argv) {
+    if (has_argument(argc, argv, "count")) _exit(socket_count());
+    require_nixl();
+    if (has_argument(argc, argv, "lo")) strcpy(settings.devices, "lo");
+    in_a_child(only_the_hosts_sockets_are_inherited);
+    in_a_child(a_peer_with_a_worker_is_found_dead);
+    return 0;
+}

@@ -1,0 +1,252 @@
+//! One socket between two local agents, and the frames on it.
+//!
+//! A frame is its kind (1 byte), its body's size (4, little-endian) and the body. This is version 1,
+//! which an agent's address names.
+
+use super::socket::{self, MOST_RANGES, Socket};
+use super::{Flight, Ranges};
+use crate::error::{Error, Result, bail};
+use crate::sys::nixl::{Run, Space};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// The first frame of the side that connects, with its agent's name.
+const NAME: u8 = 0;
+const MESSAGE: u8 = 1;
+/// A list of `Target` in postcard's format. The bytes for them follow the frame.
+const WRITE: u8 = 2;
+/// The oldest `WRITE` that was not yet answered has landed.
+const WRITTEN: u8 = 3;
+const HEADER_BYTES: usize = 5;
+/// Reads in one turn, so that one peer cannot keep the others waiting.
+const MOST_READS: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+struct Target {
+    space: Space,
+    range: Range<u64>,
+}
+
+/// Bytes that are still to be sent or received.
+struct Piece {
+    range: Range<u64>,
+    /// What `range` lies in, unless that is a pool or a slot.
+    _frame: Vec<u8>,
+}
+
+/// Takes `count` bytes off the front.
+fn advance(pieces: &mut VecDeque<Piece>, mut count: u64) {
+    while let Some(Piece { range, .. }) = pieces.front_mut() {
+        let taken = count.min(range.end - range.start);
+        range.start += taken;
+        count -= taken;
+        if !range.is_empty() {
+            return;
+        }
+        pieces.pop_front();
+    }
+}
+
+fn ranges(pieces: &VecDeque<Piece>) -> impl Iterator<Item = Range<u64>> {
+    pieces.iter().map(|piece| piece.range.clone())
+}
+
+fn addresses(bytes: &mut [u8]) -> Range<u64> {
+    let Range { start, end } = bytes.as_mut_ptr_range();
+    start as u64..end as u64
+}
+
+pub struct Connection {
+    socket: Socket,
+    /// The other agent's, once it is known.
+    pub name: Option<String>,
+    /// The other process, unless the kernel does not let us write its memory.
+    process: Option<libc::pid_t>,
+    outgoing: VecDeque<Piece>,
+    /// The frame that is arriving, of which `filled` bytes have.
+    frame: Vec<u8>,
+    filled: usize,
+    /// Where the bytes of the current `WRITE` go.
+    landing: VecDeque<Piece>,
+    writes_sent: u64,
+    writes_landed: Arc<AtomicU64>,
+}
+
+impl Connection {
+    pub fn accepted(socket: Socket, process: libc::pid_t) -> Self {
+        Self {
+            socket,
+            name: None,
+            process: (process != 0).then_some(process),
+            outgoing: VecDeque::new(),
+            frame: vec![0; HEADER_BYTES],
+            filled: 0,
+            landing: VecDeque::new(),
+            writes_sent: 0,
+            writes_landed: Arc::default(),
+        }
+    }
+
+    pub fn made(socket: Socket, process: libc::pid_t, ours: &str, theirs: &str) -> Self {
+        let mut connection = Self::accepted(socket, process);
+        connection.name = Some(theirs.to_owned());
+        connection.queue(NAME, ours.as_bytes());
+        connection
+    }
+
+    pub fn watch(&self) -> libc::pollfd {
+        let events = libc::POLLIN | if self.outgoing.is_empty() { 0 } else { libc::POLLOUT };
+        libc::pollfd { fd: self.socket.fd(), events, revents: 0 }
+    }
+
+    /// Whether bytes wait for the other side's next turn.
+    pub fn is_streaming(&self) -> bool {
+        !self.outgoing.is_empty() || !self.landing.is_empty()
+    }
+
+    fn queue(&mut self, kind: u8, body: &[u8]) {
+        let mut frame = [&[kind][..], &(body.len() as u32).to_le_bytes(), body].concat();
+        self.outgoing.push_back(Piece { range: addresses(&mut frame), _frame: frame });
+    }
+
+    pub fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.queue(MESSAGE, message);
+        self.flush()
+    }
+
+    /// # Safety
+    /// As `Agent::write`.
+    pub unsafe fn write(&mut self, runs: &[Run]) -> Result<Flight> {
+        // SAFETY: the caller's contract is this call's.
+        if runs.chunks(MOST_RANGES).all(|runs| unsafe { self.write_directly(runs) }) {
+            return Ok(Flight::landed());
+        }
+        let target = |run: &Run| Target { space: run.other.0, range: other_end(run) };
+        let targets = postcard::to_stdvec(&runs.iter().map(target).collect::<Vec<_>>());
+        self.queue(WRITE, &targets.map_err(|error| Error::Internal(error.to_string()))?);
+        let source = |run| Piece { range: local_end(run), _frame: Vec::new() };
+        self.outgoing.extend(runs.iter().map(source));
+        self.writes_sent += 1;
+        Ok(Flight { number: self.writes_sent, landed: self.writes_landed.clone() })
+    }
+
+    /// Returns whether all of it was written.
+    ///
+    /// # Safety
+    /// As `Agent::write`.
+    unsafe fn write_directly(&mut self, runs: &[Run]) -> bool {
+        // Once the socket is closed, nothing is lent any more, and the id may be another process's.
+        let Some(process) = self.process.filter(|_| !self.socket.is_closed()) else { return false };
+        let from = runs.iter().map(local_end);
+        let to = runs.iter().map(other_end);
+        // SAFETY: the caller vouches for the runs.
+        match unsafe { socket::write_process(process, from, to) } {
+            Ok(count) => count as u64 == runs.iter().map(|run| run.size).sum::<u64>(),
+            // The kernel cannot pin this memory, but may be able to pin the next.
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => false,
+            Err(_) => {
+                self.process = None;
+                false
+            }
+        }
+    }
+
+    /// Sends what the socket has room for.
+    pub fn flush(&mut self) -> Result<()> {
+        while !self.outgoing.is_empty() {
+            match self.socket.send(ranges(&self.outgoing)) {
+                Ok(count) => advance(&mut self.outgoing, count as u64),
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock => break,
+                    // What it said before it closed still counts, so only `receive` reports the end.
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => self.outgoing.clear(),
+                    _ => bail!(Peer, "could not send to it: {error}"),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what has arrived: messages, and writes into `registered`. The connection's end is reported
+    /// only by a call that has no message, so that those can be answered without an error.
+    pub fn receive(&mut self, registered: &Ranges) -> Result<Vec<Vec<u8>>> {
+        let mut messages = Vec::new();
+        for _ in 0..MOST_READS {
+            let rest = addresses(&mut self.frame[self.filled..]);
+            // SAFETY: one is our buffer. The others are registered, and were lent for this write.
+            let read = unsafe {
+                match self.landing.is_empty() {
+                    true => self.socket.receive([rest].into_iter()),
+                    false => self.socket.receive(ranges(&self.landing)),
+                }
+            };
+            match read {
+                Ok(count @ 1..) if self.landing.is_empty() => {
+                    self.filled += count;
+                    messages.extend(self.take_frame(registered)?);
+                }
+                Ok(count @ 1..) => self.land(count as u64),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                _ if !messages.is_empty() => break,
+                _ => bail!(Peer, "its connection has closed"),
+            }
+        }
+        Ok(messages)
+    }
+
+    fn land(&mut self, count: u64) {
+        advance(&mut self.landing, count);
+        if self.landing.is_empty() {
+            self.queue(WRITTEN, &[]);
+        }
+    }
+
+    /// Acts on the frame if it is whole, and returns it if it is a message.
+    fn take_frame(&mut self, registered: &Ranges) -> Result<Option<Vec<u8>>> {
+        let Some(&[kind, ref size @ ..]) = self.frame[..self.filled].first_chunk::<HEADER_BYTES>()
+        else {
+            return Ok(None);
+        };
+        let whole = HEADER_BYTES + u32::from_le_bytes(*size) as usize;
+        if self.filled < whole {
+            self.frame.resize(whole, 0);
+            return Ok(None);
+        }
+        let body = self.frame.split_off(HEADER_BYTES);
+        self.frame.shrink_to_fit();
+        self.filled = 0;
+        match (kind, &self.name) {
+            (NAME, None) => self.name = String::from_utf8(body).ok(),
+            (MESSAGE, Some(_)) => return Ok(Some(body)),
+            (WRITE, Some(_)) => self.expect(&body, registered)?,
+            (WRITTEN, Some(_)) => _ = self.writes_landed.fetch_add(1, Ordering::Relaxed),
+            _ => bail!(Peer, "it sent a frame of kind {kind} out of turn"),
+        }
+        Ok(None)
+    }
+
+    fn expect(&mut self, body: &[u8], registered: &Ranges) -> Result<()> {
+        let targets: Vec<Target> = postcard::from_bytes(body)
+            .map_err(|error| Error::Peer(format!("it sent a damaged write: {error}")))?;
+        for Target { space, range } in targets {
+            if !registered.contains(space, &range) {
+                bail!(Peer, "it would write {range:#x?}, which is not registered");
+            }
+            self.landing.push_back(Piece { range, _frame: Vec::new() });
+        }
+        self.land(0);
+        Ok(())
+    }
+}
+
+fn local_end(run: &Run) -> Range<u64> {
+    run.local.1..run.local.1 + run.size
+}
+
+fn other_end(run: &Run) -> Range<u64> {
+    run.other.1..run.other.1 + run.size
+}

@@ -1,0 +1,228 @@
+//! The transport between peers of one user on one machine, which opens no network port.
+//!
+//! Each pair has a Unix socket of its own, so a peer that dies or stops at any moment disturbs no other.
+//! Bytes are written straight into the other process where the kernel allows that, and otherwise follow
+//! the messages through the socket. There is no thread: work advances only while someone polls.
+
+mod connection;
+mod socket;
+
+use super::nixl::{Run, Space};
+use crate::error::{Error, Result, bail};
+use connection::Connection;
+use parking_lot::Mutex;
+use socket::Socket;
+use std::collections::{BTreeMap, HashMap};
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+/// A socket holds less than a chunk, so `receive` stays this long for bytes that keep moving.
+const STREAMING_TURN: Duration = Duration::from_millis(2);
+const MOST_ACCEPTS: usize = 16;
+
+/// The memory that peers may write through a socket.
+#[derive(Default)]
+struct Ranges(Mutex<HashMap<Space, Range<u64>>>);
+
+impl Ranges {
+    fn contains(&self, space: Space, part: &Range<u64>) -> bool {
+        let within = |whole: &Range<u64>| whole.start <= part.start && part.end <= whole.end;
+        part.start <= part.end && self.0.lock().get(&space).is_some_and(within)
+    }
+}
+
+pub struct Registration {
+    ranges: Arc<Ranges>,
+    space: Space,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.ranges.0.lock().remove(&self.space);
+    }
+}
+
+/// A write. Dropping it does not stop it, but `Agent::forget` does.
+pub struct Flight {
+    number: u64,
+    /// How many of its connection's writes have landed.
+    landed: Arc<AtomicU64>,
+}
+
+impl Flight {
+    fn landed() -> Self {
+        Self { number: 0, landed: Arc::default() }
+    }
+
+    pub fn has_landed(&self) -> bool {
+        self.landed.load(Ordering::Relaxed) >= self.number
+    }
+}
+
+#[derive(Default)]
+struct Connections {
+    /// By a number that is never used again.
+    open: BTreeMap<u64, Connection>,
+    /// The one that we send on, by agent. Two agents that connect at the same moment have a second.
+    chosen: HashMap<String, u64>,
+    made: u64,
+}
+
+impl Connections {
+    fn add(&mut self, connection: Connection) -> u64 {
+        self.made += 1;
+        self.open.insert(self.made, connection);
+        self.made
+    }
+
+    fn with<T>(
+        &mut self,
+        name: &str,
+        step: impl FnOnce(&mut Connection) -> Result<T>,
+    ) -> Result<T> {
+        match self.chosen.get(name).and_then(|number| self.open.get_mut(number)) {
+            Some(connection) => step(connection),
+            None => bail!(Peer, "its connection has closed"),
+        }
+    }
+}
+
+pub struct Agent {
+    name: String,
+    listener: Socket,
+    /// The user at the start. The host may have changed to another since.
+    user: libc::uid_t,
+    ranges: Arc<Ranges>,
+    connections: Mutex<Connections>,
+}
+
+impl Agent {
+    /// The name is unique, and is also the socket's address.
+    pub fn start(name: String) -> Result<Self> {
+        let listener = Socket::listen(&name).map_err(|error| {
+            Error::System(format!("could not make a Unix socket for peers: {error}"))
+        })?;
+        let user = socket::user();
+        Ok(Self { name, listener, user, ranges: Arc::default(), connections: Mutex::default() })
+    }
+
+    /// No two ranges have the same space.
+    pub fn register(&self, space: Space, range: Range<u64>) -> Registration {
+        self.ranges.0.lock().insert(space, range);
+        Registration { ranges: self.ranges.clone(), space }
+    }
+
+    /// The process at the other end, if it is this one or its user's.
+    fn admit(&self, socket: &Socket) -> Result<libc::pid_t> {
+        let libc::ucred { pid, uid, .. } = socket
+            .other_end()
+            .map_err(|error| Error::System(format!("could not tell who a peer is: {error}")))?;
+        if uid != self.user && uid != socket::user() && pid as u32 != std::process::id() {
+            bail!(
+                Peer,
+                "it runs as user {uid}, and this process as {}; peers of two users must both set \
+                 nixl.devices to \"lo\", which lets in every user of the machine",
+                socket::user()
+            );
+        }
+        Ok(pid)
+    }
+
+    /// Uses the connection that the other agent has made, or else makes one.
+    pub fn connect(&self, other: &str) -> Result<()> {
+        let mut connections = self.connections.lock();
+        let existing =
+            connections.open.iter().find(|(_, open)| open.name.as_deref() == Some(other));
+        let number = match existing {
+            Some((number, _)) => *number,
+            None => {
+                let socket = Socket::connect(other).map_err(|error| match error.kind() {
+                    ErrorKind::ConnectionRefused => Error::Peer(
+                        "it has ended, or is on another machine or in another network namespace; to \
+                         reach a peer there, set nixl.devices on both sides"
+                            .into(),
+                    ),
+                    _ => Error::System(format!("could not connect: {error}")),
+                })?;
+                let process = self.admit(&socket)?;
+                connections.add(Connection::made(socket, process, &self.name, other))
+            }
+        };
+        connections.chosen.insert(other.to_owned(), number);
+        Ok(())
+    }
+
+    pub fn forget(&self, other: &str) {
+        let mut connections = self.connections.lock();
+        connections.chosen.remove(other);
+        connections.open.retain(|_, open| open.name.as_deref() != Some(other));
+    }
+
+    /// Fails once `receive` has seen the connection end.
+    pub fn send(&self, other: &str, message: &[u8]) -> Result<()> {
+        self.connections.lock().with(other, |connection| connection.send(message))
+    }
+
+    /// Writes the runs' other ends in that agent. It can take as long as the copy does.
+    ///
+    /// # Safety
+    /// The runs are host memory, and their other ends were lent for this write. Their local ends stay
+    /// valid until the flight has landed, or the other agent is forgotten, or this one is dropped.
+    pub unsafe fn write(&self, runs: &[Run], other: &str) -> Result<Flight> {
+        // SAFETY: the caller's contract is this call's.
+        self.connections.lock().with(other, |connection| unsafe { connection.write(runs) })
+    }
+
+    /// The messages that have arrived, with their senders. This also moves the bytes of writes.
+    pub fn receive(&self) -> Vec<(String, Vec<u8>)> {
+        let mut connections = self.connections.lock();
+        let mut messages = Vec::new();
+        let began = Instant::now();
+        let mut milliseconds = 0;
+        while self.take_turn(&mut connections, milliseconds, &mut messages)
+            && messages.is_empty()
+            && began.elapsed() < STREAMING_TURN
+        {
+            milliseconds = 1;
+        }
+        messages
+    }
+
+    /// Serves each socket that is ready within that time. Returns whether one has more bytes to move.
+    fn take_turn(
+        &self,
+        connections: &mut Connections,
+        milliseconds: i32,
+        messages: &mut Vec<(String, Vec<u8>)>,
+    ) -> bool {
+        let listener = libc::pollfd { fd: self.listener.fd(), events: libc::POLLIN, revents: 0 };
+        let watches = connections.open.values().map(Connection::watch);
+        let mut watches: Vec<_> = watches.chain([listener]).collect();
+        socket::poll(&mut watches, milliseconds);
+        let mut ready = watches.iter().map(|watch| watch.revents != 0);
+        let mut streaming = false;
+        connections.open.retain(|_, connection| {
+            if ready.next() == Some(false) {
+                return true;
+            }
+            let Ok(received) = connection.receive(&self.ranges) else { return false };
+            let sender = connection.name.clone().unwrap_or_default();
+            messages.extend(received.into_iter().map(|message| (sender.clone(), message)));
+            let flushed = connection.flush();
+            streaming |= connection.is_streaming();
+            flushed.is_ok()
+        });
+        if ready.next() == Some(true) {
+            // One that finds no descriptor stays in the listener's queue until there is one.
+            for socket in (0..MOST_ACCEPTS).map_while(|_| self.listener.accept().ok()) {
+                if let Ok(process) = self.admit(&socket) {
+                    connections.add(Connection::accepted(socket, process));
+                }
+            }
+        }
+        streaming
+    }
+}
