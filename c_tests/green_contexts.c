@@ -50,7 +50,8 @@ static void ordered_copy(void *current, void *stream, int32_t from, int32_t to, 
     const gate held = gate_new();
 
     CHECK_CUDA(cuCtxSetCurrent(current));
-    /* Staging is made before the stream is held. */
+    /* Making staging, or a kernel's first launch, could wait for a held stream. */
+    launch_copy(copy_kernel, stream, seen, seen + 1, 1);
     copy_and_wait(BLOCKS(src.pool, 1, 3), written, &options);
     gate_hold(held, stream);
     if (blocks) gate_open_soon(held);

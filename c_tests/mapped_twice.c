@@ -182,8 +182,13 @@ static void huge_pages(void) {
     CASE("huge pages");
     const int fd = memfd_create("pool", MFD_HUGETLB);
     void *first = ftruncate(fd, SIZE) ? MAP_FAILED : mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (first == MAP_FAILED) puts("left out: this machine has no huge page of 2 MiB to give");
-    else check_two_addresses(SYSTEM, first, map_whole(fd));
+    if (first != MAP_FAILED) return check_two_addresses(SYSTEM, first, map_whole(fd));
+
+    /* With no page to give, a mapping can still be made, but not touched. */
+    first = mmap(NULL, SIZE, PROT_READ, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    const kvlift_status status = register_layers(SYSTEM, first, mmap(NULL, SIZE, PROT_READ, MAP_SHARED | MAP_NORESERVE, fd, 0));
+    CHECK(status == KVLIFT_ERR_OVERLAP || status == KVLIFT_ERR_INVALID_ARGUMENT);
+    printf("no huge page of 2 MiB is free, so none was copied: %s\n", kvlift_last_error());
 }
 
 static void host_memory(void) {

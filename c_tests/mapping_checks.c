@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* A whole page on every system. */
@@ -78,6 +79,20 @@ static void a_huge_file_stays_empty(void) {
     CHECK(data < 0 || (size_t)data >= size - (2 << 20));
 }
 
+/* As in a container, whose /dev/shm has 64 MiB unless it is told otherwise. */
+static void more_than_the_file_system_holds(void) {
+    CASE("%s", __func__);
+    char name[64];
+    struct statvfs system;
+    snprintf(name, sizeof name, "/kvlift-test-%d", getpid());
+    const int fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+    CHECK(fd >= 0 && shm_unlink(name) == 0 && fstatvfs(fd, &system) == 0);
+    const size_t size = system.f_blocks * system.f_frsize + PAGE;
+    unsigned char *bytes = map(NULL, size, READ_WRITE, MAP_SHARED, sized(fd, (off_t)size), 0);
+    if (system.f_blocks) CHECK_REFUSED(try_to_register(bytes, size), KVLIFT_ERR_OUT_OF_MEMORY, "has room for only");
+    CHECK_OK(try_to_register(bytes, PAGE));
+}
+
 static void holes_and_protections(void) {
     CASE("%s", __func__);
     unsigned char *bytes = anonymous(8 * PAGE, READ_WRITE);
@@ -109,6 +124,7 @@ static void with_or_without_proc(void) {
 
 static void with_proc(void) {
     with_or_without_proc();
+    more_than_the_file_system_holds();
     CASE("a short mapping in the middle of a range");
     unsigned char *bytes = anonymous(4 * PAGE, READ_WRITE);
     map(bytes + PAGE, 2 * PAGE, READ_WRITE, MAP_SHARED, sized(memfd_create("pool", 0), PAGE), 0);

@@ -1399,7 +1399,8 @@ kvlift_status kvlift_layout_from_json(const char *json, struct kvlift_layout **l
  * so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
  * Threads: any. The first device memory loads the kernels, which may wait for the GPU.
  * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
- * of that storage, or lies past the end of a mapped file;
+ * of that storage, or lies past the end of a mapped file; `KVLIFT_ERR_OUT_OF_MEMORY` for more
+ * shared memory than its tmpfs can hold;
  * `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
  */
 kvlift_status kvlift_memory_register(const struct kvlift_context *context,

@@ -64,7 +64,8 @@ extensible!(kvlift_memory_info, "KVLIFT_MEMORY_INFO_INIT");
 /// so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
 /// Threads: any. The first device memory loads the kernels, which may wait for the GPU.
 /// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
-/// of that storage, or lies past the end of a mapped file;
+/// of that storage, or lies past the end of a mapped file; `KVLIFT_ERR_OUT_OF_MEMORY` for more
+/// shared memory than its tmpfs can hold;
 /// `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_memory_register(

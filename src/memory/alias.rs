@@ -62,9 +62,10 @@ impl Extent {
         let starts_alike = |allocation| {
             self.starts_of(allocation).any(|own| other.starts_of(allocation).any(|it| it == own))
         };
-        let twins = self.bases.len() == other.bases.len()
-            && self.layout.has_planes_of(&other.layout)
-            && (0..self.bases.len()).all(starts_alike);
+        let same_addresses = self.backing == other.backing && self.bases == other.bases;
+        // Equal planes make equally many allocations.
+        let twins = self.layout.has_planes_of(&other.layout)
+            && (same_addresses || (0..self.bases.len()).all(starts_alike));
         if twins { Alias::Twin } else { Alias::Entangled }
     }
 }

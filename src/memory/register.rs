@@ -88,17 +88,30 @@ impl Claim {
             };
             memory.writable &= area.writable;
             if let Some(file) = MappedFile::of(&area) {
-                if let Some(past) = file.first_past_end(next..area.range.end.min(self.range.end)) {
-                    let name = area.name.display();
-                    let truth = format!("past the end of the file that is mapped there, {name}");
-                    return Err(self.false_at(past, &truth));
-                }
-                let rest = next..self.range.end;
-                memory.mapped.extend(windows_of(&area, &file).filter_map(|it| it.within(&rest)));
+                let part = next..area.range.end.min(self.range.end);
+                self.check_file(&area, &file, part.clone())?;
+                memory.mapped.extend(windows_of(&area, &file).filter_map(|it| it.within(&part)));
             }
             next = area.range.end;
         }
         Ok(())
+    }
+
+    /// Refuses a part of an area that would bring SIGBUS if it were touched.
+    fn check_file(&self, area: &Area, file: &MappedFile, part: Range<u64>) -> Result<()> {
+        let (name, size) = (area.name.display(), part.end - part.start);
+        if let Some(capacity) = file.capacity().filter(|capacity| *capacity < size) {
+            bail!(
+                OutOfMemory,
+                "the {size} bytes at address {:#x} map {name}, but its file system has room for only \
+                 {capacity} bytes of it",
+                part.start
+            );
+        }
+        file.first_past_end(part).map_or(Ok(()), |past| {
+            Err(self
+                .false_at(past, &format!("past the end of the file that is mapped there, {name}")))
+        })
     }
 
     /// Without `/proc`. It finds any hole, but tries only the two ends, since trying a page commits it.

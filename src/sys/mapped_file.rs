@@ -2,11 +2,16 @@
 
 use super::areas::Area;
 use super::probe;
+use std::ffi::CString;
 use std::fs::{self, Metadata};
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+
+/// The unit of `st_blocks`.
+const STAT_BLOCK: u64 = 512;
 
 pub struct MappedFile<'a> {
     area: &'a Area,
@@ -44,6 +49,25 @@ impl<'a> MappedFile<'a> {
     pub fn identities(&self) -> impl Iterator<Item = (u64, u64)> {
         let by_stat = self.metadata.as_ref().map(|file| (file.dev(), file.ino()));
         [self.area.identity].into_iter().chain(by_stat.filter(|other| *other != self.area.identity))
+    }
+
+    /// At most how many of its bytes can have pages, if it is in a tmpfs of limited size. A file there
+    /// may be made longer than that, and touching a page that does not fit then brings SIGBUS.
+    pub fn capacity(&self) -> Option<u64> {
+        let folder = self.area.name.parent()?;
+        fs::metadata(folder).ok().filter(|folder| folder.dev() == self.area.identity.0)?;
+        let folder = CString::new(folder.as_os_str().as_bytes()).ok()?;
+        let mut system = MaybeUninit::uninit();
+        // SAFETY: the path ends in a NUL, and `system` is read only once the call has filled it.
+        let system = unsafe {
+            (libc::statfs(folder.as_ptr(), system.as_mut_ptr()) == 0).then(|| system.assume_init())
+        }?;
+        let bytes = |blocks: u64| blocks.saturating_mul(system.f_bsize as u64);
+        let is_limited = system.f_type == libc::TMPFS_MAGIC && system.f_blocks > 0;
+        is_limited.then(|| match &self.metadata {
+            Some(file) => bytes(system.f_bfree).saturating_add(file.blocks() * STAT_BLOCK),
+            None => bytes(system.f_blocks),
+        })
     }
 
     /// The first address of `part` of the area that lies past the file's end.

@@ -112,7 +112,10 @@ impl Device {
         // SAFETY: `self` retains the context, and `id` is a local.
         match unsafe { (api().cuCtxGetId)(self.context as CUcontext, &mut id) } {
             CUresult::CUDA_SUCCESS => id != self.context_id,
-            status => status == CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED,
+            CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED | CUresult::CUDA_ERROR_INVALID_CONTEXT => {
+                true
+            }
+            _ => false,
         }
     }
 

@@ -219,8 +219,8 @@ impl Current<'_> {
     /// run, and no destination overlaps another range.
     pub unsafe fn copy(&self, stream: Stream, copies: &Copies) -> Result<()> {
         match self.device.batch.filter(|_| copies.sizes.len() > 1 && !stream.is_legacy()) {
-            // SAFETY: the filter checked the stream and the count; the rest is the caller's word.
             Some(batch) => {
+                // SAFETY: the filter checked the stream and the count; the rest is the caller's word.
                 check("cuMemcpyBatchAsync", unsafe { batch.call(copies, stream.enter()?.raw()) })
             }
             // SAFETY: a `Stream` is live; the rest is the caller's word.
