@@ -140,6 +140,12 @@ static void the_hosts_listeners_are_its_own(void) {
     CHECK(memmem(metadata.data, metadata.size, "127.0.0.1:", 10) && !memmem(metadata.data, metadata.size, "0.0.0.0:", 8));
 }
 
+static void the_telemetry_port_is_not_a_way_in(void) {
+    CHECK(setenv("NIXL_TELEMETRY_ENABLE", "y", 1) == 0 && setenv("NIXL_TELEMETRY_EXPORTER", "prometheus", 1) == 0);
+    const kvlift_metadata metadata = metadata_of(nixl_context((nixl_settings){.devices = "lo"}));
+    CHECK(listeners("0.0.0.0") == 1 && !memmem(metadata.data, metadata.size, "0.0.0.0:", 8));
+}
+
 /* The timeout is longer than the test's, so none of these waits for it. */
 static void an_import_that_cannot_work_says_what_to_set(void) {
     const process_plan plan = {.config = default_config(), .storage = KVLIFT_STORAGE_SYSTEM, .seed = 1, .namespace_of = far};
@@ -201,6 +207,7 @@ int main(int argc, char **argv) {
     in_a_child(with_a_configuration_file);
     in_a_child(a_misspelt_device_is_named);
     in_a_child(the_hosts_listeners_are_its_own);
+    in_a_child(the_telemetry_port_is_not_a_way_in);
     in_a_child(an_import_that_cannot_work_says_what_to_set);
     return 0;
 }

@@ -1,6 +1,7 @@
 /* Where NIXL may touch device memory, two processes move device blocks without the host: in place, or
  * packed on the GPU at either end or both. A peer that is killed meanwhile only fails its requests.
- * With "full" the GPU has no room for slots, so they are pinned instead. */
+ * With "full" the GPU has no room for slots, so they are pinned instead. With "lo" UCX carries the
+ * messages too. */
 #include "support/cuda.h"
 #include "support/peer.h"
 
@@ -92,14 +93,18 @@ int main(int argc, char **argv) {
     require_nixl();
     require_gpu();
     const bool full = has_argument(argc, argv, "full");
+    nixl_settings settings = {.preferences = DIRECT};
+    if (has_argument(argc, argv, "lo")) strcpy(settings.devices, "lo");
     process peers[2];
     process_plan plans[2];
     for (uint32_t i = 0; i < 2; i++) {
-        plans[i] = (process_plan){{.worker_id = i, .preferences = DIRECT}, sized_config(2 * MOVED + 20, BLOCK), KVLIFT_STORAGE_DEVICE, 10 + i, 0, NULL};
+        plans[i] = (process_plan){settings, sized_config(2 * MOVED + 20, BLOCK), KVLIFT_STORAGE_DEVICE, 10 + i, 0, NULL};
+        plans[i].settings.worker_id = i;
         plans[i].config.head_order = i ? KVLIFT_HEAD_ORDER_HND : KVLIFT_HEAD_ORDER_NHD;
         peers[i] = process_start(plans[i]);
     }
-    kvlift_context *context = nixl_context((nixl_settings){.preferences = DIRECT, .timeout_ns = 5000000000});
+    settings.timeout_ns = 5000 * MILLISECOND;
+    kvlift_context *context = nixl_context(settings);
     mirror own = mirror_open(context, plans[0].config, KVLIFT_STORAGE_DEVICE, 1);
     kvlift_pool *remote[2];
     void *stream = new_stream();

@@ -86,7 +86,8 @@ int main(int argc, char **argv) {
     const pid_t far = tcp ? make_two_machines() : 0;
     const bool gpu = storages_from(argc, argv).gpu;
     const uint32_t count = gpu ? 3 : 8;
-    const int32_t transport = tcp ? KVLIFT_TRANSPORT_TCP : KVLIFT_TRANSPORT_SHARED_MEMORY;
+    const bool loopback = has_argument(argc, argv, "lo");
+    const int32_t transport = tcp ? KVLIFT_TRANSPORT_TCP : KVLIFT_TRANSPORT_AUTOMATIC;
     const int32_t storage = gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM;
 
     process peers[8];
@@ -94,6 +95,7 @@ int main(int argc, char **argv) {
     for (uint32_t i = 0; i < count; i++) {
         plans[i] = (process_plan){{.worker_id = i, .transport = transport}, sized_config(2 * EACH, BLOCK), storage, 10 + i, far, NULL};
         if (tcp) strcpy(plans[i].settings.devices, "far");
+        if (loopback) strcpy(plans[i].settings.devices, "lo");
         if (gpu && i == 2) plans[i].storage = KVLIFT_STORAGE_PINNED;
         plans[i].config.kind = (int32_t)i % 3;
         plans[i].config.head_order = i % 4 == 1;
@@ -101,6 +103,7 @@ int main(int argc, char **argv) {
     }
     nixl_settings settings = {.transport = transport};
     if (tcp) strcpy(settings.devices, "near,lo");
+    if (loopback) strcpy(settings.devices, "lo");
     kvlift_context *context = nixl_context(settings);
     mirror own = mirror_open(context, sized_config(2 * count * EACH, BLOCK), storage, 1);
     kvlift_metadata metadata;

@@ -53,7 +53,7 @@ static inline struct sockaddr_un socket_address(const char *path) {
 
 /* A context with NIXL, and 16 blocks of Llama-3.1-8B: on the GPU if there is one. */
 static inline worker worker_open(uint64_t worker_id, int32_t layout_kind) {
-    /* This listens on loopback. Set nixl.devices to reach other machines. */
+    /* This reaches the same user on this machine. Set nixl.devices to reach other machines. */
     kvlift_nixl_options nixl = KVLIFT_NIXL_OPTIONS_INIT;
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     options.worker_id = worker_id;

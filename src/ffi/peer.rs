@@ -42,8 +42,9 @@ pub struct kvlift_peer_info {
 extensible!(kvlift_peer_info, "KVLIFT_PEER_INFO_INIT");
 
 /// Lets peers read and write these pools, and describes them in `*metadata`. The first export or
-/// import makes the context listen. A pool is served until it is released or its memory is
-/// unregistered; keep out of the blocks that peers are using. `count` may be 0, for notifications alone.
+/// import makes the context listen: by default on a Unix socket, for the same user only. A pool is
+/// served until it is released or its memory is unregistered; keep out of the blocks that peers are
+/// using. `count` may be 0, for notifications alone.
 ///
 /// Ownership: the caller passes `*metadata` to `kvlift_metadata_release`.
 /// Threads: any.
@@ -98,7 +99,8 @@ pub unsafe extern "C" fn kvlift_metadata_release(metadata: *mut kvlift_metadata)
 /// Ownership: the caller releases `*peer`. `data` is copied.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_BAD_FORMAT` for truncated, damaged or newer metadata; `KVLIFT_ERR_PEER` if it
-/// cannot be reached or does not answer in time; `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`;
+/// cannot be reached, does not answer in time, or only one side uses the network;
+/// `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`;
 /// `KVLIFT_ERR_OUT_OF_RANGE` past `KVLIFT_MAX_METADATA_SIZE`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_peer_import(

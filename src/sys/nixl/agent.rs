@@ -122,8 +122,12 @@ impl Agent {
             thread_sync: ThreadSync::Strict,
             ..Default::default()
         };
-        let agent = call(&doing, || nixl_sys::Agent::new_configured(name, &config).map(own))?;
-        plugins::load(plugin, || call(&doing, || agent.get_plugin_params(plugin).map(drop)))?;
+        let agent = plugins::load(plugin, || {
+            call(&doing, || {
+                let agent = own(nixl_sys::Agent::new_configured(name, &config)?);
+                agent.get_plugin_params(plugin).map(|_| agent)
+            })
+        })?;
         call(&doing, || {
             let (_, mut parameters) = agent.get_plugin_params(plugin)?;
             wanted.iter().try_for_each(|(key, value)| parameters.set(key, value))?;

@@ -1,7 +1,7 @@
 //! Transfers with peers.
 //!
 //! Every chunk is an *exchange*: the side that asks sends a message, and the pool's owner answers.
-//! Bytes only ever move by NIXL writes, into memory that the other side has lent for that one
+//! Bytes only ever move by writes, into memory that the other side has lent for that one
 //! exchange. So each side knows when its memory may be written, and a pull cannot crash the owner as
 //! a NIXL read over TCP can. The owner packs what is scattered or out of NIXL's reach.
 //!
