@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(kvlift_tests LANGUAGES C CXX)
 
-find_package(kvlift 0.1 REQUIRED)
+find_package(kvlift 0.2 REQUIRED)
 find_package(Threads REQUIRED)
 enable_testing()
 
@@ -218,6 +218,9 @@ add_check(peer_access.users peer_access users)
 foreach(name peer_children peer_descriptors)
     add_check(${name}.lo ${name} lo)
 endforeach()
+add_executable(peer_growth peer_growth.c)
+target_link_libraries(peer_growth PRIVATE misuse_support)
+add_check(peer_growth peer_growth)
 
 add_executable(exhaustion exhaustion.c)
 target_link_libraries(exhaustion PRIVATE misuse_support)

@@ -52,7 +52,7 @@ install(FILES
     "${PROJECT_BINARY_DIR}/package/kvliftConfig.cmake"
     "${PROJECT_BINARY_DIR}/package/kvliftConfigVersion.cmake"
     DESTINATION "${kvlift_config_dir}" COMPONENT kvlift_development)
-install(FILES README.md DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_development)
+install(FILES README.md CHANGELOG.md DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_development)
 install(DIRECTORY docs examples DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_development
     REGEX "/(__pycache__|\\.[a-z]+_cache)$" EXCLUDE)
 install(FILES "${PROJECT_BINARY_DIR}/package/kvlift.pc"

@@ -2029,7 +2029,7 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 
 /* The version of this header; kvlift_version gives the library's. */
 #define KVLIFT_VERSION_MAJOR 0
-#define KVLIFT_VERSION_MINOR 1
+#define KVLIFT_VERSION_MINOR 2
 #define KVLIFT_VERSION_PATCH 0
 
 #define KVLIFT_BLOCK_DESCRIPTOR_INIT {sizeof(kvlift_block_descriptor), 0, 0, 0, 0, 0}

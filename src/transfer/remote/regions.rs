@@ -108,9 +108,21 @@ impl Regions {
 
     pub fn drop_unowned(&mut self) {
         let dropped = std::mem::take(&mut *self.dropped.lock());
-        for key in dropped.iter().filter_map(|serial| self.memories.remove(serial)) {
+        self.deregister(dropped);
+    }
+
+    /// Newest first: NIXL keeps an array in the order of serials, and closes the gap at each removal.
+    fn deregister(&mut self, mut serials: Vec<u64>) {
+        serials.sort_unstable();
+        for key in serials.iter().rev().filter_map(|serial| self.memories.remove(serial)) {
             self.known.remove(&key);
         }
+    }
+}
+
+impl Drop for Regions {
+    fn drop(&mut self) {
+        self.deregister(self.memories.keys().copied().collect());
     }
 }
 
