@@ -8,9 +8,10 @@
  * struct. A handle is unreleased and a stream undestroyed for that long.
  *
  * Errors. A status other than KVLIFT_OK leaves a message for kvlift_last_error, and no output is
- * written. The common ones, not repeated below, are KVLIFT_ERR_INVALID_ARGUMENT for a NULL that is
- * not allowed, an unknown constant or a bad struct_size; KVLIFT_ERR_UNSUPPORTED for a flag or field
- * of a later release; KVLIFT_ERR_SYSTEM if a thread cannot start; and KVLIFT_ERR_INTERNAL.
+ * written, except by kvlift_request_poll. The common ones, not repeated below, are
+ * KVLIFT_ERR_INVALID_ARGUMENT for a NULL that is not allowed, an unknown constant or a bad
+ * struct_size; KVLIFT_ERR_UNSUPPORTED for a flag or field of a later release; KVLIFT_ERR_SYSTEM if a
+ * thread cannot start; and KVLIFT_ERR_INTERNAL.
  *
  * Threads. Any function may be called from any thread, on the same handles at once. The calling
  * thread's current CUDA context is left as it was.
