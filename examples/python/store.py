@@ -56,9 +56,15 @@ class Saved:
 
 
 def clear(folder: Path) -> None:
-    """Makes the folder, or removes an earlier cache from it."""
+    """Makes the folder, or removes an earlier cache from it. Other files of the same names are refused."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (MANIFEST, BLOCKS, LAYOUT, DIGESTS, LOGITS):
+    if (folder / MANIFEST).exists():
+        _read_manifest(folder / MANIFEST)
+    elif not (folder / BLOCKS).exists():  # An interrupted offload leaves at least this.
+        for name in (LAYOUT, DIGESTS, LOGITS):
+            if (folder / name).exists():
+                raise Failure(f"{folder / name} is not part of a cache, and would be replaced")
+    for name in (MANIFEST, LAYOUT, DIGESTS, LOGITS, BLOCKS):
         (folder / name).unlink(missing_ok=True)
 
 

@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import kvlift
+import store
+from failure import Failure
 
 C_SCALARS: dict[object, str] = {
     None: "void",
@@ -179,6 +181,25 @@ class Transfers(unittest.TestCase):
     def test_a_missing_library_is_named(self) -> None:
         with self.assertRaisesRegex(OSError, "absent.so"):
             kvlift.Library(self.path.with_name("absent.so"))
+
+
+class Folder(unittest.TestCase):
+    def test_only_a_cache_is_cleared(self) -> None:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            for path in (folder / store.MANIFEST, folder / store.LAYOUT):
+                path.write_text('{"mine": 1}')
+                with self.assertRaisesRegex(Failure, path.name):
+                    store.clear(folder)
+                self.assertEqual(path.read_text(), '{"mine": 1}')
+                path.unlink()
+
+            manifest = store.Manifest("model", "0", "float32", "cpu", 1, [7], 8, 1)
+            store.Saved(folder, manifest, "{}", [bytes(32)], b"").write()
+            for path in (folder / store.BLOCKS, folder / "notes"):
+                path.touch()
+            store.clear(folder)
+            self.assertEqual([path.name for path in folder.iterdir()], ["notes"])
 
 
 if __name__ == "__main__":
