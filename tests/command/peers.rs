@@ -10,15 +10,6 @@ use std::time::Duration;
 const SMALL: &str = "bench --size 1MiB --regions 1001,4KiB --repeats 1";
 const HOW_TO_GET_IT: &str = if cfg!(feature = "nixl") { "pip install" } else { "rebuild with" };
 
-fn skips() -> bool {
-    let named = std::env::var_os("KVLIFT_NIXL_LIBRARY").is_some_and(|path| !path.is_empty());
-    let skips = !(named && cfg!(feature = "nixl"));
-    if skips {
-        eprintln!("skipped: KVLIFT_NIXL_LIBRARY is not set, or this build has no NIXL");
-    }
-    skips
-}
-
 /// The peers' part of a small run of all routes.
 fn peers(flags: &str) -> Value {
     let outcome = kvlift(&format!("{SMALL} --json {flags}"), None);
@@ -32,10 +23,8 @@ fn column<'a>(peers: &'a Value, key: &str) -> Vec<&'a Value> {
 }
 
 #[test]
+#[ignore = "needs NIXL: set KVLIFT_NIXL_LIBRARY"]
 fn bench_pushes_and_pulls_beside_raw_nixl() {
-    if skips() {
-        return;
-    }
     for transport in ["automatic", "tcp"] {
         let peers = peers(&format!("--transport {transport}"));
         let [push, pull] = ["system-to-remote-system", "remote-system-to-system"];
@@ -49,10 +38,8 @@ fn bench_pushes_and_pulls_beside_raw_nixl() {
 }
 
 #[test]
+#[ignore = "needs NIXL: set KVLIFT_NIXL_LIBRARY"]
 fn whole_blocks_get_one_descriptor_each() {
-    if skips() {
-        return;
-    }
     let peers = peers("--whole-blocks");
     assert_eq!(column(&peers, "descriptor_bytes")[..2], [1001 * 64, 64 << 10]);
     let text = kvlift(&format!("{SMALL} --whole-blocks"), None).stdout;
@@ -84,10 +71,8 @@ fn signal(name: &str, id: &str) {
 }
 
 #[test]
+#[ignore = "needs NIXL: set KVLIFT_NIXL_LIBRARY"]
 fn even_a_stopped_peer_dies_with_the_command() {
-    if skips() {
-        return;
-    }
     let (mut bench, peer) = start_long_bench();
     signal("STOP", &peer);
     bench.kill().unwrap();
@@ -123,10 +108,8 @@ fn without_nixl_the_command_says_why_and_how_to_get_it() {
 }
 
 #[test]
+#[ignore = "needs NIXL: set KVLIFT_NIXL_LIBRARY"]
 fn info_says_that_nixl_loads() {
-    if skips() {
-        return;
-    }
     assert_eq!(kvlift("info --json", None).json().get("nixl_unavailable"), Some(&Value::Null));
     assert!(kvlift("info", None).stdout.contains("peers       available"));
 }

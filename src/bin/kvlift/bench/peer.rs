@@ -173,11 +173,8 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     #[test]
+    #[ignore = "needs NIXL: set KVLIFT_NIXL_LIBRARY"]
     fn a_peer_finds_missing_and_stray_regions() -> Result<()> {
-        if let Some(reason) = crate::machine::why_no_nixl() {
-            eprintln!("skipped: {reason}");
-            return Ok(());
-        }
         let (ours, theirs) = UnixStream::pair()?;
         let peer = std::thread::spawn(|| obey(&Channel::new(theirs)));
         let (channel, job) = (Channel::new(ours), Job::new(4096, 64, 2, false)?);
