@@ -29,6 +29,9 @@ padded config.json "$(model 2 2 8)" $((16 << 20))
 echo | tee -a "$folder/trace" >>"$folder/config.json"
 refused "longer than the limit of 16777216 bytes" "$folder/trace"
 refused "longer than the limit of 16777216 bytes" - </dev/zero
+refused "must be on one line" - < <(echo '{' && yes)
+# A session's own limit is beyond this cap.
+refused "not the memory to read it" - < <(echo '{"requests": [' && cat /dev/zero)
 refused "larger than the limit of 16777216 bytes" --generated --model "$folder/config.json"
 refused "larger than the limit of 16777216 bytes" --generated --model /dev/zero
 
@@ -37,5 +40,9 @@ for count in 16385 4294967297; do
         read -r layers heads size <<<"$counts"
         model "$layers" "$heads" "$size" >"$folder/config.json"
         refused 16384 --generated --model "$folder/config.json"
+        refused 16384 --generated --layers "$layers" --kv-heads "$heads" --head-size "$size"
     done
 done
+
+refused 65536 - <<<'{"block_size": 65537, "hash_ids": [1]}'
+refused 65536 --generated --trace-tokens-per-id 65537

@@ -6,6 +6,8 @@
 mod targets;
 
 use std::sync::LazyLock;
+// The parsers look for it at the root of their crate.
+use targets::input;
 
 static TARGET: LazyLock<targets::Target> = LazyLock::new(|| {
     let wanted = std::env::var("KVLIFT_FUZZ").unwrap_or_default();

@@ -70,6 +70,12 @@ fn bad_input_is_named() {
             "--model: LICENSE: expected value at line",
         ),
         (kvlift("replay --generated --model src", None), "src/config.json: No such file"),
+        (kvlift("replay --generated --layers 2 --kv-heads 2", None), "--head-size <N>"),
+        (kvlift("replay --generated --roles 1", None), "--layers <N>"),
+        (
+            kvlift("replay --generated --model deepseek-v3 --kv-heads 2", None),
+            "cannot be used with",
+        ),
         (kvlift("bench --studies latency", None), "--studies needs a GPU"),
         (kvlift("replay --generated --tokens-per-id 513", None), "512"),
         (

@@ -145,6 +145,80 @@ fn a_config_json_gives_one_ranks_geometry() {
 }
 
 #[test]
+fn flags_give_a_geometry_directly() {
+    let block_bytes = |flags: &str| {
+        let words = format!("replay --json --generated --requests 9 --tokens-per-id 1 {flags}");
+        kvlift(&words, None).json()["scale"]["block_bytes"].clone()
+    };
+    assert_eq!(block_bytes("--layers 3 --kv-heads 4 --head-size 20 --tp 2"), 3 * 2 * 2 * 20 * 2);
+    assert_eq!(block_bytes("--layers 3 --kv-heads 1 --head-size 72 --roles 1 --tp 2"), 3 * 72 * 2);
+}
+
+#[test]
+fn layers_of_several_shapes_pass_through_every_tier() {
+    let folder = folder();
+    let config = r#"{"model_type": "gemma4_text", "num_hidden_layers": 7, "head_dim": 10,
+        "attention_k_eq_v": true, "num_global_key_value_heads": 1, "global_head_dim": 33}"#;
+    fs::write(folder.path().join("config.json"), config).unwrap();
+    let words = "replay --json --generated --requests 200 --tokens-per-id 3 --tp 2 --model . \
+                 --primary-size 64KiB --secondary-size 128KiB --disk-size 8MiB --disk .";
+    let outcome = run(command(words).current_dir(&folder));
+    let report = outcome.json();
+    let token = 5 * 2 * 2 * 10 * 2 + 2 * 2 * 33 * 2;
+    assert_eq!(report["model"]["bytes_per_token"], token);
+    assert_eq!(report["scale"]["block_bytes"], 3 * token);
+    assert_eq!(
+        report["model"]["other_layers"],
+        json!([{"layers": 2, "roles": 2, "heads": 1, "head_size": 33}])
+    );
+    assert!(outcome.status == 0 && report["disk_hits"]["blocks"].as_u64() > Some(0), "{report}");
+}
+
+/// Replays one request of so many ids, which all fit the primary tier, in blocks of one token.
+fn replay_ids(count: u64, geometry: &str) -> Outcome {
+    let ids: Vec<u64> = (0..count).map(|id| id << 40).collect();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    write!(file, "{{\"hash_ids\": {ids:?}}}").unwrap();
+    kvlift(&format!("replay --json --tokens-per-id 1 --kv-heads 1 {geometry}"), Some(file.path()))
+}
+
+#[test]
+fn no_two_new_blocks_are_equal() {
+    // The command compares the digests of the blocks that it makes for one request.
+    for geometry in [
+        "--layers 1 --head-size 1 --roles 1",
+        "--layers 3 --head-size 1 --roles 1",
+        "--layers 4 --head-size 8",
+    ] {
+        let outcome = replay_ids(65_536, geometry);
+        assert_eq!((outcome.status, &outcome.json()["misses"]["blocks"]), (0, &json!(65_536)));
+    }
+    assert_eq!(replay_ids(70_000, "--layers 2 --head-size 1 --roles 1").status, 0);
+    let outcome = replay_ids(65_537, "--layers 1 --head-size 1 --roles 1");
+    assert!(outcome.status == 2 && outcome.stderr.contains("blocks of 2 bytes can tell apart"));
+}
+
+#[test]
+fn the_report_says_what_an_id_stands_for() {
+    let session = r#"{"block_size": 4, "requests": [{"in": 9, "hash_ids": [1, 2]},
+        {"type": "subagent", "requests": [{"in": 4, "hash_ids": [3]}]}]}"#;
+    let report = replay(session, "--json").json();
+    assert_eq!(
+        [&report["requests"], &report["references"], &report["scale"]["trace_tokens_per_id"]],
+        [2, 3, 4]
+    );
+
+    let uneven = "{\"input_length\": 32, \"hash_ids\": [1, 2]}\n{\"input_length\": 999, \"hash_ids\": [1, 3]}";
+    assert_eq!(replay(uneven, "--json").json()["scale"]["trace_tokens_per_id"], json!(null));
+    assert!(replay(uneven, "").stdout.contains("unknown: request 2 has 2 ids for 999 tokens"));
+    assert!(replay(uneven, "--trace-tokens-per-id 16").stdout.contains("each id's 16 tokens"));
+
+    let words = "replay --json --generated --requests 1 --layers 1 --kv-heads 1 --head-size 8";
+    let report = kvlift(&format!("{words} --trace-tokens-per-id 5"), None).json();
+    assert_eq!(report["scale"]["tokens_per_id"], 4, "no more is stored than an id stands for");
+}
+
+#[test]
 fn a_generated_workload_says_so() {
     let outcome =
         kvlift("replay --generated --requests 5 --model smollm2-135m --tokens-per-id 1", None);
@@ -156,17 +230,15 @@ fn a_generated_workload_says_so() {
 }
 
 #[test]
+#[ignore = "needs Mooncake's conversation_trace.jsonl: set KVLIFT_TRACE"]
 fn the_conversation_trace_replays() {
-    let Some(path) = std::env::var_os("KVLIFT_TRACE") else {
-        return eprintln!(
-            "skipped: KVLIFT_TRACE does not name Mooncake's conversation_trace.jsonl"
-        );
-    };
+    let path = std::env::var_os("KVLIFT_TRACE").expect("KVLIFT_TRACE names the trace");
     let words =
         "replay --json --requests 1000 --model smollm2-135m --tokens-per-id 1 --primary-size 8MiB";
     let outcome = kvlift(words, Some(path.as_ref()));
     let report = outcome.json();
     assert_eq!((outcome.status, &report["references"]), (0, &json!(27_305)));
+    assert_eq!(report["scale"]["trace_tokens_per_id"], 512);
     assert_eq!(report["misses"]["blocks"], 21_514, "each id is computed once");
     assert!(report["verified_blocks"].as_u64().unwrap() > 4000);
 }

@@ -4,6 +4,8 @@ mod targets;
 
 use fastrand::Rng;
 use std::{fs, panic};
+// The parsers look for it at the root of their crate.
+use targets::input;
 
 const CASES: u64 = 6000;
 const EDGES: [u64; 10] = [0, 1, 2, 3, 16_384, 1 << 31, (1 << 32) - 1, 1 << 32, 1 << 63, u64::MAX];

@@ -1,9 +1,13 @@
 //! What must hold for any bytes given to each parser. `fuzz/` runs these under libFuzzer too.
 
-#[path = "../../src/bin/kvlift/model/hugging_face.rs"]
+#[path = "../../src/bin/kvlift/model/hugging_face/mod.rs"]
 #[expect(dead_code)]
 mod hugging_face;
-#[path = "../../src/bin/kvlift/replay/trace.rs"]
+#[path = "../../src/bin/kvlift/input.rs"]
+pub mod input;
+#[path = "../../src/bin/kvlift/model/shape.rs"]
+mod shape;
+#[path = "../../src/bin/kvlift/replay/trace/mod.rs"]
 #[expect(dead_code)]
 mod trace;
 
@@ -17,15 +21,6 @@ pub type Target = fn(&[u8]) -> bool;
 
 pub const TARGETS: [(&str, Target); 4] =
     [("layout", layout), ("metadata", metadata), ("trace", trace), ("model", model)];
-
-/// Stands in for the command's, which needs the rest of it.
-pub struct Model {
-    name: &'static str,
-    layers: u32,
-    roles: u32,
-    heads: u32,
-    head_size: u32,
-}
 
 fn last_error() -> String {
     // SAFETY: the library always gives a string.
@@ -137,23 +132,22 @@ fn metadata(body: &[u8]) -> bool {
 }
 
 fn trace(input: &[u8]) -> bool {
-    let Ok(requests) = trace::parse(input, usize::MAX) else { return false };
-    let clean: String = requests.iter().map(|ids| format!("{{\"hash_ids\": {ids:?}}}\n")).collect();
-    assert_eq!(trace::parse(clean.as_bytes(), usize::MAX).ok(), Some(requests));
+    let Ok(read) = trace::parse(input, usize::MAX, None) else { return false };
+    assert!(read.id_size.tokens.is_none_or(|tokens| (1..=trace::MOST_TOKENS).contains(&tokens)));
+    let clean: String =
+        read.requests.iter().map(|ids| format!("{{\"hash_ids\": {ids:?}}}\n")).collect();
+    let again = trace::parse(clean.as_bytes(), usize::MAX, None);
+    assert_eq!(again.ok().map(|again| again.requests), Some(read.requests));
     true
 }
 
 fn model(input: &[u8]) -> bool {
-    let Some(model) =
-        str::from_utf8(input).ok().and_then(|text| hugging_face::parse(text, "it").ok())
-    else {
-        return false;
-    };
-    // The command multiplies these in 32 bits, and then the two by a block's tokens in 64.
-    let sizes = [
-        model.layers.checked_mul(model.roles * model.heads),
-        model.heads.checked_mul(2 * model.head_size),
-    ];
-    assert!(sizes.iter().all(|size| size.is_some_and(|size| size > 0)) && model.name == "it");
+    let Ok(shapes) = hugging_face::parse(input) else { return false };
+    let layers: u32 = shapes.iter().map(|shape| shape.layers).sum();
+    assert!((1..=shape::LARGEST_COUNT).contains(&layers));
+    // The command multiplies a layer's heads by their size in 32 bits, and a block's tokens in 64.
+    assert!(shapes.iter().all(|shape| shape.heads.checked_mul(shape.head_size) > Some(0)));
+    let bytes: u64 = shapes.iter().map(shape::Shape::bytes_per_token).sum();
+    assert!(bytes.checked_mul(4 * u64::from(trace::MOST_TOKENS)).is_some());
     true
 }

@@ -189,6 +189,26 @@ impl Layout {
         // SAFETY: both pointers come from references.
         output(null_mut(), |out| unsafe { kvlift_layout_new(config, out) }).map(Self)
     }
+
+    /// A layout of one role and one head. The planes' allocations are in order.
+    pub fn with_a_plane_a_layer(
+        planes: &[kvlift_plane],
+        num_blocks: u32,
+        page_size: u32,
+    ) -> Result<Self> {
+        let config = kvlift_planes_config {
+            num_blocks,
+            num_layers: planes.len().try_into()?,
+            num_roles: 1,
+            page_size,
+            num_heads: 1,
+            planes: planes.as_ptr(),
+            num_allocations: planes.last().map_or(0, |plane| plane.allocation + 1),
+            ..Default::default()
+        };
+        // SAFETY: every pointer is NULL or comes from a borrow, and there is a plane for each layer.
+        output(null_mut(), |out| unsafe { kvlift_layout_from_planes(&config, out) }).map(Self)
+    }
 }
 
 impl Memory {

@@ -5,6 +5,7 @@ mod api;
 mod baseline;
 mod bench;
 mod info;
+mod input;
 mod machine;
 mod model;
 mod output;

@@ -77,9 +77,10 @@ impl Job {
         consecutive_cache: bool,
     ) -> Result<Self> {
         let halved = matches!(conversion, Conversion::RuntimeHeads | Conversion::CacheHeads);
+        let shape = model.shape;
         let [layers, roles, heads] =
-            [model.layers, model.roles, model.heads >> u32::from(halved)].map(u64::from);
-        let region = PAGE * heads * model.head_bytes();
+            [shape.layers, shape.roles, shape.heads >> u32::from(halved)].map(u64::from);
+        let region = PAGE * heads * shape.head_bytes();
         let (name, block) = (model.name, layers * roles * region);
         ensure!(bytes >= block, "--size is {bytes}, but a block of {name} takes {block}");
         Ok(Self::of_shape(

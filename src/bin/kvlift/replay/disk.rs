@@ -1,11 +1,10 @@
 //! The third tier's pool, in a file that has no name.
 
 use super::scale::Scale;
-use crate::api::{Context, Layout, Pool};
+use crate::api::{Context, Pool};
 use crate::baseline::{Folder, Scratch};
-use crate::model::Model;
+use crate::model::{Geometry, Placement};
 use anyhow::Result;
-use kvlift::ffi::*;
 
 /// Each block starts on a multiple of this, so that direct I/O is possible for any block size.
 pub const ALIGNMENT: u32 = 4096;
@@ -17,10 +16,14 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(context: &Context, folder: &Folder, model: &Model, scale: &Scale) -> Result<Self> {
-        let config =
-            model.config(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, scale.disk_blocks, scale.tokens_per_id);
-        let layout = Layout::new(&kvlift_layout_config { alignment: ALIGNMENT, ..config })?;
+    pub fn new(
+        context: &Context,
+        folder: &Folder,
+        model: &Geometry,
+        scale: &Scale,
+    ) -> Result<Self> {
+        let placement = Placement::ByBlock { alignment: ALIGNMENT };
+        let layout = model.layout(placement, scale.disk_blocks, scale.tokens_per_id)?;
         let scratch = folder.create(scale.disk_bytes())?;
         let memory = context.register_file(&scratch.file, 0, scale.disk_bytes())?;
         Ok(Self { pool: Pool::new(&layout, &[memory])?, scratch, scale: *scale })

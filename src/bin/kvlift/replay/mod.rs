@@ -2,6 +2,7 @@
 
 mod cache;
 mod disk;
+mod prefill;
 mod report;
 mod scale;
 mod tiers;
@@ -10,25 +11,26 @@ mod trace;
 use crate::WrongBytes;
 use crate::baseline::Folder;
 use crate::machine::Machine;
-use crate::model::{MODELS, Model};
+use crate::model;
 use crate::output::{self, parse_size};
 use anyhow::{Context, Result, bail};
 use cache::Cache;
 use clap::value_parser;
 use disk::Disk;
 use kvlift::ffi::{KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM};
+use prefill::Prefill;
 use report::{Mismatch, Report, Setup};
 use scale::Scale;
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Instant;
 use tiers::Tiers;
+use trace::{IdSize, Trace};
 
 const GENERATED_REQUESTS: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// JSON Lines, one request a line, as {"hash_ids": [0, 1, 2]}; - reads standard input
+    /// One request a line, as {"hash_ids": [0, 1, 2]}, or agents' sessions, as {"requests": [...]}; - reads standard input
     #[arg(required_unless_present = "generated")]
     trace: Option<PathBuf>,
     /// Play a generated workload instead of a trace
@@ -37,15 +39,14 @@ pub struct Arguments {
     /// Play only the first N requests, up to 10 million [default: all, or 1000 generated ones]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     requests: Option<u32>,
-    #[arg(long, default_value = MODELS[0].name,
-          help = format!("Whose KV-cache geometry to use: a Hugging Face config.json, its folder, or {}", Model::names()))]
-    model: PathBuf,
-    /// Hold one rank's share of the model's KV heads, of this many tensor-parallel ranks
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 1)]
-    tp: u32,
-    /// Tokens stored for each id, of the 512 that it stands for [default: up to 16, to fit]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(trace::TOKENS_PER_ID)))]
+    #[command(flatten)]
+    model: model::Arguments,
+    /// Tokens stored for each id, of those that it stands for [default: up to 16, to fit]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(trace::MOST_TOKENS)))]
     tokens_per_id: Option<u32>,
+    /// Tokens that an id of the trace stands for [default: its block_size, or what its lengths show]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(trace::MOST_TOKENS)))]
+    trace_tokens_per_id: Option<u32>,
     /// Size of the tier that the model reads, on the GPU if there is one [default: to fit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     primary_size: Option<u64>,
@@ -69,28 +70,41 @@ pub fn run(
     open: impl FnOnce() -> Result<Machine>,
     json: bool,
 ) -> Result<()> {
-    let model = Model::find(&arguments.model)?.on_rank(arguments.tp)?;
+    let model = arguments.model.geometry()?;
     let limit = arguments.requests.map(|requests| requests as usize);
-    let (requests, workload) = match &arguments.trace {
-        Some(path) => (trace::read(path, limit.unwrap_or(usize::MAX))?, path.display().to_string()),
+    let given = arguments.trace_tokens_per_id.map(|tokens| IdSize::known(tokens, "as given"));
+    let (Trace { requests, id_size }, workload) = match &arguments.trace {
+        Some(path) => {
+            (trace::read(path, limit.unwrap_or(usize::MAX), given)?, path.display().to_string())
+        }
         None => (
-            trace::generate(limit.unwrap_or(GENERATED_REQUESTS)),
+            trace::generate(limit.unwrap_or(GENERATED_REQUESTS), given),
             "generated conversations, not a real trace".into(),
         ),
     };
     let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
-    let (machine, distinct_ids) =
-        (open()?, requests.iter().flatten().collect::<HashSet<_>>().len());
-    let scale = Scale::choose(arguments, &model, &machine, folder.as_ref(), distinct_ids)?;
+    let machine = open()?;
+    let labels = prefill::labels(&requests);
+    let distinct_ids = labels.len();
+    let scale =
+        Scale::choose(arguments, &model, &id_size, &machine, folder.as_ref(), distinct_ids)?;
     let (storages, [primary_storage, secondary_storage]) = match machine.gpu {
         Ok(_) => ([KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED], ["device", "pinned"]),
         Err(_) => ([KVLIFT_STORAGE_SYSTEM; 2], ["system"; 2]),
     };
     let disk = folder.as_ref().map(|folder| Disk::new(&machine.context, folder, &model, &scale));
     let disk = disk.transpose().context("making the disk tier (see --disk-size)")?;
-    let mut tiers =
-        Tiers::new(&machine.context, storages, disk, &model, &scale, arguments.corrupt_every)
-            .context("allocating the tiers (see --primary-size and --secondary-size)")?;
+    let prefill = Prefill::new(&machine.context, storages, &model, &scale, labels)?;
+    let mut tiers = Tiers::new(
+        &machine.context,
+        storages,
+        disk,
+        prefill,
+        &model,
+        &scale,
+        arguments.corrupt_every,
+    )
+    .context("allocating the tiers (see --primary-size and --secondary-size)")?;
 
     let mut cache = Cache::new(scale.primary_blocks, &scale.lower_blocks());
     let start = Instant::now();
@@ -115,6 +129,7 @@ pub fn run(
         disk_folder: folder.map(|folder| folder.path.display().to_string()),
         model,
         scale,
+        trace_tokens_per_id_basis: id_size.basis,
         distinct_ids,
     };
     let report = Report::new(setup, tiers.tally, start.elapsed());

@@ -2,7 +2,7 @@
 
 use super::scale::Scale;
 use crate::api;
-use crate::model::Model;
+use crate::model::Geometry;
 use crate::output::{gigabytes_per_second, size};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -65,8 +65,9 @@ pub struct Setup {
     pub primary_storage: &'static str,
     pub secondary_storage: &'static str,
     pub disk_folder: Option<String>,
-    pub model: Model,
+    pub model: Geometry,
     pub scale: Scale,
+    pub trace_tokens_per_id_basis: String,
     pub distinct_ids: usize,
 }
 
@@ -192,10 +193,23 @@ impl fmt::Display for Report {
             self.requests, self.references
         )?;
         writeln!(out, "hardware   {hardware}")?;
-        writeln!(out, "model      {}, {} a token", model.name, size(model.bytes_per_token()))?;
-        let (tokens, of, block) =
-            (scale.tokens_per_id, scale.trace_tokens_per_id, size(scale.block_bytes));
-        writeln!(out, "scale      {tokens} of each id's {of} tokens, so a block is {block}")?;
+        writeln!(out, "model      {}, {} a token", model.name, size(model.bytes_per_token))?;
+        let (tokens, block) = (scale.tokens_per_id, size(scale.block_bytes));
+        let basis = &self.setup.trace_tokens_per_id_basis;
+        match scale.trace_tokens_per_id {
+            Some(of) => {
+                writeln!(
+                    out,
+                    "scale      {tokens} of each id's {of} tokens, so a block is {block}"
+                )?;
+                writeln!(out, "           {of} tokens an id: {basis}")?;
+            }
+            None => {
+                writeln!(out, "scale      {tokens} of each id's tokens, so a block is {block}")?;
+                writeln!(out, "           the tokens of an id are unknown: {basis}")?;
+                writeln!(out, "           --trace-tokens-per-id gives them")?;
+            }
+        }
         writeln!(out, "primary    {}", tier(scale.primary_blocks, self.setup.primary_storage))?;
         writeln!(out, "secondary  {}", tier(scale.secondary_blocks, self.setup.secondary_storage))?;
         let disk = self.setup.disk_folder.as_ref();

@@ -1,9 +1,10 @@
 //! Fits a replay to the machine: the size of a block, and how many each tier holds.
 
 use super::Arguments;
+use super::trace::IdSize;
 use crate::baseline::Folder;
 use crate::machine::Machine;
-use crate::model::Model;
+use crate::model::Geometry;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -16,7 +17,8 @@ pub const MATERIAL_BLOCKS: u32 = 16;
 #[derive(Clone, Copy, Serialize)]
 pub struct Scale {
     pub tokens_per_id: u32,
-    pub trace_tokens_per_id: u32,
+    /// None if the trace leaves it open.
+    pub trace_tokens_per_id: Option<u32>,
     pub block_bytes: u64,
     pub primary_blocks: u32,
     pub secondary_blocks: u32,
@@ -27,7 +29,8 @@ pub struct Scale {
 impl Scale {
     pub fn choose(
         arguments: &Arguments,
-        model: &Model,
+        model: &Geometry,
+        id_size: &IdSize,
         machine: &Machine,
         folder: Option<&Folder>,
         distinct_ids: usize,
@@ -41,11 +44,18 @@ impl Scale {
             arguments.primary_size.unwrap_or(primary),
             arguments.secondary_size.unwrap_or(secondary),
         );
-        let bytes_of = |tokens: u32| u64::from(tokens) * model.bytes_per_token();
+        let bytes_of = |tokens: u32| u64::from(tokens) * model.bytes_per_token;
+        let whole = id_size.tokens.unwrap_or(u32::MAX);
         let fitting = USUAL_PAGE_SIZES
             .into_iter()
+            .filter(|tokens| *tokens <= whole)
             .find(|tokens| secondary / bytes_of(*tokens) >= WANTED_SECONDARY_BLOCKS);
         let tokens_per_id = arguments.tokens_per_id.or(fitting).unwrap_or(1);
+        ensure!(
+            tokens_per_id <= whole,
+            "--tokens-per-id is {tokens_per_id}, but an id stands for {whole} tokens ({})",
+            id_size.basis
+        );
         let block_bytes = bytes_of(tokens_per_id);
 
         // Slots that could never be filled are left out. A step needs two below for each above.
@@ -67,7 +77,7 @@ impl Scale {
         };
         let scale = Self {
             tokens_per_id,
-            trace_tokens_per_id: super::trace::TOKENS_PER_ID,
+            trace_tokens_per_id: id_size.tokens,
             block_bytes,
             primary_blocks: blocks("--primary-size", primary, 1, block_bytes)?,
             secondary_blocks: blocks("--secondary-size", secondary, 2, block_bytes)?,

@@ -5,10 +5,11 @@
 
 use super::cache::{DISK, Moves, SECONDARY, Step};
 use super::disk::Disk;
+use super::prefill::Prefill;
 use super::report::{Check, Tally, Traffic};
-use super::scale::{MATERIAL_BLOCKS, Scale};
-use crate::api::{Blocks, Context, Layout, Pool};
-use crate::model::Model;
+use super::scale::Scale;
+use crate::api::{Blocks, Context, Pool};
+use crate::model::{Geometry, Placement};
 use anyhow::{Result, ensure};
 use kvlift::ffi::*;
 use std::collections::{HashMap, HashSet};
@@ -19,8 +20,7 @@ pub struct Tiers {
     primary: Pool,
     secondary: Pool,
     disk: Option<Disk>,
-    material: Pool,
-    layers: u32,
+    prefill: Prefill,
     /// Of each cached block, taken when it was computed.
     digests: HashMap<u64, kvlift_digest>,
     corrupt_every: Option<u64>,
@@ -30,7 +30,7 @@ pub struct Tiers {
 }
 
 /// Lends `change` one block of a contiguous host pool that has no transfer in flight.
-fn with_host_block(pool: &Pool, id: u32, change: impl FnOnce(&mut [u8])) -> Result<()> {
+pub fn with_host_block(pool: &Pool, id: u32, change: impl FnOnce(&mut [u8])) -> Result<()> {
     let view = pool.block(id)?;
     // SAFETY: callers pass host pools only, and every transfer has ended when its call returns.
     change(unsafe { std::slice::from_raw_parts_mut(view.address.cast(), view.size) });
@@ -43,38 +43,20 @@ impl Tiers {
         context: &Context,
         storages: [i32; 2],
         disk: Option<Disk>,
-        model: &Model,
+        prefill: Prefill,
+        model: &Geometry,
         scale: &Scale,
         corrupt_every: Option<u64>,
     ) -> Result<Self> {
-        let allocate = |kind, blocks, storage| {
-            context.allocate_pool(
-                &Layout::new(&model.config(kind, blocks, scale.tokens_per_id))?,
-                storage,
-            )
+        let allocate = |placement, blocks, storage| {
+            context.allocate_pool(&model.layout(placement, blocks, scale.tokens_per_id)?, storage)
         };
-        let noise =
-            allocate(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, MATERIAL_BLOCKS, KVLIFT_STORAGE_SYSTEM)?;
-        let material = allocate(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, MATERIAL_BLOCKS, storages[0])?;
-        let ids: Vec<u32> = (0..MATERIAL_BLOCKS).collect();
-        for &id in &ids {
-            with_host_block(&noise, id, |bytes| fastrand::Rng::with_seed(id.into()).fill(bytes))?;
-        }
-        noise.blocks(&ids).copy_to(material.blocks(&ids), &Default::default())?;
+        let by_block = Placement::ByBlock { alignment: 1 };
         Ok(Self {
-            primary: allocate(
-                KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST,
-                scale.primary_blocks,
-                storages[0],
-            )?,
-            secondary: allocate(
-                KVLIFT_LAYOUT_FULLY_CONTIGUOUS,
-                scale.secondary_blocks,
-                storages[1],
-            )?,
+            primary: allocate(Placement::ByLayer, scale.primary_blocks, storages[0])?,
+            secondary: allocate(by_block, scale.secondary_blocks, storages[1])?,
             disk,
-            material,
-            layers: model.layers,
+            prefill,
             digests: HashMap::new(),
             corrupt_every,
             stored: [0; 2],
@@ -130,19 +112,11 @@ impl Tiers {
         self.verify(&good).map(|()| bad)
     }
 
-    /// Stands in for prefill: each layer is copied from a random block that the id picks.
     fn compute(&mut self, misses: &[(u64, u32)]) -> Result<()> {
         let (ids, slots): (Vec<u64>, Vec<u32>) = misses.iter().copied().unzip();
-        let mut pickers: Vec<_> = ids.iter().map(|id| fastrand::Rng::with_seed(*id)).collect();
-        for start in 0..if misses.is_empty() { 0 } else { self.layers } {
-            let layer = kvlift_range { start, end: start + 1 };
-            let picks: Vec<u32> =
-                pickers.iter_mut().map(|picker| picker.u32(..MATERIAL_BLOCKS)).collect();
-            let (from, to) = (self.material.blocks(&picks), self.primary.blocks(&slots));
-            from.layers(&layer).copy_to(to.layers(&layer), &Default::default())?;
-        }
+        self.prefill.fill(&self.primary, &ids, &slots)?;
         let digests = self.primary.blocks(&slots).digests()?;
-        // If blocks were alike, loading the wrong one would go unnoticed.
+        // The blocks differ, so their digests must.
         let distinct: HashSet<_> = digests.iter().map(|digest| digest.bytes).collect();
         ensure!(
             distinct.len() == ids.len(),
@@ -185,6 +159,7 @@ type Placed = Vec<(u64, u32)>;
 
 /// The moved blocks and their new slots: those whose index is in `bad`, and the rest.
 fn sort_out(moves: &Moves, bad: &[u32]) -> (Placed, Placed) {
+    let bad: HashSet<_> = bad.iter().collect();
     let (mut listed, mut rest) = (Vec::new(), Vec::new());
     for ((&id, &slot), index) in moves.ids.iter().zip(&moves.to).zip(0..) {
         if bad.contains(&index) { &mut listed } else { &mut rest }.push((id, slot));

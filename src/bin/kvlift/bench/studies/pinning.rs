@@ -11,10 +11,11 @@ const POOL_PER_SIZE: u64 = 16;
 
 pub fn allocation(lab: &Lab) -> Result<Vec<Row>> {
     let blocks =
-        (lab.arguments.size.saturating_mul(POOL_PER_SIZE) / MODEL.bytes_per_token()).max(1);
-    let bytes = blocks * MODEL.bytes_per_token();
+        (lab.arguments.size.saturating_mul(POOL_PER_SIZE) / MODEL.shape.bytes_per_token()).max(1);
+    let bytes = blocks * MODEL.shape.bytes_per_token();
     lab.machine.check_host_fits(bytes, "--size, in the pinning study,")?;
-    let layout = Layout::new(&MODEL.config(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, blocks.try_into()?, 1))?;
+    let layout =
+        Layout::new(&MODEL.shape.config(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, blocks.try_into()?, 1))?;
     let start = Instant::now();
     let (pool, kvlift) =
         (lab.site.context.allocate_pool(&layout, KVLIFT_STORAGE_PINNED)?, start.elapsed());

@@ -1,0 +1,74 @@
+//! The flags that choose a geometry.
+
+use super::shape::{LARGEST_COUNT, Shape};
+use super::{Geometry, MODELS, hugging_face, name_on_rank};
+use anyhow::{Context, Result, ensure};
+use clap::builder::RangedI64ValueParser;
+use clap::value_parser;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[arg(long, default_value = MODELS[0].name, conflicts_with_all = ["layers", "kv_heads", "head_size", "roles"],
+          help = format!("Whose KV-cache geometry to use: a Hugging Face config.json, its folder, or {}", names()))]
+    model: PathBuf,
+    /// In place of --model: the layers that have a KV cache
+    #[arg(long, value_name = "N", value_parser = count(), requires_all = ["kv_heads", "head_size"])]
+    layers: Option<u32>,
+    /// With --layers: the KV heads of a layer, on all ranks together; 1 for MLA
+    #[arg(long, value_name = "N", value_parser = count(), requires = "layers")]
+    kv_heads: Option<u32>,
+    /// With --layers: the 16-bit values in one head's key, or in an MLA row
+    #[arg(long, value_name = "N", value_parser = count(), requires = "layers")]
+    head_size: Option<u32>,
+    /// With --layers: 2 for keys and values, or 1 for a single row, as in MLA
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=2), default_value_t = 2, requires = "layers")]
+    roles: u32,
+    /// Hold one rank's share of the model's KV heads, of this many tensor-parallel ranks
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 1)]
+    tp: u32,
+}
+
+fn count() -> RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=i64::from(LARGEST_COUNT))
+}
+
+fn names() -> String {
+    MODELS.map(|model| model.name).join(", ")
+}
+
+impl Arguments {
+    /// One rank's share of the model.
+    pub fn geometry(&self) -> Result<Geometry> {
+        let (name, shapes) = self.whole_model()?;
+        let shares = shapes.iter().map(|shape| shape.on_rank(self.tp)).collect::<Result<_>>()?;
+        Ok(Geometry::new(name_on_rank(&name, self.tp), shares))
+    }
+
+    fn whole_model(&self) -> Result<(String, Vec<Shape>)> {
+        if let Self {
+            layers: Some(layers),
+            kv_heads: Some(heads),
+            head_size: Some(head_size),
+            roles,
+            ..
+        } = *self
+        {
+            return Ok(("custom".into(), vec![Shape { layers, roles, heads, head_size }]));
+        }
+        let given = &self.model;
+        if let Some(model) =
+            MODELS.iter().find(|model| given.as_os_str().eq_ignore_ascii_case(model.name))
+        {
+            return Ok((model.name.into(), vec![model.shape]));
+        }
+        let name = given.display().to_string();
+        ensure!(
+            given.exists(),
+            "--model is {name}, which is no config.json or folder, nor one of {}",
+            names()
+        );
+        Ok((name, hugging_face::read(given).context("--model")?))
+    }
+}

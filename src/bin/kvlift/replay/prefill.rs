@@ -1,0 +1,111 @@
+//! Stands in for prefill: makes up the contents of a block that is in no tier.
+//!
+//! No two ids get the same contents, or else loading the wrong block would go unnoticed.
+
+use super::scale::{MATERIAL_BLOCKS, Scale};
+use super::tiers::with_host_block;
+use crate::api::{Context, Pool};
+use crate::model::{Geometry, Placement};
+use anyhow::{Context as _, Result, ensure};
+use kvlift::ffi::kvlift_range;
+use std::collections::HashMap;
+
+const LABEL_BYTES: u64 = size_of::<u64>() as u64;
+
+/// Each id's label. They count from 0, so that a block of a few bytes can hold one.
+pub type Labels = HashMap<u64, u64>;
+
+pub fn labels(requests: &[Vec<u64>]) -> Labels {
+    let mut labels = Labels::new();
+    for id in requests.iter().flatten() {
+        let next = labels.len() as u64;
+        labels.entry(*id).or_insert(next);
+    }
+    labels
+}
+
+/// A new block starts with its id's label. The rest of it comes from a few random blocks.
+pub struct Prefill {
+    labels: Labels,
+    /// Random blocks beside the primary tier.
+    material: Pool,
+    /// Random blocks in host memory, where the labels are written.
+    labelled: Pool,
+    /// The layers that a label lies in: more than one only if they are tiny.
+    labelled_layers: u32,
+    layers: u32,
+}
+
+impl Prefill {
+    /// `storages` are the primary's and the secondary's, which is host memory.
+    pub fn new(
+        context: &Context,
+        storages: [i32; 2],
+        model: &Geometry,
+        scale: &Scale,
+        labels: Labels,
+    ) -> Result<Self> {
+        let (ids, block_bytes) = (labels.len(), scale.block_bytes);
+        ensure!(
+            block_bytes >= LABEL_BYTES || ids as u64 <= 1 << (8 * block_bytes),
+            "the workload has {ids} ids, more than blocks of {block_bytes} bytes can tell apart: \
+             raise --tokens-per-id"
+        );
+        let placement = Placement::ByBlock { alignment: 1 };
+        let layout = model.layout(placement, MATERIAL_BLOCKS, scale.tokens_per_id)?;
+        let [material, labelled] = storages.map(|storage| {
+            let pool = context.allocate_pool(&layout, storage);
+            pool.context("allocating the blocks that new ones are made from (see --tokens-per-id)")
+        });
+        let (material, labelled) = (material?, labelled?);
+        let all: Vec<u32> = (0..MATERIAL_BLOCKS).collect();
+        for &id in &all {
+            with_host_block(&labelled, id, |bytes| {
+                fastrand::Rng::with_seed(id.into()).fill(bytes)
+            })?;
+        }
+        labelled.blocks(&all).copy_to(material.blocks(&all), &Default::default())?;
+
+        let (mut layers, mut labelled_layers, mut start) = (0, 0, 0);
+        for bytes in model.layer_bytes() {
+            layers += 1;
+            labelled_layers += u32::from(start < LABEL_BYTES);
+            start += bytes * u64::from(scale.tokens_per_id);
+        }
+        Ok(Self { labels, material, labelled, labelled_layers, layers })
+    }
+
+    /// Makes the block of each id in its slot of `primary`.
+    pub fn fill(&self, primary: &Pool, ids: &[u64], slots: &[u32]) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let batch = MATERIAL_BLOCKS as usize;
+        for (ids, slots) in ids.chunks(batch).zip(slots.chunks(batch)) {
+            self.write_labels(primary, ids, slots)?;
+        }
+        let mut pickers: Vec<_> = ids.iter().map(|id| fastrand::Rng::with_seed(*id)).collect();
+        for start in self.labelled_layers..self.layers {
+            let layer = kvlift_range { start, end: start + 1 };
+            let picks: Vec<u32> =
+                pickers.iter_mut().map(|picker| picker.u32(..MATERIAL_BLOCKS)).collect();
+            let (from, to) = (self.material.blocks(&picks), primary.blocks(slots));
+            from.layers(&layer).copy_to(to.layers(&layer), &Default::default())?;
+        }
+        Ok(())
+    }
+
+    fn write_labels(&self, primary: &Pool, ids: &[u64], slots: &[u32]) -> Result<()> {
+        let sources: Vec<u32> = (0..ids.len() as u32).collect();
+        for (id, source) in ids.iter().zip(&sources) {
+            let label = self.labels[id].to_le_bytes();
+            with_host_block(&self.labelled, *source, |bytes| {
+                let size = bytes.len().min(label.len());
+                bytes[..size].copy_from_slice(&label[..size]);
+            })?;
+        }
+        let layers = kvlift_range { start: 0, end: self.labelled_layers };
+        let (from, to) = (self.labelled.blocks(&sources), primary.blocks(slots));
+        from.layers(&layers).copy_to(to.layers(&layers), &Default::default())
+    }
+}
