@@ -12,7 +12,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 add_compile_options(-O2 -g -Wall -Wextra -Werror)
 
-add_library(support STATIC support/blake3.c support/check.c support/cuda.c support/draw.c support/forbid.c
+add_library(support STATIC support/blake3.c support/check.c support/cuda.c support/draw.c support/files.c support/forbid.c
     support/geometry.c support/mirror.c support/model.c support/peer.c support/raw.c support/stall.c)
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -31,6 +31,8 @@ set(every_storage completion digests file_fallbacks file_faults forks large_offs
     runtime_bytes stalled strategies stress tensors threads vectors)
 list(APPEND every_storage delivered_digests failed_legs peer_late_writes small_transfers)
 list(APPEND every_storage fresh_memory inheritance mapped_twice memory_limit)
+list(APPEND host_only file_cancels file_owners file_spans)
+list(APPEND every_storage file_truncation)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_full_stream peer_gpu_direct peer_vmm pieces pinning stream_order)
 list(APPEND host_only mapping_checks)
@@ -144,6 +146,14 @@ add_dependencies(without_cuda decoy)
 set(with_decoy sh -c [[LD_LIBRARY_PATH=$0${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} exec "$@"]] $<TARGET_FILE_DIR:decoy>)
 add_check(without_cuda.stub ${with_decoy} $<TARGET_FILE:without_cuda>)
 add_check(gpu.routes.stub ${with_decoy} $<TARGET_FILE:routes> gpu)
+add_executable(file_stamps file_stamps.c)
+target_link_libraries(file_stamps PRIVATE support)
+add_check(file_stamps file_stamps "${PROJECT_SOURCE_DIR}/released")
+foreach(name file_cancels file_truncation)
+    foreach(engine nixl threads)
+        add_check(${name}.${engine} ${name} ${engine})
+    endforeach()
+endforeach()
 add_executable(stored stored.c)
 target_link_libraries(stored PRIVATE support)
 add_check(stored stored "${PROJECT_SOURCE_DIR}/released")

@@ -1,5 +1,6 @@
 /* Processes create one pool file at once, on a disk with room for just one, and after a crash. */
 #define _GNU_SOURCE
+#include "support/files.h"
 #include "support/forbid.h"
 #include "support/mirror.h"
 
@@ -71,7 +72,7 @@ static void race(trouble t) {
         unsigned char bytes[BLOCK];
         const int fd = open(PATH, O_RDONLY);
         CHECK(status == 0 && pread(fd, bytes, BLOCK, rank * BLOCK) == BLOCK && all_bytes_are(bytes, BLOCK, (unsigned char)(1 + rank)));
-        CHECK(lseek(fd, 0, SEEK_END) == BLOCK * (BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0)) && close(fd) == 0);
+        CHECK(lseek(fd, 0, SEEK_END) == BLOCK * (BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0)) + STAMP_BYTES && close(fd) == 0);
         winners++;
     }
     CHECK((t != LAYOUTS_DIFFER || winners == 1) && unlink(PATH) == 0 && close(go[0]) == 0 && close(go[1]) == 0);
@@ -87,7 +88,7 @@ static void after_a_crash(void) {
     CHECK_REFUSED(open_pool(2 * BLOCKS_IN_POOL, &pool), KVLIFT_ERR_IO, "No space left");
     CHECK_OK(open_pool(BLOCKS_IN_POOL, &pool));
     kvlift_pool_release(pool);
-    CHECK(lseek(fd, 0, SEEK_END) == BLOCKS_IN_POOL * BLOCK && close(fd) == 0 && unlink(PATH) == 0);
+    CHECK(lseek(fd, 0, SEEK_END) == BLOCKS_IN_POOL * BLOCK + STAMP_BYTES && close(fd) == 0 && unlink(PATH) == 0);
 }
 
 int main(void) {

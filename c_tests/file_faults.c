@@ -143,7 +143,7 @@ int main(int argc, char **argv) {
     else in_a_child(on_a_full_disk), in_a_child(truncated_during_a_write);
     /* This starts CUDA, which a child could not then use. */
     const storages kinds = storages_from(argc, argv);
-    context = nixl ? nixl_context((nixl_settings){0}) : new_context();
+    context = nixl ? nixl_context((nixl_settings){.preferences.policy = KVLIFT_POLICY_PREFER_NIXL}) : new_context();
     const uint32_t sizes[] = {320, 512, 4096, 3 << 20};
     for (size_t k = 0; k < kinds.count; k++)
         for (size_t s = 0; s < COUNT(sizes); s++) {

@@ -1,9 +1,11 @@
 /* Registering a caller's file, and creating and reopening a pool at a path. H11. */
+#include "support/files.h"
 #include "support/forbid.h"
 #include "support/mirror.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/falloc.h>
 #include <sys/epoll.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -40,11 +42,11 @@ static void a_pool_at_a_path(void) {
     CHECK_OK(kvlift_pool_sync(pool));
     kvlift_pool_release(pool);
 
-    /* The stored form: each layer's 2,048 bytes, padded to 4,096. */
+    /* The stored form: each layer's 2,048 bytes, padded to 4,096, and the stamp. */
     struct stat found;
     unsigned char stored[8192];
     const int fd = open(PATH, O_RDONLY);
-    CHECK(fstat(fd, &found) == 0 && found.st_size == 8192 && found.st_blocks >= 16 && (found.st_mode & 0777) == 0600);
+    CHECK(fstat(fd, &found) == 0 && found.st_size == 8192 + STAMP_BYTES && found.st_blocks >= 16 && (found.st_mode & 0777) == 0600);
     CHECK(read(fd, stored, sizeof stored) == 8192 && close(fd) == 0);
     mirror m = mirror_open(context, config, KVLIFT_STORAGE_SYSTEM, 1);
     for (uint32_t layer = 0; layer < 2; layer++) {
@@ -54,7 +56,7 @@ static void a_pool_at_a_path(void) {
 
     pool = NULL;
     CHECK_REFUSED(open_pool(context, default_config(), KVLIFT_OPEN_CREATE, &pool), KVLIFT_ERR_SHAPE_MISMATCH,
-                  "has 8192 bytes, but a pool of this layout has 4096");
+                  "block_stride is 256 in the file, but 512 in layout");
     CHECK(pool == NULL);
     for (int32_t mode = KVLIFT_OPEN_CREATE; mode <= KVLIFT_OPEN_READ_ONLY; mode++) {
         CHECK_OK(open_pool(context, config, mode, &pool));
@@ -120,6 +122,19 @@ static void with_no_fallocate(void) {
     CHECK(unlink(PATH) == 0);
 }
 
+/* NFS can reserve space, but only while it sets the size. */
+static void with_no_fallocate_that_keeps_the_size(void) {
+    forbid_with(SYS_fallocate, 1, FALLOC_FL_KEEP_SIZE, EOPNOTSUPP);
+    const kvlift_layout_config config = sized_config(8, 1 << 20);
+    kvlift_pool *pool = NULL;
+    struct stat found;
+    CHECK_OK(open_pool(new_context(), config, KVLIFT_OPEN_CREATE, &pool));
+    CHECK(stat(PATH, &found) == 0 && found.st_blocks * 512 >= 8 << 20 && unlink(PATH) == 0);
+    forbid(SYS_fallocate, ENOSPC);
+    CHECK_REFUSED(open_pool(new_context(), config, KVLIFT_OPEN_CREATE, &pool), KVLIFT_ERR_IO, "No space left");
+    CHECK(access(PATH, F_OK) != 0);
+}
+
 static void with_no_space(void) {
     forbid(SYS_fallocate, ENOSPC);
     kvlift_pool *pool = NULL;
@@ -154,6 +169,7 @@ static void closing_interrupts_no_call(void) {
 int main(void) {
     unlink(PATH);
     in_a_child(with_no_fallocate);
+    in_a_child(with_no_fallocate_that_keeps_the_size);
     in_a_child(with_no_space);
     in_a_child(with_no_standard_descriptors);
     closing_interrupts_no_call();

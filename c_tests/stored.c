@@ -113,7 +113,7 @@ int main(int argc, char **argv) {
     char path[4096];
     glob_t pools;
     snprintf(path, sizeof path, "%s/pools/*.json", argv[1]);
-    CHECK(glob(path, 0, NULL, &pools) == 0 && pools.gl_pathc >= 5);
+    CHECK(glob(path, 0, NULL, &pools) == 0 && pools.gl_pathc >= 7);
     kvlift_context *context = new_context();
     for (size_t i = 0; i < pools.gl_pathc; i++) check_pool(context, pools.gl_pathv[i]);
     snprintf(path, sizeof path, "%s/pools/v1_planes_fp4.json", argv[1]);

@@ -4,19 +4,14 @@
 
 #define R "nixl_read"
 #define W "nixl_write"
-/* By policy, source and destination: system, pinned, device, file, remote. */
-static const char *const TABLE[3][5][5] = {
-    [KVLIFT_POLICY_AUTOMATIC] = {{"memcpy", "memcpy", "cuda_blocking_h2d", W, W},
-                                 {"memcpy", "memcpy", "cuda_async_h2d", W, W},
-                                 {"cuda_blocking_d2h", "cuda_async_d2h", "cuda_async_d2d", W, W},
-                                 {R, R, R, W, W},
-                                 {R, R, R, R, NULL}},
-    [KVLIFT_POLICY_PREFER_NATIVE] = {{"memcpy", "memcpy", "cuda_blocking_h2d", "file_write", W},
-                                     {"memcpy", "memcpy", "cuda_async_h2d", "file_write", W},
-                                     {"cuda_blocking_d2h", "cuda_async_d2h", "cuda_async_d2d", "file_write", W},
-                                     {"file_read", "file_read", "file_read", "file_write", W},
-                                     {R, R, R, R, NULL}},
-    [KVLIFT_POLICY_PREFER_NIXL] = {{W, W, W, W, W}, {W, W, W, W, W}, {W, W, W, W, W}, {R, R, R, W, W}, {R, R, R, R, NULL}},
+/* By whether the policy is prefer_nixl, source and destination: system, pinned, device, file, remote. */
+static const char *const TABLE[2][5][5] = {
+    {{"memcpy", "memcpy", "cuda_blocking_h2d", "file_write", W},
+     {"memcpy", "memcpy", "cuda_async_h2d", "file_write", W},
+     {"cuda_blocking_d2h", "cuda_async_d2h", "cuda_async_d2d", "file_write", W},
+     {"file_read", "file_read", "file_read", "file_write", W},
+     {R, R, R, R, NULL}},
+    {{W, W, W, W, W}, {W, W, W, W, W}, {W, W, W, W, W}, {R, R, R, W, W}, {R, R, R, R, NULL}},
 };
 
 typedef struct end {
@@ -50,7 +45,8 @@ static void check_method(kvlift_route_info route, const end *src, const end *dst
     } else if (route.method == KVLIFT_METHOD_GDS) {
         CHECK(preferences.allow_gds && has_file && has_gpu && route.hops == 1 && route.blocking);
     } else if (has_file && preferences.policy != KVLIFT_POLICY_PREFER_NATIVE) {
-        CHECK(route.method == KVLIFT_METHOD_POSIX && (!has_gpu || route.hops == 2));
+        CHECK((route.method == KVLIFT_METHOD_POSIX) == (preferences.policy == KVLIFT_POLICY_PREFER_NIXL));
+        CHECK(!has_gpu || route.hops == 2);
         CHECK(!(has_gpu && preferences.allow_gds && route.direct_io) || warned_of_gds);
     } else if (preferences.policy == KVLIFT_POLICY_PREFER_NIXL) {
         CHECK(route.method == KVLIFT_METHOD_UCX && route.hops == 1 && route.blocking == has_gpu);
@@ -69,12 +65,13 @@ static void walk(end *src, end *dst, bool gpu_direct) {
         options.preferences = &preferences;
         const kvlift_blocks from = BLOCKS(src->remote ? src->remote : src->mirror.pool, n % 5, 7);
         const kvlift_blocks to = BLOCKS(dst->remote ? dst->remote : dst->mirror.pool, n % 4, 4 + n % 3);
-        const char *strategy = TABLE[preferences.policy][row - 1][column - 1];
+        const char *strategy = TABLE[preferences.policy == KVLIFT_POLICY_PREFER_NIXL][row - 1][column - 1];
         if (!strategy) {
             CHECK_REFUSED(kvlift_route(&from, &to, &options, &(kvlift_route_info)KVLIFT_ROUTE_INFO_INIT), KVLIFT_ERR_UNSUPPORTED, "both remote");
             CHECK_REFUSED(kvlift_transfer(&from, &to, &options, NULL), KVLIFT_ERR_UNSUPPORTED, "both remote");
         } else {
             const kvlift_route_info route = route_of(from, to, &options);
+            if (route.method == KVLIFT_METHOD_GDS) strategy = row == KVLIFT_STORAGE_FILE ? R : W;
             CHECK(strcmp(kvlift_strategy_name(route.strategy), strategy) == 0);
             check_method(route, src, dst, preferences, gpu_direct && allowed && !ordered);
             copy_and_wait(from, to, &options);

@@ -7,7 +7,7 @@ use super::status::{guard, kvlift_status};
 use crate::sys::disk::OpenMode;
 use std::ffi::{c_char, c_int};
 
-/// Reopen the file, or make it if it is missing or empty.
+/// Reopen the file, or make it if it is missing or empty. Another user's file or link is refused.
 pub const KVLIFT_OPEN_CREATE: i32 = 0;
 /// Reopen the file, which must exist.
 pub const KVLIFT_OPEN_EXISTING: i32 = 1;
@@ -22,10 +22,13 @@ const OPEN_MODES: Constants<OpenMode> = constants! {
 
 /// Registers `size` bytes of a regular file, from `offset` on, with the access that `fd` has.
 ///
+/// Nothing outside the range is written, so there is no stamp. If the file is truncated under a pool,
+/// the blocks that it lost fail to read until the pool writes them again.
+///
 /// Ownership: the caller releases `*memory`. kvlift keeps descriptors of its own, so `fd` may be
 /// closed at once; its position and flags are never changed. As any `close` does, closing them
-/// drops the process's `fcntl` locks on the file, and one on the whole file fails direct writes of
-/// part of a sector: use `flock`.
+/// drops the process's `F_SETLK` locks on the file. A lock on the whole file by `fcntl` fails direct
+/// writes of part of a sector: use `flock`.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file is shorter
 /// than that; `KVLIFT_ERR_INVALID_ARGUMENT` if it is no regular file, or `size` is 0.
@@ -47,14 +50,18 @@ pub unsafe extern "C" fn kvlift_memory_register_file(
 
 /// Creates or reopens a pool in the file at `path`; `mode` is one of `KVLIFT_OPEN_*`.
 ///
-/// The file holds the layout's allocations end to end, each padded to 4096 bytes, and no header:
-/// keep the layout and the digests yourself. A new file is private to its owner, reads as zeros,
-/// and has its space reserved where the file system can do that. Processes may make one file at once.
+/// The file holds the layout's allocations end to end, each padded to 4096 bytes, and then a stamp
+/// of the layout. If it is truncated or overwritten, the pool fails from then on. A file with no
+/// stamp gets one at its first write. Keep the layout and the digests yourself.
+///
+/// A new file is private to its owner, reads as zeros, and has its space reserved where the file
+/// system can do that. Processes may make one file at once.
 ///
 /// Ownership: the caller releases `*pool`. The file stays.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_IO`, also for lack of space, and then no new file is left behind;
-/// `KVLIFT_ERR_SHAPE_MISMATCH` if the file has another size, and then it is left as it was.
+/// `KVLIFT_ERR_SHAPE_MISMATCH` if the file has another layout or size, and `KVLIFT_ERR_BAD_FORMAT`
+/// if its stamp is lost, damaged or newer. It is then left as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_open_file(
     context: *const kvlift_context,
@@ -79,7 +86,7 @@ pub unsafe extern "C" fn kvlift_pool_open_file(
 /// Ownership: borrows `pool`.
 /// Threads: any, also while others write.
 /// Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later sync of this pool
-/// fails too; `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
+/// fails too, or if a truncation has lost blocks; `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_sync(pool: *const kvlift_pool) -> kvlift_status {
     // SAFETY: the header's contract covers the pointer.

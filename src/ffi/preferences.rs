@@ -9,7 +9,7 @@ use crate::error::{Result, bail};
 use crate::transfer::{GpuMethod, Policy, Preferences};
 use std::ffi::c_char;
 
-/// Native paths between memories, and NIXL for the rest.
+/// Native paths between memories and to files; NIXL for peers, and for GPUDirect Storage if allowed.
 pub const KVLIFT_POLICY_AUTOMATIC: i32 = 0;
 /// Native paths wherever one exists.
 pub const KVLIFT_POLICY_PREFER_NATIVE: i32 = 1;

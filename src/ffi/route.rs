@@ -39,7 +39,7 @@ pub const KVLIFT_METHOD_CPU: i32 = 4;
 pub const KVLIFT_METHOD_BOUNCE: i32 = 5;
 /// File I/O through io_uring.
 pub const KVLIFT_METHOD_IO_URING: i32 = 6;
-/// File I/O on threads: it is buffered or in parts of sectors, or io_uring is not allowed.
+/// File I/O on threads: it is buffered, in short runs or parts of sectors, or io_uring is not allowed.
 pub const KVLIFT_METHOD_IO_THREADS: i32 = 7;
 /// File I/O through NIXL's POSIX backend.
 pub const KVLIFT_METHOD_POSIX: i32 = 8;
@@ -72,12 +72,15 @@ pub struct kvlift_route_info {
 extensible!(kvlift_route_info, "KVLIFT_ROUTE_INFO_INIT");
 
 fn strategy(route: Route) -> i32 {
+    let by_nixl =
+        |writes| if writes { KVLIFT_STRATEGY_NIXL_WRITE } else { KVLIFT_STRATEGY_NIXL_READ };
     let link = match route.path {
         Path::Host => return KVLIFT_STRATEGY_MEMCPY,
-        Path::File(FilePath { writes, engine: FileEngine::Nixl, .. })
-        | Path::Gds { writes }
-        | Path::Remote(RemotePath { pushes: writes, .. }) => {
-            return if writes { KVLIFT_STRATEGY_NIXL_WRITE } else { KVLIFT_STRATEGY_NIXL_READ };
+        Path::File(FilePath { writes, .. }) if route.file_engine == Some(FileEngine::Nixl) => {
+            return by_nixl(writes);
+        }
+        Path::Gds { writes } | Path::Remote(RemotePath { pushes: writes, .. }) => {
+            return by_nixl(writes);
         }
         Path::NixlCopy => return KVLIFT_STRATEGY_NIXL_WRITE,
         Path::File(FilePath { writes: false, .. }) => return KVLIFT_STRATEGY_FILE_READ,
@@ -102,9 +105,11 @@ fn describe(operation: &Operation) -> Result<kvlift_route_info> {
         Path::Gpu(_, Method::Kernel) => KVLIFT_METHOD_KERNEL,
         Path::Gpu(_, Method::Staged) => KVLIFT_METHOD_STAGED,
         Path::Bounce(_) => KVLIFT_METHOD_BOUNCE,
-        Path::File(FilePath { engine: FileEngine::Ring, .. }) => KVLIFT_METHOD_IO_URING,
-        Path::File(FilePath { engine: FileEngine::Threads, .. }) => KVLIFT_METHOD_IO_THREADS,
-        Path::File(FilePath { engine: FileEngine::Nixl, .. }) => KVLIFT_METHOD_POSIX,
+        Path::File(_) => match route.file_engine.expect("a file route has an engine") {
+            FileEngine::Ring => KVLIFT_METHOD_IO_URING,
+            FileEngine::Threads => KVLIFT_METHOD_IO_THREADS,
+            FileEngine::Nixl => KVLIFT_METHOD_POSIX,
+        },
         Path::Gds { .. } => KVLIFT_METHOD_GDS,
         Path::NixlCopy | Path::Remote(RemotePath { pushes: true, .. }) => KVLIFT_METHOD_UCX,
         Path::Remote(RemotePath { pushes: false, .. }) => KVLIFT_METHOD_OWNER_WRITES,

@@ -8,6 +8,7 @@ mod file;
 mod pool;
 mod register;
 mod remote;
+mod stamp;
 mod window;
 
 pub use alias::{Alias, PoolRegistry};
@@ -19,7 +20,7 @@ pub use register::Registrar;
 pub use remote::{DevicePaths, Reach, RemotePool, Session};
 
 use crate::error::{Result, bail};
-use crate::sys::disk::File;
+use crate::sys::disk::{File, Stamped};
 use crate::sys::nixl;
 use activity::Activity;
 use parking_lot::Mutex;
@@ -66,6 +67,8 @@ pub struct Memory {
     /// In a file, the offset.
     pub address: u64,
     file: Option<Arc<File>>,
+    /// Present if the file was opened by its path.
+    stamped: Option<Arc<Stamped>>,
     pub size: u64,
     writable: bool,
     /// False for device memory that another process cannot map.
@@ -97,6 +100,7 @@ impl Memory {
             writable: true,
             shareable: true,
             file,
+            stamped: None,
             seams,
             drop_report,
             mapped,

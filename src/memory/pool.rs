@@ -3,7 +3,7 @@
 use super::activity::Activity;
 use super::alias::{Alias, Extent, PoolRegistry, Registration};
 use super::window::{Backing, Window};
-use super::{Memory, PoolFile, RemotePool, Storage};
+use super::{Memory, PoolFile, RemotePool, Storage, file};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Location};
 use crate::sys::disk::Direction;
@@ -32,9 +32,10 @@ impl Pool {
         memories: Vec<Arc<Memory>>,
     ) -> Result<Self> {
         Self::check_memory_count(&layout, memories.len())?;
-        let file = PoolFile::of(&layout, &memories)?;
+        file::check_is_one(&memories)?;
         let spans = used_spans(&layout, &memories)?;
         let mapped = used_windows(&layout, &memories)?;
+        let file = file::pool_file(&layout, &memories)?;
         let activity = Arc::<Activity>::default();
         if let Some(index) = memories.iter().position(|memory| !memory.attach(&activity)) {
             bail!(InvalidArgument, "memories[{index}] has been unregistered");
@@ -128,7 +129,7 @@ impl Pool {
                 self.storage
             );
         };
-        file.file.sync()
+        file.sync()
     }
 
     pub fn block_set_id(&self) -> u64 {

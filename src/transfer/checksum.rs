@@ -5,7 +5,8 @@ use super::operation::hold;
 use super::pipeline::{Pipeline, Place, Recipe};
 use super::plan::{End, Plan, Source};
 use super::request::Request;
-use super::route::Link;
+use super::route::{FileEngine, Link};
+use super::survey::Survey;
 use super::timeline::{Kind, WaitsFor};
 use super::{Blocks, Options, Resources, validate};
 use crate::error::Result;
@@ -45,18 +46,22 @@ pub unsafe fn checksum(
         dst: None,
         hashed: true,
     };
-    let bytes = Plan::new(blocks.placed(), blocks.placed(), None).bytes();
+    let plan = Plan::new(blocks.placed(), blocks.placed(), None);
+    let survey = || Survey::take(resources, [blocks.pool, blocks.pool], options, false);
+    let survey = blocks.pool.file.is_some().then(survey).transpose()?;
     let pipeline = Pipeline {
         resources,
         ends,
         pattern: None,
         recipe,
-        bytes,
+        bytes: plan.bytes(),
         options,
         verification,
         on_gpu: None,
         blocking,
         reported: None,
+        file_engine: survey
+            .and_then(|survey| FileEngine::choose(&plan, survey.tiers, survey.abilities)),
     };
     // SAFETY: the blocks are only read, and the caller keeps writers away.
     unsafe { pipeline.submit(holds) }

@@ -259,6 +259,7 @@ impl<'a> Operation<'a> {
                         on_gpu,
                         blocking,
                         reported,
+                        file_engine: route.file_engine,
                     }
                     .submit(holds)
                 }

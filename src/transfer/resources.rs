@@ -93,7 +93,7 @@ impl Resources {
     pub fn posix(&self, preferences: Preferences) -> Option<&Arc<Posix>> {
         self.nixl
             .as_ref()
-            .filter(|_| preferences.policy != Policy::PreferNative)?
+            .filter(|_| preferences.policy == Policy::PreferNixl)?
             .posix(self.disk().ok()?)
     }
 

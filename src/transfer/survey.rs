@@ -35,7 +35,9 @@ impl Survey {
         let device = gpu.map(|gpu| &gpu.timeline.device);
         let copier = match (nixl, file, device) {
             (Some(nixl), Some(file), Some(device)) if preferences.allow_gds => {
-                nixl.gds(device, file)
+                // It fails every block if one is lost.
+                let is_whole = file.file.as_ref().is_some_and(|file| !file.is_partly_lost());
+                nixl.gds(device, file).filter(|_| is_whole)
             }
             (Some(nixl), None, _) if preferences.policy == Policy::PreferNixl && !remote => {
                 nixl.copier(device)
@@ -58,6 +60,7 @@ impl Survey {
         let tiers = pools.map(|pool| Tier {
             storage: pool.storage,
             direct: pool.file.as_ref().and_then(|file| file.direct),
+            shortest_plain_run: pool.file.as_ref().map_or(0, |file| file.gaps.limit),
             on_gpu: pool.remote.as_ref().map_or(pool.storage, |remote| remote.owner_storage)
                 == Storage::Device,
             reach: match (&pool.remote, pool.storage) {

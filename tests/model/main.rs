@@ -33,7 +33,7 @@ mod library {
         pub mod by_size;
         pub mod disk {
             pub mod locks;
-            pub use crate::fake::absent::{Batch, Direction, Disk, Failure, Posix};
+            pub use crate::fake::absent::{Direction, Failure};
         }
         pub mod poller;
         pub mod priority;
@@ -49,7 +49,7 @@ mod library {
             pub mod gpu_legs;
             pub mod slots;
             pub mod track;
-            use crate::fake::{absent as peer_legs, work as recipe};
+            use crate::fake::{absent as file_legs, absent as peer_legs, work as recipe};
             /// Fewer than the library's, so that a few chunks make several rounds.
             pub const TRACKS: usize = 2;
 

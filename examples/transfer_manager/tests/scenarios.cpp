@@ -207,8 +207,9 @@ void damagedScalesLoseTheBlockAndItsCopies(Test &t) {
 void aTruncatedFileIsReportedByALaterStep(Test &t) {
     std::filesystem::resize_file(t.fileOf(0), (kSlots - 1) * t.runtime.cache.blockBytes(t.runtime.cache.pools[0]));
     t.begin();
-    t.copy(disk(0), gpu(0));
-    t.copy(disk(kSlots - 1), gpu(1));
+    // The file has lost its stamp, so even a slot before the cut is lost.
+    t.copy(host(0), gpu(0));
+    t.copy(disk(1), gpu(1));
     t.manager.syncTransfers();
     t.runtime.compute(gpu(1), 0x5a);
     EXPECT(t.runtime.matchesModel());
@@ -219,7 +220,7 @@ void aTruncatedFileIsReportedByALaterStep(Test &t) {
         EXPECT(error.lost == std::set<Slot>{gpu(1)});
         EXPECT(std::strstr(error.what(), "KVLIFT_ERR_IO"));
     }
-    t.copy(disk(1), gpu(1));
+    t.copy(host(1), gpu(1));
     t.end();
 }
 

@@ -1,50 +1,146 @@
-//! One read or write of any size and alignment, on the calling thread. Every error that a request
-//! reports comes from here: the ring passes on whatever it could not finish.
+//! Reads and writes of any size and alignment, on the calling thread. Every error that a request
+//! reports comes from here: the other engines pass on whatever they could not finish.
 
-use super::locks::Lock;
-use super::{Alignment, Batch, Direction, Op};
+use super::spans::{self, Buffers};
+use super::{Batch, Direction, Failure, Op};
+use crate::error::{Error, Result};
+use parking_lot::Mutex;
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
-/// The most that passes through a temporary buffer at a time.
-const BOUNCE_BYTES: u64 = 1 << 20;
-
-/// On an error, `op` is what is left of it.
-///
-/// # Safety
-/// The op's memory is valid, and for a read nothing else uses it.
-pub unsafe fn run(batch: &Batch, op: &mut Op) -> io::Result<()> {
-    let mut within = Op { size: op.size.min(batch.end.saturating_sub(op.offset)), ..*op };
-    // SAFETY: the caller's contract covers this part of the op.
-    let moved = unsafe { run_within(batch, &mut within) };
-    op.advance(within.offset - op.offset);
-    moved.and_then(|()| if op.size > 0 { Err(early_end()) } else { Ok(()) })
+/// Ops of a batch, in groups that several threads may run at once.
+pub struct Runner {
+    batch: Batch,
+    ops: Vec<Op>,
+    groups: Vec<Range<usize>>,
+    buffers: Arc<Buffers>,
+    failure: Mutex<Option<Failure>>,
 }
 
-/// As `run`, for an op that does not pass the batch's end.
-unsafe fn run_within(batch: &Batch, op: &mut Op) -> io::Result<()> {
-    let Batch { ref file, direct, direction, .. } = *batch;
-    if let Some((descriptor, alignment)) = file.direct.as_ref().filter(|_| direct) {
-        // SAFETY: the caller's contract is this call's.
-        match unsafe { run_direct(descriptor, file.identity.1, *alignment, direction, op) } {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy => return Err(error),
-            // The file system refuses this op, or the op was cut short within a
-            // sector. The page cache takes anything, and gives the true reason if there is one.
-            Err(error) if matches!(error.raw_os_error(), None | Some(libc::EINVAL)) => {}
-            result => return result,
+impl Runner {
+    pub fn new(batch: Batch, mut ops: Vec<Op>, buffers: Arc<Buffers>) -> Self {
+        let groups = spans::group(&batch, &mut ops);
+        Self { batch, ops, groups, buffers, failure: Mutex::default() }
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    /// # Safety
+    /// The ops' memory is valid, and for a read nothing else uses it.
+    pub unsafe fn run(&self, groups: Range<usize>) {
+        if groups.is_empty() {
+            return;
+        }
+        let admitted = self.batch.admit();
+        for group in &self.groups[groups] {
+            let ops = &self.ops[group.clone()];
+            match admitted.clone() {
+                Err(error) => self.fail(ops, error),
+                Ok(_) if (self.batch.is_cancelled)() => self.fail(ops, Error::Cancelled),
+                // SAFETY: the caller's contract is this call's.
+                Ok(end) => unsafe { self.run_group(ops, end) },
+            }
         }
     }
-    // SAFETY: the caller's contract is this call's.
-    unsafe { run_whole(&file.buffered, direction, op) }
+
+    /// No op may pass `end`. Safety is as for `run`.
+    unsafe fn run_group(&self, ops: &[Op], end: u64) {
+        if ops.len() > 1 && ops.iter().all(|op| op.end() <= end) {
+            // SAFETY: the caller's contract is this call's.
+            match unsafe { spans::run(&self.batch, ops, &self.buffers) } {
+                Ok(()) => return,
+                Err(reason) if reason.kind() == ErrorKind::ResourceBusy => {
+                    return self.fail(ops, self.error_at(ops[0].offset, &reason));
+                }
+                // One by one, only the ops that are at fault fail.
+                Err(_) => {}
+            }
+        }
+        for mut rest in ops.iter().copied() {
+            let mut op = rest.take_before(end);
+            // SAFETY: the caller's contract covers this part of the op.
+            if let Err(reason) = unsafe { self.run_alone(&mut op) } {
+                self.fail(&[op], self.error_at(op.offset, &reason));
+            }
+            if rest.size > 0 {
+                self.fail(&[rest], self.error_at(rest.offset, &early_end()));
+            }
+        }
+    }
+
+    /// On an error, `op` is what is left of it. Safety is as for `run`.
+    unsafe fn run_alone(&self, op: &mut Op) -> io::Result<()> {
+        let section = &self.batch.section;
+        if let Some((descriptor, _)) = section.direct.and(section.file.direct.as_ref()) {
+            // SAFETY: the caller's contract is this call's.
+            match unsafe { self.run_direct(descriptor, op) } {
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => return Err(error),
+                // The file system refuses this op, or the op was cut short within a
+                // sector. The page cache takes anything, and gives the true reason if there is one.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {}
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+                result => return result,
+            }
+        }
+        // SAFETY: the caller's contract is this call's.
+        unsafe { run_whole(&section.file.buffered, self.batch.direction, op) }
+    }
+
+    /// As `run_alone`.
+    unsafe fn run_direct(&self, descriptor: &fs::File, op: &mut Op) -> io::Result<()> {
+        if self.batch.is_plain(op) {
+            // SAFETY: the caller's contract is this call's.
+            match unsafe { run_whole(descriptor, self.batch.direction, op) } {
+                // The kernel cannot pin some memory, such as a driver's mapping.
+                Err(error) if error.raw_os_error() == Some(libc::EFAULT) => {}
+                result => return result,
+            }
+        }
+        while op.size > 0 {
+            let part = spans::first_part(*op);
+            // SAFETY: the caller's contract covers this part of the op.
+            unsafe { spans::run(&self.batch, &[part], &self.buffers) }?;
+            op.advance(part.size);
+        }
+        Ok(())
+    }
+
+    fn error_at(&self, offset: u64, reason: &io::Error) -> Error {
+        let verb = if self.batch.direction == Direction::Read { "read" } else { "write" };
+        let name = &self.batch.section.file.name;
+        Error::Io(format!("could not {verb} {name} at byte {offset}: {reason}"))
+    }
+
+    fn fail(&self, ops: &[Op], error: Error) {
+        Failure::note(&mut self.failure.lock(), ops.iter().map(Op::range), error);
+    }
+
+    /// For when every call of `run` has ended. `result` is an error if one panicked.
+    pub fn conclude(&self, result: Result<()>) -> Option<Failure> {
+        result.unwrap_or_else(|error| self.fail(&self.ops, error));
+        let failure = self.failure.lock().take();
+        self.batch.conclude(failure)
+    }
 }
 
 fn early_end() -> io::Error {
     io::Error::new(ErrorKind::UnexpectedEof, "the file ends early")
 }
 
-/// Resumes after short reads and writes. Safety is as for `run`.
-unsafe fn run_whole(descriptor: &fs::File, direction: Direction, op: &mut Op) -> io::Result<()> {
+/// Resumes after short reads and writes. On an error, `op` is what is left of it.
+///
+/// # Safety
+/// The op's memory is valid, and for a read nothing else uses it.
+pub unsafe fn run_whole(
+    descriptor: &fs::File,
+    direction: Direction,
+    op: &mut Op,
+) -> io::Result<()> {
     while op.size > 0 {
         let (fd, size, offset) = (descriptor.as_raw_fd(), op.size as usize, op.offset as i64);
         // SAFETY: the caller vouches for the memory.
@@ -62,61 +158,6 @@ unsafe fn run_whole(descriptor: &fs::File, direction: Direction, op: &mut Op) ->
                 .filter(|error| error.kind() != ErrorKind::Interrupted)
                 .map_or(Ok(()), Err)?,
         }
-    }
-    Ok(())
-}
-
-/// Safety is as for `run`.
-unsafe fn run_direct(
-    descriptor: &fs::File,
-    inode: u64,
-    alignment: Alignment,
-    direction: Direction,
-    op: &mut Op,
-) -> io::Result<()> {
-    if op.is_aligned(alignment) {
-        // SAFETY: the caller's contract is this call's.
-        match unsafe { run_whole(descriptor, direction, op) } {
-            // The kernel cannot pin some memory, such as a driver's mapping.
-            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => {}
-            result => return result,
-        }
-    }
-    let Alignment { sector, memory } = alignment;
-    let most = op.size.min(BOUNCE_BYTES).next_multiple_of(sector);
-    let mut storage = vec![0u8; (most + memory) as usize];
-    let buffer = (storage.as_mut_ptr() as u64).next_multiple_of(memory);
-    while op.size > 0 {
-        // Either part of one sector, or whole sectors.
-        let skipped = op.offset % sector;
-        let partial = skipped > 0 || op.size < sector;
-        let size = if partial {
-            op.size.min(sector - skipped)
-        } else {
-            most.min(op.size / sector * sector)
-        };
-        let sectors = Op {
-            offset: op.offset - skipped,
-            address: buffer,
-            size: size.next_multiple_of(sector),
-        };
-        let (ours, theirs) = ((buffer + skipped) as *mut u8, op.address as *mut u8);
-        let _turn = (partial && direction == Direction::Write)
-            .then(|| Lock::sector(descriptor, inode, sectors.offset, sector))
-            .transpose()?;
-        // SAFETY: `sectors` lies in `storage`, and the caller vouches for the op's own memory.
-        unsafe {
-            if partial || direction == Direction::Read {
-                run_whole(descriptor, Direction::Read, &mut { sectors })?;
-            }
-            if direction == Direction::Read {
-                theirs.copy_from_nonoverlapping(ours, size as usize);
-            } else {
-                ours.copy_from_nonoverlapping(theirs, size as usize);
-                run_whole(descriptor, Direction::Write, &mut { sectors })?;
-            }
-        }
-        op.advance(size);
     }
     Ok(())
 }

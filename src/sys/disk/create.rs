@@ -1,13 +1,13 @@
-//! Creates or reopens a file of a known size, with its space reserved.
+//! Creates or reopens a pool's file, one process at a time, and reserves a new one's space.
 
-use super::File;
 use super::locks::Lock;
-use crate::error::{Error, Result, bail};
+use super::{File, STAMP_BYTES, StampBytes, trust};
+use crate::error::{Error, Result};
 use crate::sys::stdio;
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,24 +21,28 @@ pub enum OpenMode {
 const TRIES: usize = 1000;
 
 impl File {
-    /// A file with contents is never resized or removed. An empty one that this call made is removed on
-    /// failure. Processes may open one path at once.
-    pub fn open(path: &Path, size: u64, mode: OpenMode) -> Result<Self> {
+    /// Opens the file, and calls `prepare` while no other opener can look at it. If that fails, an
+    /// empty file that this call made is removed.
+    pub fn open<T>(
+        path: &Path,
+        mode: OpenMode,
+        prepare: impl FnOnce(Self) -> Result<T>,
+    ) -> Result<T> {
         stdio::occupy();
         let failed = |error| Error::Io(format!("could not open {}: {error}", path.display()));
         for _ in 0..TRIES {
-            let Some((opened, created)) = open_or_create(path, mode).map_err(failed)? else {
+            let Some(Opened { file, is_new }) = open_or_create(path, mode).map_err(failed)? else {
                 continue;
             };
-            let _turn = Lock::opening(&opened, mode != OpenMode::ReadOnly).map_err(failed)?;
-            let found = opened.metadata().map_err(failed)?;
+            let _turn = Lock::opening(&file, mode != OpenMode::ReadOnly).map_err(failed)?;
+            let found = file.metadata().map_err(failed)?;
             if !fs::metadata(path)
                 .is_ok_and(|now| (now.dev(), now.ino()) == (found.dev(), found.ino()))
             {
                 continue;
             }
-            return Self::prepare(&opened, path, size, mode).inspect_err(|_| {
-                if created && found.len() == 0 {
+            return Self::adopt(file.as_raw_fd()).and_then(prepare).inspect_err(|_| {
+                if is_new && found.len() == 0 {
                     let _ = fs::remove_file(path);
                 }
             });
@@ -46,54 +50,75 @@ impl File {
         Err(failed(io::Error::from_raw_os_error(libc::ENOENT)))
     }
 
-    fn prepare(opened: &fs::File, path: &Path, size: u64, mode: OpenMode) -> Result<Self> {
-        let (file, name) = (Self::adopt(opened.as_raw_fd())?, path.display());
-        let found = file.size()?;
-        if found == 0 && mode == OpenMode::CreateOrReopen {
-            reserve(opened, path, size).map_err(|error| {
-                Error::Io(format!("could not reserve {size} bytes for {name}: {error}"))
-            })?;
-        } else if found != size {
-            bail!(ShapeMismatch, "{name} has {found} bytes, but a pool of this layout has {size}");
-        }
-        Ok(file)
+    /// Makes the empty file at `path` one of `size` zeros and the stamp, durably.
+    pub fn initialize(&self, path: &Path, size: u64, stamp: &StampBytes) -> Result<()> {
+        let name = path.display();
+        trust::make_private(&self.buffered)
+            .map_err(|error| Error::Io(format!("could not make {name} a pool: {error}")))?;
+        let reserved = reserve(&self.buffered, size, stamp).and_then(|()| {
+            self.remember_stamp(stamp);
+            self.buffered.sync_all()?;
+            sync_folder(path)
+        });
+        reserved.map_err(|error| {
+            Error::Io(format!("could not reserve {size} bytes for {name}: {error}"))
+        })
     }
 }
 
-/// Also says whether the file is new. `None` if it was there, and then was not.
-fn open_or_create(path: &Path, mode: OpenMode) -> io::Result<Option<(fs::File, bool)>> {
-    let (mut options, create) = (OpenOptions::new(), mode == OpenMode::CreateOrReopen);
+struct Opened {
+    file: fs::File,
+    is_new: bool,
+}
+
+/// `None` if the file was there, and then was not.
+fn open_or_create(path: &Path, mode: OpenMode) -> io::Result<Option<Opened>> {
     // Without O_NONBLOCK, opening a FIFO would hang before it could be refused.
-    options.read(true).write(mode != OpenMode::ReadOnly).mode(0o600).custom_flags(libc::O_NONBLOCK);
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let mut options = OpenOptions::new();
+    options.read(true).write(mode != OpenMode::ReadOnly).mode(0o600).custom_flags(flags);
+    let create = mode == OpenMode::CreateOrReopen;
     match options.clone().create_new(create).open(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => match options.open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            opened => Ok(Some((opened?, false))),
-        },
-        opened => Ok(Some((opened?, create))),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            match trust::open_own(path, options, flags) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+                opened => Ok(Some(Opened { file: opened?, is_new: false })),
+            }
+        }
+        opened => Ok(Some(Opened { file: opened?, is_new: create })),
     }
 }
 
-/// The size is set last, so that a crash leaves an empty file and not a short one.
-fn reserve(file: &fs::File, path: &Path, size: u64) -> io::Result<()> {
-    check_room(file, size)?;
+/// Writing the stamp is what sets the size, so a crash leaves an empty file or a whole one.
+fn reserve(file: &fs::File, size: u64, stamp: &StampBytes) -> io::Result<()> {
+    let total = size + STAMP_BYTES as u64;
+    check_size_limit(total)?;
+    check_room(file, total)?;
+    let reserved = allocate(file, libc::FALLOC_FL_KEEP_SIZE, total).and_then(|is_reserved| {
+        file.write_all_at(stamp, size)?;
+        // NFS has only the mode that also sets the size. With neither, the file stays sparse, and a
+        // write that finds no room fails then.
+        if is_reserved { Ok(true) } else { allocate(file, 0, total) }
+    });
+    reserved.map(drop).inspect_err(|_| _ = file.set_len(0))
+}
+
+/// False if the file system does not have this mode.
+fn allocate(file: &fs::File, mode: i32, size: u64) -> io::Result<bool> {
     // SAFETY: the descriptor is open.
-    while unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, size as i64) }
-        != 0
-    {
+    while unsafe { libc::fallocate(file.as_raw_fd(), mode, 0, size as i64) } != 0 {
         let error = io::Error::last_os_error();
         match error.raw_os_error() {
             Some(libc::EINTR) => {}
-            // The file stays sparse, and a write that finds no room fails then.
-            Some(libc::EOPNOTSUPP | libc::ENOSYS) => break,
-            _ => return file.set_len(0).and(Err(error)),
+            Some(libc::EOPNOTSUPP | libc::ENOSYS) => return Ok(false),
+            _ => return Err(error),
         }
     }
-    file.set_len(size)?;
-    file.sync_all()?;
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    match fs::File::open(folder).and_then(|folder| folder.sync_all()) {
+    Ok(true)
+}
+
+fn sync_folder(path: &Path) -> io::Result<()> {
+    match fs::File::open(trust::folder_of(path)).and_then(|folder| folder.sync_all()) {
         // Some folders cannot be read, and some file systems do not sync them.
         Err(error)
             if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidInput) =>
@@ -104,25 +129,33 @@ fn reserve(file: &fs::File, path: &Path, size: u64) -> io::Result<()> {
     }
 }
 
-/// Trying anyway would fill the disk for a moment, or raise SIGXFSZ in the caller.
+fn refusal(code: i32, detail: String) -> io::Error {
+    io::Error::other(format!("{}; {detail}", io::Error::from_raw_os_error(code)))
+}
+
+/// Growing a file past the limit would raise SIGXFSZ in the calling thread.
+pub(super) fn check_size_limit(size: u64) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call only fills the struct in.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if size > limit.rlim_cur {
+        return Err(refusal(libc::EFBIG, format!("RLIMIT_FSIZE is {}", limit.rlim_cur)));
+    }
+    Ok(())
+}
+
+/// Trying anyway would fill the disk for a moment.
 fn check_room(file: &fs::File, size: u64) -> io::Result<()> {
-    // SAFETY: zero is valid for every field, and the calls only fill the structs in.
-    let (space, limit) = unsafe {
-        let (mut space, mut limit): (libc::statvfs, libc::rlimit) =
-            (std::mem::zeroed(), std::mem::zeroed());
-        let space = (libc::fstatvfs(file.as_raw_fd(), &mut space) == 0 && space.f_blocks > 0)
-            .then_some(space);
-        (space, (libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) == 0).then_some(limit.rlim_cur))
-    };
-    let refuse = |code, detail: String| {
-        Err(io::Error::other(format!("{}; {detail}", io::Error::from_raw_os_error(code))))
+    // SAFETY: zero is valid for every field, and the call only fills the struct in.
+    let space = unsafe {
+        let mut space: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(file.as_raw_fd(), &mut space) == 0 && space.f_blocks > 0).then_some(space)
     };
     // A crash may have left space reserved.
     let reserved = 512 * file.metadata()?.blocks();
-    match (space.map(|space| space.f_bavail.saturating_mul(space.f_frsize)), limit) {
-        (_, Some(limit)) if size > limit => refuse(libc::EFBIG, format!("RLIMIT_FSIZE is {limit}")),
-        (Some(free), _) if size.saturating_sub(reserved) > free => {
-            refuse(libc::ENOSPC, format!("{free} bytes are free"))
+    match space.map(|space| space.f_bavail.saturating_mul(space.f_frsize)) {
+        Some(free) if size.saturating_sub(reserved) > free => {
+            Err(refusal(libc::ENOSPC, format!("{free} bytes are free")))
         }
         _ => Ok(()),
     }

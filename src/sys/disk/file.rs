@@ -1,14 +1,16 @@
 //! An open file: our own descriptors for it, with and without `O_DIRECT`.
 
+use super::locks::{self, Turns};
 use crate::error::{Error, Result, bail};
 use crate::sys::stdio;
 use parking_lot::Mutex;
+use rustix::fs::SeekFrom;
 use std::fs::{self, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Satisfies every device, for kernels that cannot say what direct I/O needs.
 const SAFE_ALIGNMENT: u64 = 4096;
@@ -30,8 +32,8 @@ pub struct File {
     refusals: [Option<io::Error>; 2],
     /// The kernel reports a failed write-back once, and the data stays lost.
     sync_failure: Mutex<Option<Error>>,
-    /// It was truncated during a write.
-    cut: AtomicBool,
+    /// Of the direct descriptor.
+    pub(super) turns: Turns,
     /// Whether GPUDirect Storage accepted it, once that has been tried.
     pub takes_gds: OnceLock<bool>,
 }
@@ -70,8 +72,14 @@ impl File {
             options.read(refusals[0].is_none()).write(refusals[1].is_none());
             options.custom_flags(extra | flags & libc::O_SYNC).open(&link)
         };
-        // A write of part of a sector reads it first, so direct I/O takes a readable file.
-        let direct = reopen(libc::O_DIRECT).ok().filter(|_| refusals[0].is_none());
+        let direct = match reopen(libc::O_DIRECT) {
+            // Falling back would mix buffered writes with other processes' direct ones.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                return Err(failed(error));
+            }
+            // A write of part of a sector reads it first, so direct I/O takes a readable file.
+            reopened => reopened.ok().filter(|_| refusals[0].is_none()),
+        };
         let direct =
             direct.and_then(|file| direct_alignment(&file).map(|alignment| (file, alignment)));
         // A description of our own is immune to whatever flags the caller sets on theirs.
@@ -91,7 +99,7 @@ impl File {
             direct,
             refusals,
             sync_failure: Mutex::default(),
-            cut: AtomicBool::new(false),
+            turns: Turns::default(),
             takes_gds: OnceLock::new(),
         })
     }
@@ -103,20 +111,23 @@ impl File {
             .map_err(|error| Error::Io(format!("{}: {error}", self.name)))
     }
 
-    /// After a write, give the size that the file had before it. One that was under way as the file shrank
-    /// may have grown it again, with zeros in place of any blocks, so this then fails for good.
-    pub fn check_uncut(&self, size_before: Option<u64>) -> Result<()> {
-        if size_before.is_some_and(|before| self.size().is_ok_and(|now| now < before)) {
-            self.cut.store(true, Ordering::Relaxed);
+    /// The parts of `range` that have never been written, as far as the file system tells.
+    pub fn holes(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        // Seeking moves the position, which a descriptor that could not be reopened shares with the caller.
+        let Ok(own) = fs::File::open(format!("/proc/self/fd/{}", self.buffered.as_raw_fd())) else {
+            return std::iter::once(range).filter(|range| !range.is_empty()).collect();
+        };
+        let mut holes = Vec::new();
+        let mut next = range.start;
+        while next < range.end
+            && let Ok(start) = rustix::fs::seek(&own, SeekFrom::Hole(next))
+            && start < range.end
+        {
+            let data = rustix::fs::seek(&own, SeekFrom::Data(start));
+            next = data.unwrap_or(range.end).clamp(start + 1, range.end);
+            holes.push(start..next);
         }
-        if self.cut.load(Ordering::Relaxed) {
-            bail!(
-                Io,
-                "{} was truncated during a write, so none of its blocks can be trusted",
-                self.name
-            );
-        }
-        Ok(())
+        holes
     }
 
     /// `None` where the file system refuses direct I/O.
@@ -135,7 +146,7 @@ impl File {
     }
 
     /// Makes every write that has ended durable.
-    pub fn sync(&self) -> Result<()> {
+    pub(super) fn sync(&self) -> Result<()> {
         // The kernel reports a failure to only one of the threads that ask at once.
         let mut failure = self.sync_failure.lock();
         if let Err(error) = self.buffered.sync_data() {
@@ -146,7 +157,16 @@ impl File {
     }
 }
 
+/// `None` if direct I/O is impossible, or not safe.
 fn direct_alignment(file: &fs::File) -> Option<Alignment> {
+    // NFS sends the server exactly the bytes that it is given, so no sector is rewritten or locked.
+    if rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == rustix::fs::NFS_SUPER_MAGIC) {
+        return Some(Alignment { sector: 1, memory: 1 });
+    }
+    // Without locks, writers of one sector could undo each other. The page cache keeps them apart.
+    if !locks::are_supported(file) {
+        return None;
+    }
     // SAFETY: zero is valid for every field, and the call only fills the struct in.
     let (status, info) = unsafe {
         let mut info: libc::statx = std::mem::zeroed();

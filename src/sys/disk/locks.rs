@@ -1,13 +1,13 @@
 //! Makes processes that share a file take turns at what they cannot do at once. The locks lie far beyond
 //! the file's end, clear of the caller's locks on ranges. Releases that share a file must agree on where.
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
-static THREADS: [Mutex<()>; 251] = [const { Mutex::new(()) }; 251];
 const RETRY: Duration = Duration::from_micros(20);
 /// A process may be stopped in its turn, or die and leave its descriptor to a child.
 const SECTOR_PATIENCE: Duration = Duration::from_secs(10);
@@ -16,72 +16,108 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(300);
 /// A sector's lock lies this far beyond it, and the lock for opening on the byte before.
 const BEYOND: u64 = 1 << 62;
 
+/// The ranges that threads hold through one descriptor. They share its locks, so those cannot keep
+/// them apart.
+#[derive(Default)]
+pub struct Turns {
+    held: Mutex<Vec<Range<u64>>>,
+    released: Condvar,
+}
+
 pub struct Lock<'a> {
     file: &'a fs::File,
-    start: u64,
-    size: u64,
-    /// Threads that share a descriptor share its locks too.
-    _thread: Option<MutexGuard<'static, ()>>,
+    range: Range<u64>,
+    turns: Option<&'a Turns>,
+}
+
+/// How an attempt to lock ended.
+enum Outcome {
+    Taken,
+    /// A lock to the end of the file, which is not one of ours, is in the way.
+    Barred,
+    Failed(io::Error),
+}
+
+/// Whether the file system has these locks at all.
+pub fn are_supported(file: &fs::File) -> bool {
+    call(file, &(BEYOND - 1..BEYOND), libc::F_OFD_GETLK, libc::F_RDLCK).is_ok()
 }
 
 impl<'a> Lock<'a> {
-    /// For writing part of a sector, which rewrites the whole of it. Where the file system has no locks,
-    /// only threads take turns. An error is `ResourceBusy`.
-    pub fn sector(file: &'a fs::File, inode: u64, start: u64, size: u64) -> io::Result<Self> {
-        let thread =
-            THREADS[(inode.wrapping_add(start / size) % THREADS.len() as u64) as usize].lock();
-        let lock = Self { file, start: BEYOND | start, size, _thread: Some(thread) };
-        let reason = match lock.take(libc::F_WRLCK, SECTOR_PATIENCE) {
-            Ok(true) => return Ok(lock),
-            Ok(false) => "the file has an fcntl lock to its end; use flock instead".into(),
-            Err(error) => error.to_string(),
-        };
-        let message = format!("part of a sector cannot be written: {reason}");
-        Err(io::Error::new(ErrorKind::ResourceBusy, message))
+    /// For rewriting sectors that others may have bytes in. `None` if someone has locked the whole
+    /// file. An error is `ResourceBusy`.
+    pub fn sectors(
+        file: &'a fs::File,
+        turns: &'a Turns,
+        sectors: Range<u64>,
+    ) -> io::Result<Option<Self>> {
+        let range = BEYOND + sectors.start..BEYOND + sectors.end;
+        let overlaps = |other: &Range<u64>| other.start < range.end && range.start < other.end;
+        let mut held = turns.held.lock();
+        turns.released.wait_while(&mut held, |held| held.iter().any(overlaps));
+        held.push(range.clone());
+        drop(held);
+        let lock = Self { file, range, turns: Some(turns) };
+        match lock.take(libc::F_WRLCK, SECTOR_PATIENCE) {
+            Ok(Outcome::Taken) => Ok(Some(lock)),
+            Ok(Outcome::Barred) => Ok(None),
+            Ok(Outcome::Failed(error)) | Err(error) => {
+                let message = format!("its sectors could not be locked: {error}");
+                Err(io::Error::new(ErrorKind::ResourceBusy, message))
+            }
+        }
     }
 
-    /// For looking at a file's size, and setting it. Whoever locks the whole file keeps that order instead.
+    /// For looking at a file's size, and setting it. Whoever locks the whole file keeps that order
+    /// instead. Where there are no locks, two who make a file at once write different stamps, and the
+    /// pool of the first fails.
     pub fn opening(file: &'a fs::File, writable: bool) -> io::Result<Self> {
-        let lock = Self { file, start: BEYOND - 1, size: 1, _thread: None };
+        let lock = Self { file, range: BEYOND - 1..BEYOND, turns: None };
         lock.take(if writable { libc::F_WRLCK } else { libc::F_RDLCK }, OPENING_PATIENCE)?;
         Ok(lock)
     }
 
-    /// False if a lock to the end of the file, which is not one of ours, is in the way.
-    fn take(&self, kind: i32, patience: Duration) -> io::Result<bool> {
+    /// The error is that patience ran out.
+    fn take(&self, kind: i32, patience: Duration) -> io::Result<Outcome> {
         let is_foreign = |held: libc::flock| held.l_type != libc::F_UNLCK as i16 && held.l_len == 0;
         let began = Instant::now();
-        while self.call(libc::F_OFD_SETLK, kind).is_err_and(|error| error == Some(libc::EAGAIN)) {
-            if self.call(libc::F_OFD_GETLK, kind).is_ok_and(is_foreign) {
-                return Ok(false);
+        while let Err(error) = call(self.file, &self.range, libc::F_OFD_SETLK, kind) {
+            // Some file systems say EACCES for a lock that another holds.
+            if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES | libc::EINTR)) {
+                return Ok(Outcome::Failed(error));
+            } else if call(self.file, &self.range, libc::F_OFD_GETLK, kind).is_ok_and(is_foreign) {
+                return Ok(Outcome::Barred);
             } else if began.elapsed() > patience {
                 let reason = format!("another process has kept its lock for {patience:?}");
                 return Err(io::Error::other(reason));
             }
             std::thread::sleep(RETRY.max(began.elapsed() / 64));
         }
-        Ok(true)
+        Ok(Outcome::Taken)
     }
+}
 
-    fn call(&self, command: i32, kind: i32) -> Result<libc::flock, Option<i32>> {
-        let (l_start, l_len) = (self.start as i64, self.size as i64);
-        let mut range = libc::flock {
-            l_type: kind as i16,
-            l_whence: libc::SEEK_SET as i16,
-            l_start,
-            l_len,
-            l_pid: 0,
-        };
-        // SAFETY: each of the commands takes a `flock`, which outlives the call.
-        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut range) } {
-            -1 => Err(io::Error::last_os_error().raw_os_error()),
-            _ => Ok(range),
-        }
+fn call(file: &fs::File, range: &Range<u64>, command: i32, kind: i32) -> io::Result<libc::flock> {
+    let mut lock = libc::flock {
+        l_type: kind as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start: range.start as i64,
+        l_len: (range.end - range.start) as i64,
+        l_pid: 0,
+    };
+    // SAFETY: each of the commands takes a `flock`, which outlives the call.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock),
     }
 }
 
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
-        let _ = self.call(libc::F_OFD_SETLK, libc::F_UNLCK);
+        let _ = call(self.file, &self.range, libc::F_OFD_SETLK, libc::F_UNLCK);
+        if let Some(turns) = self.turns {
+            turns.held.lock().retain(|range| *range != self.range);
+            turns.released.notify_all();
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads and writes through NIXL's POSIX backend. Each op is a request of its own, since NIXL says
-//! only whether all of a request succeeded.
+//! only whether all of a request succeeded. Some versions call a read past the file's end a success;
+//! the check that ends every batch finds that the file is short.
 
 use super::{Batch, Load, Op, blocking};
 use crate::error::Result;
@@ -34,8 +35,9 @@ struct Active {
     file: Option<Arc<Registration>>,
     batch: Batch,
     unsent: std::vec::IntoIter<Op>,
+    unfinished: Vec<Op>,
     backend: Arc<Shared>,
-    done: Box<dyn FnOnce(Batch) + Send>,
+    done: Box<dyn FnOnce(Batch, Vec<Op>) + Send>,
 }
 
 impl Posix {
@@ -48,17 +50,22 @@ impl Posix {
         })
     }
 
-    /// `done` gets the batch back, holding only the ops that failed.
+    /// `done` gets the batch back, and the ops that failed or were left out.
     ///
     /// # Safety
     /// As `Disk::spawn`.
-    pub unsafe fn spawn(&self, mut batch: Batch, done: impl FnOnce(Batch) + Send + 'static) {
-        let (unsent, backend) = (std::mem::take(&mut batch.ops).into_iter(), self.backend.clone());
+    pub(super) unsafe fn spawn(
+        &self,
+        batch: Batch,
+        done: impl FnOnce(Batch, Vec<Op>) + Send + 'static,
+    ) {
+        let (unsent, backend) = (batch.ops.clone().into_iter(), self.backend.clone());
         self.poller.watch(Active {
             flights: Vec::new(),
             file: None,
             batch,
             unsent,
+            unfinished: Vec::new(),
             backend,
             done: Box::new(done),
         });
@@ -67,8 +74,9 @@ impl Posix {
 
 impl Active {
     fn post(&mut self, op: Op) -> Result<Flight> {
-        let (Shared { agent, files, .. }, fd) =
-            (&*self.backend, self.batch.file.descriptor(self.batch.direct));
+        let Shared { agent, files, .. } = &*self.backend;
+        let section = &self.batch.section;
+        let fd = section.file.descriptor(section.direct.is_some());
         if self.file.is_none() {
             let mut files = files.lock();
             let known = files.get(&fd).and_then(Weak::upgrade);
@@ -89,28 +97,36 @@ impl Active {
 fn sweep(active: &mut Vec<Active>) {
     blocking::block_size_signal();
     let mut load = Load::default();
-    for Active { flights, batch, .. } in active.iter_mut() {
+    for Active { flights, batch, unfinished, .. } in active.iter_mut() {
         flights.retain(|(flight, op)| {
-            !flight.has_landed().inspect_err(|_| batch.ops.push(*op)).unwrap_or(true)
+            !flight.has_landed().inspect_err(|_| unfinished.push(*op)).unwrap_or(true)
         });
         flights.iter().for_each(|(_, op)| load.add(batch.priority, op));
     }
     active.sort_by_key(|active| (active.batch.priority, active.flights.len()));
     for active in active.iter_mut() {
+        if active.unsent.len() == 0 || !load.has_room(active.batch.priority) {
+            continue;
+        }
+        let end = active.batch.admit_at_once().unwrap_or(0);
         while load.has_room(active.batch.priority)
             && let Some(op) = active.unsent.next()
         {
+            if op.end() > end || !active.batch.is_plain(&op) {
+                active.unfinished.push(op);
+                continue;
+            }
             load.add(active.batch.priority, &op);
             match active.post(op) {
                 Ok(flight) => active.flights.push((flight, op)),
-                Err(_) => active.batch.ops.push(op),
+                Err(_) => active.unfinished.push(op),
             }
         }
     }
-    for Active { file, batch, done, .. } in
+    for Active { file, batch, unfinished, done, .. } in
         active.extract_if(.., |active| active.flights.is_empty() && active.unsent.len() == 0)
     {
         drop(file);
-        done(batch);
+        done(batch, unfinished);
     }
 }

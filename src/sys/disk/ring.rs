@@ -10,7 +10,7 @@ use crate::sys::notice::Notice;
 use crate::sys::priority::Priority;
 use io_uring::{IoUring, Probe, opcode, squeue, types::Fd};
 use parking_lot::Mutex;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use std::time::Duration;
 
 const WAKE_UP: u64 = u64::MAX;
 
-/// Gets the batch back, holding only what is still to do.
-type Done = Box<dyn FnOnce(Batch) + Send>;
+/// Gets the batch back, and what is still to do of its ops.
+type Done = Box<dyn FnOnce(Batch, Vec<Op>) + Send>;
 
 pub struct Ring {
     inbox: Arc<Inbox>,
@@ -48,15 +48,22 @@ impl Ring {
         let thread = background::spawn("kvlift-ring", move || {
             blocking::block_size_signal();
             let load = Default::default();
-            Server { ring, inbox: served, waiting: Default::default(), flights: Vec::new(), load }
-                .serve();
+            Server {
+                ring,
+                inbox: served,
+                waiting: Default::default(),
+                flights: Vec::new(),
+                load,
+                rounds: 0,
+            }
+            .serve();
         })?;
         Ok(Self { inbox, thread: Some(thread) })
     }
 
     /// # Safety
-    /// As `Disk::spawn`. The batch has ops, all aligned, and its file has a direct descriptor.
-    pub unsafe fn spawn(&self, batch: Batch, done: impl FnOnce(Batch) + Send + 'static) {
+    /// As `Disk::spawn`. The batch has ops.
+    pub unsafe fn spawn(&self, batch: Batch, done: impl FnOnce(Batch, Vec<Op>) + Send + 'static) {
         self.inbox.batches.lock().get_or_insert_default().push((batch, Box::new(done)));
         self.inbox.notice.raise();
     }
@@ -76,9 +83,34 @@ impl Drop for Ring {
 /// A batch that has begun. The last of its ops to end takes it apart.
 struct Active {
     batch: Batch,
-    unsent: RefCell<std::vec::IntoIter<Op>>,
+    /// The first of its ops that is neither sent nor passed on.
+    next: Cell<usize>,
+    /// The last round in which it was admitted, and the offset that its ops must not pass in that one.
+    admitted_in: Cell<u64>,
+    end: Cell<u64>,
     unfinished: RefCell<Vec<Op>>,
     done: Done,
+}
+
+impl Active {
+    /// The next op that the ring can do. Those before it are passed on.
+    fn next_op(&self) -> Option<Op> {
+        while let Some(op) = self.batch.ops.get(self.next.get()).copied() {
+            self.next.set(self.next.get() + 1);
+            if op.end() <= self.end.get() && self.batch.is_plain(&op) {
+                return Some(op);
+            }
+            self.unfinished.borrow_mut().push(op);
+        }
+        None
+    }
+
+    /// Ends the batch, if nothing else of it is waiting or in flight.
+    fn release(self: Rc<Self>) {
+        if let Some(Self { batch, unfinished, done, .. }) = Rc::into_inner(self) {
+            done(batch, unfinished.into_inner());
+        }
+    }
 }
 
 struct Server {
@@ -89,6 +121,8 @@ struct Server {
     /// By the number that each was submitted with.
     flights: Vec<Option<(Rc<Active>, Op)>>,
     load: Load,
+    /// Counts the calls of `send`.
+    rounds: u64,
 }
 
 impl Server {
@@ -126,11 +160,12 @@ impl Server {
         let Some(batches) = self.inbox.batches.lock().as_mut().map(std::mem::take) else {
             return false;
         };
-        for (mut batch, done) in batches {
-            let unsent = RefCell::new(std::mem::take(&mut batch.ops).into_iter());
+        for (batch, done) in batches {
             self.waiting[batch.priority as usize].push_back(Rc::new(Active {
                 batch,
-                unsent,
+                next: Cell::new(0),
+                admitted_in: Cell::new(0),
+                end: Cell::new(0),
                 unfinished: RefCell::default(),
                 done,
             }));
@@ -140,12 +175,20 @@ impl Server {
     }
 
     fn send(&mut self, priority: Priority) {
+        // The ops of one call reach the kernel together, so each batch is admitted once for them all.
+        self.rounds += 1;
         while self.load.has_room(priority)
             && let Some(active) = self.waiting[priority as usize].pop_front()
         {
-            let Batch { ref file, direction, .. } = active.batch;
-            let op = active.unsent.borrow_mut().next().expect("a waiting batch has an op to send");
-            let fd = Fd(file.descriptor(true));
+            if active.admitted_in.replace(self.rounds) != self.rounds {
+                active.end.set(active.batch.admit_at_once().unwrap_or(0));
+            }
+            let Some(op) = active.next_op() else {
+                active.release();
+                continue;
+            };
+            let Batch { ref section, direction, .. } = active.batch;
+            let fd = Fd(section.file.descriptor(section.direct.is_some()));
             let entry = match direction {
                 Direction::Read => opcode::Read::new(fd, op.address as *mut u8, op.size as u32)
                     .offset(op.offset)
@@ -154,7 +197,7 @@ impl Server {
                     .offset(op.offset)
                     .build(),
             };
-            if active.unsent.borrow().len() > 0 {
+            if active.next.get() < active.batch.ops.len() {
                 self.waiting[priority as usize].push_back(active.clone());
             }
             let number = self.flights.iter().position(Option::is_none).unwrap_or_else(|| {
@@ -183,8 +226,6 @@ impl Server {
         if op.size > 0 {
             active.unfinished.borrow_mut().push(op);
         }
-        if let Some(Active { batch, unfinished, done, .. }) = Rc::into_inner(active) {
-            done(Batch { ops: unfinished.into_inner(), ..batch });
-        }
+        active.release();
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a plan through NIXL within this process: between memories, or between the GPU and a file.
 
-use crate::error::{Error, Result, bail, catch_panic};
+use crate::error::{Error, Result, catch_panic};
 use crate::memory::{Pool, Storage};
 use crate::sys::cuda::Device;
 use crate::sys::disk::Direction;
@@ -114,36 +114,34 @@ impl Copier {
         let (_current, agent) =
             (self.device.as_ref().map(|device| device.enter()).transpose()?, self.agent.lock());
         let [src, dst] = pools.map(|pool| self.regions(&pools, pool.storage));
-        pools
-            .iter()
-            .filter_map(|pool| pool.file.as_ref())
-            .try_for_each(|file| file.file.check_uncut(None))?;
-        // A write that grew a truncated file would turn its lost blocks into zeros.
-        if let Some(file) = &pools[1].file
-            && dst.iter().any(|region| file.file.size().is_ok_and(|size| size < region.range.end))
-        {
-            bail!(Io, "could not write {}: the file ends early", file.file.name);
-        }
         let distinct = src.iter().chain(dst.iter().filter(|_| src != dst));
         let _registered = distinct
             .map(|region| agent.register(region.space, region.range.clone()))
             .collect::<Result<Vec<_>>>()?;
         // A file is always the other end.
         let direction = if pools[0].file.is_some() { Direction::Read } else { Direction::Write };
-        for_each_list(copies, [&src, &dst], |runs| {
-            if cancelled() {
-                return Err(Error::Cancelled);
-            }
-            if direction == Direction::Read {
-                runs.iter_mut().for_each(|Run { local, other, .. }| std::mem::swap(local, other));
-            }
-            // SAFETY: the caller vouches for the memory, and this waits for the flight's end.
-            let (flight, start) =
-                (unsafe { agent.post(direction, runs, agent.name()) }?, Instant::now());
-            while !flight.has_landed()? {
-                PACE.nap(start.elapsed()).map_or_else(std::thread::yield_now, std::thread::sleep);
-            }
-            Ok(())
-        })
+        let copy = || {
+            for_each_list(copies, [&src, &dst], |runs| {
+                if cancelled() {
+                    return Err(Error::Cancelled);
+                }
+                if direction == Direction::Read {
+                    runs.iter_mut()
+                        .for_each(|Run { local, other, .. }| std::mem::swap(local, other));
+                }
+                // SAFETY: the caller vouches for the memory, and this waits for the flight's end.
+                let (flight, start) =
+                    (unsafe { agent.post(direction, runs, agent.name()) }?, Instant::now());
+                while !flight.has_landed()? {
+                    PACE.nap(start.elapsed())
+                        .map_or_else(std::thread::yield_now, std::thread::sleep);
+                }
+                Ok(())
+            })
+        };
+        match pools.iter().find_map(|pool| pool.file.as_ref()) {
+            Some(file) => file.checking(direction, copy),
+            None => copy(),
+        }
     }
 }

@@ -10,6 +10,7 @@
 
 mod backlog;
 mod failed_ranges;
+mod file_legs;
 mod gpu_legs;
 mod peer_legs;
 mod recipe;

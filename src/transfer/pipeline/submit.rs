@@ -1,16 +1,17 @@
 //! Sets a pipeline up: its chunks, its staging, and its place on a stream.
 
 use super::TRACKS;
+use super::file_legs::FileLegs;
 use super::gpu_legs::{GpuLegs, Meeting};
 use super::peer_legs::PeerLegs;
-use super::recipe::{Place, Recipe, RemoteEnd};
+use super::recipe::{Recipe, RemoteEnd};
 use super::track::{self, Job};
 use crate::error::Result;
 use crate::sys::cuda::PinnedBuffer;
 use crate::transfer::ledger::{Ledger, OnGpu, Verification};
 use crate::transfer::plan::{Chunks, Pattern, Saved};
 use crate::transfer::request::{Holds, Request};
-use crate::transfer::route::{Link, Method};
+use crate::transfer::route::{FileEngine, Link, Method};
 use crate::transfer::timeline::{HostWork, Kind, WaitsFor};
 use crate::transfer::{Blocks, Options, Resources};
 use parking_lot::Mutex;
@@ -36,6 +37,7 @@ pub struct Pipeline<'a> {
     pub blocking: bool,
     /// The link and method of a GPU route.
     pub reported: Option<(Link, Method)>,
+    pub file_engine: Option<FileEngine>,
 }
 
 impl Pipeline<'_> {
@@ -143,7 +145,17 @@ impl Pipeline<'_> {
     fn into_job(self, holds: Holds, gpu: Option<(Link, Range<u64>)>) -> Result<Arc<Job>> {
         let chunk_bytes = self.chunk_bytes();
         let slot_bytes = self.slot_bytes();
-        let Self { resources, ends, pattern, recipe, options, verification, on_gpu, .. } = self;
+        let Self {
+            resources,
+            ends,
+            pattern,
+            recipe,
+            options,
+            verification,
+            on_gpu,
+            file_engine,
+            ..
+        } = self;
         let staging = resources.staging.clone();
         let listed = verification.end;
         let saved = ends.map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
@@ -151,13 +163,8 @@ impl Pipeline<'_> {
         let whole_blocks = recipe.hashed && !recipe.staged && recipe.remote().is_none();
         let chunks = Chunks::new(saved, listed, pattern, chunk_bytes, whole_blocks);
         let meet = |(link, lane)| Meeting::new(resources.timeline()?, link, chunks.count(), lane);
-        let has_file =
-            matches!(recipe.src, Place::File(_)) || matches!(recipe.dst, Some(Place::File(_)));
-        let disk = || {
-            resources
-                .disk()
-                .map(|disk| (disk.clone(), resources.posix(options.preferences).cloned()))
-        };
+        let is_verified = verification.expected.is_some();
+        let file_legs = |engine| FileLegs::new(resources, engine, options, is_verified);
         let request =
             Request::on_host_threads(recipe.remote().is_some_and(|remote| remote.path.calls_cuda));
         let peer_legs = |remote: &RemoteEnd| {
@@ -179,7 +186,7 @@ impl Pipeline<'_> {
             peer: recipe.remote().map(peer_legs).transpose()?,
             meeting: gpu.map(meet).transpose()?,
             workers: resources.workers()?.clone(),
-            disk: has_file.then(disk).transpose()?,
+            disk: file_engine.map(file_legs).transpose()?,
             ledger: Mutex::new(Ledger::new(
                 ends[listed as usize].selection.ids.len(),
                 verification,

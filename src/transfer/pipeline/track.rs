@@ -4,6 +4,7 @@
 
 use super::TRACKS;
 use super::failed_ranges::FailedRanges;
+use super::file_legs::FileLegs;
 use super::gpu_legs::{Meeting, TrackFlags};
 use super::peer_legs::PeerLegs;
 use super::recipe::{Crossing, HostLeg, Recipe};
@@ -12,7 +13,7 @@ use crate::checksum::{Feeder, Partial};
 use crate::error::{Error, Result, catch_panic};
 use crate::memory::PoolFile;
 use crate::sys::background;
-use crate::sys::disk::{Batch, Direction, Disk, Failure, Posix};
+use crate::sys::disk::{Direction, Failure};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
 use crate::transfer::host::{self, HostJob};
@@ -44,7 +45,7 @@ pub struct Job {
     /// Once set, the tracks stop where they are and every block is bad.
     pub broken: Broken,
     pub workers: Arc<Workers>,
-    pub disk: Option<(Arc<Disk>, Option<Arc<Posix>>)>,
+    pub disk: Option<FileLegs>,
     pub peer: Option<PeerLegs>,
     pub quota: Arc<Quota>,
     pub ledger: Mutex<Ledger>,
@@ -344,13 +345,8 @@ impl Track {
         direction: Direction,
         copies: Vec<Strided>,
     ) -> Option<Self> {
-        let mut batch = Batch::new(file.file, file.direct.is_some(), direction, job.priority);
-        copies.iter().for_each(|copy| {
-            copy.for_each_run(|from, to, size| match direction {
-                Direction::Read => batch.push(from, to, size),
-                Direction::Write => batch.push(to, from, size),
-            })
-        });
+        let disk = job.disk.as_ref().expect("a job with a file has its legs");
+        let batch = disk.batch(file, direction, &copies, job.request.clone());
         let done = move |failure: Option<Failure>| {
             let noted = catch_panic(|| {
                 failure.into_iter().for_each(|failure| self.note(direction, &copies, failure));
@@ -358,9 +354,8 @@ impl Track {
             });
             self.resume(noted);
         };
-        let (disk, posix) = job.disk.as_ref().expect("a job with a file has a disk");
         // SAFETY: the memory is a pool that `start`'s caller vouches for, or this track's slot.
-        unsafe { disk.spawn(batch, posix.as_deref(), done) };
+        unsafe { disk.start(batch, done) };
         None
     }
 

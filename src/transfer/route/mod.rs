@@ -1,7 +1,9 @@
 //! Decides how a plan runs. Pure; `docs/performance.md` has the measurements behind each threshold.
 
+mod file;
 mod remote;
 
+pub use file::{FileEngine, FilePath};
 pub use remote::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK, RemotePath};
 
 use super::plan::{End, Plan, Source};
@@ -62,29 +64,14 @@ pub enum Path {
     Remote(RemotePath),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileEngine {
-    Ring,
-    Threads,
-    Nixl,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FilePath {
-    /// The destination is a file; the source may be one too.
-    pub writes: bool,
-    /// The bytes pass through staging in host memory.
-    pub staged: bool,
-    /// For every file of the route.
-    pub engine: FileEngine,
-}
-
 /// One end of a route.
 #[derive(Clone, Copy, Debug)]
 pub struct Tier {
     pub storage: Storage,
     /// For a file pool that uses direct I/O.
     pub direct: Option<Alignment>,
+    /// With direct I/O, shorter runs are gathered into spans of sectors.
+    pub shortest_plain_run: u64,
     /// On a route with a peer.
     pub reach: Reach,
     /// Device memory, ours or a peer's.
@@ -97,6 +84,8 @@ pub struct Route {
     /// The transfer has ended when its call returns.
     pub blocking: bool,
     pub hashed_on_cpu: bool,
+    /// Present if host threads read or write a file.
+    pub file_engine: Option<FileEngine>,
 }
 
 /// What a transfer's options ask of its route.
@@ -127,8 +116,6 @@ const LONG_SINGLE_RUN: u64 = 2 << 20;
 const STAGED_BATCHED_RUN: u64 = 64 << 10;
 /// On the GPU itself, the gap between two copies is worth megabytes.
 const LONG_DEVICE_RUN: u64 = 128 << 20;
-/// Below this, a disk spends more on each read or write than a copy into staging costs.
-const LONG_FILE_RUN: u64 = 256 << 10;
 /// Up to here one narrow kernel ends sooner than a kernel and a copy do.
 const SMALL_JOB: u64 = 4 << 20;
 
@@ -170,6 +157,7 @@ impl Route {
             path,
             blocking: preferences.force_blocking || blocks,
             hashed_on_cpu: needs.hashed_on_cpu.is_some(),
+            file_engine: FileEngine::choose(plan, tiers, abilities).filter(|_| !abilities.gds),
         }
     }
 
@@ -189,48 +177,6 @@ impl Route {
             Path::Bounce(_) => true,
             Path::File(path) => path.staged,
         }
-    }
-}
-
-impl FilePath {
-    fn choose(plan: &Plan, tiers: [Tier; 2], abilities: Abilities, private_copy: bool) -> Self {
-        let writes = tiers[1].storage == Storage::File;
-        let (file, other) = if writes { (End::Dst, End::Src) } else { (End::Src, End::Dst) };
-        let direct_of = |end: End| tiers[end as usize].direct;
-
-        // Host memory is read or written in place, unless staging would align or lengthen the runs.
-        let is_host = tiers[other as usize].storage.is_host();
-        let suits = |Alignment { sector, memory }| {
-            plan.copies.iter().all(|copy| {
-                copy.run.is_multiple_of(sector)
-                    && copy.address_alignment(copy.side(other)) >= memory
-            })
-        };
-        let would_merge = || {
-            !has_long_runs(plan, LONG_FILE_RUN)
-                && 2 * plan.staged_run_count(file, abilities.staging_slot_bytes) <= plan.run_count()
-        };
-        let staged =
-            private_copy || !is_host || !direct_of(file).is_none_or(suits) || would_merge();
-
-        let in_whole_sectors = |end: End| {
-            let sector = direct_of(end).map_or(u64::MAX, |alignment| alignment.sector);
-            let mut own_runs = plan.copies.iter().map(|copy| copy.alone(end));
-            own_runs
-                .all(|copy| (copy.run | copy.address_alignment(&copy.src)).is_multiple_of(sector))
-        };
-        // A fill has its destination as both ends, but its source's addresses are imaginary.
-        let is_real = |end: End| end == End::Dst || plan.source == Source::Memory;
-        let is_file = |end: &End| tiers[*end as usize].storage == Storage::File && is_real(*end);
-        let files = || [End::Src, End::Dst].into_iter().filter(is_file);
-        let direct = files().all(|end| direct_of(end).is_some());
-        let whole_sectors = files().all(|end| direct_of(end).is_none() || in_whole_sectors(end));
-        let engine = match abilities {
-            Abilities { nixl_files: true, .. } if whole_sectors => FileEngine::Nixl,
-            Abilities { io_uring: true, .. } if whole_sectors && direct => FileEngine::Ring,
-            _ => FileEngine::Threads,
-        };
-        Self { writes, staged, engine }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Count, any, race};
 use crate::error::{Error, Result};
 use crate::fake::memory::{read, write};
-use crate::sys::disk::locks::Lock;
+use crate::sys::disk::locks::{Lock, Turns};
 use crate::sys::priority::Priority;
 use crate::sys::seats::Seats;
 use crate::sys::shelf::Shelf;
@@ -97,10 +97,15 @@ pub fn a_sector_has_one_writer() {
     let ours = tempfile::tempfile().unwrap();
     let path = format!("/proc/self/fd/{}", ours.as_raw_fd());
     let (theirs, writers) = (File::options().write(true).open(path).unwrap(), Count::default());
-    let write = |file, inode| {
-        let _lock = Lock::sector(file, inode, 512, 512);
+    let write = |file, turns, sectors| {
+        let _lock = Lock::sectors(file, turns, sectors).unwrap().unwrap();
         drop(writers.hold(1));
     };
-    // A description and a mutex of its own make the third as good as another process.
-    race(&[&|| write(&ours, 0), &|| write(&ours, 0), &|| write(&theirs, 1)]);
+    // A description and turns of its own make the third as good as another process.
+    let (our_turns, their_turns) = (Turns::default(), Turns::default());
+    race(&[
+        &|| write(&ours, &our_turns, 0..1024),
+        &|| write(&ours, &our_turns, 512..2048),
+        &|| write(&theirs, &their_turns, 512..1024),
+    ]);
 }

@@ -2,16 +2,12 @@
 #![allow(dead_code)]
 
 use crate::error::{Error, Result};
-use crate::sys::priority::Priority;
 use crate::transfer::pipeline::slots::Staging;
 use crate::transfer::request::Request;
 use std::ops::Range;
 use std::sync::Weak;
 
-pub struct PoolFile {
-    pub file: (),
-    pub direct: Option<()>,
-}
+pub struct PoolFile;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -20,23 +16,18 @@ pub enum Direction {
 }
 
 pub struct Batch;
-pub struct Disk;
-pub struct Posix;
+pub struct FileLegs;
 
 pub struct Failure {
     pub ranges: Vec<Range<u64>>,
     pub error: Error,
 }
 
-impl Batch {
-    pub fn new((): (), _: bool, _: Direction, _: Priority) -> Self {
-        Self
+impl FileLegs {
+    pub fn batch<C, R>(&self, _: PoolFile, _: Direction, _: &[C], _: R) -> Batch {
+        Batch
     }
-    pub fn push(&mut self, _: u64, _: u64, _: u64) {}
-}
-
-impl Disk {
-    pub unsafe fn spawn(&self, _: Batch, _: Option<&Posix>, _: impl FnOnce(Option<Failure>)) {}
+    pub unsafe fn start(&self, _: Batch, _: impl FnOnce(Option<Failure>)) {}
 }
 
 pub mod signals {

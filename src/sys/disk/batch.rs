@@ -1,0 +1,166 @@
+//! A request's reads or writes of one pool's file, and what became of them.
+
+use super::limits::LARGEST_OP;
+use super::losses::Sight;
+use super::{Alignment, Direction, Section};
+use crate::error::{Error, Result};
+use crate::sys::priority::Priority;
+use rangemap::RangeSet;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Op {
+    pub offset: u64,
+    pub address: u64,
+    pub size: u64,
+}
+
+impl Op {
+    pub fn advance(&mut self, bytes: u64) {
+        self.offset += bytes;
+        self.address += bytes;
+        self.size -= bytes;
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset + self.size
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.end()
+    }
+
+    /// Takes off the part before this offset in the file, which may be empty or all.
+    pub fn take_before(&mut self, offset: u64) -> Self {
+        let front = Self { size: self.size.min(offset.saturating_sub(self.offset)), ..*self };
+        self.advance(front.size);
+        front
+    }
+
+    pub fn is_whole_sectors(&self, alignment: Alignment) -> bool {
+        (self.offset | self.size).is_multiple_of(alignment.sector)
+    }
+}
+
+/// Independent reads, or writes, of one file.
+pub struct Batch {
+    pub(super) section: Arc<Section>,
+    pub(super) direction: Direction,
+    pub(super) priority: Priority,
+    pub(super) ops: Vec<Op>,
+    pub(super) is_cancelled: Box<dyn Fn() -> bool + Send + Sync>,
+    /// Digests will tell whether what is read is right, so a mere suspicion of loss fails nothing.
+    pub is_verified: bool,
+    /// The file before the first write, once that has been let through.
+    before_writes: OnceLock<Sight>,
+}
+
+/// The bytes of the file that a batch did not move, and the reason for one of them.
+pub struct Failure {
+    pub ranges: Vec<Range<u64>>,
+    pub error: Error,
+}
+
+impl Failure {
+    /// Keeps the first reason, but any other before a cancellation.
+    pub(super) fn note(
+        failure: &mut Option<Self>,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+        error: Error,
+    ) {
+        let failure = failure.get_or_insert(Self { ranges: Vec::new(), error: Error::Cancelled });
+        failure.ranges.extend(ranges);
+        if failure.error == Error::Cancelled {
+            failure.error = error;
+        }
+    }
+}
+
+impl Batch {
+    /// Ops that have not started once `is_cancelled` says so fail with `Error::Cancelled`.
+    pub fn new(
+        section: Arc<Section>,
+        direction: Direction,
+        priority: Priority,
+        is_cancelled: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            section,
+            direction,
+            priority,
+            ops: Vec::new(),
+            is_cancelled: Box::new(is_cancelled),
+            is_verified: false,
+            before_writes: OnceLock::new(),
+        }
+    }
+
+    pub fn push(&mut self, offset: u64, address: u64, size: u64) {
+        let part = |done| Op {
+            offset: offset + done,
+            address: address + done,
+            size: LARGEST_OP.min(size - done),
+        };
+        self.ops.extend((0..size).step_by(LARGEST_OP as usize).map(part));
+    }
+
+    /// Whether one plain system call can do the op, with no buffer and no lock.
+    pub(super) fn is_plain(&self, op: &Op) -> bool {
+        self.section.direct.is_none_or(|alignment| {
+            op.is_whole_sectors(alignment)
+                && op.address.is_multiple_of(alignment.memory)
+                && op.size >= self.section.gaps.limit
+        })
+    }
+
+    /// For just before ops start: the offset in the file that they must not pass.
+    pub(super) fn admit(&self) -> Result<u64> {
+        match self.direction {
+            _ if (self.is_cancelled)() => Err(Error::Cancelled),
+            Direction::Read => Ok(u64::MAX),
+            Direction::Write => self.section.before_write().map(|sight| self.begin_write(sight)),
+        }
+    }
+
+    /// As `admit`, without waiting for the disk. With `None`, the ops are for `admit` to decide.
+    pub(super) fn admit_at_once(&self) -> Option<u64> {
+        match self.direction {
+            _ if (self.is_cancelled)() => None,
+            Direction::Read => Some(u64::MAX),
+            Direction::Write => {
+                self.section.before_write_at_once().map(|sight| self.begin_write(sight))
+            }
+        }
+    }
+
+    fn begin_write(&self, sight: Sight) -> u64 {
+        self.before_writes.get_or_init(|| sight);
+        sight.end
+    }
+
+    /// Checks the file once every op has ended, and adds what that finds to their `failure`.
+    pub(super) fn conclude(&self, mut failure: Option<Failure>) -> Option<Failure> {
+        let ranges = || self.ops.iter().map(Op::range);
+        let lost = match (self.direction, self.before_writes.get()) {
+            (Direction::Read, _) => self.section.after_read(ranges(), self.is_verified),
+            (Direction::Write, Some(before)) => {
+                let failed: RangeSet<u64> =
+                    failure.iter().flat_map(|failure| failure.ranges.clone()).collect();
+                let written = ranges().flat_map(|range| failed.gaps(&range).collect::<Vec<_>>());
+                self.section.after_write(*before, written).map(|()| Vec::new())
+            }
+            (Direction::Write, None) => Ok(Vec::new()),
+        };
+        let lost = match lost {
+            Ok(lost) if lost.is_empty() => return failure,
+            Ok(lost) => Failure { error: self.section.loss_at(lost[0].start), ranges: lost },
+            Err(error) => {
+                failure = None;
+                Failure { error, ranges: ranges().collect() }
+            }
+        };
+        Failure::note(&mut failure, lost.ranges, lost.error);
+        failure
+    }
+}
