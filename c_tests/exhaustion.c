@@ -116,6 +116,12 @@ static void open_files(void) {
     transposed_file = mirror_open(context, config, KVLIFT_STORAGE_FILE, 4);
 }
 
+/* A staged copy then lacks only its slot. */
+static void open_files_and_start_workers(void) {
+    open_files();
+    CHECK_OK(checksum());
+}
+
 static void start_the_owner(void) {
     const process_plan plan = {.settings = {.worker_id = 1, .devices = "lo"}, .config = src.config, .storage = SYSTEM, .seed = 5};
     owner = process_start(plan);
@@ -164,7 +170,7 @@ static const trial local_trials[] = {
     {STEP(allocate_memory), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "16777216"},
     {STEP(allocate_pool), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "bytes"},
     {STEP(copy_in_memory), NULL, RLIMIT_AS, {MIB, 3 * MIB, 5 * MIB}, NO_THREAD},
-    {STEP(copy_through_staging), open_files, RLIMIT_AS, {20 * MIB, MIB, 5 * MIB, 11 * MIB}, NO_MEMORY, "bytes"},
+    {STEP(copy_through_staging), open_files_and_start_workers, RLIMIT_AS, {BLOCK / 2 + BLOCK / 4, MIB, 5 * MIB}, NO_MEMORY, "bytes"},
     {STEP(checksum_many), list_many_ids, RLIMIT_AS, {MIB, 40 * MIB, 70 * MIB, 129 * MIB}, NO_MEMORY, "1048576 ids"},
     {STEP(add_callback), end_a_request, RLIMIT_AS, {MIB}, NO_THREAD},
     {STEP(register_memory), NULL, RLIMIT_NOFILE, {0}, KVLIFT_ERR_SYSTEM, NO_DESCRIPTOR},
