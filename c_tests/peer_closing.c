@@ -1,4 +1,4 @@
-/* H4: an owner releases its context during our push, over a slow link whose sockets stay open. The push
+/* H4: an owner releases its context during our push in place, over a slow link whose sockets stay open. The push
  * fails at once, but its source is in use for as long as the link may read it. */
 #define _GNU_SOURCE
 #include "support/peer.h"
@@ -36,7 +36,8 @@ int main(void) {
     source = mirror_open(user, sized_config(2, 1 << 20), KVLIFT_STORAGE_SYSTEM, 1);
     mirror target = mirror_open(owner, source.config, KVLIFT_STORAGE_SYSTEM, 2);
     kvlift_pool *remote = import_pool(user, owner, target.pool, NULL);
-    kvlift_request *request = start_copy(BLOCKS(source.pool, 0), BLOCKS(remote, 1), NULL);
+    const kvlift_transfer_options in_place = {.struct_size = sizeof in_place, .flags = KVLIFT_FLAG_PEER_IN_PLACE};
+    kvlift_request *request = start_copy(BLOCKS(source.pool, 0), BLOCKS(remote, 1), &in_place);
     for (int waited = 0; !has_tried; waited++) CHECK(waited < 60000), sleep_ms(1);
 
     /* Unlike fork, this runs no handlers, which would close them. */

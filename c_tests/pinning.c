@@ -107,14 +107,14 @@ static void three_gibibytes(void) {
     CHECK(labs(resident_bytes() - before) < GIB / 4);
 }
 
-/* Each of these storages has its own lanes, of four slots of 16 MiB. */
+/* Each of these storages has its own lanes, here of four slots of 64 KiB. */
 static void staging(int32_t storage) {
     CASE("staging for storage %d", storage);
     mirror other = mirror_open(context, device.config, storage, 3);
     const kvlift_blocks from = BLOCKS(device.pool, 0), to = BLOCKS(other.pool, 1);
     kvlift_request *request = NULL;
     fail_next_pin = true;
-    CHECK_REFUSED(kvlift_transfer(&from, &to, NULL, &request), KVLIFT_ERR_OUT_OF_MEMORY, "pin 67108864 bytes");
+    CHECK_REFUSED(kvlift_transfer(&from, &to, NULL, &request), KVLIFT_ERR_OUT_OF_MEMORY, "pin 262144 bytes");
     CHECK(!request && mirror_matches(&other));
     check_copy(&device, from, &other, to);
     mirror_close(&other);

@@ -63,6 +63,7 @@ static void walk(end *src, end *dst, bool gpu_direct) {
              dst->mirror.storage, preferences.policy, allowed, ordered);
         kvlift_transfer_options options = ordered ? on_stream(stream) : (kvlift_transfer_options)KVLIFT_TRANSFER_OPTIONS_INIT;
         options.preferences = &preferences;
+        options.flags |= KVLIFT_FLAG_PEER_IN_PLACE;
         const kvlift_blocks from = BLOCKS(src->remote ? src->remote : src->mirror.pool, n % 5, 7);
         const kvlift_blocks to = BLOCKS(dst->remote ? dst->remote : dst->mirror.pool, n % 4, 4 + n % 3);
         const char *strategy = TABLE[preferences.policy == KVLIFT_POLICY_PREFER_NIXL][row - 1][column - 1];
