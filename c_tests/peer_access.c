@@ -5,6 +5,7 @@
 
 #include <arpa/inet.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -193,11 +194,36 @@ static void another_user_is_refused(void) {
     process_end(&owner, false);
 }
 
+/* In a user namespace that maps nobody, the owner and every other user seem to have one id. */
+static void another_user_is_refused_by_a_namespace(void) {
+    static char bytes[65536];
+    int ends[2];
+    CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
+    const pid_t owner = fork();
+    close(ends[owner != 0]);
+    if (owner == 0) {
+        if (unshare(CLONE_NEWUSER) != 0) _exit(77);
+        const kvlift_metadata metadata = metadata_of(nixl_context((nixl_settings){0}));
+        CHECK(send(ends[1], metadata.data, metadata.size, 0) == (ssize_t)metadata.size);
+        _exit((int)recv(ends[1], bytes, 1, 0));
+    }
+    const kvlift_metadata metadata = {(void *)bytes, (size_t)recv(ends[0], bytes, sizeof bytes, 0)};
+    int status = 0;
+    if (metadata.size == 0 && waitpid(owner, &status, 0) == owner && WEXITSTATUS(status) == 77) skip("user namespaces cannot be made here");
+    CHECK_OK(import(nixl_context((nixl_settings){0}), metadata));
+    if (setresuid(OTHER_USER, OTHER_USER, OTHER_USER) != 0) skip("this user cannot become another");
+    CHECK(is_hung_up_on(metadata));
+}
+
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
     if (has_argument(argc, argv, "users")) {
         another_user_is_refused();
+        return 0;
+    }
+    if (has_argument(argc, argv, "namespace")) {
+        in_a_child(another_user_is_refused_by_a_namespace);
         return 0;
     }
     far = make_two_machines();

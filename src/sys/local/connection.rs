@@ -250,3 +250,42 @@ fn local_end(run: &Run) -> Range<u64> {
 fn other_end(run: &Run) -> Range<u64> {
     run.other.1..run.other.1 + run.size
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixListener};
+
+    #[test]
+    fn frames_are_as_version_1_has_them_and_write_only_what_is_registered() {
+        let name = crate::sys::nixl::unique_name().unwrap();
+        let address = SocketAddr::from_abstract_name(&name).unwrap();
+        let listener = UnixListener::bind_addr(&address).unwrap();
+        let mut ours = Connection::made(Socket::connect(&name).unwrap(), 0, "a", "b");
+        let mut theirs = listener.accept().unwrap().0;
+
+        let mut source = *b"xy";
+        let local = (Space::Host(1), addresses(&mut source).start);
+        // SAFETY: the source outlives the connection, and no process is written directly.
+        let flight = unsafe { ours.write(&[Run { local, other: (Space::Host(7), 9), size: 2 }]) };
+        let flight = flight.unwrap();
+        ours.send(b"hi").unwrap();
+        let write = b"\x02\x05\0\0\0\x01\0\x07\x09\x0bxy";
+        let expected = [&b"\0\x01\0\0\0a"[..], write, b"\x01\x02\0\0\0hi"].concat();
+        let mut sent = vec![0; expected.len()];
+        theirs.read_exact(&mut sent).unwrap();
+        assert_eq!(sent, expected);
+
+        let registered = Ranges::default();
+        registered.0.lock().insert(Space::Host(7), 9..10);
+        assert!(!flight.has_landed());
+        theirs.write_all(b"\x03\0\0\0\0\x01\x02\0\0\0ho").unwrap();
+        assert_eq!(ours.receive(&registered).unwrap(), [b"ho"]);
+        assert!(flight.has_landed());
+
+        theirs.write_all(write).unwrap();
+        assert!(ours.receive(&registered).unwrap_err().to_string().contains("not registered"));
+    }
+}

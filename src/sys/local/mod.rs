@@ -6,6 +6,7 @@
 
 mod connection;
 mod socket;
+mod users;
 
 use super::nixl::{Run, Space};
 use crate::error::{Error, Result, bail};
@@ -18,6 +19,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+use users::Users;
 
 /// A socket holds less than a chunk, so `receive` stays this long for bytes that keep moving.
 const STREAMING_TURN: Duration = Duration::from_millis(2);
@@ -93,8 +95,7 @@ impl Connections {
 pub struct Agent {
     name: String,
     listener: Socket,
-    /// The user at the start. The host may have changed to another since.
-    user: libc::uid_t,
+    users: Users,
     ranges: Arc<Ranges>,
     connections: Mutex<Connections>,
 }
@@ -102,11 +103,11 @@ pub struct Agent {
 impl Agent {
     /// The name is unique, and is also the socket's address.
     pub fn start(name: String) -> Result<Self> {
+        let users = Users::new();
         let listener = Socket::listen(&name).map_err(|error| {
             Error::System(format!("could not make a Unix socket for peers: {error}"))
         })?;
-        let user = socket::user();
-        Ok(Self { name, listener, user, ranges: Arc::default(), connections: Mutex::default() })
+        Ok(Self { name, listener, users, ranges: Arc::default(), connections: Mutex::default() })
     }
 
     /// No two ranges have the same space.
@@ -117,18 +118,10 @@ impl Agent {
 
     /// The process at the other end, if it is this one or its user's.
     fn admit(&self, socket: &Socket) -> Result<libc::pid_t> {
-        let libc::ucred { pid, uid, .. } = socket
+        let other = socket
             .other_end()
             .map_err(|error| Error::System(format!("could not tell who a peer is: {error}")))?;
-        if uid != self.user && uid != socket::user() && pid as u32 != std::process::id() {
-            bail!(
-                Peer,
-                "it runs as user {uid}, and this process as {}; peers of two users must both set \
-                 nixl.devices to \"lo\", which lets in every user of the machine",
-                socket::user()
-            );
-        }
-        Ok(pid)
+        self.users.admit(other).map(|()| other.pid)
     }
 
     /// Uses the connection that the other agent has made, or else makes one.

@@ -145,8 +145,3 @@ pub unsafe fn write_process(
         )
     })
 }
-
-pub fn user() -> libc::uid_t {
-    // SAFETY: `geteuid` has no preconditions.
-    unsafe { libc::geteuid() }
-}
