@@ -88,6 +88,18 @@ static void short_runs(void) {
     close_pools();
 }
 
+/* The route's engine is the one that runs. */
+static void whole_blocks(void) {
+    CASE("whole blocks");
+    open_pools(KVLIFT_HEAD_ORDER_NHD);
+    const kvlift_blocks from = BLOCKS(memory.pool, 0, 1), to = BLOCKS(file.pool, 4, 1);
+    calls = 0;
+    copy_and_wait(from, to, NULL);
+    CHECK((calls == 0) == (route_of(from, to, NULL).method == KVLIFT_METHOD_IO_URING));
+    expect_copy(&memory, from, &file, to);
+    close_pools();
+}
+
 /* Two cut sectors, two have whole sectors that lie in the others' gaps, and the last has whole blocks between theirs. */
 static const kvlift_range SHARES[] = {{0, 1}, {1, 2}, {2, 4}, {4, 8}, {0, 8}};
 
@@ -165,6 +177,7 @@ int main(void) {
     if (!is_direct()) skip("this file system has no direct I/O");
     close_pools();
     short_runs();
+    whole_blocks();
     writers_of_one_block();
     with_locks_in_the_way();
     kvlift_context_release(context);

@@ -1,4 +1,5 @@
 /* H23: the child of a process with a context is refused and disturbs nothing; any other child works. */
+#include "support/files.h"
 #include "support/mirror.h"
 
 #include <sys/wait.h>
@@ -51,7 +52,8 @@ static void the_file_remains(kvlift_context *context, int32_t storage) {
     expect_copy(&src, read, &model, written);
 
     FILE *file = fopen(path, "r");
-    CHECK(file && fread(model.memory + model.lead, BLOCK, POOL_BLOCKS, file) == POOL_BLOCKS && fgetc(file) == EOF && fclose(file) == 0);
+    CHECK(file && fread(model.memory + model.lead, BLOCK, POOL_BLOCKS, file) == POOL_BLOCKS && fclose(file) == 0);
+    CHECK(size_of_file(path) == BLOCK * POOL_BLOCKS + STAMP_BYTES);
     CHECK(mirror_matches(&model) && mirror_matches(&src));
     kvlift_pool_release(pool);
     CHECK(unlink(path) == 0 && rmdir(folder) == 0);

@@ -1,4 +1,4 @@
-"""The folder that one process leaves for the next. A file pool has no header, so the rest lies beside it."""
+"""The folder that one process leaves for the next. The layout and the digests lie beside the file pool."""
 
 import json
 from collections.abc import Iterator

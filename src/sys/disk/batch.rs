@@ -5,9 +5,15 @@ use super::losses::Sight;
 use super::{Alignment, Direction, Section};
 use crate::error::{Error, Result};
 use crate::sys::priority::Priority;
+use parking_lot::Mutex;
 use rangemap::RangeSet;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Writes that start within this time share one look at the file. The check after them is what
+/// decides; this one only keeps most of them out of a file that is not the pool's any more.
+const ADMISSION_LIFE: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Op {
@@ -52,8 +58,17 @@ pub struct Batch {
     pub(super) is_cancelled: Box<dyn Fn() -> bool + Send + Sync>,
     /// Digests will tell whether what is read is right, so a mere suspicion of loss fails nothing.
     pub is_verified: bool,
-    /// The file before the first write, once that has been let through.
-    before_writes: OnceLock<Sight>,
+    /// Present once a write has been let through.
+    admission: Mutex<Option<Admission>>,
+}
+
+#[derive(Clone, Copy)]
+struct Admission {
+    /// The file before the first write.
+    first: Sight,
+    /// The latest look: when it was, and the offset that no write may pass.
+    at: Instant,
+    end: u64,
 }
 
 /// The bytes of the file that a batch did not move, and the reason for one of them.
@@ -92,7 +107,7 @@ impl Batch {
             ops: Vec::new(),
             is_cancelled: Box::new(is_cancelled),
             is_verified: false,
-            before_writes: OnceLock::new(),
+            admission: Mutex::default(),
         }
     }
 
@@ -116,39 +131,49 @@ impl Batch {
 
     /// For just before ops start: the offset in the file that they must not pass.
     pub(super) fn admit(&self) -> Result<u64> {
-        match self.direction {
-            _ if (self.is_cancelled)() => Err(Error::Cancelled),
-            Direction::Read => Ok(u64::MAX),
-            Direction::Write => self.section.before_write().map(|sight| self.begin_write(sight)),
+        if (self.is_cancelled)() {
+            return Err(Error::Cancelled);
         }
+        let look = || self.section.before_write().map(|sight| self.begin_write(sight));
+        self.admitted_end().map_or_else(look, Ok)
     }
 
     /// As `admit`, without waiting for the disk. With `None`, the ops are for `admit` to decide.
     pub(super) fn admit_at_once(&self) -> Option<u64> {
-        match self.direction {
-            _ if (self.is_cancelled)() => None,
-            Direction::Read => Some(u64::MAX),
-            Direction::Write => {
-                self.section.before_write_at_once().map(|sight| self.begin_write(sight))
-            }
+        if (self.is_cancelled)() {
+            return None;
         }
+        let look = || self.section.before_write_at_once().map(|sight| self.begin_write(sight));
+        self.admitted_end().or_else(look)
+    }
+
+    /// `None` if the file needs another look first.
+    fn admitted_end(&self) -> Option<u64> {
+        if self.direction == Direction::Read {
+            return Some(u64::MAX);
+        }
+        let admission = (*self.admission.lock())?;
+        (admission.at.elapsed() < ADMISSION_LIFE).then_some(admission.end)
     }
 
     fn begin_write(&self, sight: Sight) -> u64 {
-        self.before_writes.get_or_init(|| sight);
+        let mut admission = self.admission.lock();
+        let first = admission.map_or(sight, |earlier| earlier.first);
+        *admission = Some(Admission { first, at: Instant::now(), end: sight.end });
         sight.end
     }
 
     /// Checks the file once every op has ended, and adds what that finds to their `failure`.
     pub(super) fn conclude(&self, mut failure: Option<Failure>) -> Option<Failure> {
         let ranges = || self.ops.iter().map(Op::range);
-        let lost = match (self.direction, self.before_writes.get()) {
+        let admission = *self.admission.lock();
+        let lost = match (self.direction, admission) {
             (Direction::Read, _) => self.section.after_read(ranges(), self.is_verified),
-            (Direction::Write, Some(before)) => {
+            (Direction::Write, Some(Admission { first, .. })) => {
                 let failed: RangeSet<u64> =
                     failure.iter().flat_map(|failure| failure.ranges.clone()).collect();
                 let written = ranges().flat_map(|range| failed.gaps(&range).collect::<Vec<_>>());
-                self.section.after_write(*before, written).map(|()| Vec::new())
+                self.section.after_write(first, written).map(|()| Vec::new())
             }
             (Direction::Write, None) => Ok(Vec::new()),
         };

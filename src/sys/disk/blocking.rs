@@ -161,14 +161,3 @@ pub unsafe fn run_whole(
     }
     Ok(())
 }
-
-/// Makes a write past RLIMIT_FSIZE on this thread an error, and not the end of the process.
-pub fn block_size_signal() {
-    // SAFETY: the set is initialised before it is used, and only this thread's mask changes.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigemptyset(&mut signals);
-        libc::sigaddset(&mut signals, libc::SIGXFSZ);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
-    }
-}

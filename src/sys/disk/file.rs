@@ -67,23 +67,23 @@ impl File {
             bail!(InvalidArgument, "fd {fd} is {name}, which is not a regular file");
         }
         let refusals = [shared.read_at(&mut [], 0).err(), shared.write_at(&[], 0).err()];
-        let reopen = |extra: i32| {
+        let reopen = |read: bool, extra: i32| {
             let mut options = OpenOptions::new();
-            options.read(refusals[0].is_none()).write(refusals[1].is_none());
+            options.read(read).write(refusals[1].is_none());
             options.custom_flags(extra | flags & libc::O_SYNC).open(&link)
         };
-        let direct = match reopen(libc::O_DIRECT) {
+        // A write of part of a sector reads it first, so direct I/O takes a readable descriptor.
+        let direct = match reopen(true, libc::O_DIRECT) {
             // Falling back would mix buffered writes with other processes' direct ones.
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                 return Err(failed(error));
             }
-            // A write of part of a sector reads it first, so direct I/O takes a readable file.
-            reopened => reopened.ok().filter(|_| refusals[0].is_none()),
+            reopened => reopened.ok(),
         };
         let direct =
             direct.and_then(|file| direct_alignment(&file).map(|alignment| (file, alignment)));
         // A description of our own is immune to whatever flags the caller sets on theirs.
-        let buffered = match reopen(0) {
+        let buffered = match reopen(refusals[0].is_none(), 0) {
             Ok(own) => own,
             Err(_) if flags & (libc::O_APPEND | libc::O_DIRECT) == 0 => shared,
             Err(error) => bail!(

@@ -2,7 +2,7 @@
 //! only whether all of a request succeeded. Some versions call a read past the file's end a success;
 //! the check that ends every batch finds that the file is short.
 
-use super::{Batch, Load, Op, blocking};
+use super::{Batch, Load, Op};
 use crate::error::Result;
 use crate::sys::background;
 use crate::sys::nixl::{Agent, Backend, Flight, Library, Registration, Run, Space};
@@ -95,7 +95,6 @@ impl Active {
 }
 
 fn sweep(active: &mut Vec<Active>) {
-    blocking::block_size_signal();
     let mut load = Load::default();
     for Active { flights, batch, unfinished, .. } in active.iter_mut() {
         flights.retain(|(flight, op)| {

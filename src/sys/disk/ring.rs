@@ -3,7 +3,7 @@
 
 use super::limits::DEPTH;
 use super::load::Load;
-use super::{Batch, Direction, Op, blocking};
+use super::{Batch, Direction, Op};
 use crate::error::{Error, Result};
 use crate::sys::background;
 use crate::sys::notice::Notice;
@@ -46,17 +46,9 @@ impl Ring {
             Arc::new(Inbox { batches: Mutex::new(Some(Vec::new())), notice: Notice::new()? });
         let served = inbox.clone();
         let thread = background::spawn("kvlift-ring", move || {
-            blocking::block_size_signal();
             let load = Default::default();
-            Server {
-                ring,
-                inbox: served,
-                waiting: Default::default(),
-                flights: Vec::new(),
-                load,
-                rounds: 0,
-            }
-            .serve();
+            Server { ring, inbox: served, waiting: Default::default(), flights: Vec::new(), load }
+                .serve();
         })?;
         Ok(Self { inbox, thread: Some(thread) })
     }
@@ -85,9 +77,6 @@ struct Active {
     batch: Batch,
     /// The first of its ops that is neither sent nor passed on.
     next: Cell<usize>,
-    /// The last round in which it was admitted, and the offset that its ops must not pass in that one.
-    admitted_in: Cell<u64>,
-    end: Cell<u64>,
     unfinished: RefCell<Vec<Op>>,
     done: Done,
 }
@@ -95,9 +84,10 @@ struct Active {
 impl Active {
     /// The next op that the ring can do. Those before it are passed on.
     fn next_op(&self) -> Option<Op> {
+        let end = self.batch.admit_at_once().unwrap_or(0);
         while let Some(op) = self.batch.ops.get(self.next.get()).copied() {
             self.next.set(self.next.get() + 1);
-            if op.end() <= self.end.get() && self.batch.is_plain(&op) {
+            if op.end() <= end && self.batch.is_plain(&op) {
                 return Some(op);
             }
             self.unfinished.borrow_mut().push(op);
@@ -121,8 +111,6 @@ struct Server {
     /// By the number that each was submitted with.
     flights: Vec<Option<(Rc<Active>, Op)>>,
     load: Load,
-    /// Counts the calls of `send`.
-    rounds: u64,
 }
 
 impl Server {
@@ -164,8 +152,6 @@ impl Server {
             self.waiting[batch.priority as usize].push_back(Rc::new(Active {
                 batch,
                 next: Cell::new(0),
-                admitted_in: Cell::new(0),
-                end: Cell::new(0),
                 unfinished: RefCell::default(),
                 done,
             }));
@@ -175,14 +161,9 @@ impl Server {
     }
 
     fn send(&mut self, priority: Priority) {
-        // The ops of one call reach the kernel together, so each batch is admitted once for them all.
-        self.rounds += 1;
         while self.load.has_room(priority)
             && let Some(active) = self.waiting[priority as usize].pop_front()
         {
-            if active.admitted_in.replace(self.rounds) != self.rounds {
-                active.end.set(active.batch.admit_at_once().unwrap_or(0));
-            }
             let Some(op) = active.next_op() else {
                 active.release();
                 continue;

@@ -45,7 +45,10 @@ impl FilePath {
             !has_long_runs(plan, LONG_FILE_RUN)
                 && 2 * plan.staged_run_count(file, abilities.staging_slot_bytes) <= plan.run_count()
         };
-        let is_aligned = || tiers[file as usize].direct.is_none_or(suits);
+        // Short runs pass through the buffers of spans, which align them.
+        let Tier { direct, shortest_plain_run, .. } = tiers[file as usize];
+        let are_short = || plan.copies.iter().all(|copy| copy.alone(file).run < shortest_plain_run);
+        let is_aligned = || direct.is_none_or(suits) || are_short();
         Self { writes, staged: private_copy || !is_host || !is_aligned() || would_merge() }
     }
 }
