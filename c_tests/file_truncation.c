@@ -71,7 +71,7 @@ static void cut_and_regrow(bool stamped, off_t length, regrowth way) {
 
     /* A later opener is refused, unless the stamp is all that was lost. */
     if (!next && stamped && (is_remembered || size_of_file(PATH) != DATA))
-        CHECK(open_at(context, saved.config, PATH, KVLIFT_OPEN_EXISTING, &next) != KVLIFT_OK || length >= DATA);
+        CHECK(open_at(context, saved.config, PATH, KVLIFT_OPEN_EXISTING, &next) != KVLIFT_OK || length >= (way == BY_WRITE ? 7 * BLOCK : DATA));
     if (next) {
         CHECK(same_digest(digest_of(BLOCKS(next, 7)), expected_digest(&saved, BLOCKS(saved.pool, 7), 0)));
         CHECK_OK(kvlift_pool_sync(next));
@@ -128,6 +128,9 @@ static kvlift_pool *successor;
 
 static void empty_the_file(void) { CHECK(truncate(PATH, 0) == 0); }
 
+/* The write then leaves no hole, and a file of the size that has no stamp. */
+static void cut_just_before_the_write(void) { CHECK(truncate(PATH, 7 * BLOCK - 100) == 0); }
+
 static void make_a_new_pool(void) {
     empty_the_file();
     successor = pool_at(context, saved.config, PATH, KVLIFT_OPEN_CREATE);
@@ -142,20 +145,23 @@ static void during_a_write(bool stamped, void (*harm)(void)) {
     is_lost(writer);
     /* The write landed in its file. */
     if (harm == make_a_new_pool) reads_nothing(successor);
+    if (getxattr(PATH, "user.kvlift.stamp", NULL, 0) > 0)
+        CHECK_REFUSED(open_at(context, saved.config, PATH, KVLIFT_OPEN_CREATE, &reader), KVLIFT_ERR_BAD_FORMAT, "lost its stamp");
     CHECK(unlink(PATH) == 0);
 }
 
 static void run(int32_t storage, bool on_threads) {
     saved = mirror_open(context, sized_config(8, BLOCK), storage, 1);
     loaded = mirror_open(context, saved.config, storage, 2);
-    const off_t lengths[] = {0, 100, 3 * BLOCK, 3 * BLOCK + 100, DATA, DATA + STAMP_BYTES - 1};
+    const off_t lengths[] = {0, 100, 3 * BLOCK, 3 * BLOCK + 100, DATA - 100, DATA, DATA + STAMP_BYTES - 1};
     for (int stamped = 0; stamped < 2; stamped++) {
         for (regrowth way = NONE; way < WAYS; way++)
             for (size_t i = 0; i < (way >= BY_OPENER ? 1 : COUNT(lengths)); i++)
-                if (stamped || lengths[i] < DATA) cut_and_regrow(stamped, lengths[i], way);
-        if (on_threads) during_a_write(stamped, empty_the_file), during_a_write(stamped, make_a_new_pool);
+                if (stamped || lengths[i] < DATA / 2) cut_and_regrow(stamped, lengths[i], way);
+        void (*const harms[])(void) = {empty_the_file, cut_just_before_the_write, make_a_new_pool};
+        for (size_t i = 0; on_threads && i < COUNT(harms); i++) during_a_write(stamped, harms[i]);
     }
-    for (size_t i = 0; lengths[i] < DATA; i++) a_callers_file(lengths[i], false), a_callers_file(lengths[i], true);
+    for (size_t i = 0; lengths[i] < DATA / 2; i++) a_callers_file(lengths[i], false), a_callers_file(lengths[i], true);
     cut_to_another_layouts_size();
     mirror_close(&saved);
     mirror_close(&loaded);

@@ -106,10 +106,9 @@ fn find_stamp(
              stamp of {STAMP_BYTES}"
         );
     }
-    // A file that was cut and has grown again has holes. One with none has lost only its stamp.
-    let has_lost_blocks = |former| {
-        Stamp(former).check_layout(&wanted, name).is_err() || !file.holes(0..size).is_empty()
-    };
+    // A file may have lost only its stamp, or have been overwritten by a pool that has none.
+    let has_lost_blocks =
+        |former| Stamp(former).check_layout(&wanted, name).is_err() || !file.is_written_up_to(size);
     if size == stamped_size || remembered.is_some_and(has_lost_blocks) {
         bail!(
             BadFormat,

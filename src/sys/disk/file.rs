@@ -112,7 +112,7 @@ impl File {
     }
 
     /// The parts of `range` that have never been written, as far as the file system tells.
-    pub fn holes(&self, range: Range<u64>) -> Vec<Range<u64>> {
+    pub(super) fn holes(&self, range: Range<u64>) -> Vec<Range<u64>> {
         // Seeking moves the position, which a descriptor that could not be reopened shares with the caller.
         let Ok(own) = fs::File::open(format!("/proc/self/fd/{}", self.buffered.as_raw_fd())) else {
             return std::iter::once(range).filter(|range| !range.is_empty()).collect();
@@ -128,6 +128,14 @@ impl File {
             holes.push(start..next);
         }
         holes
+    }
+
+    /// Whether a cut and a regrowth can be ruled out by looking: they leave a hole, or zeros at the end.
+    pub fn is_written_up_to(&self, end: u64) -> bool {
+        let mut last = [0];
+        self.buffered.read_exact_at(&mut last, end - 1).is_ok()
+            && last != [0]
+            && self.holes(0..end).is_empty()
     }
 
     /// `None` where the file system refuses direct I/O.

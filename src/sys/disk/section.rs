@@ -79,7 +79,7 @@ impl Section {
     ) -> Result<()> {
         match &self.check {
             Check::Stamp(stamped) => {
-                stamped.check(&self.file).inspect_err(|_| stamped.void_successor(&self.file))
+                stamped.check(&self.file).inspect_err(|_| stamped.void_if_cut(&self.file))
             }
             Check::Losses(losses) => losses.note_write(&self.file, before.cuts, written),
         }

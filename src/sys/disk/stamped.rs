@@ -126,20 +126,23 @@ impl Stamped {
             if is_written && file.sync().is_ok() {
                 file.remember_stamp(&self.own);
             }
-            self.void_successor(file);
+            self.void_if_cut(file);
         });
         self.check(file)
     }
 
-    /// For after a write. If the file was emptied and became another pool meanwhile, the write may
-    /// have landed in that one's blocks. Erasing its stamp makes its users fail too.
-    pub(super) fn void_successor(&self, file: &File) {
-        if self.was_cut()
-            && let Some(offset) =
-                file.size().ok().and_then(|size| size.checked_sub(STAMP_BYTES as u64))
+    /// For after a write. If the file was cut meanwhile, the write may have grown it to pass for one
+    /// that never had a stamp, or have landed in the blocks of a new pool. This makes its other users fail.
+    pub(super) fn void_if_cut(&self, file: &File) {
+        if !self.was_cut() {
+            return;
+        }
+        let void = [0; STAMP_BYTES];
+        file.remember_stamp(&void);
+        if let Some(offset) = file.size().ok().and_then(|size| size.checked_sub(STAMP_BYTES as u64))
             && let Ok(Some(_)) = file.stamp_at(offset)
         {
-            let _ = file.buffered.write_all_at(&[0; STAMP_BYTES], offset);
+            let _ = file.buffered.write_all_at(&void, offset);
         }
     }
 }
