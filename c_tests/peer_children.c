@@ -8,6 +8,7 @@
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,12 +17,13 @@ enum { MOST_DESCRIPTORS = 1024 };
 /* Longer than the test's patience, so a pull that fails has not timed out. */
 static nixl_settings settings = {.timeout_ns = 100 * PATIENCE};
 
-/* Unix and IP sockets. UCX also has a netlink one, which leads to no peer. */
+/* Unix and IP sockets. UCX also has a netlink one, and the CUDA driver that it starts a Unix one, which lead to no peer. */
 static int socket_count(void) {
     int count = 0;
     for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
-        int family = 0;
-        count += getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family}) == 0 && family != AF_NETLINK;
+        struct sockaddr_un address = {0};
+        if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0) continue;
+        count += address.sun_family != AF_NETLINK && !memmem(address.sun_path, sizeof address.sun_path, "cuda", 4);
     }
     return count;
 }

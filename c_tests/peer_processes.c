@@ -52,9 +52,9 @@ static void *block_on_notifying(void *ends) {
 }
 
 /* Transfers of no blocks wait for nothing but a stopped peer's answer to their notifications. Local ones go on. */
-static void beside_stalled_notifications(const process *p) {
+static void beside_stalled_notifications(const process *p, nixl_settings settings) {
     CASE("beside stalled notifications");
-    kvlift_context *context = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_SHARED_MEMORY});
+    kvlift_context *context = nixl_context(settings);
     mirror device = mirror_open(context, p->model.config, KVLIFT_STORAGE_DEVICE, 2), host = mirror_open(context, p->model.config, KVLIFT_STORAGE_SYSTEM, 3);
     kvlift_blocks ends[] = {{.pool = device.pool}, {.pool = process_pool(p, context, NULL)}};
     CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
@@ -140,7 +140,7 @@ int main(int argc, char **argv) {
         }
         CHECK(mirror_matches(&own));
     }
-    if (gpu) beside_stalled_notifications(&peers[0]);
+    if (gpu) beside_stalled_notifications(&peers[0], settings);
     for (uint32_t i = 0; i < count; i++) {
         for (uintptr_t handle = 0; gpu && handle < 4; handle++) {
             void *stream = handle < 3 ? (void *)handle : new_stream();

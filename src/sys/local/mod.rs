@@ -14,8 +14,9 @@ use connection::Connection;
 use parking_lot::Mutex;
 use socket::Socket;
 use std::collections::{BTreeMap, HashMap};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -71,6 +72,8 @@ struct Connections {
     /// The one that we send on, by agent. Two agents that connect at the same moment have a second.
     chosen: HashMap<String, u64>,
     made: u64,
+    /// A connection waits at the listener for a descriptor, so that stays ready.
+    cannot_accept: bool,
 }
 
 impl Connections {
@@ -174,27 +177,45 @@ impl Agent {
         let mut connections = self.connections.lock();
         let mut messages = Vec::new();
         let began = Instant::now();
-        let mut milliseconds = 0;
-        while self.take_turn(&mut connections, milliseconds, &mut messages)
+        let mut timeout = Duration::ZERO;
+        while self.take_turn(&mut connections, timeout, &mut messages)
             && messages.is_empty()
             && began.elapsed() < STREAMING_TURN
         {
-            milliseconds = 1;
+            timeout = Duration::from_millis(1);
         }
         messages
+    }
+
+    /// False while it has to try again by itself.
+    pub fn can_wake(&self) -> bool {
+        !self.connections.lock().cannot_accept
+    }
+
+    /// Sleeps until `receive` has something to do, `alarm` is readable, or the time has passed. Returns
+    /// whether `alarm` is.
+    pub fn sleep(&self, alarm: RawFd, timeout: Option<Duration>) -> bool {
+        let mut watches = self.watches(&self.connections.lock());
+        watches.push(libc::pollfd { fd: alarm, events: libc::POLLIN, revents: 0 });
+        socket::poll(&mut watches, timeout);
+        watches.last().is_some_and(|alarm| alarm.revents != 0)
+    }
+
+    /// Each connection, and then the listener.
+    fn watches(&self, connections: &Connections) -> Vec<libc::pollfd> {
+        let listener = libc::pollfd { fd: self.listener.fd(), events: libc::POLLIN, revents: 0 };
+        connections.open.values().map(Connection::watch).chain([listener]).collect()
     }
 
     /// Serves each socket that is ready within that time. Returns whether one has more bytes to move.
     fn take_turn(
         &self,
         connections: &mut Connections,
-        milliseconds: i32,
+        timeout: Duration,
         messages: &mut Vec<(String, Vec<u8>)>,
     ) -> bool {
-        let listener = libc::pollfd { fd: self.listener.fd(), events: libc::POLLIN, revents: 0 };
-        let watches = connections.open.values().map(Connection::watch);
-        let mut watches: Vec<_> = watches.chain([listener]).collect();
-        socket::poll(&mut watches, milliseconds);
+        let mut watches = self.watches(connections);
+        socket::poll(&mut watches, Some(timeout));
         let mut ready = watches.iter().map(|watch| watch.revents != 0);
         let mut streaming = false;
         connections.open.retain(|_, connection| {
@@ -208,14 +229,21 @@ impl Agent {
             streaming |= connection.is_streaming();
             flushed.is_ok()
         });
-        if ready.next() == Some(true) {
-            // One that finds no descriptor stays in the listener's queue until there is one.
-            for socket in (0..MOST_ACCEPTS).map_while(|_| self.listener.accept().ok()) {
-                if let Ok(process) = self.admit(&socket) {
-                    connections.add(Connection::accepted(socket, process));
-                }
+        connections.cannot_accept = ready.next() == Some(true) && self.accept(connections).is_err();
+        streaming
+    }
+
+    /// One that finds no descriptor stays in the listener's queue until there is one.
+    fn accept(&self, connections: &mut Connections) -> io::Result<()> {
+        for _ in 0..MOST_ACCEPTS {
+            let socket = match self.listener.accept() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                socket => socket?,
+            };
+            if let Ok(process) = self.admit(&socket) {
+                connections.add(Connection::accepted(socket, process));
             }
         }
-        streaming
+        Ok(())
     }
 }

@@ -1,10 +1,11 @@
-//! The system calls of the local transport. None of them blocks.
+//! The system calls of the local transport. Only `poll` blocks.
 
 use crate::sys::sockets;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
+use std::time::Duration;
 
 /// The most ranges that one call takes.
 pub const MOST_RANGES: usize = libc::UIO_MAXIOV as usize;
@@ -114,10 +115,17 @@ impl Socket {
     }
 }
 
-/// Waits that long for one of them. If the kernel will not say, all count as ready.
-pub fn poll(watches: &mut [libc::pollfd], milliseconds: i32) {
-    // SAFETY: the slice has the length given.
-    if unsafe { libc::poll(watches.as_mut_ptr(), watches.len() as _, milliseconds) } < 0 {
+/// Waits that long for one of them, or with `None` for ever. If the kernel will not say, all count as
+/// ready after a pause.
+pub fn poll(watches: &mut [libc::pollfd], timeout: Option<Duration>) {
+    let limit = timeout.map(|timeout| libc::timespec {
+        tv_sec: timeout.as_secs() as _,
+        tv_nsec: timeout.subsec_nanos().into(),
+    });
+    let limit = limit.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the slice has the length given, and the limit is NULL or outlives the call.
+    if unsafe { libc::ppoll(watches.as_mut_ptr(), watches.len() as _, limit, ptr::null()) } < 0 {
+        std::thread::sleep(timeout.unwrap_or(Duration::MAX).min(Duration::from_millis(1)));
         watches.iter_mut().for_each(|watch| watch.revents = watch.events);
     }
 }

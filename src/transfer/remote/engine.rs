@@ -3,6 +3,7 @@
 use super::clock::Clock;
 use super::exchange::{Exchange, Greeting, Task};
 use super::link::Link;
+use super::mailbox::{self, Commands, Mailbox};
 use super::message::{Envelope, Message};
 use super::ports::{PUBLIC, Port, Ports};
 use super::serve::Export;
@@ -13,10 +14,10 @@ use crate::peer::{Address, Inbox};
 use crate::sys::cuda::Device;
 use crate::sys::poller::Pace;
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// NIXL cannot wake a thread, so this one polls. The longest nap is how late an idle context is to
+/// NIXL cannot wake a thread, so with it this one polls. The longest nap is how late an idle context then is to
 /// answer, and costs well under 1% of a core.
 const PACE: Pace = Pace { spin: Duration::from_millis(1), shortest_nap: Duration::from_micros(20) };
 const LONGEST_NAP: Duration = Duration::from_millis(8);
@@ -25,18 +26,6 @@ const TICK: Duration = Duration::from_millis(10);
 /// How long a closing context waits for the exchanges that it is serving.
 const CLOSING_GRACE: Duration = Duration::from_secs(1);
 const MAX_LINKS: usize = 4096;
-
-type Command = Box<dyn FnOnce(&mut Engine) + Send>;
-
-/// Runs closures on the engine's thread. Once that has ended they are dropped.
-#[derive(Clone)]
-pub struct Mailbox(mpsc::Sender<Command>);
-
-impl Mailbox {
-    pub fn send(&self, command: impl FnOnce(&mut Engine) + Send + 'static) {
-        let _ = self.0.send(Box::new(command));
-    }
-}
 
 /// A step to take on a link once another thread has done its part, if it still has that name.
 pub struct Later {
@@ -84,7 +73,7 @@ impl Site {
 pub struct Engine {
     /// By the other agent's name.
     links: HashMap<String, Link>,
-    commands: mpsc::Receiver<Command>,
+    commands: Commands,
     /// Whether a request has been cancelled since the last tick.
     cancels: bool,
     pub site: Site,
@@ -96,10 +85,9 @@ impl Engine {
         device: Option<Arc<Device>>,
         slots: Arc<Slots>,
         inbox: Arc<Inbox>,
-    ) -> (Self, Mailbox) {
-        let ((sender, commands), (links, exports, closing, serials)) =
-            (mpsc::channel(), Default::default());
-        let mailbox = Mailbox(sender);
+    ) -> Result<(Self, Mailbox)> {
+        let (links, exports, closing, serials) = Default::default();
+        let (mailbox, commands) = mailbox::open()?;
         let site = Site {
             clock: Clock::start(),
             exports,
@@ -112,7 +100,7 @@ impl Engine {
             serials,
             ports: Ports::from([(PUBLIC, public)]),
         };
-        (Self { links, commands, cancels: false, site }, mailbox)
+        Ok((Self { links, commands, cancels: false, site }, mailbox))
     }
 
     /// However this ends, every exchange that is left fails as it is dropped.
@@ -139,7 +127,7 @@ impl Engine {
             since.elapsed() < CLOSING_GRACE && self.links.values().any(Link::is_busy)
         }) {
             let mut news = false;
-            while let Ok(command) = self.commands.try_recv() {
+            while let Some(command) = self.commands.take() {
                 command(self);
                 news = true;
             }
@@ -165,19 +153,28 @@ impl Engine {
             if news {
                 last_news = Instant::now();
             }
-            match PACE
-                .nap(last_news.elapsed())
-                .map(|nap| self.commands.recv_timeout(nap.min(LONGEST_NAP)))
-            {
-                Some(Ok(command)) => {
-                    command(self);
-                    last_news = Instant::now();
-                }
-                Some(Err(_)) => {}
+            match PACE.nap(last_news.elapsed()) {
+                Some(nap) if self.rest(nap.min(LONGEST_NAP)) => last_news = Instant::now(),
+                Some(_) => {}
                 None => std::thread::yield_now(),
             }
         }
         Ok(())
+    }
+
+    /// Sleeps for `nap`, or with nothing under way for as long as the transport allows. Returns whether
+    /// a command came, and was run.
+    fn rest(&mut self, nap: Duration) -> bool {
+        let Site { ports, waiting, closing, .. } = &self.site;
+        let agent = &ports[&PUBLIC].agent;
+        let command = if ports.len() == 1 && agent.can_wake() {
+            let is_busy =
+                closing.is_some() || !waiting.is_empty() || self.links.values().any(Link::is_busy);
+            self.commands.sleep_on(agent, is_busy.then_some(nap))
+        } else {
+            self.commands.wait(nap)
+        };
+        command.map(|command| command(self)).is_some()
     }
 
     fn tick(&mut self) {

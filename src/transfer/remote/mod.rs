@@ -15,6 +15,7 @@ mod clock;
 mod engine;
 mod exchange;
 mod link;
+mod mailbox;
 mod message;
 mod ports;
 mod regions;
@@ -39,7 +40,8 @@ use crate::sys::background;
 use crate::sys::cuda::Device;
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
-use engine::{Engine, Mailbox};
+use engine::Engine;
+use mailbox::Mailbox;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -63,7 +65,7 @@ impl Network {
     ) -> Result<Self> {
         let (agent_name, address) = (public.agent.name().to_owned(), public.address.clone());
         let slots = Arc::new(slots::Slots::new(workers)?);
-        let (engine, mailbox) = Engine::new(public, device.clone(), slots.clone(), inbox);
+        let (engine, mailbox) = Engine::new(public, device.clone(), slots.clone(), inbox)?;
         let thread = Some(background::spawn("kvlift-peers", || engine.run())?);
         Ok(Self { agent_name, address, device, slots, mailbox, thread })
     }

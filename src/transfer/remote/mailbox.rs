@@ -1,0 +1,69 @@
+//! How other threads hand work to the peers' thread, and how that one sleeps between jobs.
+
+use super::agent::Agent;
+use super::engine::Engine;
+use crate::error::Result;
+use crate::sys::notice::Notice;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+type Command = Box<dyn FnOnce(&mut Engine) + Send>;
+
+/// Wakes a thread that sleeps on sockets.
+struct Alarm {
+    notice: Notice,
+    sleeping: AtomicBool,
+}
+
+/// Runs closures on the engine's thread. Once that has ended they are dropped.
+#[derive(Clone)]
+pub struct Mailbox {
+    commands: mpsc::Sender<Command>,
+    alarm: Arc<Alarm>,
+}
+
+pub struct Commands {
+    commands: mpsc::Receiver<Command>,
+    alarm: Arc<Alarm>,
+}
+
+pub fn open() -> Result<(Mailbox, Commands)> {
+    let (sender, receiver) = mpsc::channel();
+    let alarm = Arc::new(Alarm { notice: Notice::new()?, sleeping: AtomicBool::new(false) });
+    Ok((Mailbox { commands: sender, alarm: alarm.clone() }, Commands { commands: receiver, alarm }))
+}
+
+impl Mailbox {
+    pub fn send(&self, command: impl FnOnce(&mut Engine) + Send + 'static) {
+        let _ = self.commands.send(Box::new(command));
+        // With the fence in `sleep_on`: either that sees the command, or this sees that it sleeps.
+        fence(Ordering::SeqCst);
+        if self.alarm.sleeping.swap(false, Ordering::Relaxed) {
+            self.alarm.notice.raise();
+        }
+    }
+}
+
+impl Commands {
+    pub fn take(&self) -> Option<Command> {
+        self.commands.try_recv().ok()
+    }
+
+    pub fn wait(&self, timeout: Duration) -> Option<Command> {
+        self.commands.recv_timeout(timeout).ok()
+    }
+
+    /// As `wait`, but the agent wakes it too. `None` has no time limit.
+    pub fn sleep_on(&self, agent: &Agent, timeout: Option<Duration>) -> Option<Command> {
+        let Alarm { notice, sleeping } = &*self.alarm;
+        sleeping.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        let command = self.take();
+        if command.is_none() && agent.sleep(notice.fd(), timeout) {
+            notice.lower();
+        }
+        sleeping.store(false, Ordering::Relaxed);
+        command.or_else(|| self.take())
+    }
+}
