@@ -72,15 +72,11 @@ impl Batch {
 }
 
 impl Workers {
-    /// Each thread calls `prepare` first.
-    pub fn start(name: &str, count: usize, prepare: fn()) -> Result<Self> {
+    pub fn start(name: &str, count: usize) -> Result<Self> {
         let mut workers = Self { shared: Arc::default(), threads: Vec::new() };
         for _ in 0..count {
             let shared = workers.shared.clone();
-            workers.threads.push(background::spawn(name, move || {
-                prepare();
-                shared.serve();
-            })?);
+            workers.threads.push(background::spawn(name, move || shared.serve())?);
         }
         Ok(workers)
     }
@@ -173,7 +169,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_once_and_a_panic_fails_only_its_batch() {
-        let workers = Workers::start("test", 3, || {}).unwrap();
+        let workers = Workers::start("test", 3).unwrap();
         let failed = run(&workers, 9, |task| assert!(task != 4, "task four"));
         assert!(matches!(failed, Err(Error::Internal(text)) if text.starts_with("task four")));
 
@@ -186,7 +182,7 @@ mod tests {
 
     #[test]
     fn batches_end_by_priority_then_by_size_and_outlive_the_pool() {
-        let workers = Workers::start("test", 1, || {}).unwrap();
+        let workers = Workers::start("test", 1).unwrap();
         let (ended, order) = mpsc::channel();
         let gate = Arc::new(Mutex::new(()));
         let closed = gate.lock();

@@ -19,7 +19,7 @@ pub struct Ticket(Arc<AtomicUsize>);
 
 impl Herald {
     pub fn start() -> Result<Self> {
-        Ok(Self { thread: Workers::start("kvlift-callback", 1, || {})?, owed: Arc::default() })
+        Ok(Self { thread: Workers::start("kvlift-callback", 1)?, owed: Arc::default() })
     }
 
     pub fn ticket(&self) -> Result<Ticket> {

@@ -107,7 +107,7 @@ impl Resources {
 
     pub(super) fn workers(&self) -> Result<&Arc<Workers>> {
         let count = self.settings.host_threads as usize;
-        self.start_once(&self.workers, || Workers::start("kvlift-worker", count, || {}))
+        self.start_once(&self.workers, || Workers::start("kvlift-worker", count))
     }
 
     pub(super) fn herald(&self) -> Result<&Arc<Herald>> {

@@ -59,7 +59,7 @@ impl Disk {
     pub fn start() -> Result<Self> {
         Ok(Self {
             ring: background::aside(Ring::start),
-            threads: Workers::start("kvlift-io", THREADS, || {})?,
+            threads: Workers::start("kvlift-io", THREADS)?,
             buffers: Arc::default(),
         })
     }

@@ -75,8 +75,8 @@ impl Slots {
             on_gpu,
             made: Default::default(),
             workers,
-            gpu_thread: Workers::start("kvlift-serve", 1, || {})?,
-            maker: Workers::start("kvlift-slots", 1, || {})?,
+            gpu_thread: Workers::start("kvlift-serve", 1)?,
+            maker: Workers::start("kvlift-slots", 1)?,
         })
     }
 

@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn slots_go_round_while_the_maker_is_blocked() {
-        let (shelf, maker) = (Shelf::new(usize::MAX), Workers::start("maker", 1, || {}).unwrap());
+        let (shelf, maker) = (Shelf::new(usize::MAX), Workers::start("maker", 1).unwrap());
         let mut only = shelf.lease(|| Ok(1)).unwrap();
         let ((entered, blocked), (unblock, released)) = (channel(), channel());
         let mut first = wait(&shelf, move || {

@@ -56,7 +56,7 @@ fn contents(address: u64, count: usize) -> Vec<u32> {
 
 impl Rig {
     fn new(slot_bytes: u64) -> Self {
-        let workers = Arc::new(Workers::start("", 2, || {}).unwrap());
+        let workers = Arc::new(Workers::start("", 2).unwrap());
         let staging = Staging::new(1, slot_bytes);
         let lane = words(TRACKS);
         fill(lane.address(), &[STALE; TRACKS]);

@@ -74,7 +74,7 @@ fn spawn<K: Send + 'static>(workers: &Workers, tasks: usize, kept: K) -> impl Fn
 }
 
 pub fn every_task_runs_once() {
-    let workers = Workers::start("", 2, || {}).unwrap();
+    let workers = Workers::start("", 2).unwrap();
     race(&[&|| spawn(&workers, 3, ())(), &|| spawn(&workers, any(&[0, 1, 2]), ())()]);
     // The drop must not wait for a task, which may be waiting for its caller.
     let (release, released) = mpsc::channel();
@@ -88,7 +88,7 @@ pub fn every_task_runs_once() {
 }
 
 pub fn a_worker_may_drop_its_pool() {
-    let workers = Arc::new(Workers::start("", 2, || {}).unwrap());
+    let workers = Arc::new(Workers::start("", 2).unwrap());
     let batches = [1, 2].map(|tasks| spawn(&workers, tasks, workers.clone()));
     drop(workers);
     batches.into_iter().for_each(|wait| wait());
