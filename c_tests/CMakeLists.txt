@@ -35,7 +35,7 @@ list(APPEND host_only file_cancels file_owners file_spans)
 list(APPEND every_storage file_truncation)
 set(gpu_only batch_copy digest_order disk_order good_guest gpu_fault gpu_fault_routes gpu_full held_streams
     lazy_loading no_stray_context peer_full_stream peer_gpu_direct peer_vmm pieces pinning stream_order)
-list(APPEND host_only mapping_checks)
+list(APPEND host_only mapping_checks peer_interruptions)
 list(APPEND gpu_only gpu_reset green_contexts no_host_register)
 
 foreach(name IN LISTS host_only every_storage gpu_only)

@@ -9,7 +9,7 @@ use crate::error::{Error, Result, bail};
 use crate::sys::nixl::{Run, Space};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -58,6 +58,11 @@ fn ranges(pieces: &VecDeque<Piece>) -> impl Iterator<Item = Range<u64>> {
 fn addresses(bytes: &mut [u8]) -> Range<u64> {
     let Range { start, end } = bytes.as_mut_ptr_range();
     start as u64..end as u64
+}
+
+/// A kernel that is short of memory must not end a connection: the other side may be writing what it was lent.
+fn may_work_later(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM))
 }
 
 pub struct Connection {
@@ -160,8 +165,8 @@ impl Connection {
         while !self.outgoing.is_empty() {
             match self.socket.send(ranges(&self.outgoing)) {
                 Ok(count) => advance(&mut self.outgoing, count as u64),
+                Err(error) if may_work_later(&error) => break,
                 Err(error) => match error.kind() {
-                    ErrorKind::WouldBlock => break,
                     // What it said before it closed still counts, so only `receive` reports the end.
                     ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => self.outgoing.clear(),
                     _ => bail!(Peer, "could not send to it: {error}"),
@@ -190,7 +195,7 @@ impl Connection {
                     messages.extend(self.take_frame(registered)?);
                 }
                 Ok(count @ 1..) => self.land(count as u64),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if may_work_later(&error) => break,
                 _ if !messages.is_empty() => break,
                 _ => bail!(Peer, "its connection has closed"),
             }

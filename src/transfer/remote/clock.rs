@@ -9,22 +9,28 @@ use std::time::{Duration, Instant};
 const LONGEST_STEP: Duration = Duration::from_millis(100);
 
 pub struct Clock {
-    now: Duration,
+    last_look: Duration,
     last_step: Instant,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { now: Duration::ZERO, last_step: Instant::now() }
+        Self { last_look: Duration::ZERO, last_step: Instant::now() }
     }
 
     /// Comes just before each look for messages.
     pub fn step(&mut self) {
         let last_step = std::mem::replace(&mut self.last_step, Instant::now());
-        self.now += (self.last_step - last_step).min(LONGEST_STEP);
+        self.last_look += (self.last_step - last_step).min(LONGEST_STEP);
     }
 
+    /// When a wait begins. The last look may have come before a long sleep.
     pub fn now(&self) -> Duration {
-        self.now
+        self.last_look + self.last_step.elapsed().min(LONGEST_STEP)
+    }
+
+    /// What deadlines are compared with, since any answer before it has been heard.
+    pub fn last_look(&self) -> Duration {
+        self.last_look
     }
 }

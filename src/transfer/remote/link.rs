@@ -176,7 +176,7 @@ impl Link {
 
     /// `cancels` says that a request may have been cancelled since the last tick.
     pub fn tick(&mut self, site: &mut Site, cancels: bool) -> Result<()> {
-        self.asking.keep_deadlines(site.clock.now(), cancels);
+        self.asking.keep_deadlines(site.clock.last_look(), cancels);
         self.fill_windows(site)?;
         let pause = (self.last_heard.elapsed() / 4).clamp(FIRST_PING, RAREST_PING);
         if self.is_busy() && self.last_ping.max(self.last_heard).elapsed() >= pause {

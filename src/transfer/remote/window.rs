@@ -66,12 +66,12 @@ impl Windows {
     /// Times out the chunks that have waited too long behind answers that the peer has owed since
     /// `silent_since`. It looks at none while the peer answers in time.
     pub fn keep_deadlines(&mut self, silent_since: Duration, now: Duration) {
-        if now - silent_since <= self.shortest_timeout {
+        if now.saturating_sub(silent_since) <= self.shortest_timeout {
             return;
         }
         self.shortest_timeout = Duration::MAX;
         for Queued { exchange, since } in self.by_priority.iter().flat_map(|window| &window.queue) {
-            if now - silent_since.max(*since) > exchange.terms.timeout {
+            if now.saturating_sub(silent_since.max(*since)) > exchange.terms.timeout {
                 exchange.time_out();
             } else {
                 self.shortest_timeout = self.shortest_timeout.min(exchange.terms.timeout);
