@@ -76,6 +76,8 @@ add_check(gpu.inheritance.peers inheritance gpu peers)
 add_check(gpu.peer_vmm.direct peer_vmm direct)
 add_check(gpu.peer_gpu_direct.lo peer_gpu_direct lo)
 add_check(gpu.peer_gpu_direct.full peer_gpu_direct full)
+add_check(gpu.peer_gpu_direct.one_queue peer_gpu_direct)
+set_tests_properties(gpu.peer_gpu_direct.one_queue PROPERTIES ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
 # These take most or all of the GPU's memory.
 set_tests_properties(gpu.good_guest gpu.gpu_full gpu.peer_gpu_direct.full PROPERTIES RUN_SERIAL ON)
 add_check(gpu.pinning.pieces pinning pieces)

@@ -5,6 +5,9 @@
 #include "support/cuda.h"
 #include "support/peer.h"
 
+#include <signal.h>
+#include <sys/wait.h>
+
 enum { MOVED = 160, BLOCK = 256 << 10 };
 
 static const kvlift_preferences DIRECT = {.policy = KVLIFT_POLICY_PREFER_NIXL, .allow_gpu_rdma = 1};
@@ -57,6 +60,24 @@ static void with_digests(mirror *own, process *p, kvlift_pool *remote) {
         expect_copy(push ? own : &p->model, from, push ? &p->model : own, to);
         CHECK(digests_match(push ? own : &p->model, from, digests) && mirror_matches(own) && process_matches(p));
     }
+}
+
+/* With one hardware queue, the later pulls cannot be unpacked until the stream is free. The chunks that
+ * the stream waits for must get past them. */
+static void beside_a_held_stream(mirror *own, process *p, kvlift_pool *remote, void *stream) {
+    CASE("pulls that are packed on the GPU, beside a held stream");
+    const kvlift_transfer_options held = on_stream(stream);
+    kvlift_request *requests[17];
+    CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
+    for (uint32_t i = 0; i < COUNT(requests); i++) {
+        const kvlift_blocks from = blocks_from(remote, 3 + i, i ? 1 : MOVED);
+        const kvlift_blocks to = blocks_from(own->pool, i ? MOVED + i : 0, i ? 1 : MOVED);
+        requests[i] = start_copy(from, to, i ? NULL : &held);
+        expect_copy(&p->model, from, own, to);
+    }
+    CHECK(kill(p->id, SIGCONT) == 0);
+    for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
+    CHECK(mirror_matches(own));
 }
 
 /* The peer has been told of an allocation, which is then freed. The next ones come at the same address. */
@@ -133,6 +154,7 @@ int main(int argc, char **argv) {
     CHECK(mirror_matches(&own) && info_of(context).device_staging_bytes <= 8 * (16 << 20));
 
     if (!full) with_digests(&own, &peers[0], remote[0]), into_new_allocations(context, &peers[0], remote[0]);
+    if (!full) beside_a_held_stream(&own, &peers[0], remote[0], stream);
 
     CASE("a peer is killed");
     for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(spaced(own.pool, 0, 2, ids[0]), spaced(remote[1], 0, 2, ids[1]), NULL);

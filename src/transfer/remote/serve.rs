@@ -88,7 +88,7 @@ impl Serving {
         else {
             bail!(InvalidArgument, "the pool has been released");
         };
-        // A peer that keeps to its three windows never gets here, though it ends its loans ahead of us.
+        // A peer that keeps to its four windows never gets here.
         if Arc::strong_count(&self.loans) > 4 * WINDOW {
             bail!(Busy, "it is serving too many of our chunks");
         }
