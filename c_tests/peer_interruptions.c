@@ -1,11 +1,12 @@
 /* A healthy peer is not lost for what happens on our side: a long rest, or a moment in which the kernel
- * has no memory for a message. */
+ * has no memory for a message. A context that had to connect again still sleeps when it is idle. */
 #define _GNU_SOURCE
 #include "support/peer.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -58,6 +59,30 @@ static void a_send_is_tried_again(int error, uint32_t block) {
     CHECK(atomic_load(&send_error) == 0 && mirror_matches(&own));
 }
 
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
+    return usage.ru_nvcsw;
+}
+
+static void a_further_agent_sleeps(void) {
+    CASE("idle, after an import has timed out");
+    kvlift_context *context = nixl_context((nixl_settings){.timeout_ns = 2000 * MILLISECOND});
+    mirror target = mirror_open(context, own.config, KVLIFT_STORAGE_SYSTEM, 3);
+    kvlift_pool *pool = process_pool_after_a_timeout(&owner, context);
+    sleep_ms(100);
+    const long before = sleeps_so_far();
+    sleep_ms(500);
+    /* A thread that polled would sleep about 60 times. */
+    CHECK(sleeps_so_far() - before < 20);
+    copy_and_wait(BLOCKS(pool, 4), BLOCKS(target.pool, 5), NULL);
+    expect_copy(&owner.model, BLOCKS(pool, 4), &target, BLOCKS(target.pool, 5));
+    CHECK(mirror_matches(&target));
+    kvlift_pool_release(pool);
+    mirror_close(&target);
+    kvlift_context_release(context);
+}
+
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
@@ -70,6 +95,7 @@ int main(int argc, char **argv) {
     a_rest_does_not_count(context);
     a_send_is_tried_again(ENOBUFS, 2);
     a_send_is_tried_again(ENOMEM, 3);
+    a_further_agent_sleeps();
     kvlift_pool_release(remote);
     process_end(&owner, false);
     mirror_close(&own);

@@ -192,10 +192,11 @@ impl Agent {
         !self.connections.lock().cannot_accept
     }
 
-    /// Sleeps until `receive` has something to do, `alarm` is readable, or the time has passed. Returns
-    /// whether `alarm` is.
-    pub fn sleep(&self, alarm: RawFd, timeout: Option<Duration>) -> bool {
-        let mut watches = self.watches(&self.connections.lock());
+    /// Sleeps until one's `receive` has something to do, `alarm` is readable, or the time has passed.
+    /// Returns whether `alarm` is.
+    pub fn sleep(agents: &[&Self], alarm: RawFd, timeout: Option<Duration>) -> bool {
+        let mut watches: Vec<_> =
+            agents.iter().flat_map(|agent| agent.watches(&agent.connections.lock())).collect();
         watches.push(libc::pollfd { fd: alarm, events: libc::POLLIN, revents: 0 });
         socket::poll(&mut watches, timeout);
         watches.last().is_some_and(|alarm| alarm.revents != 0)

@@ -11,8 +11,6 @@ use crate::sys::nixl::{self, Run, Space};
 use parking_lot::Mutex;
 use std::collections::HashSet;
 use std::ops::Range;
-use std::os::fd::RawFd;
-use std::time::Duration;
 
 pub struct Agent {
     name: String,
@@ -144,14 +142,9 @@ impl Agent {
         }
     }
 
-    /// Whether all that `receive` could find would end a `sleep`. NIXL has to be polled.
-    pub fn can_wake(&self) -> bool {
-        self.nixl.is_none() && self.local.as_ref().is_some_and(local::Agent::can_wake)
-    }
-
-    /// As `local::Agent::sleep`, for an agent that `can_wake`.
-    pub fn sleep(&self, alarm: RawFd, timeout: Option<Duration>) -> bool {
-        self.local.as_ref().is_some_and(|local| local.sleep(alarm, timeout))
+    /// The local agent, if all that `receive` could find would end a sleep on it. NIXL has to be polled.
+    pub fn to_sleep_on(&self) -> Option<&local::Agent> {
+        self.local.as_ref().filter(|local| self.nixl.is_none() && local.can_wake())
     }
 
     /// The messages that have arrived, with their senders. This also lets in other agents' writes.

@@ -70,6 +70,11 @@ impl Site {
     }
 }
 
+/// The next tick drops a port that is not.
+fn is_needed(port: u64, links: &HashMap<String, Link>) -> bool {
+    port == PUBLIC || links.values().any(|link| link.port == port)
+}
+
 pub struct Engine {
     /// By the other agent's name.
     links: HashMap<String, Link>,
@@ -166,11 +171,13 @@ impl Engine {
     /// a command came, and was run.
     fn rest(&mut self, nap: Duration) -> bool {
         let Site { ports, waiting, closing, .. } = &self.site;
-        let agent = &ports[&PUBLIC].agent;
-        let command = if ports.len() == 1 && agent.can_wake() {
-            let is_busy =
-                closing.is_some() || !waiting.is_empty() || self.links.values().any(Link::is_busy);
-            self.commands.sleep_on(agent, is_busy.then_some(nap))
+        let agents: Option<Vec<_>> = ports.values().map(|port| port.agent.to_sleep_on()).collect();
+        let command = if let Some(agents) = agents {
+            let is_busy = closing.is_some()
+                || !waiting.is_empty()
+                || self.links.values().any(Link::is_busy)
+                || ports.keys().any(|number| !is_needed(*number, &self.links));
+            self.commands.sleep_on(&agents, is_busy.then_some(nap))
         } else {
             self.commands.wait(nap)
         };
@@ -182,7 +189,7 @@ impl Engine {
         self.for_each_link(|link, site| link.tick(site, cancels));
         self.site.ports.retain(|number, port| {
             port.regions.drop_unowned();
-            *number == PUBLIC || self.links.values().any(|link| link.port == *number)
+            is_needed(*number, &self.links)
         });
     }
 

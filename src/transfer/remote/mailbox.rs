@@ -1,8 +1,8 @@
 //! How other threads hand work to the peers' thread, and how that one sleeps between jobs.
 
-use super::agent::Agent;
 use super::engine::Engine;
 use crate::error::Result;
+use crate::sys::local::Agent;
 use crate::sys::notice::Notice;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, mpsc};
@@ -54,13 +54,13 @@ impl Commands {
         self.commands.recv_timeout(timeout).ok()
     }
 
-    /// As `wait`, but the agent wakes it too. `None` has no time limit.
-    pub fn sleep_on(&self, agent: &Agent, timeout: Option<Duration>) -> Option<Command> {
+    /// As `wait`, but the agents wake it too. `None` has no time limit.
+    pub fn sleep_on(&self, agents: &[&Agent], timeout: Option<Duration>) -> Option<Command> {
         let Alarm { notice, sleeping } = &*self.alarm;
         sleeping.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         let command = self.take();
-        if command.is_none() && agent.sleep(notice.fd(), timeout) {
+        if command.is_none() && Agent::sleep(agents, notice.fd(), timeout) {
             notice.lower();
         }
         sleeping.store(false, Ordering::Relaxed);
