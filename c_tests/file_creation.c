@@ -41,10 +41,12 @@ static kvlift_status open_pool(uint32_t blocks, kvlift_pool **pool) {
     return status;
 }
 
-typedef enum trouble { NONE, LAYOUTS_DIFFER, EVEN_RANKS_FAIL } trouble;
+typedef enum trouble { NONE, LAYOUTS_DIFFER, EVEN_RANKS_FAIL, NO_LOCKS, TROUBLES } trouble;
 
 static void be_rank(uint32_t rank, trouble t, int go) {
     if (t == EVEN_RANKS_FAIL && rank % 2 == 0) forbid(SYS_fallocate, ENOSPC);
+    /* The commands for locks of an open file are 36 to 38. */
+    if (t == NO_LOCKS) forbid_with(SYS_fcntl, 1, 32, ENOLCK);
     CHECK(read(go, &(char){0}, 1) == 1);
     kvlift_pool *pool = NULL;
     const kvlift_status status = open_pool(BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0), &pool);
@@ -93,9 +95,9 @@ static void after_a_crash(void) {
 
 int main(void) {
     unlink(PATH);
-    for (int round = 0; round < 3 * ROUNDS; round++) {
-        CASE("trouble %d, round %d", round % 3, round / 3);
-        race((trouble)(round % 3));
+    for (int round = 0; round < TROUBLES * ROUNDS; round++) {
+        CASE("trouble %d, round %d", round % TROUBLES, round / TROUBLES);
+        race((trouble)(round % TROUBLES));
     }
     after_a_crash();
     return 0;

@@ -20,9 +20,17 @@ ssize_t pread(int fd, void *bytes, size_t size, off_t offset) {
     return syscall(SYS_pread64, fd, bytes, size, offset);
 }
 
+/* If set, this is called after the next write, and that write is undone. */
+static void (*_Atomic on_undone_write)(void);
+
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
+    static _Alignas(4096) unsigned char before[4096];
+    void (*const call)(void) = atomic_exchange(&on_undone_write, NULL);
     calls++;
-    return syscall(SYS_pwrite64, fd, bytes, size, offset);
+    CHECK(!call || (size <= sizeof before && syscall(SYS_pread64, fd, before, size, offset) == (long)size));
+    const ssize_t written = syscall(SYS_pwrite64, fd, bytes, size, offset);
+    if (call) CHECK(syscall(SYS_pwrite64, fd, before, size, offset) == (long)size), call();
+    return written;
 }
 
 /* POSIX lets a file system say EACCES for a lock that another holds. */
@@ -159,6 +167,32 @@ static void with_locks_in_the_way(void) {
     close_pools();
 }
 
+static void unlock_file(void) { lock_file(F_UNLCK, 0, 0); }
+
+static void lock_file_again(void) { unlock_file(), lock_file(F_WRLCK, 0, 0); }
+
+/* As soon as it has gone, a writer of other heads may read a span, and write our old bytes back. */
+static void when_a_lock_on_the_whole_file_goes(void (*then)(void)) {
+    CASE("a lock on the whole file goes, and comes back: %d", then == lock_file_again);
+    open_pools(KVLIFT_HEAD_ORDER_NHD);
+    const kvlift_blocks from = heads_of(BLOCKS(memory.pool, 0), &SHARES[3]), to = heads_of(BLOCKS(file.pool, 0), &SHARES[3]);
+    lock_file(F_WRLCK, 0, 0);
+    on_undone_write = then;
+    kvlift_request *request = start_copy(from, to, NULL);
+    const kvlift_status status = kvlift_request_wait(request, PATIENCE);
+    /* Where a sector is 4,096 bytes, nothing is written. */
+    const bool was_written = !atomic_exchange(&on_undone_write, NULL);
+    if (was_written && then == unlock_file) {
+        CHECK_OK(status);
+        expect_copy(&memory, from, &file, to);
+    } else {
+        CHECK_REFUSED(status, KVLIFT_ERR_IO, "use flock");
+        expect_anything(&file, 0);
+    }
+    kvlift_request_release(request);
+    close_pools();
+}
+
 /* The commands for locks of an open file are 36 to 38. */
 static void with_no_locks(void) {
     CASE("a file system with no locks");
@@ -180,6 +214,8 @@ int main(void) {
     whole_blocks();
     writers_of_one_block();
     with_locks_in_the_way();
+    when_a_lock_on_the_whole_file_goes(unlock_file);
+    when_a_lock_on_the_whole_file_goes(lock_file_again);
     kvlift_context_release(context);
     return 0;
 }

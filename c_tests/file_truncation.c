@@ -101,8 +101,7 @@ static void a_callers_file(off_t length, bool by_write) {
     else CHECK(ftruncate(fd, (off_t)file.size) == 0);
     const off_t size = lseek(fd, 0, SEEK_END);
 
-    const bool first_is_lost = length < BLOCK;
-    fails(BLOCKS(file.pool, 5, 3, 0), BLOCKS(loaded.pool, 0, 1, 2), IDS(0, 1, 2), first_is_lost ? 3 : 2);
+    fails(BLOCKS(file.pool, 5, 3, 0), BLOCKS(loaded.pool, 0, 1, 2), IDS(0, 1, 2), 3);
     CHECK_REFUSED(kvlift_pool_sync(file.pool), KVLIFT_ERR_IO, "a truncation destroyed it");
     copy_and_wait(first_blocks(saved.pool, 4), first_blocks(file.pool, 4), NULL);
     fails(BLOCKS(file.pool, 5, 3, 0), BLOCKS(loaded.pool, 0, 1, 2), IDS(0), 1);
@@ -112,6 +111,35 @@ static void a_callers_file(off_t length, bool by_write) {
     copy_and_wait(first_blocks(saved.pool, 8), first_blocks(file.pool, 8), NULL);
     CHECK_OK(kvlift_pool_sync(file.pool));
     CHECK(lseek(fd, 0, SEEK_END) == size);
+    mirror_close(&file);
+}
+
+/* Zeros that are no hole: another writer of a head has written them back, or they are reserved space that has been read. */
+static void zeros_after_the_cut(bool are_written) {
+    CASE("storage %d, zeros after the cut, written: %d", saved.storage, are_written);
+    mirror file = mirror_open(context, saved.config, KVLIFT_STORAGE_FILE, 3);
+    static unsigned char zeros[3 * BLOCK];
+    const int fd = raw_fd(file.memory);
+    const off_t cut = (off_t)mirror_region(&file, 2, 0, 0);
+    CHECK(ftruncate(fd, cut) == 0 && posix_fallocate(fd, cut, sizeof zeros) == 0 && ftruncate(fd, (off_t)file.size) == 0);
+    CHECK((are_written ? pwrite(fd, zeros, sizeof zeros, cut) : pread(fd, zeros, sizeof zeros, cut)) == sizeof zeros);
+    fails(BLOCKS(file.pool, 2, 3), BLOCKS(loaded.pool, 0, 1), IDS(0, 1), 2);
+    expect_anything(&loaded, 0);
+    expect_anything(&loaded, 1);
+    mirror_close(&file);
+}
+
+/* A pool that has seen the short file knows where the cut was. */
+static void regrown_after_a_transfer(void) {
+    CASE("storage %d, regrown after a transfer", saved.storage);
+    mirror file = mirror_open(context, saved.config, KVLIFT_STORAGE_FILE, 3);
+    CHECK(ftruncate(raw_fd(file.memory), (off_t)mirror_region(&file, 2, 0, 0)) == 0);
+    copy_and_wait(BLOCKS(file.pool, 0), BLOCKS(loaded.pool, 0), NULL);
+    CHECK(ftruncate(raw_fd(file.memory), (off_t)file.size) == 0);
+    fails(BLOCKS(file.pool, 1, 2), BLOCKS(loaded.pool, 1, 2), IDS(1), 1);
+    expect_copy(&file, BLOCKS(file.pool, 0, 1), &loaded, BLOCKS(loaded.pool, 0, 1));
+    expect_anything(&loaded, 2);
+    CHECK(mirror_matches(&loaded));
     mirror_close(&file);
 }
 
@@ -162,6 +190,9 @@ static void run(int32_t storage, bool on_threads) {
         for (size_t i = 0; on_threads && i < COUNT(harms); i++) during_a_write(stamped, harms[i]);
     }
     for (size_t i = 0; lengths[i] < DATA / 2; i++) a_callers_file(lengths[i], false), a_callers_file(lengths[i], true);
+    zeros_after_the_cut(false);
+    zeros_after_the_cut(true);
+    regrown_after_a_transfer();
     cut_to_another_layouts_size();
     mirror_close(&saved);
     mirror_close(&loaded);

@@ -4,7 +4,7 @@ use super::stamp::Stamp;
 use super::{Memory, Storage};
 use crate::error::{Error, Result, bail};
 use crate::layout::{Layout, Plane};
-use crate::sys::disk::{Alignment, File, Gaps, OpenMode, STAMP_BYTES, Section, Stamped};
+use crate::sys::disk::{Alignment, File, Gaps, OpenMode, Openers, STAMP_BYTES, Section, Stamped};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -46,8 +46,8 @@ pub fn open_file(path: &Path, layout: &Layout, mode: OpenMode) -> Result<Vec<Arc
         data_bytes += size.next_multiple_of(ALLOCATION_GRAIN);
     }
     let stamp_of = |generation| Stamp::new(layout, &starts, data_bytes, generation);
-    File::open(path, mode, |file| {
-        let found = find_stamp(&file, path, mode, data_bytes, stamp_of)?;
+    File::open(path, mode, |file, openers| {
+        let found = find_stamp(&file, path, mode, openers, data_bytes, stamp_of)?;
         let stamped = Arc::new(watch(&file, data_bytes, found)?);
         let file = Arc::new(file);
         let memory = |(start, size): (&u64, &u64)| {
@@ -70,21 +70,25 @@ fn find_stamp(
     file: &File,
     path: &Path,
     mode: OpenMode,
+    openers: Openers,
     data_bytes: u64,
     stamp_of: impl Fn(u128) -> Stamp,
 ) -> Result<Found> {
     // A writer stamps a file before it has the stamp remembered, so the size is read second.
     let remembered = file.remembered_stamp();
     let size = file.size()?;
+    // All who may stamp a file at once give it the same generation, so each accepts the others' stamp.
+    let wanted = stamp_of(file.identity.1.into());
     if size == 0 && mode == OpenMode::CreateOrReopen {
-        let stamp = stamp_of(new_generation()?);
+        let stamp = match openers {
+            Openers::LockedOut => stamp_of(new_generation()?),
+            Openers::Unknown => wanted,
+        };
         file.initialize(path, data_bytes, &stamp.0)?;
         return Ok(Found::Stamped(stamp));
     }
 
     let name = &path.display().to_string();
-    // All who find a file unstamped give it the same generation, so each accepts the others' stamp.
-    let wanted = stamp_of(file.identity.1.into());
     // Only a file with no stamp is a whole number of grains, so no block can pass for a stamp.
     if !size.is_multiple_of(ALLOCATION_GRAIN)
         && let Some(offset) = size.checked_sub(STAMP_BYTES as u64)

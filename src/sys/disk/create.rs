@@ -17,16 +17,24 @@ pub enum OpenMode {
     ReadOnly,
 }
 
+/// Who else may be opening the file at the same moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Openers {
+    LockedOut,
+    /// No lock could be had.
+    Unknown,
+}
+
 /// Each try but the last meets a file that its maker, failing, has just removed.
 const TRIES: usize = 1000;
 
 impl File {
-    /// Opens the file, and calls `prepare` while no other opener can look at it. If that fails, an
-    /// empty file that this call made is removed.
+    /// Opens the file, and calls `prepare` with other openers locked out if they can be. If that fails,
+    /// an empty file that this call made is removed.
     pub fn open<T>(
         path: &Path,
         mode: OpenMode,
-        prepare: impl FnOnce(Self) -> Result<T>,
+        prepare: impl FnOnce(Self, Openers) -> Result<T>,
     ) -> Result<T> {
         stdio::occupy();
         let failed = |error| Error::Io(format!("could not open {}: {error}", path.display()));
@@ -34,14 +42,16 @@ impl File {
             let Some(Opened { file, is_new }) = open_or_create(path, mode).map_err(failed)? else {
                 continue;
             };
-            let _turn = Lock::opening(&file, mode != OpenMode::ReadOnly).map_err(failed)?;
+            let turn = Lock::opening(&file, mode != OpenMode::ReadOnly).map_err(failed)?;
+            let openers = if turn.is_some() { Openers::LockedOut } else { Openers::Unknown };
             let found = file.metadata().map_err(failed)?;
             if !fs::metadata(path)
                 .is_ok_and(|now| (now.dev(), now.ino()) == (found.dev(), found.ino()))
             {
                 continue;
             }
-            return Self::adopt(file.as_raw_fd()).and_then(prepare).inspect_err(|_| {
+            let prepared = Self::adopt(file.as_raw_fd()).and_then(|own| prepare(own, openers));
+            return prepared.inspect_err(|_| {
                 if is_new && found.len() == 0 {
                     let _ = fs::remove_file(path);
                 }

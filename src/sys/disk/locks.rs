@@ -69,12 +69,12 @@ impl<'a> Lock<'a> {
     }
 
     /// For looking at a file's size, and setting it. Whoever locks the whole file keeps that order
-    /// instead. Where there are no locks, two who make a file at once write different stamps, and the
-    /// pool of the first fails.
-    pub fn opening(file: &'a fs::File, writable: bool) -> io::Result<Self> {
+    /// instead. `None` then, and where there are no locks.
+    pub fn opening(file: &'a fs::File, writable: bool) -> io::Result<Option<Self>> {
         let lock = Self { file, range: BEYOND - 1..BEYOND, turns: None };
-        lock.take(if writable { libc::F_WRLCK } else { libc::F_RDLCK }, OPENING_PATIENCE)?;
-        Ok(lock)
+        let kind = if writable { libc::F_WRLCK } else { libc::F_RDLCK };
+        let outcome = lock.take(kind, OPENING_PATIENCE)?;
+        Ok(matches!(outcome, Outcome::Taken).then_some(lock))
     }
 
     /// The error is that patience ran out.

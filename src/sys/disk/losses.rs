@@ -1,5 +1,5 @@
 //! Tracks which bytes of a caller's file a truncation has destroyed. There is no room for a stamp,
-//! so canaries notice the truncation, and the holes that it leaves show how far it went.
+//! so canaries notice the truncation, and the size and holes that it leaves show how far it went.
 
 use super::File;
 use super::canary::Canary;
@@ -106,10 +106,12 @@ impl Losses {
     /// What a truncation may have destroyed before `end`, where the file ends today.
     fn destroyed(&self, file: &File, state: &State, end: u64) -> Vec<Range<u64>> {
         let has_regrown = state.last.as_ref().is_some_and(|last| last.offset < end);
-        let holes = file.holes(self.range.start..end);
-        if is_gone(&state.first) || has_regrown && holes.is_empty() {
+        // Holes do not show where the cut was then: zeros that were written back are none, nor is
+        // reserved space that has been read.
+        if is_gone(&state.first) || has_regrown {
             return vec![self.range.clone()];
         }
+        let holes = file.holes(self.range.start..end);
         holes.into_iter().map(|hole| start_of_zeros(file, hole.start)..hole.end).collect()
     }
 

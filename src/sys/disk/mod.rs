@@ -19,7 +19,7 @@ mod stamped;
 mod trust;
 
 pub use batch::{Batch, Failure};
-pub use create::OpenMode;
+pub use create::{OpenMode, Openers};
 pub use file::{Alignment, Direction, File};
 pub use posix::Posix;
 pub use section::{Gaps, Section};

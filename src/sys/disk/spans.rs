@@ -114,27 +114,44 @@ pub unsafe fn run(batch: &Batch, ops: &[Op], buffers: &Buffers) -> io::Result<()
             return Ok(());
         }
 
-        let lock = Lock::sectors(descriptor, &file.turns, start..end)?;
-        if lock.is_none() && !ops.iter().all(|op| op.is_whole_sectors(*alignment)) {
-            let reason = "part of a sector cannot be written: the file has an fcntl lock to its end; \
-                          use flock instead";
-            return Err(io::Error::new(io::ErrorKind::ResourceBusy, reason));
+        let copy_in = || {
+            for op in ops {
+                // SAFETY: the op lies in the span, and the caller vouches for its own memory.
+                unsafe { place(op).copy_from_nonoverlapping(op.address as _, op.size as usize) };
+            }
+        };
+        let take_lock = || Lock::sectors(descriptor, &file.turns, start..end);
+        let mut lock = take_lock()?;
+        if lock.is_none() {
+            if !ops.iter().all(|op| op.is_whole_sectors(*alignment)) {
+                return Err(barred("part of a sector cannot be written"));
+            }
+            // A lock on the whole file keeps everyone from crossing gaps, and whole sectors need none.
+            copy_in();
+            ops.iter().try_for_each(|op| transfer(Direction::Write, op.range()))?;
+            lock = take_lock()?;
         }
-        if lock.is_some() {
+        // If that lock has gone, another writer may have put old bytes back, so this writes again.
+        if let Some(_lock) = lock {
             for range in to_preserve(ops, start..end, sector) {
                 transfer(Direction::Read, range)?;
             }
+            copy_in();
+            return transfer(Direction::Write, start..end);
         }
-        for op in ops {
-            // SAFETY: the op lies in the span, and the caller vouches for its own memory.
-            unsafe { place(op).copy_from_nonoverlapping(op.address as _, op.size as usize) };
-        }
-        match lock {
-            Some(_lock) => transfer(Direction::Write, start..end),
-            // A lock on the whole file keeps everyone from crossing gaps, and whole sectors need none.
-            None => ops.iter().try_for_each(|op| transfer(Direction::Write, op.range())),
-        }
+        // It may also have gone and come back.
+        transfer(Direction::Read, start..end)?;
+        // SAFETY: the op lies in the span, and the caller vouches for its own memory.
+        let has_arrived = |op: &Op| unsafe {
+            libc::memcmp(place(op).cast(), op.address as _, op.size as usize) == 0
+        };
+        if ops.iter().all(has_arrived) { Ok(()) } else { Err(barred("another writer undid it")) }
     })
+}
+
+fn barred(consequence: &str) -> io::Error {
+    let reason = format!("{consequence}: the file has an fcntl lock to its end; use flock instead");
+    io::Error::new(io::ErrorKind::ResourceBusy, reason)
 }
 
 /// Ranges of whole sectors that have every byte of the span that the ops do not write.

@@ -62,22 +62,23 @@ impl FileEngine {
         let files = || [End::Src, End::Dst].into_iter().filter(is_file);
         files().next()?;
 
-        // Only the threads gather runs that are short, or that cut sectors.
-        let has_plain_runs = |end: End| {
-            let Tier { direct, shortest_plain_run, .. } = tiers[end as usize];
-            direct.is_none_or(|Alignment { sector, .. }| {
-                plan.copies.iter().map(|copy| copy.alone(end)).all(|copy| {
-                    (copy.run | copy.address_alignment(&copy.src)).is_multiple_of(sector)
-                        && copy.run >= shortest_plain_run
-                })
-            })
-        };
         let is_direct = files().all(|end| tiers[end as usize].direct.is_some());
         Some(match abilities {
-            _ if !files().all(has_plain_runs) => Self::Threads,
+            _ if !files().all(|end| has_plain_runs(plan, tiers, end)) => Self::Threads,
             Abilities { nixl_files: true, .. } => Self::Nixl,
             Abilities { io_uring: true, .. } if is_direct => Self::Ring,
             _ => Self::Threads,
         })
     }
+}
+
+/// False if a direct file's runs are short, or cut sectors. Only the threads gather those.
+pub(super) fn has_plain_runs(plan: &Plan, tiers: [Tier; 2], end: End) -> bool {
+    let Tier { direct, shortest_plain_run, .. } = tiers[end as usize];
+    direct.is_none_or(|Alignment { sector, .. }| {
+        plan.copies.iter().map(|copy| copy.alone(end)).all(|copy| {
+            (copy.run | copy.address_alignment(&copy.src)).is_multiple_of(sector)
+                && copy.run >= shortest_plain_run
+        })
+    })
 }

@@ -3,6 +3,7 @@
 mod file;
 mod remote;
 
+use file::has_plain_runs;
 pub use file::{FileEngine, FilePath};
 pub use remote::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK, RemotePath};
 
@@ -132,11 +133,15 @@ impl Route {
         let private_copy = needs.hashed_on_cpu == Some(End::Dst) && tiers[0].storage.is_host();
         let gpu =
             |link| Path::Gpu(link, Method::choose(plan, link, preferences.gpu_method, abilities));
+        // Another writer's span may cover a short run, and only our threads take the lock for that.
+        let needs_lock =
+            tiers[1].storage == Storage::File && !has_plain_runs(plan, tiers, End::Dst);
+        let gds = abilities.gds && !needs_lock;
         let path = match (tiers[0].storage, tiers[1].storage) {
             (Storage::Remote, _) | (_, Storage::Remote) => {
                 Path::Remote(RemotePath::choose(plan, tiers, private_copy, needs.peer_in_place))
             }
-            (_, dst) if abilities.gds => Path::Gds { writes: dst == Storage::File },
+            (_, dst) if gds => Path::Gds { writes: dst == Storage::File },
             _ if abilities.nixl_copies => Path::NixlCopy,
             (Storage::File, _) | (_, Storage::File) => {
                 Path::File(FilePath::choose(plan, tiers, abilities, private_copy))
@@ -157,7 +162,7 @@ impl Route {
             path,
             blocking: preferences.force_blocking || blocks,
             hashed_on_cpu: needs.hashed_on_cpu.is_some(),
-            file_engine: FileEngine::choose(plan, tiers, abilities).filter(|_| !abilities.gds),
+            file_engine: FileEngine::choose(plan, tiers, abilities).filter(|_| !gds),
         }
     }
 
@@ -266,5 +271,26 @@ mod tests {
         assert_eq!(down(offload(255, 4096, 2), true), Method::Staged, "too narrow for the link");
         assert_eq!(down(offload(32 << 10, 1, 1), true), Method::Kernel, "a small job");
         assert_eq!(method(&offload(2 << 20, 2, 2), Link::DeviceToDevice, true), Method::Kernel);
+    }
+
+    #[test]
+    fn gpudirect_storage_writes_no_run_that_needs_a_lock() {
+        let tier = |storage, direct| Tier {
+            storage,
+            direct,
+            shortest_plain_run: 1 << 20,
+            reach: Reach::Staged,
+            on_gpu: storage == Storage::Device,
+        };
+        let direct = Some(Alignment { sector: 512, memory: 512 });
+        let tiers = [tier(Storage::Device, None), tier(Storage::File, direct)];
+        let abilities = Abilities { gds: true, staging_slot_bytes: 16 << 20, ..Default::default() };
+        let needs = Needs { hashed_on_cpu: None, peer_in_place: false };
+        let route = |region| {
+            Route::choose(&offload(region, 2, 2), tiers, Default::default(), abilities, needs)
+        };
+        assert_eq!(route(1 << 20).path, Path::Gds { writes: true });
+        assert_eq!(route(512).path, Path::File(FilePath { writes: true, staged: true }));
+        assert_eq!(route(512).file_engine, Some(FileEngine::Threads));
     }
 }
