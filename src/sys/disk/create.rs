@@ -30,7 +30,7 @@ const TRIES: usize = 1000;
 
 impl File {
     /// Opens the file, and calls `prepare` with other openers locked out if they can be. If that fails,
-    /// an empty file that this call made is removed.
+    /// an empty file that this call made is removed, unless another may be making it a pool.
     pub fn open<T>(
         path: &Path,
         mode: OpenMode,
@@ -52,7 +52,7 @@ impl File {
             }
             let prepared = Self::adopt(file.as_raw_fd()).and_then(|own| prepare(own, openers));
             return prepared.inspect_err(|_| {
-                if is_new && found.len() == 0 {
+                if is_new && found.len() == 0 && openers == Openers::LockedOut {
                     let _ = fs::remove_file(path);
                 }
             });
