@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 enum { RANKS = 4, BLOCK = 4096, BLOCKS_IN_POOL = 256, ROUNDS = 20, REFUSED = 3 };
@@ -93,6 +94,22 @@ static void after_a_crash(void) {
     CHECK(lseek(fd, 0, SEEK_END) == BLOCKS_IN_POOL * BLOCK + STAMP_BYTES && close(fd) == 0 && unlink(PATH) == 0);
 }
 
+/* A pool on another machine has only the stamp to tell it that the file was emptied. */
+static void made_again_under_a_lock(void) {
+    CASE("made again under a lock on the whole file");
+    const int fd = open(PATH, O_RDWR | O_CREAT, 0600);
+    CHECK(fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0);
+    unsigned char stamps[2][STAMP_BYTES];
+    for (int life = 0; life < 2; life++) {
+        kvlift_pool *pool = NULL;
+        CHECK_OK(open_pool(BLOCKS_IN_POOL, &pool));
+        kvlift_pool_release(pool);
+        CHECK(pread(fd, stamps[life], STAMP_BYTES, BLOCKS_IN_POOL * BLOCK) == STAMP_BYTES && ftruncate(fd, 0) == 0);
+    }
+    if (fgetxattr(fd, "user.kvlift.stamp", NULL, 0) > 0) CHECK(memcmp(stamps[0], stamps[1], STAMP_BYTES) != 0);
+    CHECK(close(fd) == 0 && unlink(PATH) == 0);
+}
+
 int main(void) {
     unlink(PATH);
     for (int round = 0; round < TROUBLES * ROUNDS; round++) {
@@ -100,5 +117,6 @@ int main(void) {
         race((trouble)(round % TROUBLES));
     }
     after_a_crash();
+    made_again_under_a_lock();
     return 0;
 }

@@ -80,9 +80,11 @@ fn find_stamp(
     // All who may stamp a file at once give it the same generation, so each accepts the others' stamp.
     let wanted = stamp_of(file.identity.1.into());
     if size == 0 && mode == OpenMode::CreateOrReopen {
-        let stamp = match openers {
-            Openers::LockedOut => stamp_of(new_generation()?),
-            Openers::Unknown => wanted,
+        let stamp = match (openers, remembered) {
+            (Openers::LockedOut, _) => stamp_of(new_generation()?),
+            // An emptied file keeps its inode, and must not pass for the pool that it was.
+            (Openers::Unknown, Some(former)) => stamp_of(Stamp(former).next_generation()),
+            (Openers::Unknown, None) => wanted,
         };
         file.initialize(path, data_bytes, &stamp.0)?;
         return Ok(Found::Stamped(stamp));

@@ -102,6 +102,11 @@ impl Stamp {
         Ok(stamp)
     }
 
+    pub fn next_generation(&self) -> u128 {
+        let bytes = self.0[GENERATION].try_into().expect("a generation has 16 bytes");
+        u128::from_le_bytes(bytes).wrapping_add(1)
+    }
+
     pub fn has_generation_of(&self, other: &Self) -> bool {
         self.0[GENERATION] == other.0[GENERATION]
     }
