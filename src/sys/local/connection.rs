@@ -4,7 +4,7 @@
 //! which an agent's address names.
 
 use super::socket::{self, MOST_RANGES, Socket};
-use super::{Flight, Ranges};
+use super::{AGENTS_HERE, Flight, Ranges};
 use crate::error::{Error, Result, bail};
 use crate::sys::nixl::{Run, Space};
 use serde::{Deserialize, Serialize};
@@ -146,6 +146,11 @@ impl Connection {
     unsafe fn write_directly(&mut self, runs: &[Run]) -> bool {
         // Once the socket is closed, nothing is lent any more, and the id may be another process's.
         let Some(process) = self.process.filter(|_| !self.socket.is_closed()) else { return false };
+        // Some releases of gVisor name the caller as the other end of every socket.
+        let is_here = |name: &String| AGENTS_HERE.lock().contains(name);
+        if process as u32 == std::process::id() && !self.name.as_ref().is_some_and(is_here) {
+            return false;
+        }
         let from = runs.iter().map(local_end);
         let to = runs.iter().map(other_end);
         // SAFETY: the caller vouches for the runs.
@@ -292,5 +297,22 @@ mod tests {
 
         theirs.write_all(write).unwrap();
         assert!(ours.receive(&registered).unwrap_err().to_string().contains("not registered"));
+    }
+
+    #[test]
+    fn this_process_is_written_only_for_an_agent_of_its_own() {
+        let name = crate::sys::nixl::unique_name().unwrap();
+        let _listener = Socket::listen(&name).unwrap();
+        let socket = Socket::connect(&name).unwrap();
+        let mut ours = Connection::made(socket, std::process::id() as libc::pid_t, "a", &name);
+
+        let mut source = *b"xy";
+        let mut bystander = [0; 2];
+        let local = (Space::Host(1), addresses(&mut source).start);
+        let other = (Space::Host(2), addresses(&mut bystander).start);
+        // SAFETY: both ends may be written, and the connection is never flushed.
+        let flight = unsafe { ours.write(&[Run { local, other, size: 2 }]) }.unwrap();
+        assert!(!flight.has_landed());
+        assert_eq!(bystander, [0; 2]);
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result, bail};
 use connection::Connection;
 use parking_lot::Mutex;
 use socket::Socket;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::RawFd;
@@ -25,6 +25,9 @@ use users::Users;
 /// A socket holds less than a chunk, so `receive` stays this long for bytes that keep moving.
 const STREAMING_TURN: Duration = Duration::from_millis(2);
 const MOST_ACCEPTS: usize = 16;
+
+/// The names of this process's agents.
+static AGENTS_HERE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// The memory that peers may write through a socket.
 #[derive(Default)]
@@ -110,6 +113,7 @@ impl Agent {
         let listener = Socket::listen(&name).map_err(|error| {
             Error::System(format!("could not make a Unix socket for peers: {error}"))
         })?;
+        AGENTS_HERE.lock().insert(name.clone());
         Ok(Self { name, listener, users, ranges: Arc::default(), connections: Mutex::default() })
     }
 
@@ -246,5 +250,11 @@ impl Agent {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        AGENTS_HERE.lock().remove(&self.name);
     }
 }
