@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::sys::local::Agent;
 use crate::sys::notice::Notice;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
 type Command = Box<dyn FnOnce(&mut Engine) + Send>;
@@ -20,7 +20,8 @@ struct Alarm {
 #[derive(Clone)]
 pub struct Mailbox {
     commands: mpsc::Sender<Command>,
-    alarm: Arc<Alarm>,
+    /// Its descriptor closes with the engine, though a request may keep its mailbox for ever.
+    alarm: Weak<Alarm>,
 }
 
 pub struct Commands {
@@ -31,7 +32,8 @@ pub struct Commands {
 pub fn open() -> Result<(Mailbox, Commands)> {
     let (sender, receiver) = mpsc::channel();
     let alarm = Arc::new(Alarm { notice: Notice::new()?, sleeping: AtomicBool::new(false) });
-    Ok((Mailbox { commands: sender, alarm: alarm.clone() }, Commands { commands: receiver, alarm }))
+    let mailbox = Mailbox { commands: sender, alarm: Arc::downgrade(&alarm) };
+    Ok((mailbox, Commands { commands: receiver, alarm }))
 }
 
 impl Mailbox {
@@ -39,8 +41,10 @@ impl Mailbox {
         let _ = self.commands.send(Box::new(command));
         // With the fence in `sleep_on`: either that sees the command, or this sees that it sleeps.
         fence(Ordering::SeqCst);
-        if self.alarm.sleeping.swap(false, Ordering::Relaxed) {
-            self.alarm.notice.raise();
+        if let Some(alarm) = self.alarm.upgrade()
+            && alarm.sleeping.swap(false, Ordering::Relaxed)
+        {
+            alarm.notice.raise();
         }
     }
 }
