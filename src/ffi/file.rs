@@ -51,7 +51,7 @@ pub unsafe extern "C" fn kvlift_memory_register_file(
 /// Creates or reopens a pool in the file at `path`; `mode` is one of `KVLIFT_OPEN_*`.
 ///
 /// The file holds the layout's allocations end to end, each padded to 4096 bytes, and then a stamp
-/// of the layout. If it is truncated or overwritten, the pool fails from then on. A file with no
+/// of the layout. If it is truncated or its stamp is overwritten, the pool fails from then on. A file with no
 /// stamp gets one at its first write. Keep the layout and the digests yourself.
 ///
 /// A new file is private to its owner, reads as zeros, and has its space reserved where the file

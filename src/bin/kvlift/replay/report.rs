@@ -193,7 +193,12 @@ impl fmt::Display for Report {
             self.requests, self.references
         )?;
         writeln!(out, "hardware   {hardware}")?;
-        writeln!(out, "model      {}, {} a token", model.name, size(model.bytes_per_token))?;
+        writeln!(
+            out,
+            "model      {}, {} a token at 16 bits",
+            model.name,
+            size(model.bytes_per_token)
+        )?;
         let (tokens, block) = (scale.tokens_per_id, size(scale.block_bytes));
         let basis = &self.setup.trace_tokens_per_id_basis;
         match scale.trace_tokens_per_id {
