@@ -85,9 +85,10 @@ static void into_new_allocations(kvlift_context *context, process *p, kvlift_poo
     static const uint32_t SIZES[] = {64, 64, 32, 96, 64};
     const void *last = NULL;
     unsigned reused = 0;
-    for (size_t i = 0; i < COUNT(SIZES); i++) {
+    /* The driver usually gives the address out again at once, but need not. */
+    for (size_t i = 0; i < COUNT(SIZES) || (!reused && i < 100); i++) {
         CASE("allocation %zu", i);
-        mirror own = mirror_open(context, sized_config(SIZES[i], BLOCK), KVLIFT_STORAGE_DEVICE, 20 + i);
+        mirror own = mirror_open(context, sized_config(i < COUNT(SIZES) ? SIZES[i] : 64, BLOCK), KVLIFT_STORAGE_DEVICE, 20 + i);
         const kvlift_blocks from = blocks_from(remote, (uint32_t)i, 16), to = blocks_from(own.pool, 8, 16);
         CHECK(route_of(from, to, &IN_PLACE).hops == 1);
         copy_and_wait(from, to, &IN_PLACE);

@@ -41,7 +41,8 @@ static void check_method(kvlift_route_info route, const end *src, const end *dst
     const bool has_gpu = from == KVLIFT_STORAGE_DEVICE || to == KVLIFT_STORAGE_DEVICE;
     if (src->remote || dst->remote) {
         CHECK(route.method == (src->remote ? KVLIFT_METHOD_OWNER_WRITES : KVLIFT_METHOD_UCX));
-        CHECK(route.hops == 1u + (has_file || (has_gpu && !direct_gpu)) && !route.blocking);
+        /* With no network named, NIXL touches device memory only if both ends have it. */
+        CHECK(route.hops == 1u + (has_file || (has_gpu && !(direct_gpu && from == to))) && !route.blocking);
     } else if (route.method == KVLIFT_METHOD_GDS) {
         CHECK(preferences.allow_gds && has_file && has_gpu && route.hops == 1 && route.blocking);
     } else if (has_file && preferences.policy != KVLIFT_POLICY_PREFER_NATIVE) {

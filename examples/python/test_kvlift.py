@@ -143,7 +143,8 @@ class Transfers(unittest.TestCase):
     def test_a_flipped_bit_names_its_block_even_if_nobody_waits(self) -> None:
         damaged = bytearray(self.path.read_bytes())
         damaged[2 * BLOCK_BYTES + 5] ^= 1
-        self.path.write_bytes(damaged)
+        with self.path.open("r+b") as file:
+            file.write(damaged)
         load = self.context.transfer(self.file, self.ours, expected=self.digests)
         with self.assertRaises(kvlift.Error) as raised, load:
             pass
