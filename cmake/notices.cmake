@@ -1,6 +1,7 @@
-# Writes the licences of the crates that kvlift links to the file `output`. The caller also sets
+# Writes the licences of the crates that the library and the command link to the file `output`. The caller also sets
 # `cargo` and `source`, the checkout. It runs at install, when cargo has fetched every crate.
-execute_process(COMMAND "${cargo}" tree --locked --edges normal,no-proc-macro --prefix none --format "{p}: {l}"
+execute_process(COMMAND "${cargo}" tree --locked --package kvlift --package kvlift-cli
+    --edges normal,no-proc-macro --prefix none --format "{p}: {l}"
     WORKING_DIRECTORY "${source}" OUTPUT_VARIABLE tree COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "[^ \n]+ v[^ :]+: [^(\n]*[^ (\n]" crates "${tree}")
 list(REMOVE_DUPLICATES crates)

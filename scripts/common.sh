@@ -42,7 +42,7 @@ need_python_packages() {
 # This NVRTC writes PTX 8.0, which every driver from CUDA 12.0 on loads. It needs no GPU.
 compile_kernels() {
     need_python_packages nvidia-cuda-nvrtc-cu12==12.0.140
-    "$venv/bin/python" "$root/scripts/ptx.py" "$@" "$root"/kernels/*.cu
+    "$venv/bin/python" "$root/scripts/ptx.py" "$@" "$root"/{,cli/}kernels/*.cu
 }
 
 # nixl-sys is built with g++ and bindgen.

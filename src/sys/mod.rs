@@ -1,6 +1,4 @@
 //! The operating system and the CUDA driver. No other module touches libc or cudarc.
-//!
-//! `baseline/` also lives here, but belongs to the `kvlift` command and not to the library.
 
 pub mod areas;
 pub mod background;

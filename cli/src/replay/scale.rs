@@ -1,11 +1,11 @@
 //! Fits a replay to the machine: the size of a block, and how many each tier holds.
 
 use super::Arguments;
-use super::trace::IdSize;
 use crate::baseline::Folder;
 use crate::machine::Machine;
 use crate::model::Geometry;
 use anyhow::{Result, ensure};
+use kvlift_cli::trace::IdSize;
 use serde::Serialize;
 
 /// Enough blocks in the secondary tier for a real trace to find some of them again.

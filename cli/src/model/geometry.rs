@@ -1,9 +1,9 @@
 //! A cache whose layers may differ in shape, and the layouts that hold it.
 
-use super::shape::Shape;
 use crate::api::Layout;
 use anyhow::{Context, Result};
 use kvlift::ffi::*;
+use kvlift_cli::shape::Shape;
 use serde::Serialize;
 use std::iter;
 

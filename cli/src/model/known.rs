@@ -1,17 +1,8 @@
-//! The KV-cache geometries of real models, with 16-bit values.
-
-mod arguments;
-mod geometry;
-mod hugging_face;
-mod shape;
-
-pub use arguments::Arguments;
-pub use geometry::{Geometry, Placement};
+//! The models that the command knows by name, and one rank's share of a model.
 
 use crate::api;
 use anyhow::{Context, Result};
-use kvlift::ffi::kvlift_layout_config;
-use shape::{ELEMENT_BYTES, Shape};
+use kvlift_cli::shape::Shape;
 
 /// A model that the command knows by name.
 #[derive(Clone, Copy, Debug)]
@@ -33,34 +24,17 @@ pub const MODELS: [Model; 6] = [
 impl Model {
     /// One rank's share under tensor parallelism.
     pub fn on_rank(self, tp: u32) -> Result<Self> {
-        Ok(Self { name: name_on_rank(self.name, tp).leak(), shape: self.shape.on_rank(tp)? })
+        Ok(Self { name: name_on_rank(self.name, tp).leak(), shape: shape_on_rank(self.shape, tp)? })
     }
 }
 
-fn name_on_rank(name: &str, tp: u32) -> String {
+pub fn name_on_rank(name: &str, tp: u32) -> String {
     if tp == 1 { name.to_owned() } else { format!("{name} at TP{tp}") }
 }
 
-impl Shape {
-    fn on_rank(self, tp: u32) -> Result<Self> {
-        let heads =
-            api::heads_of_a_rank(self.heads, tp).with_context(|| format!("--tp is {tp}"))?;
-        Ok(Self { heads, ..self })
-    }
-
-    pub fn config(&self, kind: i32, num_blocks: u32, page_size: u32) -> kvlift_layout_config {
-        kvlift_layout_config {
-            kind,
-            num_blocks,
-            num_layers: self.layers,
-            outer_dim: self.roles,
-            page_size,
-            inner_dim: self.heads * self.head_size,
-            dtype_width_bytes: ELEMENT_BYTES,
-            num_heads: self.heads,
-            ..Default::default()
-        }
-    }
+pub fn shape_on_rank(shape: Shape, tp: u32) -> Result<Shape> {
+    let heads = api::heads_of_a_rank(shape.heads, tp).with_context(|| format!("--tp is {tp}"))?;
+    Ok(Shape { heads, ..shape })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! A model's load on the GPU: cuBLAS multiplying random BF16 matrices, on a stream of its own.
 
-use super::driver::{DeviceBytes, cu};
+use super::cuda::cu;
+use super::driver::DeviceBytes;
 use super::{Driver, Stream};
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags};

@@ -1,11 +1,9 @@
 //! The `kvlift` command: a client of the C API like any other.
 
 mod api;
-#[path = "../../sys/baseline/mod.rs"]
 mod baseline;
 mod bench;
 mod info;
-mod input;
 mod machine;
 mod model;
 mod output;
@@ -18,6 +16,7 @@ use std::process::ExitCode;
 /// Moves LLM KV-cache blocks between GPU memory, host memory, disk and peers, and proves the bytes.
 #[derive(Parser)]
 #[command(
+    name = "kvlift",
     version,
     after_help = "Exit status: 0 on success, 1 if a byte was wrong, 2 for any other error."
 )]

@@ -1,21 +1,15 @@
 //! Plain driver and system calls for the command: the baselines, reading results back without
 //! kvlift, its scratch files, and the life of its peer.
-//!
-//! This folder is compiled into the command, not the library.
 
-#[path = "../cuda/api.rs"]
-mod api;
-#[path = "../cuda/batch.rs"]
-mod batch;
-#[path = "../disk/limits.rs"]
-pub mod disk_limits;
+mod copies;
+mod cuda;
 mod driver;
 mod gemm;
 pub mod nixl;
 mod scratch;
 mod zero_copy;
 
-pub use batch::Copies;
+pub use copies::Copies;
 pub use driver::{Driver, Stream};
 pub use gemm::{Blas, Gemms};
 pub use scratch::{Folder, Scratch};

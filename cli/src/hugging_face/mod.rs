@@ -12,8 +12,8 @@ mod latent;
 mod tests;
 mod wrappers;
 
-use super::shape::{LARGEST_COUNT, Shape};
 use crate::input;
+use crate::shape::{LARGEST_COUNT, Shape};
 use anyhow::{Context, Result, anyhow, ensure};
 use config::{Config, Object};
 use std::collections::HashMap;

@@ -1,10 +1,12 @@
 //! The flags that choose a geometry.
 
-use super::shape::{LARGEST_COUNT, Shape};
-use super::{Geometry, MODELS, hugging_face, name_on_rank};
+use super::geometry::Geometry;
+use super::known::{MODELS, name_on_rank, shape_on_rank};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedI64ValueParser;
 use clap::value_parser;
+use kvlift_cli::hugging_face;
+use kvlift_cli::shape::{LARGEST_COUNT, Shape};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -42,7 +44,8 @@ impl Arguments {
     /// One rank's share of the model.
     pub fn geometry(&self) -> Result<Geometry> {
         let (name, shapes) = self.whole_model()?;
-        let shares = shapes.iter().map(|shape| shape.on_rank(self.tp)).collect::<Result<_>>()?;
+        let shares =
+            shapes.iter().map(|shape| shape_on_rank(*shape, self.tp)).collect::<Result<_>>()?;
         Ok(Geometry::new(name_on_rank(&name, self.tp), shares))
     }
 

@@ -1,29 +1,18 @@
 //! The driver's own streams, copies and memory.
 
-use super::api::{self, api};
-use super::batch::{BatchCall, Copies};
-use anyhow::{Context, Error, Result, ensure};
-use cudarc::driver::sys::{CUdevice, CUresult, CUstream, CUstream_flags};
+use super::copies::Copies;
+use super::cuda::{self, CopyAttributes, cu};
+use anyhow::{Result, bail};
+use cudarc::driver::sys::{CUdevice, CUstream, CUstream_flags};
 use std::ptr;
 use std::time::{Duration, Instant};
 
-/// Calls a driver function and checks its status. Needs an `unsafe` block around it.
-macro_rules! cu {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        super::driver::check(stringify!($function), (super::api::api().$function)($($argument),*))
-    };
-}
-pub(super) use cu;
-
-pub(super) fn check(function: &str, status: CUresult) -> Result<()> {
-    ensure!(status == CUresult::CUDA_SUCCESS, api().describe(function, status));
-    Ok(())
-}
+/// `CU_MEMCPY_SRC_ACCESS_ORDER_STREAM`.
+const IN_STREAM_ORDER: u32 = 1;
 
 /// A GPU whose context is current on this thread. What else this module makes borrows it.
 pub struct Driver {
     pub stream: Stream,
-    batch: Option<BatchCall>,
     _context: PrimaryContext,
 }
 
@@ -36,7 +25,7 @@ pub(super) struct DeviceBytes(pub u64);
 impl Driver {
     /// The library has found this GPU, so the driver is loaded and initialised.
     pub fn open(ordinal: u32) -> Result<Self> {
-        api::load().map_err(Error::msg)?;
+        cuda::load()?;
         let (mut device, mut context) = (0, ptr::null_mut());
         // SAFETY: the outputs are locals, and `PrimaryContext` releases the context.
         unsafe {
@@ -44,12 +33,11 @@ impl Driver {
             cu!(cuDevicePrimaryCtxRetain(&mut context, device))?;
             cu!(cuCtxSetCurrent(context))?;
         }
-        let batch = BatchCall::find();
-        Ok(Self { _context: PrimaryContext(device), stream: Stream::new()?, batch })
+        Ok(Self { _context: PrimaryContext(device), stream: Stream::new()? })
     }
 
     pub fn has_batch(&self) -> bool {
-        self.batch.is_some()
+        cuda::functions().batch_copy_v2.is_some() || cuda::functions().batch_copy_v1.is_some()
     }
 
     /// One `cuMemcpyBatchAsync` for all.
@@ -57,9 +45,25 @@ impl Driver {
     /// # Safety
     /// As `Stream::copy_each`; there is at least one copy.
     pub unsafe fn copy_batch(&self, copies: &Copies) -> Result<()> {
-        let batch = self.batch.context("the driver has no batch call")?;
-        // SAFETY: the stream is not the legacy one, and the caller vouches for the ranges.
-        check("cuMemcpyBatchAsync", unsafe { batch.call(copies, self.stream.0) })
+        let to = copies.destinations.as_ptr();
+        let from = copies.sources.as_ptr();
+        let sizes = copies.sizes.as_ptr();
+        let count = copies.sizes.len();
+        let attributes =
+            CopyAttributes { source_access_order: IN_STREAM_ORDER, ..Default::default() };
+        let stream = self.stream.0;
+        // SAFETY: the stream is not the legacy one, the lists are equally long and outlive the call,
+        // and the caller vouches for the ranges.
+        let status = unsafe {
+            if let Some(copy) = cuda::functions().batch_copy_v2 {
+                copy(to, from, sizes, count, &attributes, &0, 1, stream)
+            } else if let Some(copy) = cuda::functions().batch_copy_v1 {
+                copy(to, from, sizes, count, &attributes, &0, 1, &mut 0, stream)
+            } else {
+                bail!("the driver has no batch call")
+            }
+        };
+        cuda::check("cuMemcpyBatchAsync", status)
     }
 
     /// How long `cuMemHostAlloc` takes. The memory is freed again.

@@ -1,12 +1,13 @@
 //! Runs `kernels/zero_copy.cu` over a list of copies that is uploaded once.
 
-use super::driver::{DeviceBytes, cu};
+use super::cuda::cu;
+use super::driver::DeviceBytes;
 use super::{Copies, Driver};
 use anyhow::Result;
 use cudarc::driver::sys::{CUfunction, CUmodule};
 use std::ptr;
 
-const PTX: &str = concat!(include_str!("../../../kernels/zero_copy.ptx"), "\0");
+const PTX: &str = concat!(include_str!("../../kernels/zero_copy.ptx"), "\0");
 const THREADS: u32 = 256;
 
 pub struct ZeroCopy<'a> {

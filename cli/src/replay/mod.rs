@@ -6,7 +6,6 @@ mod prefill;
 mod report;
 mod scale;
 mod tiers;
-mod trace;
 
 use crate::WrongBytes;
 use crate::baseline::Folder;
@@ -18,13 +17,13 @@ use cache::Cache;
 use clap::value_parser;
 use disk::Disk;
 use kvlift::ffi::{KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM};
+use kvlift_cli::trace::{self, IdSize, Trace};
 use prefill::Prefill;
 use report::{Mismatch, Report, Setup};
 use scale::Scale;
 use std::path::PathBuf;
 use std::time::Instant;
 use tiers::Tiers;
-use trace::{IdSize, Trace};
 
 const GENERATED_REQUESTS: usize = 1000;
 

@@ -1,17 +1,8 @@
-//! What must hold for any bytes given to each parser. `fuzz/` runs these under libFuzzer too.
-
-#[path = "../../src/bin/kvlift/model/hugging_face/mod.rs"]
-#[expect(dead_code)]
-mod hugging_face;
-#[path = "../../src/bin/kvlift/input.rs"]
-pub mod input;
-#[path = "../../src/bin/kvlift/model/shape.rs"]
-mod shape;
-#[path = "../../src/bin/kvlift/replay/trace/mod.rs"]
-#[expect(dead_code)]
-mod trace;
+//! What must hold for any bytes given to each parser. `tests/` runs these targets on seeded mutations,
+//! and `examples/` under libFuzzer.
 
 use kvlift::ffi::*;
+use kvlift_cli::{hugging_face, shape, trace};
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};

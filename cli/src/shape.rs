@@ -1,5 +1,6 @@
 //! What a token leaves in layers that are alike.
 
+use kvlift::ffi::kvlift_layout_config;
 use serde::Serialize;
 
 pub const ELEMENT_BYTES: u32 = 2;
@@ -27,5 +28,19 @@ impl Shape {
 
     pub fn bytes_per_token(&self) -> u64 {
         u64::from(self.layers) * self.layer_bytes()
+    }
+
+    pub fn config(&self, kind: i32, num_blocks: u32, page_size: u32) -> kvlift_layout_config {
+        kvlift_layout_config {
+            kind,
+            num_blocks,
+            num_layers: self.layers,
+            outer_dim: self.roles,
+            page_size,
+            inner_dim: self.heads * self.head_size,
+            dtype_width_bytes: ELEMENT_BYTES,
+            num_heads: self.heads,
+            ..Default::default()
+        }
     }
 }

@@ -4,12 +4,17 @@
 //! it is several times slower on a virtual disk, and would flatter kvlift.
 
 use super::job::{Job, POOL_PER_JOB};
-use crate::baseline::disk_limits::{BYTES_IN_FLIGHT, DEPTH, LARGEST_OP};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::process::Command;
+
+/// fio is given the limits that the library keeps to: the size of one read or write, and the number
+/// and total size of those in flight.
+const LARGEST_OP: u64 = 2 << 20;
+const DEPTH: usize = 64;
+const BYTES_IN_FLIGHT: u64 = 32 << 20;
 
 pub struct Fio {
     pub io_bytes: u64,

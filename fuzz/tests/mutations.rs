@@ -1,11 +1,7 @@
 //! A short, seeded run of each fuzz target, on mutations of the inputs in `seeds/`.
 
-mod targets;
-
 use fastrand::Rng;
 use std::{fs, panic};
-// The parsers look for it at the root of their crate.
-use targets::input;
 
 const CASES: u64 = 6000;
 const EDGES: [u64; 10] = [0, 1, 2, 3, 16_384, 1 << 31, (1 << 32) - 1, 1 << 32, 1 << 63, u64::MAX];
@@ -36,8 +32,8 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
 
 #[test]
 fn no_mutation_of_a_seed_upsets_its_parser() {
-    for (name, target) in targets::TARGETS {
-        let folder = format!("{}/tests/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
+    for (name, target) in kvlift_fuzz::TARGETS {
+        let folder = format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
         let mut seeds: Vec<_> = fs::read_dir(folder)
             .unwrap()
             .map(|entry| fs::read(entry.unwrap().path()).unwrap())
