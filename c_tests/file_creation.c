@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "support/files.h"
 #include "support/forbid.h"
+#include "support/hook.h"
 #include "support/mirror.h"
 
 #include <errno.h>
@@ -15,21 +16,29 @@
 enum { RANKS = 4, BLOCK = 4096, BLOCKS_IN_POOL = 256, ROUNDS = 20, REFUSED = 3 };
 static const char PATH[] = "file_creation.kv";
 
+static _Atomic unsigned space_queries, reservations;
+
 /* The disk has one and a half pools, and nothing else on it. */
 int fstatvfs(int fd, struct statvfs *space) {
     struct stat file;
+    space_queries++;
     CHECK(fstat(fd, &file) == 0);
     *space = (struct statvfs){.f_frsize = 512, .f_blocks = 3 * BLOCKS_IN_POOL * BLOCK / 1024};
     space->f_bavail = space->f_blocks - (fsblkcnt_t)file.st_blocks;
     return 0;
 }
+ALSO_HOOK_64(fstatvfs);
 
-/* Slowly, so that the others come meanwhile. */
+/* Reserves space slowly, so that the other processes arrive meanwhile. */
 int fallocate(int fd, int mode, off_t offset, off_t size) {
-    const int result = (int)syscall(SYS_fallocate, fd, mode, offset, size), error = errno;
+    const int result = (int)syscall(SYS_fallocate, fd, mode, offset, size);
+    const int error = errno;
+    reservations++;
     sleep_ms(5);
-    return errno = error, result;
+    errno = error;
+    return result;
 }
+ALSO_HOOK_64(fallocate);
 
 static kvlift_status open_pool(uint32_t blocks, kvlift_pool **pool) {
     const kvlift_layout_config config = sized_config(blocks, BLOCK);
@@ -88,8 +97,12 @@ static void after_a_crash(void) {
     CHECK(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, BLOCKS_IN_POOL * BLOCK) == 0 || errno == EOPNOTSUPP);
     CHECK(fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0);
     kvlift_pool *pool = NULL;
+    space_queries = 0;
     CHECK_REFUSED(open_pool(2 * BLOCKS_IN_POOL, &pool), KVLIFT_ERR_IO, "No space left");
+    CHECK(space_queries > 0);
+    reservations = 0;
     CHECK_OK(open_pool(BLOCKS_IN_POOL, &pool));
+    CHECK(reservations > 0);
     kvlift_pool_release(pool);
     CHECK(lseek(fd, 0, SEEK_END) == BLOCKS_IN_POOL * BLOCK + STAMP_BYTES && close(fd) == 0 && unlink(PATH) == 0);
 }

@@ -1,6 +1,8 @@
 /* H9: a failed read or write names the file, the OS's reason and exactly the blocks that it harmed,
  * and the context goes on working. */
+#include "support/files.h"
 #include "support/forbid.h"
+#include "support/hook.h"
 #include "support/peer.h"
 
 #include <errno.h>
@@ -85,10 +87,11 @@ static _Atomic int cut_before_write = -1;
 
 /* Without io_uring, kvlift's threads call this. */
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
-    const int cut = atomic_exchange(&cut_before_write, -1);
+    const int cut = is_block_io(size) ? atomic_exchange(&cut_before_write, -1) : -1;
     CHECK(cut < 0 || ftruncate(cut, 0) == 0);
     return syscall(SYS_pwrite64, fd, bytes, size, offset);
 }
+ALSO_HOOK_64(pwrite);
 
 /* The write grows the file again, with zeros for the blocks before it. */
 static void truncated_during_a_write(void) {
@@ -99,6 +102,7 @@ static void truncated_during_a_write(void) {
     mirror other = mirror_open(context, sized_config(8, 4096), source, 7), file = mirror_open(context, other.config, KVLIFT_STORAGE_FILE, 8);
     cut_before_write = raw_fd(file.memory);
     fails(BLOCKS(other.pool, 0), BLOCKS(file.pool, 5), "truncated during a write", IDS(0), 1);
+    CHECK(cut_before_write == -1);
     CHECK(lseek(raw_fd(file.memory), 0, SEEK_END) == (off_t)mirror_region(&file, 6, 0, 0));
     fails(BLOCKS(file.pool, 0, 5), BLOCKS(other.pool, 1, 2), "truncated during a write", IDS(0, 1), 2);
     CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 0), NULL, &(kvlift_digest){{0}}), KVLIFT_ERR_IO, "truncated during a write");

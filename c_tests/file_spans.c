@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "support/files.h"
 #include "support/forbid.h"
+#include "support/hook.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,26 +13,29 @@
 
 enum { POOL_BLOCKS = 6, ROUNDS = 12 };
 
-static _Atomic unsigned calls, locks_refused;
+static _Atomic unsigned reads, writes, locks_refused;
 static _Atomic bool refuse_locks;
 
 ssize_t pread(int fd, void *bytes, size_t size, off_t offset) {
-    calls++;
+    reads += is_block_io(size);
     return syscall(SYS_pread64, fd, bytes, size, offset);
 }
+ALSO_HOOK_64(pread);
 
 /* If set, this is called after the next write, and that write is undone. */
 static void (*_Atomic on_undone_write)(void);
 
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
     static _Alignas(4096) unsigned char before[4096];
+    if (!is_block_io(size)) return syscall(SYS_pwrite64, fd, bytes, size, offset);
     void (*const call)(void) = atomic_exchange(&on_undone_write, NULL);
-    calls++;
+    writes++;
     CHECK(!call || (size <= sizeof before && syscall(SYS_pread64, fd, before, size, offset) == (long)size));
     const ssize_t written = syscall(SYS_pwrite64, fd, bytes, size, offset);
     if (call) CHECK(syscall(SYS_pwrite64, fd, before, size, offset) == (long)size), call();
     return written;
 }
+ALSO_HOOK_64(pwrite);
 
 /* POSIX lets a file system say EACCES for a lock that another holds. */
 int fcntl(int fd, int command, ...) {
@@ -43,6 +47,7 @@ int fcntl(int fd, int command, ...) {
     if (result < 0 && errno == EAGAIN && refuse_locks) errno = EACCES, locks_refused++;
     return result;
 }
+ALSO_HOOK_64(fcntl);
 
 /* Blocks of 512 KiB: 8 layers, 16 tokens, and 8 heads of 256 bytes. */
 static kvlift_layout_config config_in(int32_t head_order) {
@@ -72,9 +77,10 @@ static kvlift_blocks heads_of(kvlift_blocks blocks, const kvlift_range *heads) {
 
 static void in_few_calls(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
     CHECK(route_of(from, to, NULL).method == KVLIFT_METHOD_IO_THREADS);
-    calls = 0;
+    reads = writes = 0;
     copy_and_wait(from, to, NULL);
-    CHECK(calls > 0 && calls <= 8);
+    CHECK(dst == &file ? writes > 0 : reads > 0);
+    CHECK(reads + writes <= 8);
     expect_copy(src, from, dst, to);
 }
 
@@ -101,9 +107,9 @@ static void whole_blocks(void) {
     CASE("whole blocks");
     open_pools(KVLIFT_HEAD_ORDER_NHD);
     const kvlift_blocks from = BLOCKS(memory.pool, 0, 1), to = BLOCKS(file.pool, 4, 1);
-    calls = 0;
+    reads = writes = 0;
     copy_and_wait(from, to, NULL);
-    CHECK((calls == 0) == (route_of(from, to, NULL).method == KVLIFT_METHOD_IO_URING));
+    CHECK((reads + writes == 0) == (route_of(from, to, NULL).method == KVLIFT_METHOD_IO_URING));
     expect_copy(&memory, from, &file, to);
     close_pools();
 }
@@ -149,7 +155,10 @@ static void with_locks_in_the_way(void) {
     lock_file(F_WRLCK, (off_t)1 << 62, (off_t)file.size);
     refuse_locks = true;
     kvlift_request *request = start_copy(heads_of(from, &SHARES[1]), heads_of(to, &SHARES[1]), NULL);
-    while (locks_refused < 3) CHECK(is_running(request)), sleep_ms(1);
+    for (int waited = 0; locks_refused < 3; waited++) {
+        CHECK(waited < 60000 && is_running(request));
+        sleep_ms(1);
+    }
     CHECK(mirror_matches(&file));
     lock_file(F_UNLCK, 0, 0);
     wait_and_release(request);

@@ -1,6 +1,7 @@
 /* Whatever cuts a file and grows it again, no pool reads the result as its blocks, or syncs it. */
 #define _GNU_SOURCE
 #include "support/files.h"
+#include "support/hook.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -147,10 +148,11 @@ static void (*_Atomic before_write)(void);
 
 /* Without io_uring, kvlift's threads call this. */
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
-    void (*const call)(void) = atomic_exchange(&before_write, NULL);
+    void (*const call)(void) = is_block_io(size) ? atomic_exchange(&before_write, NULL) : NULL;
     if (call) call();
     return syscall(SYS_pwrite64, fd, bytes, size, offset);
 }
+ALSO_HOOK_64(pwrite);
 
 static kvlift_pool *successor;
 
@@ -169,6 +171,7 @@ static void during_a_write(bool stamped, void (*harm)(void)) {
     kvlift_pool *writer = full_pool(PATH, stamped), *reader = pool_at(context, saved.config, PATH, KVLIFT_OPEN_READ_ONLY);
     before_write = harm;
     fails(BLOCKS(saved.pool, 0), BLOCKS(writer, 7), IDS(0), 1);
+    CHECK(before_write == NULL);
     reads_nothing(reader);
     is_lost(writer);
     /* The write landed in its file. */

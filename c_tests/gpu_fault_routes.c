@@ -2,7 +2,9 @@
  * blocks. Callbacks and descriptors hear of it, and all can be released. "peers" adds a peer's pools.
  * With "spill" or "load" the fault comes from another stream, midway between the device and a file. */
 #include "support/cuda.h"
+#include "support/files.h"
 #include "support/forbid.h"
+#include "support/hook.h"
 #include "support/peer.h"
 
 #include <errno.h>
@@ -90,14 +92,24 @@ enum { CHUNK = 1 << 20 };
 static _Atomic off_t slow_from;
 static atomic_bool second_is_stuck, fifth_has_come;
 
-static void linger(off_t offset) {
+static void linger(size_t size, off_t offset) {
+    if (!is_block_io(size)) return;
     if (slow_from && offset == slow_from + 4 * CHUNK) fifth_has_come = true;
     for (; slow_from && offset == slow_from + CHUNK; sleep_ms(1)) second_is_stuck = true;
 }
 
 /* Without io_uring, kvlift's threads call these. */
-ssize_t pread(int fd, void *bytes, size_t size, off_t offset) { return linger(offset), syscall(SYS_pread64, fd, bytes, size, offset); }
-ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) { return linger(offset), syscall(SYS_pwrite64, fd, bytes, size, offset); }
+ssize_t pread(int fd, void *bytes, size_t size, off_t offset) {
+    linger(size, offset);
+    return syscall(SYS_pread64, fd, bytes, size, offset);
+}
+ALSO_HOOK_64(pread);
+
+ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
+    linger(size, offset);
+    return syscall(SYS_pwrite64, fd, bytes, size, offset);
+}
+ALSO_HOOK_64(pwrite);
 
 static void fault_midway(route r) {
     CASE("before the fault");

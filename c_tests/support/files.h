@@ -8,6 +8,10 @@
 /* What follows the blocks in a file that kvlift has made. */
 enum { STAMP_BYTES = 224 };
 
+/* Whether a read or write of this size is of blocks. kvlift also reads and writes the stamp, and
+ * probes a file with calls of no bytes or one. */
+static inline bool is_block_io(size_t size) { return size > 1 && size != STAMP_BYTES; }
+
 /* Moves into a new, empty folder, so that variants of a test can run side by side. */
 void enter_own_folder(void);
 /* The folder must be empty again. */
