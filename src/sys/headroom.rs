@@ -182,7 +182,7 @@ mod tests {
         assert_eq!(folder("4:memory:/elsewhere\n0::/"), None);
     }
 
-    /// A machine has one version at a time, so `c_tests/memory_limit.c` may not reach this one.
+    /// A machine has one version at a time, so `c_tests/misuse/memory_limit.c` may not reach this one.
     #[test]
     fn version_two_has_its_lower_limit_less_what_cannot_be_reclaimed() {
         let folder = tempfile::tempdir().unwrap();

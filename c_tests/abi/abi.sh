@@ -4,7 +4,7 @@
 set -euo pipefail
 
 here=$(dirname "$0") header=$1 library=$2 command=$3
-check() { python3 "$here/../scripts/abi.py" "$here/released/interface.txt" "$1" "$library" "$command"; }
+check() { python3 "$here/../../scripts/abi.py" "$here/../released/interface.txt" "$1" "$library" "$command"; }
 check "$header"
 
 edited=$(mktemp --suffix=.h)

@@ -1,0 +1,70 @@
+# What a release promises: its headers, symbols and stored formats, and the examples that use them.
+
+set(here "${CMAKE_CURRENT_SOURCE_DIR}")
+
+# The C interface.
+add_check(abi bash "${here}/abi.sh" "${installed_header}" ${installed_library} "${installed_command}")
+add_check(exports bash "${here}/exports.sh" ${installed_library} "${installed_header}")
+add_host_tests(options struct_sizes)
+add_variants(struct_sizes peers)
+add_programs(stored)
+add_check(stored stored "${released}")
+
+add_executable(header header.cpp)
+target_link_libraries(header PRIVATE kvlift::kvlift)
+target_compile_options(header PRIVATE -Wpedantic)
+add_check(header header)
+
+# The C++ interface.
+add_library(cpp_api_object OBJECT cpp_api.cpp)
+target_link_libraries(cpp_api_object PUBLIC support)
+add_executable(cpp_api)
+target_link_libraries(cpp_api PRIVATE cpp_api_object)
+add_check(cpp_api cpp_api)
+add_variants(cpp_api peers)
+# Every exported function is reached through kvlift.hpp, and none is left out.
+add_check(cpp_api.complete bash -c
+    [[diff <(nm -Dj --defined-only "$1" | sort) <(nm -uj "$2" | grep ^kvlift_ | sort) && test -s "$2"]]
+    -- ${installed_library} $<TARGET_OBJECTS:cpp_api_object>)
+
+foreach(standard 17 20)
+    add_library(cpp_header_${standard} OBJECT cpp_header.cpp)
+    set_target_properties(cpp_header_${standard} PROPERTIES CXX_STANDARD ${standard} CXX_EXTENSIONS OFF)
+    target_link_libraries(cpp_header_${standard} PRIVATE kvlift::kvlift)
+    target_compile_options(cpp_header_${standard} PRIVATE -Wpedantic -Wshadow -Wconversion)
+endforeach()
+if(CUDAToolkit_FOUND)
+    target_compile_definitions(cpp_header_20 PRIVATE WITH_CUDA_RUNTIME)
+    target_include_directories(cpp_header_20 SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+# The samples in the manual, and the examples.
+file(GLOB pages "${repository}/README.md" "${repository}/docs/*.md")
+add_check(doc_samples bash "${here}/doc_samples.sh" "${include_dir}" ${pages})
+add_check(pkg_config bash "${here}/compile_and_run.sh" $<TARGET_FILE_DIR:kvlift::kvlift>
+    "${repository}/examples/offload.c")
+
+foreach(name offload prefill decode)
+    add_executable(example_${name} "${repository}/examples/${name}.c")
+    target_link_libraries(example_${name} PRIVATE kvlift::kvlift)
+endforeach()
+add_check(example_offload example_offload)
+add_check(handover bash "${here}/handover.sh" $<TARGET_FILE:example_prefill> $<TARGET_FILE:example_decode>)
+
+if(CUDAToolkit_FOUND)
+    add_executable(example_layerwise "${repository}/examples/layerwise.cpp")
+    target_link_libraries(example_layerwise PRIVATE kvlift::kvlift CUDA::cudart)
+    add_check(example_layerwise example_layerwise)
+endif()
+
+add_subdirectory("${repository}/examples/transfer_manager" transfer_manager)
+set_property(DIRECTORY "${repository}/examples/transfer_manager" PROPERTY LABELS abi)
+
+if(DEFINED ENV{KVLIFT_FIRST_PROGRAM})
+    add_executable(first_program "$ENV{KVLIFT_FIRST_PROGRAM}")
+    set_target_properties(first_program PROPERTIES C_EXTENSIONS OFF)
+    target_link_libraries(first_program PRIVATE kvlift::kvlift)
+    add_check(first_program first_program)
+else()
+    add_check(first_program sh -c "echo 'skipped: KVLIFT_FIRST_PROGRAM is not set' && exit 77")
+endif()

@@ -1,0 +1,15 @@
+# Where each byte of a block lies, and transfers between layouts that differ.
+
+add_host_tests(layouts shards)
+add_host_and_gpu_tests(large_offsets layout_hazards plane_refusals presets reshard runtime_bytes tensors)
+foreach(name large_offsets layout_hazards reshard)
+    add_host_and_gpu_variants(${name} peers)
+endforeach()
+
+# recipes.c includes the C samples of docs/layouts.md.
+add_custom_command(OUTPUT layout_samples.h DEPENDS "${repository}/docs/layouts.md" VERBATIM
+    COMMAND awk [[/^```/ { sample = 0 } sample { print > "layout_samples.h" } /^```c$/ { sample = 1 }]]
+        "${repository}/docs/layouts.md")
+add_host_tests(recipes)
+target_sources(recipes PRIVATE layout_samples.h)
+target_include_directories(recipes PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

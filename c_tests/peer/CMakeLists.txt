@@ -1,0 +1,35 @@
+# Transfers with other contexts and processes. Each program's first comment explains its arguments.
+
+add_host_tests(nixl_guest peer_access peer_children peer_closing peer_descriptors peer_growth
+    peer_interruptions peer_metadata peer_reconnects peer_resets peer_stalled peer_turns)
+add_host_and_gpu_tests(peer_hazards peer_late_writes peer_notifications peer_processes)
+add_gpu_tests(peer_full_stream peer_gpu_direct peer_vmm)
+
+add_variants(peer_access users namespace)
+add_variants(peer_children lo)
+add_variants(peer_descriptors lo)
+add_variants(peer_reconnects outage lo)
+
+add_variants(peer_processes tcp)
+add_host_and_gpu_variants(peer_processes confined lo)
+# If UCX_TLS could turn on UCX's CUDA transports, a stream that waits for a peer could deadlock.
+set_tests_properties(peer_processes.lo gpu.peer_processes.lo PROPERTIES ENVIRONMENT UCX_TLS=all)
+
+add_check(gpu.peer_vmm.direct peer_vmm direct)
+add_check(gpu.peer_gpu_direct.lo peer_gpu_direct lo)
+add_check(gpu.peer_gpu_direct.one_queue peer_gpu_direct)
+set_tests_properties(gpu.peer_gpu_direct.one_queue PROPERTIES ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
+# This takes all of the GPU's memory.
+add_check(gpu.peer_gpu_direct.full peer_gpu_direct full)
+set_tests_properties(gpu.peer_gpu_direct.full PROPERTIES RUN_SERIAL ON)
+
+add_programs(nixl_missing)
+add_check(nixl_missing nixl_missing ${installed_library})
+
+add_programs(peer_faults)
+add_variants(peer_faults kill_sender kill_receiver stop cut)
+foreach(fault kill_sender kill_receiver)
+    add_check(peer_faults.${fault}.local peer_faults ${fault} local)
+    add_check(peer_faults.${fault}.confined peer_faults ${fault} confined)
+endforeach()
+add_check(peer_faults.stop.confined peer_faults stop confined)

@@ -1,0 +1,11 @@
+# Random work, many threads and long runs, all compared with a model of what each byte must be.
+
+add_host_and_gpu_tests(property soak stress threads)
+target_sources(stress PRIVATE stress_settle.c stress_sites.c stress_submit.c stress_visit.c)
+
+add_host_and_gpu_variants(property nixl)
+add_host_and_gpu_variants(stress nixl)
+add_check(gpu.property.direct property gpu nixl direct)
+
+# KVLIFT_SECONDS sets how long these run, and they notice a hang themselves.
+set_tests_properties(soak gpu.soak PROPERTIES TIMEOUT 86400)

@@ -1,0 +1,13 @@
+# What the tests share. Each file's header says what it is for.
+
+add_library(support STATIC blake3.c calls.c caps.c check.c cuda.c draw.c files.c forbid.c geometry.c
+    hosts.c mirror.c model.c peer.c raw.c stall.c)
+target_include_directories(support PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
+
+# This replaces dlsym, so only the tests that watch the CUDA driver link it.
+add_library(intercept OBJECT intercept.c)
+
+# A libcuda.so that is not a driver.
+add_library(decoy MODULE decoy.c)
+set_target_properties(decoy PROPERTIES OUTPUT_NAME cuda LIBRARY_OUTPUT_DIRECTORY decoy)
