@@ -1,6 +1,7 @@
 /* Transfers between the GPU and a file keep their place on a stream, and never deadlock it. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <unistd.h>
 
@@ -102,7 +103,8 @@ static void start_after(void) {
     gate_open(gate);
     for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
 
-    /* 128 turns of a slot take far longer than the stream needs to get past them. */
+    /* Moving 128 chunks through a slot takes far longer than a stream that did not wait for them
+     * would need. */
     bool overlapped = false;
     for (int tries = 0; !overlapped; tries++) {
         kvlift_request *spill = start_copy(first_blocks(device.pool, POOL_BLOCKS), first_blocks(file.pool, POOL_BLOCKS), &options);

@@ -18,7 +18,7 @@ static const char PATH[] = "file_creation.kv";
 
 static _Atomic unsigned space_queries, reservations;
 
-/* The disk has one and a half pools, and nothing else on it. */
+/* Reports a disk with room for one and a half pools, and nothing else on it. */
 int fstatvfs(int fd, struct statvfs *space) {
     struct stat file;
     space_queries++;
@@ -55,7 +55,7 @@ typedef enum trouble { NONE, LAYOUTS_DIFFER, EVEN_RANKS_FAIL, NO_LOCKS, TROUBLES
 
 static void be_rank(uint32_t rank, trouble t, int go) {
     if (t == EVEN_RANKS_FAIL && rank % 2 == 0) forbid(SYS_fallocate, ENOSPC);
-    /* The commands for locks of an open file are 36 to 38. */
+    /* F_OFD_GETLK, F_OFD_SETLK and F_OFD_SETLKW are 36 to 38, so they all have bit 32. */
     if (t == NO_LOCKS) forbid_with(SYS_fcntl, 1, 32, ENOLCK);
     CHECK(read(go, &(char){0}, 1) == 1);
     kvlift_pool *pool = NULL;

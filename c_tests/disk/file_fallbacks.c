@@ -1,7 +1,10 @@
-/* The route tells which kind of I/O runs, and each kind is exact and spares its neighbours. H10, H12. */
+/* Where a pool is not aligned for direct I/O, or the machine lacks io_uring or O_DIRECT, another
+ * kind of I/O runs. The route names it, and each kind is exact and leaves neighbouring bytes
+ * alone. */
 #define _GNU_SOURCE
 #include "support/forbid.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,10 @@
-/* H9: a failed read or write names the file, the OS's reason and exactly the blocks that it harmed,
+/* A failed read or write names the file, the OS's reason and exactly the blocks that it harmed,
  * and the context goes on working. */
 #include "support/files.h"
 #include "support/forbid.h"
 #include "support/hook.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <errno.h>
 #include <stdatomic.h>

@@ -1,4 +1,5 @@
-/* Registering a caller's file, and creating and reopening a pool at a path. H11. */
+/* Registering a caller's file, and creating and reopening a pool at a path, also on a file system
+ * that has no fallocate. */
 #include "support/files.h"
 #include "support/forbid.h"
 #include "support/mirror.h"

@@ -15,7 +15,7 @@ typedef struct sharing {
     uint32_t page_size, heads;
 } sharing;
 
-/* Of the caller's, and what a write then fails with. */
+/* A lock that the caller holds, and the message that a write then fails with. */
 typedef struct lock {
     off_t start, length;
     const char *cause;

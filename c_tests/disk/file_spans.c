@@ -114,7 +114,9 @@ static void whole_blocks(void) {
     close_pools();
 }
 
-/* Two cut sectors, two have whole sectors that lie in the others' gaps, and the last has whole blocks between theirs. */
+/* The heads that each writer takes. The first two ranges cover parts of sectors. The next two cover
+ * whole sectors, which lie between the runs of the first two. The last writer has whole blocks,
+ * between the blocks of the others. */
 static const kvlift_range SHARES[] = {{0, 1}, {1, 2}, {2, 4}, {4, 8}, {0, 8}};
 
 static void *write_share(void *argument) {
@@ -169,7 +171,8 @@ static void with_locks_in_the_way(void) {
     const kvlift_range *half = &SHARES[3];
     request = start_copy(heads_of(from, half), heads_of(to, half), NULL);
     const kvlift_status status = kvlift_request_wait(request, PATIENCE);
-    /* Where a sector is 4,096 bytes, these are parts of one. */
+    /* Where a sector is 4,096 bytes, these heads are only part of one, so the write needs a lock
+     * and fails. */
     CHECK(status == KVLIFT_OK || strstr(kvlift_last_error(), "use flock"));
     if (status == KVLIFT_OK) expect_copy(&memory, heads_of(from, half), &file, heads_of(to, half));
     kvlift_request_release(request);
@@ -180,7 +183,8 @@ static void unlock_file(void) { lock_file(F_UNLCK, 0, 0); }
 
 static void lock_file_again(void) { unlock_file(), lock_file(F_WRLCK, 0, 0); }
 
-/* As soon as it has gone, a writer of other heads may read a span, and write our old bytes back. */
+/* Once the caller's lock is gone, a writer of other heads may read a span of sectors and write our
+ * old bytes back. The hook imitates that by undoing our write. */
 static void when_a_lock_on_the_whole_file_goes(void (*then)(void)) {
     CASE("a lock on the whole file goes, and comes back: %d", then == lock_file_again);
     open_pools(KVLIFT_HEAD_ORDER_NHD);
@@ -202,7 +206,7 @@ static void when_a_lock_on_the_whole_file_goes(void (*then)(void)) {
     close_pools();
 }
 
-/* The commands for locks of an open file are 36 to 38. */
+/* F_OFD_GETLK, F_OFD_SETLK and F_OFD_SETLKW are 36 to 38, so they all have bit 32. */
 static void with_no_locks(void) {
     CASE("a file system with no locks");
     forbid_with(SYS_fcntl, 1, 32, ENOLCK);

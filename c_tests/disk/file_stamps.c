@@ -16,7 +16,7 @@ static kvlift_layout_config typed_config(void) {
     return config;
 }
 
-/* Takes the layout. No open changes a byte of the file. */
+/* Releases the layout. No open changes a byte of the file. */
 static kvlift_status try_layout(kvlift_layout *layout, int32_t mode) {
     const off_t size = size_of_file(PATH);
     unsigned char *before = read_file(PATH);
@@ -74,7 +74,7 @@ static void equal_layouts_open(void) {
     CHECK(unlink(PATH) == 0);
 }
 
-/* By the table in docs/disk.md. */
+/* The stamp's format is given in docs/disk.md. */
 static void the_format(void) {
     CASE("the format");
     enum { DATA = 8 * 4096 };
@@ -123,7 +123,7 @@ static kvlift_layout *preset(const char *name) {
     return layout;
 }
 
-/* Takes the layout. */
+/* Releases the layout. */
 static kvlift_pool *reopen(kvlift_layout *layout, int32_t mode) {
     kvlift_pool *pool = NULL;
     CHECK_OK(kvlift_pool_open_file(context, layout, PATH, mode, &pool));

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "support/files.h"
 #include "support/hook.h"
+#include "support/storages.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -115,7 +116,8 @@ static void a_callers_file(off_t length, bool by_write) {
     mirror_close(&file);
 }
 
-/* Zeros that are no hole: another writer of a head has written them back, or they are reserved space that has been read. */
+/* The lost range holds zeros but is not a hole: a writer of other heads has written the zeros back,
+ * or it is reserved space that has been read. */
 static void zeros_after_the_cut(bool are_written) {
     CASE("storage %d, zeros after the cut, written: %d", saved.storage, are_written);
     mirror file = mirror_open(context, saved.config, KVLIFT_STORAGE_FILE, 3);
@@ -158,7 +160,8 @@ static kvlift_pool *successor;
 
 static void empty_the_file(void) { CHECK(truncate(PATH, 0) == 0); }
 
-/* The write then leaves no hole, and a file of the size that has no stamp. */
+/* The write then leaves no hole, and the file has the size of its blocks alone, without the
+ * stamp. */
 static void cut_just_before_the_write(void) { CHECK(truncate(PATH, 7 * BLOCK - 100) == 0); }
 
 static void make_a_new_pool(void) {
@@ -174,7 +177,7 @@ static void during_a_write(bool stamped, void (*harm)(void)) {
     CHECK(before_write == NULL);
     reads_nothing(reader);
     is_lost(writer);
-    /* The write landed in its file. */
+    /* The old pool's write landed in the new pool's file. */
     if (harm == make_a_new_pool) reads_nothing(successor);
     if (getxattr(PATH, "user.kvlift.stamp", NULL, 0) > 0)
         CHECK_REFUSED(open_at(context, saved.config, PATH, KVLIFT_OPEN_CREATE, &reader), KVLIFT_ERR_BAD_FORMAT, "lost its stamp");

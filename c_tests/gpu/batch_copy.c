@@ -1,12 +1,14 @@
-/* H18: one binary copies exactly with either signature of cuMemcpyBatchAsync, or with neither. The
- * driver has both, and older ones are imitated by hiding names. H17: streams 0 and 1 never reach it. */
+/* One binary copies exactly with either signature of cuMemcpyBatchAsync, or with neither. The
+ * driver has both, and older drivers are imitated by hiding names. The legacy default stream
+ * (handle 0 or 1) is never passed to that call, which refuses it. */
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { EIGHT, NINE, NEITHER };
 
-/* The newest form that kvlift may find. */
+/* The newest signature, by its number of arguments, that kvlift is allowed to find. */
 static int newest;
 static unsigned calls[NEITHER];
 static void *given_stream;

@@ -2,6 +2,7 @@
  * overwrites it straight after. With "large" the transfers are of over 100 MiB of scattered regions. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { MOST_BLOCKS = 101, SPARE_BLOCKS = 3 };
 

@@ -1,7 +1,8 @@
-/* kvlift leaves the caller's CUDA state alone: its current context (H16), its graph captures (H19),
- * and after the last release, its GPU's memory. */
+/* kvlift leaves the caller's CUDA state alone: its current context, its graph captures, and after
+ * the last release, its GPU's memory. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <pthread.h>
 
@@ -39,7 +40,7 @@ static kvlift_memory *on_a_new_thread(void *wanted) {
 static void graph_capture(void) {
     const kvlift_transfer_options options = on_stream(new_stream());
     void *graph = NULL;
-    CHECK_CUDA(cuStreamBeginCapture_v2(options.stream, 0 /* global mode */));
+    CHECK_CUDA(cuStreamBeginCapture_v2(options.stream, 0 /* CU_STREAM_CAPTURE_MODE_GLOBAL */));
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(device.pool, 0), &options, NULL), KVLIFT_ERR_UNSUPPORTED, "capture");
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, NULL), KVLIFT_ERR_UNSUPPORTED, "capture");
     kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;

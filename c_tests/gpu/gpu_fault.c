@@ -1,6 +1,7 @@
 /* When the caller's kernel faults, pending requests fail and do not hang, and host copies go on. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <stdatomic.h>
 

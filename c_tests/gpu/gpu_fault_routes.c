@@ -6,6 +6,7 @@
 #include "support/forbid.h"
 #include "support/hook.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -35,7 +36,7 @@ enum { LOCAL_ROUTES = 9 };
 
 static kvlift_pool *pool_of(const mirror *m) { return m == &far_host ? remote_host : m->pool; }
 
-/* Takes blocks 0 and 1 to `first` and the next. */
+/* Copies blocks 0 and 1 to blocks `first` and `first` + 1. */
 static kvlift_status submit(route r, uint32_t first, kvlift_transfer_options options, job *j) {
     const kvlift_blocks from = BLOCKS(pool_of(r.src), 0, 1);
     const kvlift_checksum_options order = {sizeof order, options.flags, options.stream};
@@ -65,7 +66,8 @@ static void start(route r, kvlift_transfer_options options, job *j) {
     CHECK(poll(&(struct pollfd){j->end, POLLIN, 0}, 1, 0) == 0);
 }
 
-/* The request is not asked until it has told, since asking could be what ends it. */
+/* Waits for the request to announce its end before asking it, since asking could be what ends
+ * it. */
 static void has_failed(route r, job *j) {
     struct pollfd end = {j->end, POLLIN, 0};
     while (poll(&end, 1, PATIENCE / MILLISECOND) < 0) CHECK(errno == EINTR);
@@ -173,7 +175,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < pools; i++) *all[i] = mirror_open(i < 4 ? context : owner, config, kinds[i], i + 1);
     if (peers) remote_host = import_pool(context, owner, far_host.pool, NULL), remote_device = import_pool(context, owner, far_device.pool, NULL);
 
-    /* Each route goes within the stream, and then after it. */
+    /* Each route runs with KVLIFT_FLAG_STREAM, and then with KVLIFT_FLAG_START_AFTER. */
     void *stream = new_stream();
     kvlift_transfer_options orders[] = {on_stream(stream), on_stream(stream)};
     orders[1].flags = KVLIFT_FLAG_START_AFTER;

@@ -2,6 +2,7 @@
  * a warning, and the context goes on. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <stdatomic.h>
 

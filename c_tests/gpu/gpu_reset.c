@@ -1,6 +1,7 @@
 /* After cudaDeviceReset, a context refuses GPU work, and releasing it frees nothing that is now another's. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { BLOCK = 1 << 20 };
 

@@ -1,6 +1,7 @@
 /* The streams of a green context, its default one included, order transfers on every route. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <dlfcn.h>
 
@@ -20,7 +21,7 @@ static void *entry_point(const char *name) {
     return found;
 }
 
-/* Of 16 multiprocessors. */
+/* The green context has 16 multiprocessors. */
 static void *new_green_context(void) {
     int (*const get)(int, resource *, int) = entry_point("cuDeviceGetDevResource");
     int (*const split)(resource *, unsigned *, const resource *, resource *, unsigned, unsigned) = entry_point("cuDevSmResourceSplitByCount");

@@ -1,6 +1,7 @@
 /* A held stream stops nothing but itself and those told to wait for it, and deadlocks nobody. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static kvlift_context *context;
 
@@ -37,7 +38,7 @@ static void lanes_run_out(void) {
     mirror_close(&device);
 }
 
-/* More long id lists in flight than there are tables for them. */
+/* Puts more long id lists in flight than kvlift has tables on the GPU to hold them. */
 static void id_tables_run_out(void) {
     enum { TRANSFERS = 80, EACH = 600 };
     mirror m = mirror_open(context, many_blocks((TRANSFERS + 1) * EACH, 2), KVLIFT_STORAGE_DEVICE, 3);

@@ -1,6 +1,7 @@
-/* H20: the first launch of each kernel in a process returns while its stream is held. */
+/* The first launch of each kernel in a process returns while its stream is held. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { WIDTHS = 5 };
 

@@ -3,6 +3,7 @@
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <stdatomic.h>
 

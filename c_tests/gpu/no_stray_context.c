@@ -1,7 +1,8 @@
-/* H16: on a machine whose GPU works, pageable memory and files make no CUDA context. With "peers",
+/* On a machine whose GPU works, pageable memory and files make no CUDA context. With "peers",
  * nor does NIXL for them. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 static bool gpu_has_a_context(void) {
     void *current = NULL;

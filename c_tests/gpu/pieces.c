@@ -1,6 +1,8 @@
-/* H14 and H15: memory that the driver knows in several pieces, and managed memory. */
+/* Copies are exact where a pool spans several pinned registrations or virtual-memory mappings, and
+ * in managed memory. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static kvlift_context *context;
 

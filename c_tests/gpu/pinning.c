@@ -1,9 +1,10 @@
-/* H13: a large pin takes only what was asked for. One that the driver refuses is undone and names its
+/* A large pin takes only what was asked for. One that the driver refuses is undone and names its
  * size, whether it is for the caller or for staging, and the context goes on.
  * With "pieces" the driver takes the first 64 GiB of a pin, and refuses the rest. */
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <limits.h>
 #include <unistd.h>

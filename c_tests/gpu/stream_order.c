@@ -1,7 +1,8 @@
-/* H1 and H17: on every route and every kind of stream handle, a transfer starts after the stream's
+/* On every route and every kind of stream handle, a transfer starts after the stream's
  * earlier work and ends before its later work. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <pthread.h>
 

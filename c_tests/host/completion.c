@@ -2,6 +2,7 @@
  * which blocks it left out. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <semaphore.h>
 #include <sys/epoll.h>
@@ -89,7 +90,8 @@ static void descriptor(void) {
     CHECK(epoll_wait(set, &event, 1, 0) == 0 && close(set) == 0);
 }
 
-/* The race may be lost, so this tries until something was left out. Returns the tries. */
+/* A transfer may end before the cancel reaches it, so this tries until a cancel has left some block
+ * out. Returns the number of tries. */
 static uint64_t cancellation(bool hashed) {
     const kvlift_blocks from = first_blocks(src.pool, POOL_BLOCKS), to = first_blocks(dst.pool, POOL_BLOCKS);
     kvlift_digest digests[POOL_BLOCKS];

@@ -1,6 +1,7 @@
 /* KVLIFT_FLAG_HASH_DESTINATION: digests go by the destination's blocks, and are of the bytes that arrived. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

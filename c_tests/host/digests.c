@@ -1,6 +1,7 @@
 /* On every storage, blocking and asynchronous checksums give the model's digests: at each boundary of
  * BLAKE3's tree and of a GPU launch, at any alignment, and for many blocks or planes. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { KIB = 1 << 10, MIB = 1 << 20, CAPACITY = 65 * MIB, MOST_BLOCKS = 10000 };
 
@@ -120,7 +121,8 @@ int main(int argc, char **argv) {
         many_planes();
         nothing_selected_and_refusals();
         kept_only_if_asked();
-        /* These are slow, so "gpu" leaves out the storages that need none. */
+        /* These cases are slow, so with "gpu" they leave out the storages that the host run
+         * covers. */
         if (k + 2 >= kinds.count) check_length(64 * MIB, 1, 0), check_length(64 * MIB + 1025, 1, 5);
         raw_free(storage, arena);
     }

@@ -4,6 +4,7 @@
  * KVLIFT_SEED and KVLIFT_CASES choose other rounds than the usual ones. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <unistd.h>
 

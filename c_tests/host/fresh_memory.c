@@ -1,5 +1,6 @@
 /* Memory that kvlift allocates is zeros, and never shows what an earlier pool held. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static void allocate_twice(kvlift_context *context, int32_t storage, size_t size) {
     unsigned char *bytes = malloc(size);

@@ -2,6 +2,7 @@
  * cores and priority of the context's maker, even if a confined thread is the first to need it. */
 #define _GNU_SOURCE
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -26,7 +27,7 @@ typedef struct start {
     void *argument;
 } start;
 
-/* This comes before anything that the thread could do to mend what it inherited. */
+/* Checks what a new thread inherited, before its own code can change that. */
 static void *check_then_run(void *boxed) {
     const start own = *(start *)boxed;
     free(boxed);
@@ -71,7 +72,7 @@ static kvlift_pool *new_pool(kvlift_context *of, int32_t storage, uint32_t block
 
 static void ignore_end(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
 
-/* Takes `to`, whose last use then falls to a thread of kvlift's. */
+/* Releases `to` during the transfer, so that one of kvlift's threads is the last to use it. */
 static void copy_into(const kvlift_pool *from, kvlift_pool *to) {
     kvlift_request *request = start_copy(first_blocks(from, 4), first_blocks(to, 4), NULL);
     kvlift_pool_release(to);
@@ -105,7 +106,7 @@ static void threads_inherit_from_the_maker(void) {
     watching = true;
     context = peers ? nixl_context((nixl_settings){.preferences.policy = KVLIFT_POLICY_PREFER_NIXL}) : new_context();
     owner = peers ? nixl_context((nixl_settings){0}) : NULL;
-    /* Several threads fault this one in. */
+    /* This pool is so large that kvlift starts several threads to fault its pages in. */
     kvlift_pool_release(new_pool(context, KVLIFT_STORAGE_SYSTEM, 64));
     confine_this_thread();
     use_every_route();

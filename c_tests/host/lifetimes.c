@@ -1,6 +1,7 @@
-/* H3 and H4: once a transfer is submitted, nothing that the caller frees or releases disturbs it. */
+/* Once a transfer is submitted, nothing that the caller frees or releases disturbs it. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static void run(int32_t from_storage, int32_t to_storage, void *stream) {
     CASE("storage %d to %d", from_storage, to_storage);

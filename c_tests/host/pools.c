@@ -1,5 +1,6 @@
 /* Memory is checked to be what the caller says, and pools to fit it. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <sys/mman.h>
 

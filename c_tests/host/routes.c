@@ -1,5 +1,6 @@
 /* `kvlift_route` gives each pair of storages its strategy and moves nothing; transfers keep to it. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static const char *const STRATEGIES[2][4][4] = {
     {{"memcpy", "memcpy", "cuda_blocking_h2d", "file_write"},

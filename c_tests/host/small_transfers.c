@@ -1,6 +1,7 @@
 /* Staging follows the bytes in flight: many small transfers at once take little, on every route. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 enum { BLOCK = 32 << 10, REQUESTS = 96, STREAMS = 4, MOST_STAGING = 8 << 20 };
 

@@ -1,10 +1,11 @@
-/* H4 and H22 on transfers that cannot go on: their memory is kept, waiting costs no CPU, and once
- * they can go on, a higher priority goes first.
+/* Transfers that cannot go on keep their memory even if its handles are released, and waiting for
+ * them costs no CPU time. Once they can go on, a higher priority goes first.
  *
- * With a GPU a gate holds their stream. Without, the context's one worker is stopped. */
+ * With a GPU, a gate holds their stream. Without one, the context's only worker is stopped. */
 #include "support/cuda.h"
 #include "support/mirror.h"
 #include "support/stall.h"
+#include "support/storages.h"
 
 #include <semaphore.h>
 
@@ -95,7 +96,7 @@ static void requests_in_flight_are_bounded(void) {
     static kvlift_request *requests[KVLIFT_MAX_REQUESTS_IN_FLIGHT];
     mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 4);
     stall();
-    /* The stalled one is the first. */
+    /* The stalled transfer was submitted first. */
     for (size_t i = 1; i < COUNT(requests); i++) CHECK_OK(kvlift_checksum_async(&BLOCKS(m.pool, 3), NULL, &requests[i]));
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), NULL, NULL), KVLIFT_ERR_BUSY, "65536 requests");
     resume();

@@ -1,6 +1,8 @@
-/* Every cell of the strategy table under each policy: the route names it, and the bytes arrive. H12. */
+/* Every cell of the strategy table under each policy: the route names it, and the bytes arrive,
+ * also where GPUDirect Storage is asked for and missing. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #define R "nixl_read"
 #define W "nixl_write"

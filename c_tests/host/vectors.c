@@ -1,6 +1,7 @@
 /* Digests are the official BLAKE3 test vectors', read from the file that KVLIFT_BLAKE3_VECTORS names. */
 #include "support/blake3.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static char *read_text(const char *path) {
     static char text[1 << 20];

@@ -1,4 +1,4 @@
-/* Host copies never load the driver (H16), and what needs a GPU is refused without one. */
+/* Host copies never load the CUDA driver, and what needs a GPU is refused without one. */
 #include "support/mirror.h"
 
 #include <dlfcn.h>

@@ -1,6 +1,7 @@
-/* H5: offsets of 2^31 and 2^32 bytes do not wrap, and sizes that would are refused. With "peers",
+/* Offsets of 2^31 and 2^32 bytes do not wrap, and sizes that would are refused. With "peers",
  * the large pool is a peer's. */
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <sys/mman.h>
 

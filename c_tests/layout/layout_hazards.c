@@ -1,11 +1,14 @@
-/* H6, H7, H8, H25 and H26: layouts that differ, are scattered, have scales, or are padded.
- * With "peers", destinations belong to a peer. */
+/* Layouts that could be copied wrongly or slowly: unequal numbers of heads, unequal head orders,
+ * very many short runs, FP8 with scales, and padded pages. With "peers", destinations belong to a
+ * peer. */
 #include "support/peer.h"
+#include "support/storages.h"
 
-/* They are the same without peers. */
+/* Without peers, these two are one context. */
 static kvlift_context *context, *owner;
 
-/* A destination as `context` names it, until the next call. NULL only lets go of the last. */
+/* Gives the handle by which `context` reaches a destination: the pool itself, or an import of it.
+ * It is valid until the next call. NULL only releases the last import. */
 static kvlift_pool *reach(kvlift_pool *pool) {
     static kvlift_pool *remote;
     if (owner == context) return pool;
@@ -48,7 +51,7 @@ static void check_mismatch(const mirror *src, geometry g, int32_t storage, const
 }
 
 static void tensor_parallel_mismatch(int32_t from, int32_t to) {
-    CASE("H6, storage %d to %d", from, to);
+    CASE("unequal heads, storage %d to %d", from, to);
     mirror src = open_source(geometry_of(default_config()), from), dst = open_destination(with_heads(1, 8, KVLIFT_HEAD_ORDER_NHD), to);
     check_mismatch(&src, dst.geometry, to, "2 heads of 16 bytes", "1 heads of 16 bytes");
     check_mismatch(&src, with_heads(1, 16, KVLIFT_HEAD_ORDER_NHD), to, "2 heads of 16 bytes", "1 heads of 32 bytes");
@@ -63,7 +66,7 @@ static void tensor_parallel_mismatch(int32_t from, int32_t to) {
 }
 
 static void head_order(int32_t from, int32_t to) {
-    CASE("H7, storage %d to %d", from, to);
+    CASE("head orders, storage %d to %d", from, to);
     mirror src = open_source(geometry_of(default_config()), from), dst = open_destination(with_heads(2, 8, KVLIFT_HEAD_ORDER_HND), to);
     check_copy(&src, BLOCKS(src.pool, 0), &dst, BLOCKS(reach(dst.pool), 0));
     for (size_t i = 0; i < 16; i++) CHECK(dst.expected[dst.lead + 16 + i] == 32 + i);
@@ -104,7 +107,7 @@ static uint64_t consecutive_and_scattered(const mirror *src, const kvlift_pool *
 }
 
 static void descriptor_explosion(int32_t from, int32_t to) {
-    CASE("H8, storage %d to %d", from, to);
+    CASE("many short runs, storage %d to %d", from, to);
     const bool peers = owner != context;
     const geometry g = many_arrays();
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
@@ -116,7 +119,7 @@ static void descriptor_explosion(int32_t from, int32_t to) {
     const uint64_t at_owner = staging_of(owner), bytes = consecutive_and_scattered(&src, src.pool, &dst, peers ? remote : dst.pool, NULL);
     CHECK(staging_of(own) < bytes / 2);
     if (peers) {
-        CASE("H8, storage %d from %d", from, to);
+        CASE("many short runs, storage %d from %d", from, to);
         consecutive_and_scattered(&dst, remote, &src, src.pool, NULL);
         /* Each side may take 16 slots of 4 MiB for a peer, but not one for each of some 80 chunks. */
         CHECK(staging_of(own) < bytes / 2 + (64 << 20) && staging_of(owner) - at_owner <= 64 << 20);
@@ -129,7 +132,7 @@ static void descriptor_explosion(int32_t from, int32_t to) {
 
 /* `direct` lets NIXL touch device memory. */
 static void descriptor_explosion_between_processes(int32_t storage, bool direct) {
-    CASE("H8, storage %d in two processes, direct %d", storage, direct);
+    CASE("many short runs, storage %d in two processes, direct %d", storage, direct);
     const geometry g = many_arrays();
     process_plan plan = {.settings.staging_slot_bytes = 256 << 10, .storage = storage, .seed = 2, .geometry = &g};
     if (direct) plan.settings.preferences = (kvlift_preferences){.policy = KVLIFT_POLICY_PREFER_NIXL, .allow_gpu_rdma = 1};
@@ -155,7 +158,7 @@ static geometry fp8(int32_t dtype, bool scales) {
 }
 
 static void fp8_and_scales(int32_t from, int32_t to) {
-    CASE("H25, storage %d to %d", from, to);
+    CASE("FP8 with scales, storage %d to %d", from, to);
     mirror src = open_source(fp8(KVLIFT_DTYPE_F8_E4M3, true), from), dst = open_destination(src.geometry, to);
     copy_and_wait(BLOCKS(src.pool, 0), BLOCKS(reach(dst.pool), 1), NULL);
     memcpy(dst.expected + dst.starts[0] + 4 * 64, src.expected + src.starts[0], 4 * 64);
@@ -182,7 +185,7 @@ static geometry pages_at_stride(uint64_t stride) {
 }
 
 static void padded_pages(int32_t from, int32_t to) {
-    CASE("H26, storage %d to %d", from, to);
+    CASE("padded pages, storage %d to %d", from, to);
     mirror src = open_source(pages_at_stride(192), from), packed = open_destination(pages_at_stride(128), to);
     mirror back = open_blank(context, src.geometry, from);
     copy_and_wait(BLOCKS(src.pool, 7), BLOCKS(reach(packed.pool), 7), NULL);

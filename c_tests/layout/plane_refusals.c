@@ -1,5 +1,6 @@
 /* Planes, tensors, presets and stored planes that make no layout are refused, naming the argument. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #define INVALID KVLIFT_ERR_INVALID_ARGUMENT
 
@@ -53,7 +54,7 @@ static void planes(void) {
     BAD_PLANES(g.planes[1].reserved = 1, KVLIFT_ERR_UNSUPPORTED, "planes[1].reserved is 1");
     BAD_PLANES(g.planes[1].offset = UINT64_MAX, INVALID, "planes[1] (layer 0, role 1) overflows");
     BAD_PLANES(g.planes[0].cell_bytes = UINT64_MAX, INVALID, "planes[0] (layer 0, role 0) overflows");
-    /* Seven of these wrap around to 5. */
+    /* Seven times this value wraps around to 5. */
     BAD_PLANES(g.planes[0].block_stride = UINT64_MAX / 7 + 1, INVALID, "planes[0] (layer 0, role 0) overflows");
     BAD_PLANES((config.allocation_sizes = NULL, config.num_allocations = 0, g.planes[1].allocation = 1,
                 g.planes[0].offset = g.planes[1].offset = UINT64_C(1) << 62), INVALID, "together overflow");

@@ -1,6 +1,7 @@
 /* Every preset puts each cell where its runtime does, and equal contents have equal digests in all of them. */
 #include "support/blake3.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { CAPACITY = 1 << 20 };
 

@@ -65,7 +65,7 @@ static void vllm_with_5_axes(void) {
     check_recipe(vllm_5_axes(L, SIZES(B, 2, T, H, D), SIZES(2 * PAGE, PAGE, D, T * D, 1), true, &made), "vllm.block_first.hnd", CACHE(BF16));
 }
 
-/* Takes `made`. */
+/* Releases `made`. */
 static kvlift_pool *pool_of(kvlift_context *context, kvlift_status status) {
     kvlift_pool *pool = NULL;
     CHECK_OK(status);

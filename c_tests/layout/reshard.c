@@ -2,6 +2,7 @@
  * and comes back. All transfers are submitted before any is awaited, so several fill one block at once.
  * With "peers", each of vLLM's ranks is another process. */
 #include "support/peer.h"
+#include "support/storages.h"
 
 enum { LAYERS = 5, HEADS = 8, TOKENS = 43, BLOCKS_EACH = 5, MOST_RANKS = 8 };
 

@@ -2,6 +2,7 @@
  * transfer is refused. Places come from each runtime's index formula, which knows no planes or cells. */
 #include "support/blake3.h"
 #include "support/raw.h"
+#include "support/storages.h"
 
 enum { B = 3, L = 2, D = 64, HEADS = 4, MOST_ALLOCATIONS = 4 * L, CAPACITY = 2 << 20 };
 enum { K, V, K_SCALES, V_SCALES };
@@ -269,7 +270,7 @@ static kvlift_pool *new_pool(const char *preset, int32_t dtype, int32_t scale_dt
     return pool;
 }
 
-/* Takes both pools, whose scales have equal sizes. */
+/* Releases both pools. Their scales have equal sizes. */
 static void check_other_scale_type(kvlift_pool *src, kvlift_pool *dst) {
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(src, 0), &BLOCKS(dst, 0), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, "f8_e8m0");
     CHECK(strstr(kvlift_last_error(), "layer 0, role 2"));

@@ -43,7 +43,7 @@ static void arrange(arrangement *a, uint32_t tp, uint32_t pp, int32_t rule) {
         }
 }
 
-/* Takes a range of a rank's own pool to the model's numbering. */
+/* Converts a range in a rank's own pool to the numbering of the whole model. */
 static kvlift_range in_model(kvlift_range local, kvlift_range held) {
     CHECK(local.start <= local.end && held.start + local.end <= held.end);
     return local.start < local.end ? (kvlift_range){held.start + local.start, held.start + local.end} : (kvlift_range){0, 0};

@@ -1,5 +1,6 @@
 /* Tensors, with the shapes and strides that runtimes hold, give the layouts that their memory has. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 enum { B = 5, L = 3, F = 2, T = 8, H = 4, D = 32 };
 

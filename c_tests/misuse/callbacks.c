@@ -13,7 +13,7 @@ enum { BLOCK = 512 << 10, LINKS = 50 };
 static int32_t storage;
 static kvlift_context *context, *owner;
 static mirror src, dst;
-/* `dst` as `context` knows it. */
+/* The handle by which `context` reaches `dst`: the pool itself, or an import of it. */
 static kvlift_pool *target;
 static kvlift_peer *peer;
 static kvlift_request *request;
@@ -99,7 +99,7 @@ static void wait_and_drain(void *earlier, kvlift_status status) {
     CHECK_OK(status);
     CHECK_OK(kvlift_request_wait(request, 0));
     wait_and_release(earlier);
-    /* This one's own callback cannot run before we return. */
+    /* This request's own callback cannot run until the present callback has returned. */
     kvlift_request *later = copy(2, 2);
     CHECK_OK(kvlift_request_add_callback(later, signal_end, NULL));
     wait_and_release(later);
@@ -138,7 +138,8 @@ static void set_first_log(void *unused, kvlift_status status) {
     signal_end(unused, status);
 }
 
-/* A request's callback sets the first, which sets the second, which sets none. */
+/* A request's callback sets the first log callback. That one sets the second, which removes
+ * itself. */
 static void replacing_the_log_callback(void) {
     open_all(__func__);
     CHECK_OK(kvlift_request_add_callback(request = copy(0, 0), set_first_log, NULL));

@@ -21,7 +21,7 @@ static kvlift_status allocate_memory(void) {
     return status;
 }
 
-/* It must not pass unchecked, since it could be read-only. */
+/* The memory must not be accepted without its check, since it could be read-only. */
 static kvlift_status register_memory(void) {
     kvlift_memory *memory = NULL;
     const kvlift_status status = kvlift_memory_register(context, SYSTEM, src.expected, src.size, &memory);
@@ -154,9 +154,9 @@ typedef struct trial {
     kvlift_status (*step)(void);
     void (*prepare)(void);
     int resource;
-    /* The first is too little for the step. The list ends before a 0. */
+    /* The amounts of the resource to try, ending with a 0. The first is too little for the step. */
     size_t rooms[6];
-    /* What the step gives with that first one. */
+    /* What the step gives with the first of those amounts. */
     kvlift_status status;
     const char *cause;
 } trial;

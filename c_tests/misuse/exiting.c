@@ -1,4 +1,4 @@
-/* H24: a process that ends while transfers are running. exits.sh runs it and judges it.
+/* A process that ends while transfers are running. exits.sh runs it and judges it.
  * Usage: exiting [gpu.][tcp.]memory|file|peer WAY RUN [LIBRARY]
  *
  * With "gpu." the local pool is on the device, and "memory" is pinned. With "tcp." peers use UCX.

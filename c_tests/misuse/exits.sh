@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# H24: each way out of a process with transfers running gives status 0, no hang and no output.
+# Each way out of a process with transfers running gives status 0, no hang and no output.
 # KVLIFT_EXIT_RUNS sets the runs of each way; exiting.c describes the ways.
 # Usage: exits.sh LINKED_PROGRAM LOADING_PROGRAM LIBRARY ROUTE WAY...
 set -euo pipefail

@@ -1,6 +1,7 @@
-/* H23: the child of a process with a context is refused and disturbs nothing; any other child works. */
+/* The child of a process with a context is refused and disturbs nothing; any other child works. */
 #include "support/files.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +12,8 @@ static int argument_count;
 static char **arguments;
 static bool is_refused_child;
 
-/* LeakSanitizer asks this. Such a child frees nothing, and lacks the threads that point to some of the heap. */
+/* LeakSanitizer calls this. A refused child frees nothing, and lacks the threads whose stacks point
+ * to parts of the heap. */
 int __lsan_is_turned_off(void) { return is_refused_child; }
 
 /* The child is refused, releases all that it inherited, and exits. */

@@ -3,6 +3,7 @@
 #include "support/cuda.h"
 #include "support/hosts.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

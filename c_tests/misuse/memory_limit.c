@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -102,7 +103,7 @@ static void *allocate_most(void *memory) {
     return NULL;
 }
 
-/* Each would fit when it begins. */
+/* Each allocation alone would fit at the moment that it begins. */
 static void allocations_at_once(void) {
     CASE("%s", __func__);
     pthread_t threads[4];

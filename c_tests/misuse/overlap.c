@@ -1,5 +1,6 @@
-/* H2: no destination is named twice or overlaps a source, however the memory was registered. */
+/* No destination is named twice or overlaps a source, however the memory was registered. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 static void refused(const mirror *m, kvlift_blocks from, kvlift_blocks to, const char *cause) {
     kvlift_request *request = NULL;

@@ -1,5 +1,6 @@
 /* A bad transfer, fill or checksum gets a status and a message that names the cause. No byte changes. */
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <sys/mman.h>
 

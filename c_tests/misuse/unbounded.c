@@ -54,7 +54,8 @@ static void count_after_the_first(void *unused, kvlift_status status) {
     callbacks_run++;
 }
 
-/* They pile up behind one that does not return. Every one that was accepted then runs. */
+/* Callbacks pile up behind one that does not return. Every one that was accepted runs
+ * afterwards. */
 static void callbacks(void) {
     enum { LIMIT = 1 << 20 };
     kvlift_context *context = new_context();

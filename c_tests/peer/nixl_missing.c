@@ -12,7 +12,8 @@ static void refused(const char *library, const char *cause) {
     CHECK(strstr(kvlift_last_error(), cause) && strstr(kvlift_last_error(), "pip install"));
 }
 
-/* The argument is some shared library that lacks NIXL's symbols, as one before 1.5 does some. */
+/* The argument is a shared library that lacks NIXL's symbols, as a NIXL before 1.5 lacks some of
+ * them. */
 int main(int argc, char **argv) {
     CHECK(argc == 2 && setenv("KVLIFT_NIXL_LIBRARY", "/no/such/nixl.so", 1) == 0);
     refused(NULL, "/no/such/nixl.so: No such file");

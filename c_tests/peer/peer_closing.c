@@ -1,5 +1,6 @@
-/* H4: an owner releases its context during our push in place, over a slow link whose sockets stay open. The push
- * fails at once, but its source is in use for as long as the link may read it. */
+/* An owner releases its context while we push straight from our pool, over a slow link whose
+ * sockets stay open. The push fails at once, but its source stays in use for as long as the link
+ * may read it. */
 #define _GNU_SOURCE
 #include "support/peer.h"
 

@@ -1,7 +1,8 @@
-/* H21, over TCP between two network namespaces. The argument names a fault, which strikes 25 times
- * in mid-transfer. The survivor reports in time, keeps its memory safe, and works with a new peer.
- * With "local" it strikes 8 times over the default transport, and another peer is undisturbed. With "confined" too,
- * and the bytes go through the socket. */
+/* A peer dies, stops or is cut off, over TCP between two network namespaces. The argument names the
+ * fault, which strikes 25 times in mid-transfer. The survivor reports it in time, keeps its memory
+ * safe, and works with a new peer. With "local" it strikes 8 times over the default transport, and
+ * another peer is undisturbed. "confined" does the same where processes may not write each other's
+ * memory, so that the bytes go through the socket. */
 #include "support/peer.h"
 
 #include <signal.h>
@@ -118,7 +119,8 @@ int main(int argc, char **argv) {
     const unsigned times = local ? 8 : TIMES;
     for (unsigned time = 0; time <= times; time++) {
         CASE("%s, time %u", FAULTS[fault], time);
-        /* Unlike head orders make both sides stage; like ones are written in place. */
+        /* If the head orders differ, both sides use staging. If they are the same, the pools are
+         * accessed directly. */
         plan.config.head_order = time / 2 % 2;
         process p = process_start(plan);
         mirror own = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 1);

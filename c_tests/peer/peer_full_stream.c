@@ -2,6 +2,7 @@
  * may wait for a peer, so our device pools are served all the same, to more peers than there are slots for. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -35,7 +36,7 @@ int main(int argc, char **argv) {
     process_plan plans[PEERS];
     for (uint32_t i = 0; i < PEERS; i++) {
         plans[i] = (process_plan){{.worker_id = i}, sized_config(EACH, BLOCK), KVLIFT_STORAGE_SYSTEM, 10 + i, 0, NULL};
-        /* So they are served by one copy, by a batch of them, and by a kernel. */
+        /* These layouts make us serve the peers by one copy, by a batch of copies, and by a kernel. */
         if (i % 3 == 1) plans[i].config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
         plans[i].config.head_order = i % 3 == 2;
         peers[i] = process_start(plans[i]);

@@ -4,6 +4,7 @@
  * messages too. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -45,8 +46,8 @@ static void exchange(mirror *own, process *p, kvlift_pool *remote, bool converts
     CHECK(mirror_matches(own) && process_matches(p));
 }
 
-/* Digests make both ends staged, where they would be in place. Our last blocks go to the peer, and come
- * back to another place. */
+/* With digests both ends use staging, where NIXL would otherwise access the pools directly. Our
+ * last blocks go to the peer, and come back to another place. */
 static void with_digests(mirror *own, process *p, kvlift_pool *remote) {
     kvlift_digest digests[32];
     kvlift_transfer_options options = IN_PLACE;

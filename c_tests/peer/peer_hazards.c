@@ -1,7 +1,9 @@
-/* H2, H3, H4, H21 and H23 with a peer that is paused. With "gpu" both pools are on the device and a
- * stream waits for the peer, which also tests H22. */
+/* While a peer is paused: duplicate blocks are refused, a transfer times out, and handles are
+ * released, id arrays reused and the process forked with a transfer in flight. With "gpu" both
+ * pools are on the device and a stream waits for the peer, which must cost no CPU time. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -15,7 +17,7 @@ static kvlift_pool *remote;
 static void pause_peer(void) { CHECK(kill(peer.id, SIGSTOP) == 0 && waitpid(peer.id, NULL, WUNTRACED) == peer.id); }
 
 static void duplicates(void) {
-    CASE("H2");
+    CASE("duplicate blocks");
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0, 1), &BLOCKS(remote, 3, 3), &options, NULL), KVLIFT_ERR_OVERLAP, "are both 3");
     CHECK_REFUSED(kvlift_transfer(&BLOCKS(remote, 0, 1), &BLOCKS(own.pool, 3, 3), &options, NULL), KVLIFT_ERR_OVERLAP, "are both 3");
     CHECK(mirror_matches(&own) && process_matches(&peer));
@@ -25,7 +27,7 @@ static void duplicates(void) {
 }
 
 static void given_up_on(void) {
-    CASE("H21");
+    CASE("a transfer that times out");
     kvlift_transfer_options impatient = options;
     impatient.peer_timeout_ns = 1000 * MILLISECOND;
     pause_peer();
@@ -47,7 +49,7 @@ static void submit_in_the_child(void) {
 }
 
 static void released_in_flight(void) {
-    CASE("H3, H4, H22 and H23");
+    CASE("released in flight");
     static uint32_t ids[] = {0, 1, 2, 3};
     const kvlift_blocks from = {.pool = remote, .ids = ids, .count = 2}, to = {.pool = own.pool, .ids = ids + 2, .count = 2};
     expect_copy(&peer.model, from, &own, to);

@@ -1,6 +1,7 @@
 /* A transfer that has given up on a stopped peer harms nothing when that peer goes on: a pull writes no
  * more, and a push neither sends what its source holds by then nor overwrites a later push. */
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <signal.h>
 #include <sys/wait.h>

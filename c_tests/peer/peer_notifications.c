@@ -1,5 +1,6 @@
 /* Notifications carry any bytes, come only after the data, and let the receiver verify it. */
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <poll.h>
 

@@ -2,6 +2,7 @@
  * between two network namespaces. With "gpu" the pools are on the device, and streams order the work. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -14,7 +15,7 @@ static void *wait_for(void *request) {
     return NULL;
 }
 
-/* H1 and H17: a kernel writes a block, which goes to the peer and comes back after being overwritten.
+/* A kernel writes a block, which goes to the peer and comes back after being overwritten.
  * No block holds `value` yet. */
 static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *stream, unsigned char value) {
     void *fill = load_fill_kernel(), *copy = load_copy_kernel(), *doomed = raw_allocate(KVLIFT_STORAGE_DEVICE, 64 << 20);

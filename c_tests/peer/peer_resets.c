@@ -1,6 +1,6 @@
-/* H21 after an outage, in a network namespace. An import fails, on one side or the other. Then, during
- * pulls, the connection is reset at either end. Nothing is written once a pull's blocks are settled,
- * both sides can unregister, and importing again works. */
+/* Connections that are reset after an outage, in a network namespace. First an import fails, on one
+ * side or the other. Then, during pulls, the connection is reset at either end. Nothing is written
+ * once a pull's blocks are settled, both sides can unregister, and importing again works. */
 #include "support/peer.h"
 
 #include <linux/tcp.h>

@@ -1,4 +1,6 @@
-/* With a stopped peer: H4, H22, which blocks may still be written, and a shutdown that ends. */
+/* While a peer is stopped: memory in use is kept though its handles are released, waiting costs no
+ * CPU time, a failed request names the blocks that may still be written, and shutting down does not
+ * hang. */
 #include "support/peer.h"
 
 #include <signal.h>
@@ -32,7 +34,8 @@ static void run(int32_t transport) {
     expect_copy(&p.model, BLOCKS(remote, 7), &file, BLOCKS(file.pool, 7));
     if (transport == KVLIFT_TRANSPORT_TCP) check_idle_for_five_seconds(NULL);
 
-    /* Only the pull that lands in place leaves anything for the peer to write. */
+    /* Only a pull that the peer writes straight into our pool leaves blocks that it may still
+     * write. */
     stop(&p);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     options.peer_timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
@@ -66,7 +69,8 @@ static void run(int32_t transport) {
     kvlift_pool_release(remote);
     mirror_close(&own);
 
-    /* Everything is released with a pull given up on. The peer then answers into the void. */
+    /* Everything is released after a pull has timed out. The peer then resumes, and answers a
+     * context that is gone. */
     kvlift_peer *peer = NULL;
     remote = process_pool(&p, context, &peer);
     stop(&p);

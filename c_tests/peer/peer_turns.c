@@ -25,7 +25,7 @@ static void low_priorities_wait_alone(bool push) {
         requests[i] = start_copy(push ? here : there, push ? there : here, &low);
         expect_copy(push ? &own : &theirs, push ? here : there, push ? &theirs : &own, push ? there : here);
     }
-    /* In place it needs no worker. */
+    /* A transfer straight from pool to pool needs no worker. */
     kvlift_transfer_options high = with_priority(KVLIFT_PRIORITY_HIGH);
     high.flags = KVLIFT_FLAG_PEER_IN_PLACE;
     const kvlift_blocks from = BLOCKS(remote, POOL_BLOCKS - 2), to = BLOCKS(own.pool, POOL_BLOCKS - 1);

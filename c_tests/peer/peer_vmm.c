@@ -1,7 +1,8 @@
-/* H15: a pool over two virtual-memory mappings serves another process exactly. With "direct",
+/* A pool over two virtual-memory mappings serves another process exactly. With "direct",
  * NIXL may touch device memory, but this pool is packed all the same. */
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 enum { HALF = 2 << 20, BLOCK = 256 << 10 };
 

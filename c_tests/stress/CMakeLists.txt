@@ -1,7 +1,8 @@
 # Random work, many threads and long runs, all compared with a model of what each byte must be.
 
 add_host_and_gpu_tests(property soak stress threads)
-target_sources(stress PRIVATE stress_settle.c stress_sites.c stress_submit.c stress_visit.c)
+target_sources(stress PRIVATE stress_dice.c stress_settle.c stress_sites.c stress_submit.c
+    stress_tally.c stress_visit.c)
 
 add_host_and_gpu_variants(property nixl)
 add_host_and_gpu_variants(stress nixl)

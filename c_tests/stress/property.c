@@ -5,6 +5,7 @@
 #include "support/cuda.h"
 #include "support/draw.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 static kvlift_digest digests[MOST_IDS];
 

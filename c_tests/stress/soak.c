@@ -3,6 +3,7 @@
  * first tier, and memory, descriptors and threads stay flat. With "gpu" the first two tiers are device and
  * pinned memory. */
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <dirent.h>
 #include <signal.h>

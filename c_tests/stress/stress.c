@@ -3,26 +3,21 @@
  * are pinned or on the device, and half of the jobs have a stream.
  * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. A seed fixes the pools and each
  * thread's dice but not the threads' order, so repeat a failing one. */
-#include "stress.h"
+#include "stress_dice.h"
+#include "stress_settle.h"
+#include "stress_sites.h"
+#include "stress_tally.h"
+#include "stress_visit.h"
 #include "support/cuda.h"
 #include "support/peer.h"
+#include "support/storages.h"
 
 #include <unistd.h>
 
-enum { SECONDS_FOR_A_CASE = 150 };
+enum { THREADS = 16, SECONDS_FOR_A_CASE = 150 };
 
-world the;
-struct tally tally;
-
-static _Thread_local uint64_t dice;
 static uint32_t steps;
 static pthread_barrier_t all_have_started;
-
-void roll_from(uint64_t seed) { dice = (2 * seed + 1) * UINT64_C(0x9e3779b97f4a7c15); }
-
-uint32_t roll(uint32_t limit) { return (uint32_t)(next_random(&dice) >> 32) % limit; }
-
-uint64_t short_timeout(void) { return roll(2) ? 0 : roll(MILLISECOND); }
 
 static void *work(void *seed) {
     roll_from((uintptr_t)seed);
@@ -59,7 +54,8 @@ static void run_threads(void) {
 }
 
 static void run_case(unsigned long seed, storages kinds, bool nixl) {
-    /* Blocks in parts of sectors, in whole ones, and so long that peers touch them in place. */
+    /* The sizes give runs that are parts of sectors, whole sectors, and so long that peers access
+     * the pools directly. */
     const uint32_t cell_bytes = IDS(24, 128, 256, 1024)[seed % 4];
     const int32_t transport = (int32_t)(seed % 3);
     steps = cell_bytes < 1024 ? 200 : 60;

@@ -1,5 +1,6 @@
-/* Holds each of the stress test's jobs to the model, once it has ended. */
-#include "stress.h"
+#include "stress_settle.h"
+
+#include "stress_tally.h"
 
 static struct {
     atomic_uint_least64_t requests, bytes, failures, cancellations;

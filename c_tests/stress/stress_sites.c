@@ -1,10 +1,14 @@
-/* The stress test's pools: who may use each block, and how pools are replaced while in use. */
-#include "stress.h"
+#include "stress_sites.h"
+
+#include "stress_dice.h"
+#include "stress_tally.h"
 #include "support/cuda.h"
 
 #include <sys/mman.h>
 
 enum { POISON = 0xdb, PAGE = 4096 };
+
+world the;
 
 static size_t capacity_of(const site *s) { return (s->model.size + PAGE - 1) / PAGE * PAGE; }
 

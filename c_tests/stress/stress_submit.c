@@ -1,5 +1,7 @@
-/* Draws the stress test's jobs and submits them. */
-#include "stress.h"
+#include "stress_submit.h"
+
+#include "stress_dice.h"
+#include "stress_tally.h"
 
 static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 

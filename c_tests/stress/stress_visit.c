@@ -1,5 +1,10 @@
-/* The stress test's requests are common property: any thread may wait for one, cancel it or release it. */
-#include "stress.h"
+#include "stress_visit.h"
+
+#include "stress_dice.h"
+#include "stress_settle.h"
+#include "stress_sites.h"
+#include "stress_submit.h"
+#include "stress_tally.h"
 
 #include <errno.h>
 #include <poll.h>

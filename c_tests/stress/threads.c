@@ -1,6 +1,7 @@
 /* Many threads share a context and two pools, each moving its own blocks; errors stay per thread. */
 #include "support/cuda.h"
 #include "support/mirror.h"
+#include "support/storages.h"
 
 #include <pthread.h>
 

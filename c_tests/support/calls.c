@@ -23,7 +23,7 @@ static kvlift_digest digest;
 
 static change current;
 static outcome *result;
-/* Each struct and output lies at the end of a room of its own, before unreadable memory. */
+/* Each struct and output lies at the end of its own mapping, just before unreadable memory. */
 static unsigned char *rooms, *places[MOST_POINTERS];
 static size_t lengths[MOST_POINTERS];
 

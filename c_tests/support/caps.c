@@ -14,7 +14,8 @@ enum { NOBODY = 65534 };
 static struct rlimit usual[RLIM_NLIMITS];
 static bool was_root;
 
-/* An arena of a thread's own reserves 64 MiB, which a cap would count as used and malloc as free. */
+/* A thread's own malloc arena reserves 64 MiB. A cap would count that as used, though malloc could
+ * still hand it out. */
 __attribute__((constructor)) static void use_one_arena(void) { mallopt(M_ARENA_MAX, 1); }
 
 static size_t entries(const char *path) {

@@ -1,7 +1,5 @@
 #include "check.h"
 
-#include "cuda.h"
-
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/wait.h>
@@ -50,23 +48,10 @@ void skip(const char *reason) {
     _exit(77);
 }
 
-void require_gpu(void) {
-    const char *required = getenv("KVLIFT_REQUIRE_GPU");
-    const char *missing = cuda_start();
-    if (missing && required && strcmp(required, "1") == 0) fail(__FILE__, __LINE__, missing);
-    if (missing) skip(missing);
-}
-
 bool has_argument(int argc, char **argv, const char *word) {
     while (--argc > 0)
         if (strcmp(argv[argc], word) == 0) return true;
     return false;
-}
-
-storages storages_from(int argc, char **argv) {
-    const bool gpu = has_argument(argc, argv, "gpu");
-    if (gpu) require_gpu();
-    return (storages){gpu, gpu ? 4 : 2, {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
 }
 
 void in_a_child(void (*part)(void)) {

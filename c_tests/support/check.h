@@ -30,16 +30,6 @@ __attribute__((format(printf, 1, 2))) void begin_case(const char *format, ...);
 _Noreturn void fail(const char *file, int line, const char *condition);
 _Noreturn void skip(const char *reason);
 
-/* Starts CUDA, or skips the test; with KVLIFT_REQUIRE_GPU=1 it fails instead. */
-void require_gpu(void);
-
-/* The storages to test: system and file, or all four if "gpu" is among the program's arguments. */
-typedef struct storages {
-    bool gpu;
-    size_t count;
-    int32_t kinds[4];
-} storages;
-storages storages_from(int argc, char **argv);
 bool has_argument(int argc, char **argv, const char *word);
 
 /* Runs a part of a test in a process of its own, for what cannot be undone. It must not have CUDA
@@ -47,7 +37,8 @@ bool has_argument(int argc, char **argv, const char *word);
 void in_a_child(void (*part)(void));
 
 void sleep_ms(unsigned milliseconds);
-/* H22: sleeps, or waits for a request that stays running, on under 2% of a core. */
+/* Sleeps, or waits for a request that stays running, and checks that this takes under 2% of a
+ * core. */
 void check_idle_for_five_seconds(const kvlift_request *stalled);
 bool all_bytes_are(const void *bytes, size_t size, unsigned char value);
 bool same_digest(kvlift_digest a, kvlift_digest b);

@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-/* Runs `part` in a child for each: as this process is, on a kernel that cannot be asked about one
- * address, without root's privileges, and with both lacks. */
+/* Runs `part` in four children: as this process is, on a kernel that cannot be asked about a single
+ * address, without root's privileges, and with both restrictions. */
 void on_every_host(void (*part)(void));
 
 /* From now on, as on a kernel before 6.11. */

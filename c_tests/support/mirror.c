@@ -107,12 +107,6 @@ void mirror_close(mirror *m) {
     free(m->expected);
 }
 
-void check_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
-    copy_and_wait(from, to, NULL);
-    expect_copy(src, from, dst, to);
-    CHECK(mirror_matches(dst) && mirror_matches(src));
-}
-
 bool mirror_matches(const mirror *m) {
     unsigned char *found = malloc(m->size);
     raw_copy(m->storage, found, m->memory, m->size);

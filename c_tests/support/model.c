@@ -115,3 +115,9 @@ bool digests_match(const mirror *m, kvlift_blocks blocks, const kvlift_digest *d
     if (entry < blocks.count) fprintf(stderr, "digest %zu of %zu is wrong\n", entry, blocks.count);
     return entry == blocks.count;
 }
+
+void check_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
+    copy_and_wait(from, to, NULL);
+    expect_copy(src, from, dst, to);
+    CHECK(mirror_matches(dst) && mirror_matches(src));
+}

@@ -3,6 +3,7 @@
 
 #include "cuda.h"
 #include "forbid.h"
+#include "storages.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -50,7 +50,8 @@ process process_start(process_plan plan);
 void process_ready(process *p, kvlift_context *context, process_plan plan);
 /* Imports it, and gives its pool. `peer` may be NULL. */
 kvlift_pool *process_pool(const process *p, kvlift_context *context, kvlift_peer **peer);
-/* The same, from a further agent: the first import times out while the process is stopped. */
+/* The same, but the first import times out while the process is stopped, so the context starts a
+ * second NIXL agent for the next. */
 kvlift_pool *process_pool_after_a_timeout(const process *p, kvlift_context *context);
 /* Compares all of its memory with the model. */
 bool process_matches(const process *p);

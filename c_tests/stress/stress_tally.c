@@ -1,0 +1,3 @@
+#include "stress_tally.h"
+
+struct tally tally;
