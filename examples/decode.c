@@ -1,5 +1,6 @@
 /* A decode worker. It offers prefill.c some blocks of its pool, and checks each layer against the
- * sender's digests as it arrives. Usage: decode SOCKET, which is a path that does not exist yet. */
+ * sender's digests as it arrives.
+ * Usage: decode SOCKET, which is a path that does not exist yet. */
 #include "handover.h"
 
 #define PATIENCE_NS 30000000000
@@ -49,7 +50,8 @@ int main(int argc, char **argv) {
         arrived[layer] = true;
 
         const kvlift_range one = {layer, layer + 1};
-        const kvlift_blocks landed = {.pool = self.pool, .ids = ours.ids, .count = PROMPT_BLOCKS, .layers = &one};
+        const kvlift_blocks landed = {
+            .pool = self.pool, .ids = ours.ids, .count = PROMPT_BLOCKS, .layers = &one};
         kvlift_digest found[PROMPT_BLOCKS];
         check(kvlift_checksum(&landed, NULL, found));
         if (memcmp(found, notification->digests, sizeof found) == 0) {

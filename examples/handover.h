@@ -46,7 +46,8 @@ static inline void check_call(bool succeeded, const char *subject) {
 
 static inline struct sockaddr_un socket_address(const char *path) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    require(*path && strlen(path) < sizeof address.sun_path, "the socket's path is empty or too long");
+    require(*path && strlen(path) < sizeof address.sun_path,
+            "the socket's path is empty or too long");
     strcpy(address.sun_path, path);
     return address;
 }

@@ -23,14 +23,16 @@ int main() try {
     if (gpu) std::cout << "Using the GPU\n";
     else std::cout << "Using host memory (" << cudaGetErrorString(probe) << ")\n";
 
-    // The server's side: a compute stream and its own buffers. Without a GPU, its work is synchronous.
+    // The server's side: a compute stream and its own buffers. Without a GPU, its work is
+    // synchronous.
     cudaStream_t compute = nullptr;
     if (gpu) cuda(cudaStreamCreateWithFlags(&compute, cudaStreamNonBlocking));
     const auto allocate = [&](size_t size, bool on_device) {
         if (!gpu) return std::shared_ptr<uint8_t[]>(new uint8_t[size]);
         void *address = nullptr;
         cuda(on_device ? cudaMalloc(&address, size) : cudaMallocHost(&address, size));
-        return std::shared_ptr<uint8_t[]>(static_cast<uint8_t *>(address), on_device ? cudaFree : cudaFreeHost);
+        return std::shared_ptr<uint8_t[]>(static_cast<uint8_t *>(address),
+                                          on_device ? cudaFree : cudaFreeHost);
     };
     const auto copy_layer = [&](void *to, const void *from) {
         if (gpu) cuda(cudaMemcpyAsync(to, from, kLayerBytes, cudaMemcpyDefault, compute));
@@ -45,31 +47,40 @@ int main() try {
         views.push_back({layers[l].get(), kLayerBytes});
     }
 
-    const std::vector<uint32_t> old_ids{41, 3, 63, 17, 0, 29}, slots{4, 0, 5, 2, 1, 3}, new_ids{8, 62, 1, 35, 50, 22};
+    const std::vector<uint32_t> old_ids{41, 3, 63, 17, 0, 29}, slots{4, 0, 5, 2, 1, 3},
+        new_ids{8, 62, 1, 35, 50, 22};
     kvlift::Context context;
-    const auto layout = kvlift::Layout::from_tensor({"L|FBTHD", {kLayers, 2, kBlocks, kTokens, kHeads, kDims}, 2});
-    const auto tier = kvlift::Layout::from_tensor({"BLFTHD", {uint32_t(slots.size()), kLayers, 2, kTokens, kHeads, kDims}, 2});
-    const auto host = context.allocate_pool(tier, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM);
+    const auto layout =
+        kvlift::Layout::from_tensor({"L|FBTHD", {kLayers, 2, kBlocks, kTokens, kHeads, kDims}, 2});
+    const auto tier = kvlift::Layout::from_tensor(
+        {"BLFTHD", {uint32_t(slots.size()), kLayers, 2, kTokens, kHeads, kDims}, 2});
+    const auto host =
+        context.allocate_pool(tier, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM);
     // This waits for kvlift's work before `layers` is freed, even after an exception.
-    const kvlift::ScopedPool cache(context.register_pool(layout, gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, views));
+    const kvlift::ScopedPool cache(
+        context.register_pool(layout, gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, views));
 
-    const auto computed = cache.blocks(old_ids), stored = host.blocks(slots), restored = cache.blocks(new_ids);
+    const auto computed = cache.blocks(old_ids), stored = host.blocks(slots),
+               restored = cache.blocks(new_ids);
     // Transfers start after what is queued on the compute stream, which does not wait for them.
     const auto order = gpu ? kvlift::start_after(compute) : kvlift::StreamOrder();
 
     std::vector<kvlift::Request> offloads, loads;
     for (uint32_t l = 0; l < kLayers; l++) {
         copy_layer(layers[l].get(), known.get() + l * kLayerBytes); // "compute" the layer
-        offloads.push_back(kvlift::transfer(computed.layer(l), stored.layer(l), kvlift::TransferOptions(order).with_digests()));
+        offloads.push_back(kvlift::transfer(computed.layer(l), stored.layer(l),
+                                            kvlift::TransferOptions(order).with_digests()));
     }
-    // The blocks may be reused only once they have been read. digests() does not report a failure; wait() does.
+    // The blocks may be reused only once they have been read. digests() does not report a failure;
+    // wait() does.
     for (const auto &offload : offloads) offload.wait();
     for (const auto &layer : layers) {
         if (gpu) cuda(cudaMemsetAsync(layer.get(), kErased, kLayerBytes, compute));
         else std::memset(layer.get(), kErased, kLayerBytes);
     }
 
-    // Submit every load first, so that each starts after the erase and not after an earlier layer's compute.
+    // Submit every load first, so that each starts after the erase and not after an earlier layer's
+    // compute.
     for (uint32_t l = 0; l < kLayers; l++) {
         const auto options = kvlift::TransferOptions(order).expect_digests(offloads[l].digests());
         loads.push_back(kvlift::transfer(stored.layer(l), restored.layer(l), options));
@@ -89,14 +100,16 @@ int main() try {
                         known.get() + (plane * kBlocks + old_ids[i]) * kRegion, kRegion);
     const auto check = [&](const std::string &what) {
         if (gpu) cuda(cudaStreamSynchronize(compute));
-        const size_t at = std::mismatch(expected.begin(), expected.end(), seen.get()).first - expected.begin();
+        const size_t at =
+            std::mismatch(expected.begin(), expected.end(), seen.get()).first - expected.begin();
         if (at == kCacheBytes) return;
-        throw std::runtime_error(what + " differs in layer " + std::to_string(at / kLayerBytes) + ", block " +
-                                 std::to_string(at / kRegion % kBlocks));
+        throw std::runtime_error(what + " differs in layer " + std::to_string(at / kLayerBytes) +
+                                 ", block " + std::to_string(at / kRegion % kBlocks));
     };
     check("what compute read");
     // Again now that all loads have ended, in case a later one touched an earlier layer.
-    for (uint32_t l = 0; l < kLayers; l++) copy_layer(seen.get() + l * kLayerBytes, layers[l].get());
+    for (uint32_t l = 0; l < kLayers; l++)
+        copy_layer(seen.get() + l * kLayerBytes, layers[l].get());
     check("the final cache");
 
     if (gpu) cuda(cudaStreamDestroy(compute));

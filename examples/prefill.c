@@ -1,5 +1,6 @@
 /* A prefill worker. It pushes each layer of a prompt's cache to decode.c as soon as that layer is
- * computed, with a notification that carries the digests. Usage: prefill SOCKET */
+ * computed, with a notification that carries the digests.
+ * Usage: prefill SOCKET */
 #include "handover.h"
 
 #include <errno.h>
@@ -10,7 +11,8 @@ static int connect_to(const char *path) {
     const struct sockaddr_un address = socket_address(path);
     const int channel = socket(AF_UNIX, SOCK_STREAM, 0);
     check_call(channel >= 0, "socket");
-    for (int tries = 0; connect(channel, (const struct sockaddr *)&address, sizeof address); tries++) {
+    for (int tries = 0; connect(channel, (const struct sockaddr *)&address, sizeof address);
+         tries++) {
         check_call(tries < 3000 && (errno == ENOENT || errno == ECONNREFUSED), path);
         nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
     }
@@ -57,8 +59,10 @@ int main(int argc, char **argv) {
     kvlift_request *pushes[LAYERS];
     for (uint32_t layer = 0; layer < LAYERS; layer++) {
         const kvlift_range one = {layer, layer + 1};
-        const kvlift_blocks from = {.pool = self.pool, .ids = ids, .count = PROMPT_BLOCKS, .layers = &one};
-        const kvlift_blocks to = {.pool = remote, .ids = theirs.ids, .count = PROMPT_BLOCKS, .layers = &one};
+        const kvlift_blocks from = {
+            .pool = self.pool, .ids = ids, .count = PROMPT_BLOCKS, .layers = &one};
+        const kvlift_blocks to = {
+            .pool = remote, .ids = theirs.ids, .count = PROMPT_BLOCKS, .layers = &one};
         compute(&self, &from);
 
         /* The push follows this layer's work on the stream, and overlaps the next layer's. */

@@ -1,8 +1,9 @@
-// kvlift for C++17: owning handles and exceptions over kvlift.h, whose comments give each call's contract.
+// kvlift for C++17: owning handles and exceptions over kvlift.h, whose comments give each call's
+// contract.
 // SPDX-License-Identifier: Apache-2.0
 //
-// Constants are those of kvlift.h. A call that fails throws kvlift::Error. Handles are move-only, may be
-// destroyed in any order, and may be used from several threads at once.
+// Constants are those of kvlift.h. A call that fails throws kvlift::Error. Handles are move-only,
+// may be destroyed in any order, and may be used from several threads at once.
 
 #pragma once
 

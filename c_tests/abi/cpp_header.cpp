@@ -1,4 +1,5 @@
-// kvlift.hpp compiles alone and beside CUDA's header, and refuses at compile time what would dangle.
+// kvlift.hpp compiles alone and beside CUDA's header, and refuses at compile time what would
+// dangle.
 #include <kvlift.hpp>
 
 #ifdef WITH_CUDA_RUNTIME
@@ -10,25 +11,33 @@ using namespace kvlift;
 using namespace std::chrono_literals;
 
 template <class... Handles>
-constexpr bool only_move = ((std::is_nothrow_move_constructible_v<Handles> && std::is_nothrow_move_assignable_v<Handles> &&
-                             !std::is_copy_constructible_v<Handles> && !std::is_copy_assignable_v<Handles>) && ...);
+constexpr bool only_move =
+    ((std::is_nothrow_move_constructible_v<Handles> && std::is_nothrow_move_assignable_v<Handles> &&
+      !std::is_copy_constructible_v<Handles> && !std::is_copy_assignable_v<Handles>) &&
+     ...);
 static_assert(only_move<Context, Layout, Memory, Pool, Peer, Request>);
 static_assert(std::is_nothrow_move_constructible_v<ScopedPool>);
-static_assert(!std::is_constructible_v<Pool, ScopedPool> && !std::is_assignable_v<Pool &, ScopedPool>, "it would be sliced");
+static_assert(!std::is_constructible_v<Pool, ScopedPool> &&
+                  !std::is_assignable_v<Pool &, ScopedPool>,
+              "it would be sliced");
 static_assert(std::is_same_v<Pool, kvlift::KVLIFT_CPP_VERSION::Pool>);
 
 template <class Of, class Ids, class = void>
 constexpr bool selects = false;
 template <class Of, class Ids>
-constexpr bool selects<Of, Ids, std::void_t<decltype(std::declval<Of>().blocks(std::declval<Ids>()))>> = true;
+constexpr bool
+    selects<Of, Ids, std::void_t<decltype(std::declval<Of>().blocks(std::declval<Ids>()))>> = true;
 static_assert(selects<const Pool &, std::vector<int64_t>> && selects<Pool &, int (&)[3]>);
 static_assert(!selects<Pool, std::vector<int64_t>>, "a temporary pool");
 static_assert(!selects<Pool &, std::vector<double>> && !selects<Pool &, int>);
 
-static_assert(std::is_convertible_v<Stream, TransferOptions> && std::is_convertible_v<Stream, StreamOrder>);
+static_assert(std::is_convertible_v<Stream, TransferOptions> &&
+              std::is_convertible_v<Stream, StreamOrder>);
 static_assert(!std::is_convertible_v<int, Timeout>, "a number with no unit");
 static_assert(Timeout(3ms).ns() == 3000000 && Timeout(1.5s).ns() == 1500000000);
-static_assert(Timeout(0s).ns() == 0 && Timeout(-1s).ns() == 0 && Timeout(std::chrono::hours::min()).ns() == 0);
+static_assert(Timeout(0s).ns() == 0 && Timeout(-1s).ns() == 0 &&
+              Timeout(std::chrono::hours::min()).ns() == 0);
 static_assert(Timeout(std::chrono::duration<int, std::pico>(1)).ns() == 1);
-static_assert(Timeout(std::chrono::hours::max()).ns() == KVLIFT_FOREVER && forever.ns() == KVLIFT_FOREVER);
+static_assert(Timeout(std::chrono::hours::max()).ns() == KVLIFT_FOREVER &&
+              forever.ns() == KVLIFT_FOREVER);
 static_assert(Timeout(std::chrono::duration<double>(1e300)).ns() == KVLIFT_FOREVER);

@@ -6,7 +6,8 @@
 
 #include <cstring>
 
-template <typename Struct> static bool is_sized_and_zero(Struct value) {
+template <typename Struct>
+static bool is_sized_and_zero(Struct value) {
     Struct expected{};
     expected.struct_size = sizeof(Struct);
     return std::memcmp(&value, &expected, sizeof value) == 0;

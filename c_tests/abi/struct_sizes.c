@@ -1,5 +1,5 @@
-/* Every sized struct of every export, as an older and a newer header would make it. Unreadable memory
- * follows each, so a byte too many is a crash. */
+/* Every sized struct of every export, as an older and a newer header would make it. Unreadable
+ * memory follows each, so a byte too many is a crash. */
 #include "support/calls.h"
 
 enum { LARGEST = 4096 };
@@ -16,21 +16,27 @@ static void resize(const pointer *p, change how, outcome *out) {
 
 static bool same_outcome(const outcome *a, const outcome *b) {
     for (size_t i = 0; i < a->count; i++)
-        if (a->pointers[i].traits & OUTPUT && memcmp(a->pointers[i].bytes, b->pointers[i].bytes, a->pointers[i].size)) return false;
+        if (a->pointers[i].traits & OUTPUT &&
+            memcmp(a->pointers[i].bytes, b->pointers[i].bytes, a->pointers[i].size))
+            return false;
     return a->status == b->status && strcmp(a->text, b->text) == 0;
 }
 
 /* A message may name a struct inside another by its field alone. */
-static const char *field_of(const pointer *p) { return strchr(p->name, '.') ? strrchr(p->name, '.') + 1 : p->name; }
+static const char *field_of(const pointer *p) {
+    return strchr(p->name, '.') ? strrchr(p->name, '.') + 1 : p->name;
+}
 
 static void impossible_sizes(const pointer *p) {
     const uint32_t grain = (uint32_t)p->alignment, size = (uint32_t)p->size;
-    const uint32_t sizes[] = {0, 1, grain / 2, size - grain / 2, size + 1, LARGEST + grain, UINT32_MAX - grain + 1};
+    const uint32_t sizes[] = {
+        0, 1, grain / 2, size - grain / 2, size + 1, LARGEST + grain, UINT32_MAX - grain + 1};
     for (size_t i = 0; i < COUNT(sizes); i++) {
         char cause[80];
         snprintf(cause, sizeof cause, "%s.struct_size is %u", field_of(p), sizes[i]);
         resize(p, (change){.struct_size = sizes[i]}, &got);
-        CHECK(got.status == KVLIFT_ERR_INVALID_ARGUMENT && strstr(got.text, cause) && strstr(got.text, "_INIT"));
+        CHECK(got.status == KVLIFT_ERR_INVALID_ARGUMENT && strstr(got.text, cause) &&
+              strstr(got.text, "_INIT"));
     }
 }
 
@@ -64,7 +70,8 @@ static void output_of_size(const pointer *p, uint32_t size, unsigned char last_b
 }
 
 static void as_output(const pointer *p) {
-    for (size_t size = p->alignment; size <= p->size + p->alignment; size += p->alignment) output_of_size(p, (uint32_t)size, 0);
+    for (size_t size = p->alignment; size <= p->size + p->alignment; size += p->alignment)
+        output_of_size(p, (uint32_t)size, 0);
     output_of_size(p, (uint32_t)(p->size + p->alignment), 1);
     output_of_size(p, LARGEST, 1);
 }
@@ -72,7 +79,8 @@ static void as_output(const pointer *p) {
 /* In an array, each tensor's own size says where the next one starts. */
 static void tensors_of_other_ages(void) {
     char *json[3];
-    const uint32_t sizes[] = {sizeof(kvlift_tensor), offsetof(kvlift_tensor, tokens_per_cell), sizeof(kvlift_tensor) + 16};
+    const uint32_t sizes[] = {sizeof(kvlift_tensor), offsetof(kvlift_tensor, tokens_per_cell),
+                              sizeof(kvlift_tensor) + 16};
     for (size_t i = 0; i < COUNT(sizes); i++) {
         CASE("two tensors of %u bytes", sizes[i]);
         uint64_t array[32] = {0};

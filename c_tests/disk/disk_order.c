@@ -22,14 +22,17 @@ static void check_and_close_pools(void) {
     mirror_close(&file);
 }
 
-static unsigned char *block_at(uint32_t block) { return device.memory + mirror_region(&device, block, 0, 0); }
+static unsigned char *block_at(uint32_t block) {
+    return device.memory + mirror_region(&device, block, 0, 0);
+}
 
 static void write_by_kernel(uint32_t block, unsigned char value, void *stream) {
     launch_fill(fill_kernel, stream, block_at(block), BLOCK, value);
     memset(device.expected + mirror_region(&device, block, 0, 0), value, BLOCK);
 }
 
-static kvlift_request *move(mirror *src, uint32_t from, mirror *dst, uint32_t to, const kvlift_transfer_options *options) {
+static kvlift_request *move(mirror *src, uint32_t from, mirror *dst, uint32_t to,
+                            const kvlift_transfer_options *options) {
     expect_copy(src, BLOCKS(src->pool, from), dst, BLOCKS(dst->pool, to));
     return start_copy(BLOCKS(src->pool, from), BLOCKS(dst->pool, to), options);
 }
@@ -63,7 +66,8 @@ static void spill_and_load(void *stream, int caller, bool hashed) {
     CHECK_CUDA(cuStreamSynchronize(stream));
     wait_and_release(spill);
     wait_and_release(load);
-    CHECK(device.expected[mirror_region(&device, 3, 1, 1)] == 0x11 && (!hashed || memcmp(&digests[0], &digests[1], 32) == 0));
+    CHECK(device.expected[mirror_region(&device, 3, 1, 1)] == 0x11 &&
+          (!hashed || memcmp(&digests[0], &digests[1], 32) == 0));
     check_and_close_pools();
 }
 
@@ -71,10 +75,13 @@ static void a_failed_or_cancelled_read_releases_the_stream(bool cancel) {
     CASE("cancel %d", cancel);
     open_pools();
     const kvlift_transfer_options options = on_stream(new_stream());
-    if (!cancel) CHECK(ftruncate(raw_fd(file.memory), (off_t)(file.size = mirror_region(&file, 7, 1, 0))) == 0);
+    if (!cancel)
+        CHECK(ftruncate(raw_fd(file.memory), (off_t)(file.size = mirror_region(&file, 7, 1, 0))) ==
+              0);
     const gate gate = gate_new();
     gate_hold(gate, options.stream);
-    kvlift_request *request = start_copy(BLOCKS(file.pool, 7, 1), BLOCKS(device.pool, 2, 4), &options);
+    kvlift_request *request =
+        start_copy(BLOCKS(file.pool, 7, 1), BLOCKS(device.pool, 2, 4), &options);
     write_by_kernel(2, 0x33, options.stream);
     if (cancel) CHECK_OK(kvlift_request_cancel(request));
     gate_open(gate);
@@ -96,7 +103,8 @@ static void start_after(void) {
     const gate gate = gate_new();
     gate_hold(gate, options.stream);
     write_by_kernel(0, 0x44, options.stream);
-    kvlift_request *requests[] = {move(&device, 0, &file, 1, &options), move(&device, 0, &device, 6, &options),
+    kvlift_request *requests[] = {move(&device, 0, &file, 1, &options),
+                                  move(&device, 0, &device, 6, &options),
                                   move(&file, 2, &file, 3, &options)};
     sleep_ms(10);
     for (size_t i = 0; i < COUNT(requests); i++) CHECK(is_running(requests[i]));
@@ -107,13 +115,15 @@ static void start_after(void) {
      * would need. */
     bool overlapped = false;
     for (int tries = 0; !overlapped; tries++) {
-        kvlift_request *spill = start_copy(first_blocks(device.pool, POOL_BLOCKS), first_blocks(file.pool, POOL_BLOCKS), &options);
+        kvlift_request *spill = start_copy(first_blocks(device.pool, POOL_BLOCKS),
+                                           first_blocks(file.pool, POOL_BLOCKS), &options);
         CHECK_CUDA(cuStreamSynchronize(options.stream));
         overlapped = is_running(spill);
         wait_and_release(spill);
         CHECK(tries < 20);
     }
-    expect_copy(&device, first_blocks(device.pool, POOL_BLOCKS), &file, first_blocks(file.pool, POOL_BLOCKS));
+    expect_copy(&device, first_blocks(device.pool, POOL_BLOCKS), &file,
+                first_blocks(file.pool, POOL_BLOCKS));
     check_and_close_pools();
 }
 
@@ -121,18 +131,22 @@ static void start_after(void) {
 static void lanes(void) {
     CASE("lanes");
     open_pools();
-    const kvlift_transfer_options first = on_stream(new_stream()), second = on_stream(new_stream()), third = on_stream(new_stream());
+    const kvlift_transfer_options first = on_stream(new_stream()), second = on_stream(new_stream()),
+                                  third = on_stream(new_stream());
     const gate gate = gate_new();
     gate_hold(gate, first.stream);
-    kvlift_request *stuck[] = {move(&device, 0, &file, 0, &first), move(&device, 1, &file, 1, &first), NULL};
+    kvlift_request *stuck[] = {move(&device, 0, &file, 0, &first),
+                               move(&device, 1, &file, 1, &first), NULL};
     wait_and_release(move(&file, 4, &device, 4, &second));
     gate_hold(gate, second.stream);
     stuck[2] = move(&device, 2, &file, 2, &second);
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(file.pool, 5), &BLOCKS(device.pool, 5), &third, NULL), KVLIFT_ERR_BUSY, "all 2 staging lanes");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(file.pool, 5), &BLOCKS(device.pool, 5), &third, NULL),
+                  KVLIFT_ERR_BUSY, "all 2 staging lanes");
     /* A refused transfer leaves nothing behind that waits for its stream. */
     kvlift_transfer_options after = first;
     after.flags = KVLIFT_FLAG_START_AFTER;
-    CHECK(kvlift_transfer(&BLOCKS(file.pool, 5), &BLOCKS(device.pool, 5), &after, NULL) == KVLIFT_ERR_BUSY);
+    CHECK(kvlift_transfer(&BLOCKS(file.pool, 5), &BLOCKS(device.pool, 5), &after, NULL) ==
+          KVLIFT_ERR_BUSY);
     wait_and_release(move(&device, 7, &device, 3, NULL));
     kvlift_digest digest;
     CHECK_OK(kvlift_checksum(&BLOCKS(device.pool, 7), NULL, &digest));
@@ -170,7 +184,8 @@ int main(void) {
     void *const streams[] = {new_stream(), (void *)0, (void *)2};
     for (size_t s = 0; s < COUNT(streams); s++)
         for (int way = 0; way < 2 * WAYS; way++) spill_and_load(streams[s], way % WAYS, way / WAYS);
-    for (int cancel = 0; cancel < 2; cancel++) a_failed_or_cancelled_read_releases_the_stream(cancel);
+    for (int cancel = 0; cancel < 2; cancel++)
+        a_failed_or_cancelled_read_releases_the_stream(cancel);
     lanes();
     start_after();
     a_full_queue();

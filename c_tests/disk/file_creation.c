@@ -45,7 +45,8 @@ static kvlift_status open_pool(uint32_t blocks, kvlift_pool **pool) {
     kvlift_layout *layout = NULL;
     CHECK_OK(kvlift_layout_new(&config, &layout));
     kvlift_context *context = new_context();
-    const kvlift_status status = kvlift_pool_open_file(context, layout, PATH, KVLIFT_OPEN_CREATE, pool);
+    const kvlift_status status =
+        kvlift_pool_open_file(context, layout, PATH, KVLIFT_OPEN_CREATE, pool);
     kvlift_context_release(context);
     kvlift_layout_release(layout);
     return status;
@@ -59,11 +60,15 @@ static void be_rank(uint32_t rank, trouble t, int go) {
     if (t == NO_LOCKS) forbid_with(SYS_fcntl, 1, 32, ENOLCK);
     CHECK(read(go, &(char){0}, 1) == 1);
     kvlift_pool *pool = NULL;
-    const kvlift_status status = open_pool(BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0), &pool);
+    const kvlift_status status =
+        open_pool(BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0), &pool);
     if (status == (t == LAYOUTS_DIFFER ? KVLIFT_ERR_SHAPE_MISMATCH : KVLIFT_ERR_IO)) _exit(REFUSED);
     CHECK_OK(status);
     kvlift_request *request = NULL;
-    CHECK_OK(kvlift_fill(&BLOCKS(pool, rank), &(kvlift_fill_options){.struct_size = sizeof(kvlift_fill_options), .value = 1 + rank}, &request));
+    CHECK_OK(kvlift_fill(
+        &BLOCKS(pool, rank),
+        &(kvlift_fill_options){.struct_size = sizeof(kvlift_fill_options), .value = 1 + rank},
+        &request));
     wait_and_release(request);
     _exit(0);
 }
@@ -83,18 +88,24 @@ static void race(trouble t) {
         if (may_be_refused && WEXITSTATUS(status) == REFUSED) continue;
         unsigned char bytes[BLOCK];
         const int fd = open(PATH, O_RDONLY);
-        CHECK(status == 0 && pread(fd, bytes, BLOCK, rank * BLOCK) == BLOCK && all_bytes_are(bytes, BLOCK, (unsigned char)(1 + rank)));
-        CHECK(lseek(fd, 0, SEEK_END) == BLOCK * (BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0)) + STAMP_BYTES && close(fd) == 0);
+        CHECK(status == 0 && pread(fd, bytes, BLOCK, rank * BLOCK) == BLOCK &&
+              all_bytes_are(bytes, BLOCK, (unsigned char)(1 + rank)));
+        CHECK(lseek(fd, 0, SEEK_END) ==
+                  BLOCK * (BLOCKS_IN_POOL - (t == LAYOUTS_DIFFER ? rank : 0)) + STAMP_BYTES &&
+              close(fd) == 0);
         winners++;
     }
-    CHECK((t != LAYOUTS_DIFFER || winners == 1) && unlink(PATH) == 0 && close(go[0]) == 0 && close(go[1]) == 0);
+    CHECK((t != LAYOUTS_DIFFER || winners == 1) && unlink(PATH) == 0 && close(go[0]) == 0 &&
+          close(go[1]) == 0);
 }
 
-/* The crash came between reserving the space and setting the size. The caller's own lock is no obstacle. */
+/* The crash came between reserving the space and setting the size. The caller's own lock is no
+ * obstacle. */
 static void after_a_crash(void) {
     CASE("after a crash");
     const int fd = open(PATH, O_RDWR | O_CREAT, 0600);
-    CHECK(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, BLOCKS_IN_POOL * BLOCK) == 0 || errno == EOPNOTSUPP);
+    CHECK(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, BLOCKS_IN_POOL * BLOCK) == 0 ||
+          errno == EOPNOTSUPP);
     CHECK(fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0);
     kvlift_pool *pool = NULL;
     space_queries = 0;
@@ -104,7 +115,8 @@ static void after_a_crash(void) {
     CHECK_OK(open_pool(BLOCKS_IN_POOL, &pool));
     CHECK(reservations > 0);
     kvlift_pool_release(pool);
-    CHECK(lseek(fd, 0, SEEK_END) == BLOCKS_IN_POOL * BLOCK + STAMP_BYTES && close(fd) == 0 && unlink(PATH) == 0);
+    CHECK(lseek(fd, 0, SEEK_END) == BLOCKS_IN_POOL * BLOCK + STAMP_BYTES && close(fd) == 0 &&
+          unlink(PATH) == 0);
 }
 
 /* A pool on another machine has only the stamp to tell it that the file was emptied. */
@@ -117,9 +129,11 @@ static void made_again_under_a_lock(void) {
         kvlift_pool *pool = NULL;
         CHECK_OK(open_pool(BLOCKS_IN_POOL, &pool));
         kvlift_pool_release(pool);
-        CHECK(pread(fd, stamps[life], STAMP_BYTES, BLOCKS_IN_POOL * BLOCK) == STAMP_BYTES && ftruncate(fd, 0) == 0);
+        CHECK(pread(fd, stamps[life], STAMP_BYTES, BLOCKS_IN_POOL * BLOCK) == STAMP_BYTES &&
+              ftruncate(fd, 0) == 0);
     }
-    if (fgetxattr(fd, "user.kvlift.stamp", NULL, 0) > 0) CHECK(memcmp(stamps[0], stamps[1], STAMP_BYTES) != 0);
+    if (fgetxattr(fd, "user.kvlift.stamp", NULL, 0) > 0)
+        CHECK(memcmp(stamps[0], stamps[1], STAMP_BYTES) != 0);
     CHECK(close(fd) == 0 && unlink(PATH) == 0);
 }
 

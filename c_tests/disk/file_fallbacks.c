@@ -34,8 +34,12 @@ static void *write_own_part(void *argument) {
     const uint32_t writer = (uint32_t)(uintptr_t)argument;
     const kvlift_range layer = {writer / 2, writer / 2 + 1}, role = {writer % 2, writer % 2 + 1};
     for (uint32_t round = 0; round < ROUNDS; round++) {
-        kvlift_blocks from = BLOCKS(memory.pool, (round + writer) % 8), to = BLOCKS(file.pool, by_layer ? 5 : 1 + writer);
-        if (by_layer) from.layers = to.layers = &layer, from.roles = to.roles = &role;
+        kvlift_blocks from = BLOCKS(memory.pool, (round + writer) % 8),
+                      to = BLOCKS(file.pool, by_layer ? 5 : 1 + writer);
+        if (by_layer) {
+            from.layers = to.layers = &layer;
+            from.roles = to.roles = &role;
+        }
         kvlift_digest sent, stored;
         copy_and_wait(from, to, NULL);
         expect_copy(&memory, from, &file, to);
@@ -46,8 +50,10 @@ static void *write_own_part(void *argument) {
     return NULL;
 }
 
-static void run(kvlift_context *context, int32_t storage, uint32_t block_bytes, uint32_t alignment, size_t shift) {
-    CASE("storage %d, blocks of %u aligned to %u, memory shifted by %zu", storage, block_bytes, alignment, shift);
+static void run(kvlift_context *context, int32_t storage, uint32_t block_bytes, uint32_t alignment,
+                size_t shift) {
+    CASE("storage %d, blocks of %u aligned to %u, memory shifted by %zu", storage, block_bytes,
+         alignment, shift);
     kvlift_layout_config config = sized_config(8, block_bytes);
     void *raw = raw_allocate(storage, CAPACITY);
     memory = mirror_open_in(context, config, storage, 1, raw, CAPACITY, 4096 - 256 + shift, 0);
@@ -56,14 +62,17 @@ static void run(kvlift_context *context, int32_t storage, uint32_t block_bytes, 
     if (alignment) {
         /* Direct I/O needs the last block's padding too. */
         kvlift_pool_release(file.pool);
-        file.pool = pool_over(context, config, KVLIFT_STORAGE_FILE, file.memory + file.lead, 8 * alignment, 0);
+        file.pool = pool_over(context, config, KVLIFT_STORAGE_FILE, file.memory + file.lead,
+                              8 * alignment, 0);
     }
 
     const kvlift_blocks from = BLOCKS(file.pool, 0), to = BLOCKS(memory.pool, 1);
     const kvlift_route_info route = route_of(from, to, NULL);
-    const bool sectors = block_bytes % 4096 == 0, direct = has_direct_io() && (sectors || alignment);
+    const bool sectors = block_bytes % 4096 == 0,
+               direct = has_direct_io() && (sectors || alignment);
     CHECK(route.strategy == KVLIFT_STRATEGY_FILE_READ && route.direct_io == direct);
-    CHECK(route.method == (direct && sectors && has_io_uring() ? KVLIFT_METHOD_IO_URING : KVLIFT_METHOD_IO_THREADS));
+    CHECK(route.method == (direct && sectors && has_io_uring() ? KVLIFT_METHOD_IO_URING
+                                                               : KVLIFT_METHOD_IO_THREADS));
     CHECK(route.hops == 1u + (storage == KVLIFT_STORAGE_DEVICE || (direct && (shift || !sectors))));
     copy_and_wait(from, to, NULL);
     expect_copy(&file, from, &memory, to);
@@ -71,7 +80,8 @@ static void run(kvlift_context *context, int32_t storage, uint32_t block_bytes, 
     for (int pass = 0; pass < 2; pass++) {
         by_layer = pass;
         pthread_t threads[WRITERS];
-        for (uintptr_t i = 0; i < WRITERS; i++) CHECK(pthread_create(&threads[i], NULL, write_own_part, (void *)i) == 0);
+        for (uintptr_t i = 0; i < WRITERS; i++)
+            CHECK(pthread_create(&threads[i], NULL, write_own_part, (void *)i) == 0);
         for (size_t i = 0; i < WRITERS; i++) pthread_join(threads[i], NULL);
     }
     CHECK(mirror_matches(&file) && mirror_matches(&memory));

@@ -13,7 +13,8 @@
 
 static kvlift_context *context;
 
-static void fails(kvlift_blocks from, kvlift_blocks to, const char *reason, const uint32_t *bad, size_t count) {
+static void fails(kvlift_blocks from, kvlift_blocks to, const char *reason, const uint32_t *bad,
+                  size_t count) {
     kvlift_digest sent[8], got[8], kept[8];
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     for (int hashed = 0; hashed < 2; hashed++) {
@@ -62,14 +63,17 @@ static void past_the_end(int32_t storage, uint32_t block_bytes) {
     mirror file = mirror_open(context, sized_config(8, block_bytes), KVLIFT_STORAGE_FILE, 3);
     mirror dst = mirror_open(context, file.config, storage, 4);
     CHECK(ftruncate(raw_fd(file.memory), (off_t)mirror_region(&file, 5, 0, 0) - 1) == 0);
-    fails(BLOCKS(file.pool, 2, 3, 4, 5, 0, 4), BLOCKS(dst.pool, 0, 1, 2, 3, 4, 5), "the file ends early", IDS(2, 3, 5), 3);
+    fails(BLOCKS(file.pool, 2, 3, 4, 5, 0, 4), BLOCKS(dst.pool, 0, 1, 2, 3, 4, 5),
+          "the file ends early", IDS(2, 3, 5), 3);
     /* A write that grew the file again would turn the lost blocks into zeros. */
     fails(BLOCKS(dst.pool, 6, 7), BLOCKS(file.pool, 7, 1), "the file ends early", IDS(0), 1);
     /* Neighbours are written as one, and the first still arrives. */
     fails(BLOCKS(dst.pool, 6, 7), BLOCKS(file.pool, 3, 4), "the file ends early", IDS(1), 1);
-    CHECK(same_digest(digest_of(BLOCKS(file.pool, 3)), expected_digest(&dst, BLOCKS(dst.pool, 6), 0)));
+    CHECK(same_digest(digest_of(BLOCKS(file.pool, 3)),
+                      expected_digest(&dst, BLOCKS(dst.pool, 6), 0)));
     kvlift_digest digest = {{7}};
-    CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 4), NULL, &digest), KVLIFT_ERR_IO, "the file ends early");
+    CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 4), NULL, &digest), KVLIFT_ERR_IO,
+                  "the file ends early");
     CHECK(digest.bytes[0] == 7);
 
     expect_copy(&file, BLOCKS(file.pool, 2, 3, 0), &dst, BLOCKS(dst.pool, 0, 1, 4));
@@ -80,7 +84,8 @@ static void past_the_end(int32_t storage, uint32_t block_bytes) {
 }
 
 static void hear(void *heard, int32_t level, const char *message) {
-    if (level == KVLIFT_LOG_ERROR && strstr(message, "No space left")) *(_Atomic bool *)heard = true;
+    if (level == KVLIFT_LOG_ERROR && strstr(message, "No space left"))
+        *(_Atomic bool *)heard = true;
 }
 
 static int32_t source;
@@ -100,13 +105,16 @@ static void truncated_during_a_write(void) {
     if (source == KVLIFT_STORAGE_DEVICE) require_gpu();
     forbid(SYS_io_uring_setup, EPERM);
     context = new_context();
-    mirror other = mirror_open(context, sized_config(8, 4096), source, 7), file = mirror_open(context, other.config, KVLIFT_STORAGE_FILE, 8);
+    mirror other = mirror_open(context, sized_config(8, 4096), source, 7),
+           file = mirror_open(context, other.config, KVLIFT_STORAGE_FILE, 8);
     cut_before_write = raw_fd(file.memory);
     fails(BLOCKS(other.pool, 0), BLOCKS(file.pool, 5), "truncated during a write", IDS(0), 1);
     CHECK(cut_before_write == -1);
     CHECK(lseek(raw_fd(file.memory), 0, SEEK_END) == (off_t)mirror_region(&file, 6, 0, 0));
-    fails(BLOCKS(file.pool, 0, 5), BLOCKS(other.pool, 1, 2), "truncated during a write", IDS(0, 1), 2);
-    CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 0), NULL, &(kvlift_digest){{0}}), KVLIFT_ERR_IO, "truncated during a write");
+    fails(BLOCKS(file.pool, 0, 5), BLOCKS(other.pool, 1, 2), "truncated during a write", IDS(0, 1),
+          2);
+    CHECK_REFUSED(kvlift_checksum(&BLOCKS(file.pool, 0), NULL, &(kvlift_digest){{0}}),
+                  KVLIFT_ERR_IO, "truncated during a write");
 }
 
 static void on_a_full_disk(void) {
@@ -127,7 +135,8 @@ static void on_a_full_disk(void) {
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     preferences.force_blocking = 1;
     options.preferences = &preferences;
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(file.pool, 1), &options, NULL), KVLIFT_ERR_IO, "No space left");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(file.pool, 1), &options, NULL),
+                  KVLIFT_ERR_IO, "No space left");
     fails(BLOCKS(src.pool, 0, 1), BLOCKS(file.pool, 2, 5), "No space left", IDS(0, 1), 2);
     kvlift_counters counters = KVLIFT_COUNTERS_INIT;
     CHECK_OK(kvlift_context_get_counters(context, source, KVLIFT_STORAGE_FILE, &counters));
@@ -144,11 +153,16 @@ static void on_a_full_disk(void) {
 int main(int argc, char **argv) {
     source = has_argument(argc, argv, "gpu") ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM;
     const bool nixl = has_argument(argc, argv, "nixl");
-    if (nixl) require_nixl();
-    else in_a_child(on_a_full_disk), in_a_child(truncated_during_a_write);
+    if (nixl) {
+        require_nixl();
+    } else {
+        in_a_child(on_a_full_disk);
+        in_a_child(truncated_during_a_write);
+    }
     /* This starts CUDA, which a child could not then use. */
     const storages kinds = storages_from(argc, argv);
-    context = nixl ? nixl_context((nixl_settings){.preferences.policy = KVLIFT_POLICY_PREFER_NIXL}) : new_context();
+    context = nixl ? nixl_context((nixl_settings){.preferences.policy = KVLIFT_POLICY_PREFER_NIXL})
+                   : new_context();
     const uint32_t sizes[] = {320, 512, 4096, 3 << 20};
     for (size_t k = 0; k < kinds.count; k++)
         for (size_t s = 0; s < COUNT(sizes); s++) {

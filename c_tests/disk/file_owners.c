@@ -48,7 +48,8 @@ static void our_own_files(void) {
     write_file(TARGET, "", 0);
     CHECK(link(TARGET, PATH) == 0);
     refused(PATH, "2 hard links");
-    CHECK(unlink(PATH) == 0 && try_open(TARGET, KVLIFT_OPEN_CREATE) == KVLIFT_OK && link(TARGET, PATH) == 0);
+    CHECK(unlink(PATH) == 0 && try_open(TARGET, KVLIFT_OPEN_CREATE) == KVLIFT_OK &&
+          link(TARGET, PATH) == 0);
     CHECK_OK(try_open(PATH, KVLIFT_OPEN_CREATE));
     CHECK(unlink(PATH) == 0 && unlink(TARGET) == 0);
 
@@ -74,9 +75,11 @@ static void a_strangers_files(void) {
     refused(PATH, "a file of user 54321");
     plant(PATH, 4096, STRANGER, STRANGER, 0600);
     refused(PATH, "a file of user 54321");
-    CHECK(unlink(PATH) == 0 && try_open(PATH, KVLIFT_OPEN_CREATE) == KVLIFT_OK && chown(PATH, STRANGER, STRANGER) == 0);
+    CHECK(unlink(PATH) == 0 && try_open(PATH, KVLIFT_OPEN_CREATE) == KVLIFT_OK &&
+          chown(PATH, STRANGER, STRANGER) == 0);
     refused(PATH, "a file of user 54321");
-    CHECK(try_open(PATH, KVLIFT_OPEN_EXISTING) == KVLIFT_OK && try_open(PATH, KVLIFT_OPEN_READ_ONLY) == KVLIFT_OK);
+    CHECK(try_open(PATH, KVLIFT_OPEN_EXISTING) == KVLIFT_OK &&
+          try_open(PATH, KVLIFT_OPEN_READ_ONLY) == KVLIFT_OK);
 
     CASE("our link to a stranger's file");
     CHECK(rename(PATH, TARGET) == 0 && symlink(TARGET, PATH) == 0);
@@ -103,8 +106,12 @@ int main(void) {
     enter_own_folder();
     context = new_context();
     our_own_files();
-    const bool can_give_away = geteuid() == 0 && chown(".", STRANGER, STRANGER) == 0 && chown(".", 0, 0) == 0;
-    if (can_give_away) a_strangers_files(), roots_files();
+    const bool can_give_away =
+        geteuid() == 0 && chown(".", STRANGER, STRANGER) == 0 && chown(".", 0, 0) == 0;
+    if (can_give_away) {
+        a_strangers_files();
+        roots_files();
+    }
     kvlift_context_release(context);
     leave_own_folder();
     if (!can_give_away) skip("only root can make another user's files");

@@ -1,5 +1,5 @@
-/* Processes that write different bytes of the same sectors at once lose none of them. A lock that keeps
- * kvlift's own out fails the write, and no lock hangs it. */
+/* Processes that write different bytes of the same sectors at once lose none of them. A lock that
+ * keeps kvlift's own out fails the write, and no lock hangs it. */
 #define _GNU_SOURCE
 #include "support/check.h"
 
@@ -23,10 +23,14 @@ typedef struct lock {
 
 static size_t writer_of(const sharing *s, size_t byte) { return byte / s->plane.cell_bytes % 2; }
 
-static void write_own_part(const sharing *s, int fd, uint32_t writer, const char *cause, int ready, int go) {
+static void write_own_part(const sharing *s, int fd, uint32_t writer, const char *cause, int ready,
+                           int go) {
     kvlift_planes_config config = KVLIFT_PLANES_CONFIG_INIT;
-    config.num_blocks = PAGES, config.num_layers = config.num_roles = 1;
-    config.page_size = s->page_size, config.num_heads = s->heads, config.planes = &s->plane;
+    config.num_blocks = PAGES;
+    config.num_layers = config.num_roles = 1;
+    config.page_size = s->page_size;
+    config.num_heads = s->heads;
+    config.planes = &s->plane;
     kvlift_layout *layout = NULL;
     kvlift_memory *memory = NULL;
     kvlift_pool *pool = NULL;
@@ -35,7 +39,10 @@ static void write_own_part(const sharing *s, int fd, uint32_t writer, const char
     CHECK_OK(kvlift_pool_new(layout, &memory, 1, &pool));
     uint32_t ids[PAGES];
     const kvlift_range head = {writer, writer + 1};
-    const kvlift_blocks own = {.pool = pool, .ids = ids, .count = PAGES / 2 * s->heads, .heads = s->heads > 1 ? &head : NULL};
+    const kvlift_blocks own = {.pool = pool,
+                               .ids = ids,
+                               .count = PAGES / 2 * s->heads,
+                               .heads = s->heads > 1 ? &head : NULL};
     for (uint32_t i = 0; i < own.count; i++) ids[i] = s->heads > 1 ? i : 2 * i + writer;
     kvlift_fill_options options = KVLIFT_FILL_OPTIONS_INIT;
     options.value = 1 + writer;
@@ -43,7 +50,9 @@ static void write_own_part(const sharing *s, int fd, uint32_t writer, const char
     CHECK(write(ready, "", 1) == 1 && read(go, &(char){0}, 1) == 1);
     CHECK_OK(kvlift_fill(&own, &options, &request));
     /* Writes through the page cache take no lock. */
-    const bool fails = cause && route_of((kvlift_blocks){.pool = pool}, (kvlift_blocks){.pool = pool}, NULL).direct_io;
+    const bool fails =
+        cause &&
+        route_of((kvlift_blocks){.pool = pool}, (kvlift_blocks){.pool = pool}, NULL).direct_io;
     if (fails) CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_IO, cause);
     else wait_and_release(request);
     _exit(fails ? FAILED : 0);
@@ -63,12 +72,14 @@ static void run(const sharing *s, lock held) {
         CHECK(read(ready[0], bytes, 1) == 1);
     }
     CHECK(write(go[1], "go", 2) == 2);
-    for (uint32_t writer = 0; writer < 2; writer++) CHECK(wait(&status) > 0 && WIFEXITED(status) && (WEXITSTATUS(status) & ~FAILED) == 0);
+    for (uint32_t writer = 0; writer < 2; writer++)
+        CHECK(wait(&status) > 0 && WIFEXITED(status) && (WEXITSTATUS(status) & ~FAILED) == 0);
 
     CHECK(pread(fd, bytes, FILE_BYTES, 0) == FILE_BYTES);
     for (size_t at = 0; at < FILE_BYTES; at++) {
         const size_t byte = at - s->plane.offset;
-        CHECK(bytes[at] == (byte < PAGES * PAGE ? 1 + writer_of(s, byte) : 0) || (status && bytes[at] == 0));
+        CHECK(bytes[at] == (byte < PAGES * PAGE ? 1 + writer_of(s, byte) : 0) ||
+              (status && bytes[at] == 0));
     }
     CHECK(!close(fd) && !close(ready[0]) && !close(ready[1]) && !close(go[0]) && !close(go[1]));
 }

@@ -1,4 +1,5 @@
-/* Short runs reach a direct file in a few long reads and writes, which undo no other writer's bytes. */
+/* Short runs reach a direct file in a few long reads and writes, which undo no other writer's
+ * bytes. */
 #define _GNU_SOURCE
 #include "support/files.h"
 #include "support/forbid.h"
@@ -30,9 +31,13 @@ ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
     if (!is_block_io(size)) return syscall(SYS_pwrite64, fd, bytes, size, offset);
     void (*const call)(void) = atomic_exchange(&on_undone_write, NULL);
     writes++;
-    CHECK(!call || (size <= sizeof before && syscall(SYS_pread64, fd, before, size, offset) == (long)size));
+    CHECK(!call ||
+          (size <= sizeof before && syscall(SYS_pread64, fd, before, size, offset) == (long)size));
     const ssize_t written = syscall(SYS_pwrite64, fd, bytes, size, offset);
-    if (call) CHECK(syscall(SYS_pwrite64, fd, before, size, offset) == (long)size), call();
+    if (call) {
+        CHECK(syscall(SYS_pwrite64, fd, before, size, offset) == (long)size);
+        call();
+    }
     return written;
 }
 ALSO_HOOK_64(pwrite);
@@ -44,7 +49,10 @@ int fcntl(int fd, int command, ...) {
     void *argument = va_arg(rest, void *);
     va_end(rest);
     const int result = (int)syscall(SYS_fcntl, fd, command, argument);
-    if (result < 0 && errno == EAGAIN && refuse_locks) errno = EACCES, locks_refused++;
+    if (result < 0 && errno == EAGAIN && refuse_locks) {
+        errno = EACCES;
+        locks_refused++;
+    }
     return result;
 }
 ALSO_HOOK_64(fcntl);
@@ -52,8 +60,12 @@ ALSO_HOOK_64(fcntl);
 /* Blocks of 512 KiB: 8 layers, 16 tokens, and 8 heads of 256 bytes. */
 static kvlift_layout_config config_in(int32_t head_order) {
     kvlift_layout_config config = default_config();
-    config.num_blocks = POOL_BLOCKS, config.num_layers = 8, config.page_size = 16;
-    config.num_heads = 8, config.inner_dim = 1024, config.head_order = head_order;
+    config.num_blocks = POOL_BLOCKS;
+    config.num_layers = 8;
+    config.page_size = 16;
+    config.num_heads = 8;
+    config.inner_dim = 1024;
+    config.head_order = head_order;
     return config;
 }
 
@@ -71,9 +83,14 @@ static void close_pools(void) {
     mirror_close(&file);
 }
 
-static bool is_direct(void) { return route_of(BLOCKS(memory.pool, 0), BLOCKS(file.pool, 0), NULL).direct_io; }
+static bool is_direct(void) {
+    return route_of(BLOCKS(memory.pool, 0), BLOCKS(file.pool, 0), NULL).direct_io;
+}
 
-static kvlift_blocks heads_of(kvlift_blocks blocks, const kvlift_range *heads) { return blocks.heads = heads, blocks; }
+static kvlift_blocks heads_of(kvlift_blocks blocks, const kvlift_range *heads) {
+    blocks.heads = heads;
+    return blocks;
+}
 
 static void in_few_calls(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
     CHECK(route_of(from, to, NULL).method == KVLIFT_METHOD_IO_THREADS);
@@ -90,8 +107,10 @@ static void short_runs(void) {
     const kvlift_range ranges[] = {{3, 4}, {0, 1}, {7, 8}, {2, 4}, {1, 8}};
     for (size_t i = 0; i < COUNT(ranges); i++) {
         CASE("range %zu of heads", i);
-        in_few_calls(&memory, heads_of(BLOCKS(memory.pool, 0, 1, 2), &ranges[i]), &file, heads_of(BLOCKS(file.pool, 4, 1, 3), &ranges[i]));
-        in_few_calls(&file, heads_of(BLOCKS(file.pool, 0, 0, 5), &ranges[i]), &memory, heads_of(BLOCKS(memory.pool, 3, 4, 5), &ranges[i]));
+        in_few_calls(&memory, heads_of(BLOCKS(memory.pool, 0, 1, 2), &ranges[i]), &file,
+                     heads_of(BLOCKS(file.pool, 4, 1, 3), &ranges[i]));
+        in_few_calls(&file, heads_of(BLOCKS(file.pool, 0, 0, 5), &ranges[i]), &memory,
+                     heads_of(BLOCKS(memory.pool, 3, 4, 5), &ranges[i]));
     }
     close_pools();
     CASE("one token, where heads come first");
@@ -123,14 +142,17 @@ static void *write_share(void *argument) {
     const kvlift_range *heads = argument;
     const bool is_whole = heads == &SHARES[COUNT(SHARES) - 1];
     /* Descriptors of its own, as another process has. */
-    kvlift_pool *own = pool_over(context, file.config, KVLIFT_STORAGE_FILE, file.memory + file.lead, file.geometry.sizes[0], 0);
+    kvlift_pool *own = pool_over(context, file.config, KVLIFT_STORAGE_FILE, file.memory + file.lead,
+                                 file.geometry.sizes[0], 0);
     const kvlift_blocks to = heads_of(is_whole ? BLOCKS(own, 1, 4) : BLOCKS(own, 0, 2), heads);
     for (uint32_t round = 0; round < ROUNDS; round++) {
-        const kvlift_blocks from = heads_of(BLOCKS(memory.pool, round % POOL_BLOCKS, (round + 1) % POOL_BLOCKS), heads);
+        const kvlift_blocks from =
+            heads_of(BLOCKS(memory.pool, round % POOL_BLOCKS, (round + 1) % POOL_BLOCKS), heads);
         kvlift_digest sent[2], stored[2];
         copy_and_wait(from, to, NULL);
         expect_copy(&memory, from, &file, to);
-        CHECK(kvlift_checksum(&from, NULL, sent) == KVLIFT_OK && kvlift_checksum(&to, NULL, stored) == KVLIFT_OK);
+        CHECK(kvlift_checksum(&from, NULL, sent) == KVLIFT_OK &&
+              kvlift_checksum(&to, NULL, stored) == KVLIFT_OK);
         CHECK(memcmp(sent, stored, sizeof sent) == 0);
     }
     kvlift_pool_release(own);
@@ -141,13 +163,15 @@ static void writers_of_one_block(void) {
     CASE("writers of one block");
     open_pools(KVLIFT_HEAD_ORDER_NHD);
     pthread_t threads[COUNT(SHARES)];
-    for (size_t i = 0; i < COUNT(SHARES); i++) CHECK(pthread_create(&threads[i], NULL, write_share, (void *)&SHARES[i]) == 0);
+    for (size_t i = 0; i < COUNT(SHARES); i++)
+        CHECK(pthread_create(&threads[i], NULL, write_share, (void *)&SHARES[i]) == 0);
     for (size_t i = 0; i < COUNT(SHARES); i++) CHECK(pthread_join(threads[i], NULL) == 0);
     close_pools();
 }
 
 static void lock_file(short type, off_t start, off_t length) {
-    CHECK(fcntl(raw_fd(file.memory), F_OFD_SETLK, &(struct flock){.l_type = type, .l_start = start, .l_len = length}) == 0);
+    CHECK(fcntl(raw_fd(file.memory), F_OFD_SETLK,
+                &(struct flock){.l_type = type, .l_start = start, .l_len = length}) == 0);
 }
 
 static void with_locks_in_the_way(void) {
@@ -156,7 +180,8 @@ static void with_locks_in_the_way(void) {
     const kvlift_blocks from = BLOCKS(memory.pool, 0), to = BLOCKS(file.pool, 0);
     lock_file(F_WRLCK, (off_t)1 << 62, (off_t)file.size);
     refuse_locks = true;
-    kvlift_request *request = start_copy(heads_of(from, &SHARES[1]), heads_of(to, &SHARES[1]), NULL);
+    kvlift_request *request =
+        start_copy(heads_of(from, &SHARES[1]), heads_of(to, &SHARES[1]), NULL);
     for (int waited = 0; locks_refused < 3; waited++) {
         CHECK(waited < 60000 && is_running(request));
         sleep_ms(1);
@@ -181,14 +206,18 @@ static void with_locks_in_the_way(void) {
 
 static void unlock_file(void) { lock_file(F_UNLCK, 0, 0); }
 
-static void lock_file_again(void) { unlock_file(), lock_file(F_WRLCK, 0, 0); }
+static void lock_file_again(void) {
+    unlock_file();
+    lock_file(F_WRLCK, 0, 0);
+}
 
 /* Once the caller's lock is gone, a writer of other heads may read a span of sectors and write our
  * old bytes back. The hook imitates that by undoing our write. */
 static void when_a_lock_on_the_whole_file_goes(void (*then)(void)) {
     CASE("a lock on the whole file goes, and comes back: %d", then == lock_file_again);
     open_pools(KVLIFT_HEAD_ORDER_NHD);
-    const kvlift_blocks from = heads_of(BLOCKS(memory.pool, 0), &SHARES[3]), to = heads_of(BLOCKS(file.pool, 0), &SHARES[3]);
+    const kvlift_blocks from = heads_of(BLOCKS(memory.pool, 0), &SHARES[3]),
+                        to = heads_of(BLOCKS(file.pool, 0), &SHARES[3]);
     lock_file(F_WRLCK, 0, 0);
     on_undone_write = then;
     kvlift_request *request = start_copy(from, to, NULL);

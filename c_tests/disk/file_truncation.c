@@ -17,7 +17,8 @@ static mirror saved, loaded;
 
 static void fails(kvlift_blocks from, kvlift_blocks to, const uint32_t *bad, size_t count) {
     kvlift_request *request = start_copy(from, to, NULL);
-    CHECK(kvlift_request_wait(request, PATIENCE) == KVLIFT_ERR_IO && bad_blocks_are(request, bad, count));
+    CHECK(kvlift_request_wait(request, PATIENCE) == KVLIFT_ERR_IO &&
+          bad_blocks_are(request, bad, count));
     kvlift_request_release(request);
 }
 
@@ -51,31 +52,49 @@ static kvlift_pool *full_pool(const char *path, bool stamped) {
 
 static void write_last_block(void) {
     const int fd = open(PATH, O_WRONLY);
-    CHECK(pwrite(fd, saved.expected + saved.lead + 7 * BLOCK, BLOCK, 7 * BLOCK) == BLOCK && close(fd) == 0);
+    CHECK(pwrite(fd, saved.expected + saved.lead + 7 * BLOCK, BLOCK, 7 * BLOCK) == BLOCK &&
+          close(fd) == 0);
 }
 
-typedef enum regrowth { NONE, TO_OLD_SIZE, TO_DATA_SIZE, BY_WRITE, BY_OPENER, BY_OTHER_POOL, BY_OWN_COPY, WAYS } regrowth;
+typedef enum regrowth {
+    NONE,
+    TO_OLD_SIZE,
+    TO_DATA_SIZE,
+    BY_WRITE,
+    BY_OPENER,
+    BY_OTHER_POOL,
+    BY_OWN_COPY,
+    WAYS
+} regrowth;
 
 static void cut_and_regrow(bool stamped, off_t length, regrowth way) {
-    CASE("storage %d, stamped %d, cut to %ld, regrowth %d", saved.storage, stamped, (long)length, way);
-    kvlift_pool *writer = full_pool(PATH, stamped), *reader = pool_at(context, saved.config, PATH, KVLIFT_OPEN_READ_ONLY);
+    CASE("storage %d, stamped %d, cut to %ld, regrowth %d", saved.storage, stamped, (long)length,
+         way);
+    kvlift_pool *writer = full_pool(PATH, stamped),
+                *reader = pool_at(context, saved.config, PATH, KVLIFT_OPEN_READ_ONLY);
     const off_t size = size_of_file(PATH);
     const bool is_remembered = getxattr(PATH, "user.kvlift.stamp", NULL, 0) > 0;
     if (way == BY_OWN_COPY) copy_file(PATH, OTHER);
     if (way == BY_OTHER_POOL) kvlift_pool_release(full_pool(OTHER, stamped));
     CHECK(truncate(PATH, length) == 0);
-    if (way == TO_OLD_SIZE || way == TO_DATA_SIZE) CHECK(truncate(PATH, way == TO_OLD_SIZE ? size : DATA) == 0);
+    if (way == TO_OLD_SIZE || way == TO_DATA_SIZE)
+        CHECK(truncate(PATH, way == TO_OLD_SIZE ? size : DATA) == 0);
     if (way == BY_WRITE) write_last_block();
-    if (way >= BY_OTHER_POOL) copy_file(OTHER, PATH), CHECK(unlink(OTHER) == 0);
+    if (way >= BY_OTHER_POOL) {
+        copy_file(OTHER, PATH);
+        CHECK(unlink(OTHER) == 0);
+    }
     kvlift_pool *next = way >= BY_OPENER ? full_pool(PATH, true) : NULL;
     reads_nothing(reader);
     is_lost(writer);
 
     /* A later opener is refused, unless the stamp is all that was lost. */
     if (!next && stamped && (is_remembered || size_of_file(PATH) != DATA))
-        CHECK(open_at(context, saved.config, PATH, KVLIFT_OPEN_EXISTING, &next) != KVLIFT_OK || length >= (way == BY_WRITE ? 7 * BLOCK : DATA));
+        CHECK(open_at(context, saved.config, PATH, KVLIFT_OPEN_EXISTING, &next) != KVLIFT_OK ||
+              length >= (way == BY_WRITE ? 7 * BLOCK : DATA));
     if (next) {
-        CHECK(same_digest(digest_of(BLOCKS(next, 7)), expected_digest(&saved, BLOCKS(saved.pool, 7), 0)));
+        CHECK(same_digest(digest_of(BLOCKS(next, 7)),
+                          expected_digest(&saved, BLOCKS(saved.pool, 7), 0)));
         CHECK_OK(kvlift_pool_sync(next));
     }
     kvlift_pool_release(next);
@@ -88,13 +107,15 @@ static void cut_to_another_layouts_size(void) {
     kvlift_pool *pool = NULL;
     CHECK(truncate(PATH, DATA / 2) == 0);
     if (getxattr(PATH, "user.kvlift.stamp", NULL, 0) > 0)
-        CHECK_REFUSED(open_at(context, sized_config(8, BLOCK / 2), PATH, KVLIFT_OPEN_CREATE, &pool), KVLIFT_ERR_BAD_FORMAT, "lost its stamp");
+        CHECK_REFUSED(open_at(context, sized_config(8, BLOCK / 2), PATH, KVLIFT_OPEN_CREATE, &pool),
+                      KVLIFT_ERR_BAD_FORMAT, "lost its stamp");
     CHECK(unlink(PATH) == 0);
 }
 
 /* The blocks that were lost fail until they are written again. */
 static void a_callers_file(off_t length, bool by_write) {
-    CASE("storage %d, a caller's file cut to %ld, regrown by a write: %d", saved.storage, (long)length, by_write);
+    CASE("storage %d, a caller's file cut to %ld, regrown by a write: %d", saved.storage,
+         (long)length, by_write);
     mirror file = mirror_open(context, saved.config, KVLIFT_STORAGE_FILE, 3);
     const int fd = raw_fd(file.memory);
     const size_t last = mirror_region(&file, 7, 0, 0);
@@ -124,8 +145,10 @@ static void zeros_after_the_cut(bool are_written) {
     static unsigned char zeros[3 * BLOCK];
     const int fd = raw_fd(file.memory);
     const off_t cut = (off_t)mirror_region(&file, 2, 0, 0);
-    CHECK(ftruncate(fd, cut) == 0 && posix_fallocate(fd, cut, sizeof zeros) == 0 && ftruncate(fd, (off_t)file.size) == 0);
-    CHECK((are_written ? pwrite(fd, zeros, sizeof zeros, cut) : pread(fd, zeros, sizeof zeros, cut)) == sizeof zeros);
+    CHECK(ftruncate(fd, cut) == 0 && posix_fallocate(fd, cut, sizeof zeros) == 0 &&
+          ftruncate(fd, (off_t)file.size) == 0);
+    CHECK((are_written ? pwrite(fd, zeros, sizeof zeros, cut)
+                       : pread(fd, zeros, sizeof zeros, cut)) == sizeof zeros);
     fails(BLOCKS(file.pool, 2, 3), BLOCKS(loaded.pool, 0, 1), IDS(0, 1), 2);
     expect_anything(&loaded, 0);
     expect_anything(&loaded, 1);
@@ -171,7 +194,8 @@ static void make_a_new_pool(void) {
 
 static void during_a_write(bool stamped, void (*harm)(void)) {
     CASE("during a write, stamped %d, a new pool %d", stamped, harm == make_a_new_pool);
-    kvlift_pool *writer = full_pool(PATH, stamped), *reader = pool_at(context, saved.config, PATH, KVLIFT_OPEN_READ_ONLY);
+    kvlift_pool *writer = full_pool(PATH, stamped),
+                *reader = pool_at(context, saved.config, PATH, KVLIFT_OPEN_READ_ONLY);
     before_write = harm;
     fails(BLOCKS(saved.pool, 0), BLOCKS(writer, 7), IDS(0), 1);
     CHECK(before_write == NULL);
@@ -180,14 +204,16 @@ static void during_a_write(bool stamped, void (*harm)(void)) {
     /* The old pool's write landed in the new pool's file. */
     if (harm == make_a_new_pool) reads_nothing(successor);
     if (getxattr(PATH, "user.kvlift.stamp", NULL, 0) > 0)
-        CHECK_REFUSED(open_at(context, saved.config, PATH, KVLIFT_OPEN_CREATE, &reader), KVLIFT_ERR_BAD_FORMAT, "lost its stamp");
+        CHECK_REFUSED(open_at(context, saved.config, PATH, KVLIFT_OPEN_CREATE, &reader),
+                      KVLIFT_ERR_BAD_FORMAT, "lost its stamp");
     CHECK(unlink(PATH) == 0);
 }
 
 static void run(int32_t storage, bool on_threads) {
     saved = mirror_open(context, sized_config(8, BLOCK), storage, 1);
     loaded = mirror_open(context, saved.config, storage, 2);
-    const off_t lengths[] = {0, 100, 3 * BLOCK, 3 * BLOCK + 100, DATA - 100, DATA, DATA + STAMP_BYTES - 1};
+    const off_t lengths[] = {
+        0, 100, 3 * BLOCK, 3 * BLOCK + 100, DATA - 100, DATA, DATA + STAMP_BYTES - 1};
     for (int stamped = 0; stamped < 2; stamped++) {
         for (regrowth way = NONE; way < WAYS; way++)
             for (size_t i = 0; i < (way >= BY_OPENER ? 1 : COUNT(lengths)); i++)
@@ -195,7 +221,10 @@ static void run(int32_t storage, bool on_threads) {
         void (*const harms[])(void) = {empty_the_file, cut_just_before_the_write, make_a_new_pool};
         for (size_t i = 0; on_threads && i < COUNT(harms); i++) during_a_write(stamped, harms[i]);
     }
-    for (size_t i = 0; lengths[i] < DATA / 2; i++) a_callers_file(lengths[i], false), a_callers_file(lengths[i], true);
+    for (size_t i = 0; lengths[i] < DATA / 2; i++) {
+        a_callers_file(lengths[i], false);
+        a_callers_file(lengths[i], true);
+    }
     zeros_after_the_cut(false);
     zeros_after_the_cut(true);
     regrown_after_a_transfer();

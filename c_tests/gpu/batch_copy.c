@@ -14,37 +14,53 @@ static unsigned calls[NEITHER];
 static void *given_stream;
 static bool runs_out_of_memory;
 
-#define LISTS void *to, void *from, void *sizes, size_t count, void *attributes, void *indices, size_t attribute_count
+#define LISTS                                                                         \
+    void *to, void *from, void *sizes, size_t count, void *attributes, void *indices, \
+        size_t attribute_count
 #define PASSED to, from, sizes, count, attributes, indices, attribute_count
 static int (*real_eight)(LISTS, void *stream), (*real_nine)(LISTS, size_t *failed, void *stream);
 
 static int eight(LISTS, void *stream) {
     CHECK(count == 2 && stream == given_stream);
-    if (runs_out_of_memory) return CHECK_CUDA(real_eight(PASSED, stream)), 2;
-    return calls[EIGHT]++, real_eight(PASSED, stream);
+    if (runs_out_of_memory) {
+        CHECK_CUDA(real_eight(PASSED, stream));
+        return 2;
+    }
+    calls[EIGHT]++;
+    return real_eight(PASSED, stream);
 }
 
 static int nine(LISTS, size_t *failed, void *stream) {
     CHECK(count == 2 && stream == given_stream);
-    return calls[NINE]++, real_nine(PASSED, failed, stream);
+    calls[NINE]++;
+    return real_nine(PASSED, failed, stream);
 }
 
 void *intercept(const char *name, void *real) {
-    if (strcmp(name, "cuMemcpyBatchAsync_v2") == 0) return real_eight = real, newest <= EIGHT ? eight : NULL;
-    if (strcmp(name, "cuMemcpyBatchAsync") == 0) return real_nine = real, newest <= NINE ? nine : NULL;
+    if (strcmp(name, "cuMemcpyBatchAsync_v2") == 0) {
+        real_eight = real;
+        return newest <= EIGHT ? eight : NULL;
+    }
+    if (strcmp(name, "cuMemcpyBatchAsync") == 0) {
+        real_nine = real;
+        return newest <= NINE ? nine : NULL;
+    }
     return real;
 }
 
 static void copy(kvlift_context *context, int32_t from, int32_t to, void *stream) {
     CASE("form %d, storage %d to %d, stream %p", newest, from, to, stream);
-    mirror src = mirror_open(context, default_config(), from, 1), dst = mirror_open(context, default_config(), to, 2);
+    mirror src = mirror_open(context, default_config(), from, 1),
+           dst = mirror_open(context, default_config(), to, 2);
     kvlift_transfer_options options = on_stream(given_stream = stream);
-    options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_COPY_ENGINE};
+    options.preferences =
+        &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_COPY_ENGINE};
     calls[EIGHT] = calls[NINE] = 0;
     copy_and_wait(BLOCKS(src.pool, 0, 2), BLOCKS(dst.pool, 1, 3), &options);
     expect_copy(&src, BLOCKS(src.pool, 0, 2), &dst, BLOCKS(dst.pool, 1, 3));
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
-    for (int form = EIGHT; form < NEITHER; form++) CHECK(calls[form] == (form == newest && (uintptr_t)stream > 1));
+    for (int form = EIGHT; form < NEITHER; form++)
+        CHECK(calls[form] == (form == newest && (uintptr_t)stream > 1));
     mirror_close(&src);
     mirror_close(&dst);
 }
@@ -54,9 +70,11 @@ static void fails_after_copying(kvlift_context *context, void *stream) {
     CASE("out of memory");
     mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_DEVICE, 1);
     kvlift_transfer_options options = on_stream(given_stream = stream);
-    options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_COPY_ENGINE};
+    options.preferences =
+        &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_COPY_ENGINE};
     runs_out_of_memory = true;
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0, 2), &BLOCKS(m.pool, 5, 7), &options, NULL), KVLIFT_ERR_CUDA, "OUT_OF_MEMORY");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0, 2), &BLOCKS(m.pool, 5, 7), &options, NULL),
+                  KVLIFT_ERR_CUDA, "OUT_OF_MEMORY");
     expect_copy(&m, BLOCKS(m.pool, 0, 2), &m, BLOCKS(m.pool, 5, 7));
     CHECK(mirror_matches(&m));
     mirror_close(&m);

@@ -1,5 +1,6 @@
-/* On a held stream, checksums and verified transfers hash what was written before them, and not what
- * overwrites it straight after. With "large" the transfers are of over 100 MiB of scattered regions. */
+/* On a held stream, checksums and verified transfers hash what was written before them, and not
+ * what overwrites it straight after. With "large" the transfers are of over 100 MiB of scattered
+ * regions. */
 #include "support/cuda.h"
 #include "support/mirror.h"
 #include "support/storages.h"
@@ -16,8 +17,10 @@ static mirror before, after;
 static mirror open_source(int32_t storage) {
     static void *pinned;
     static size_t capacity;
-    if (storage == KVLIFT_STORAGE_DEVICE || storage == KVLIFT_STORAGE_FILE) return mirror_open(context, config, storage, 3);
-    if (capacity < before.size) pinned = raw_allocate(KVLIFT_STORAGE_PINNED, capacity = before.size);
+    if (storage == KVLIFT_STORAGE_DEVICE || storage == KVLIFT_STORAGE_FILE)
+        return mirror_open(context, config, storage, 3);
+    if (capacity < before.size)
+        pinned = raw_allocate(KVLIFT_STORAGE_PINNED, capacity = before.size);
     return mirror_open_in(context, config, storage, 3, pinned, capacity, 0, before.lead);
 }
 
@@ -25,7 +28,8 @@ static mirror open_source(int32_t storage) {
 static void overwrite(mirror *m, const mirror *contents) {
     if (m->storage == KVLIFT_STORAGE_FILE) {
         const kvlift_transfer_options options = on_stream(stream);
-        const kvlift_blocks from = first_blocks(contents->pool, config.num_blocks), to = first_blocks(m->pool, config.num_blocks);
+        const kvlift_blocks from = first_blocks(contents->pool, config.num_blocks),
+                            to = first_blocks(m->pool, config.num_blocks);
         CHECK_OK(kvlift_transfer(&from, &to, &options, NULL));
         expect_copy(contents, from, m, to);
     } else {
@@ -66,13 +70,15 @@ static uint32_t count, src_ids[MOST_BLOCKS];
 static kvlift_digest right[MOST_BLOCKS];
 
 static void transfer_in_order(mirror *src, mirror *dst, int32_t method, bool spoil) {
-    CASE("%u blocks from storage %d to %d, method %d, spoilt %d", count, src->storage, dst->storage, method, spoil);
+    CASE("%u blocks from storage %d to %d, method %d, spoilt %d", count, src->storage, dst->storage,
+         method, spoil);
     /* Each call puts the blocks in other places than the one before. */
     static uint32_t calls;
     uint32_t dst_ids[MOST_BLOCKS];
     calls++;
     for (uint32_t i = 0; i < count; i++) dst_ids[i] = (i + calls) % config.num_blocks;
-    const kvlift_blocks from = {.pool = src->pool, .ids = src_ids, .count = count}, to = {.pool = dst->pool, .ids = dst_ids, .count = count};
+    const kvlift_blocks from = {.pool = src->pool, .ids = src_ids, .count = count},
+                        to = {.pool = dst->pool, .ids = dst_ids, .count = count};
     const uint32_t spoilt[] = {1, count - 1}, spoilt_count = spoil ? COUNT(spoilt) : 0;
     kvlift_digest expected[MOST_BLOCKS], found[MOST_BLOCKS] = {0};
     memcpy(expected, right, sizeof expected);
@@ -82,7 +88,8 @@ static void transfer_in_order(mirror *src, mirror *dst, int32_t method, bool spo
     preferences.gpu_method = method;
     options.preferences = &preferences;
     const bool blocking = route_of(from, to, &options).blocking;
-    options.expected_digests = expected, options.digests_out = found;
+    options.expected_digests = expected;
+    options.digests_out = found;
 
     const gate gate = hold_stream();
     overwrite(src, &before);
@@ -91,8 +98,10 @@ static void transfer_in_order(mirror *src, mirror *dst, int32_t method, bool spo
     overwrite(src, &after);
     CHECK(blocking || is_running(request));
     gate_open(gate);
-    CHECK(kvlift_request_wait(request, PATIENCE) == (spoil ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
-    CHECK(bad_blocks_are(request, spoilt, spoilt_count) && memcmp(found, right, count * sizeof *found) == 0);
+    CHECK(kvlift_request_wait(request, PATIENCE) ==
+          (spoil ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
+    CHECK(bad_blocks_are(request, spoilt, spoilt_count) &&
+          memcmp(found, right, count * sizeof *found) == 0);
     kvlift_request_release(request);
     CHECK_CUDA(cuStreamSynchronize(stream));
 
@@ -103,7 +112,8 @@ static void transfer_in_order(mirror *src, mirror *dst, int32_t method, bool spo
 
 static void check_route(int32_t from, int32_t to, bool large) {
     mirror src = open_source(from), dst = mirror_open(context, config, to, 4);
-    for (int32_t method = KVLIFT_METHOD_AUTOMATIC; method <= (large ? KVLIFT_METHOD_AUTOMATIC : KVLIFT_METHOD_STAGED); method++)
+    for (int32_t method = KVLIFT_METHOD_AUTOMATIC;
+         method <= (large ? KVLIFT_METHOD_AUTOMATIC : KVLIFT_METHOD_STAGED); method++)
         for (int spoil = large; spoil < 2; spoil++) transfer_in_order(&src, &dst, method, spoil);
     mirror_close(&src);
     mirror_close(&dst);
@@ -115,15 +125,21 @@ int main(int argc, char **argv) {
     const bool large = has_argument(argc, argv, "large");
     count = large ? MOST_BLOCKS : 4;
     config = sized_config(count + SPARE_BLOCKS, 1 << 20);
-    if (large) config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST, config.num_layers *= 16, config.inner_dim /= 16;
+    if (large) {
+        config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST;
+        config.num_layers *= 16;
+        config.inner_dim /= 16;
+    }
     context = new_context();
     stream = new_stream();
-    before = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 1), after = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 2);
+    before = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 1);
+    after = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 2);
     for (uint32_t i = 0; i < count; i++) {
         src_ids[i] = 5 * i % config.num_blocks;
         right[i] = expected_digest(&before, BLOCKS(NULL, src_ids[i]), 0);
     }
-    /* The driver may load a kernel for its first copy within the device, which would wait for a held stream. */
+    /* The driver may load a kernel for its first copy within the device, which would wait for a
+     * held stream. */
     mirror warm = open_source(KVLIFT_STORAGE_DEVICE);
     overwrite(&warm, &after);
     CHECK_CUDA(cuStreamSynchronize(stream));
@@ -131,9 +147,13 @@ int main(int argc, char **argv) {
 
     for (size_t k = 0; k < kinds.count; k++) {
         const int32_t storage = kinds.kinds[k];
-        if (!large) checksum_in_order(storage, KVLIFT_FLAG_STREAM), checksum_in_order(storage, KVLIFT_FLAG_START_AFTER);
+        if (!large) {
+            checksum_in_order(storage, KVLIFT_FLAG_STREAM);
+            checksum_in_order(storage, KVLIFT_FLAG_START_AFTER);
+        }
         check_route(KVLIFT_STORAGE_DEVICE, storage, large);
-        if (storage != KVLIFT_STORAGE_DEVICE && !(large && storage == KVLIFT_STORAGE_FILE)) check_route(storage, KVLIFT_STORAGE_DEVICE, large);
+        if (storage != KVLIFT_STORAGE_DEVICE && !(large && storage == KVLIFT_STORAGE_FILE))
+            check_route(storage, KVLIFT_STORAGE_DEVICE, large);
     }
     mirror_close(&before);
     mirror_close(&after);

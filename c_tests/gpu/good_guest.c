@@ -33,7 +33,8 @@ static void *work_under(void *wanted) {
 static kvlift_memory *on_a_new_thread(void *wanted) {
     pthread_t thread;
     void *pinned = NULL;
-    CHECK(pthread_create(&thread, NULL, work_under, wanted) == 0 && pthread_join(thread, &pinned) == 0);
+    CHECK(pthread_create(&thread, NULL, work_under, wanted) == 0 &&
+          pthread_join(thread, &pinned) == 0);
     return pinned;
 }
 
@@ -41,10 +42,13 @@ static void graph_capture(void) {
     const kvlift_transfer_options options = on_stream(new_stream());
     void *graph = NULL;
     CHECK_CUDA(cuStreamBeginCapture_v2(options.stream, 0 /* CU_STREAM_CAPTURE_MODE_GLOBAL */));
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(device.pool, 0), &options, NULL), KVLIFT_ERR_UNSUPPORTED, "capture");
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, NULL), KVLIFT_ERR_UNSUPPORTED, "capture");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(device.pool, 0), &options, NULL),
+                  KVLIFT_ERR_UNSUPPORTED, "capture");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, NULL),
+                  KVLIFT_ERR_UNSUPPORTED, "capture");
     kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
-    CHECK_REFUSED(kvlift_route(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, &route), KVLIFT_ERR_UNSUPPORTED, "capture");
+    CHECK_REFUSED(kvlift_route(&BLOCKS(host.pool, 0), &BLOCKS(host.pool, 1), &options, &route),
+                  KVLIFT_ERR_UNSUPPORTED, "capture");
     kvlift_memory *pinned = on_a_new_thread(NULL);
     CHECK(cuStreamEndCapture(options.stream, &graph) == 0 && graph);
     kvlift_memory_release(pinned);
@@ -56,8 +60,8 @@ static void foreign_context(void) {
     const kvlift_transfer_options options = on_stream(new_stream());
     CHECK(cuda_start() == NULL);
     kvlift_memory_release(on_a_new_thread(foreign));
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(device.pool, 0), &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT,
-                  "not in the primary context of GPU 0");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(device.pool, 0), &options, NULL),
+                  KVLIFT_ERR_INVALID_ARGUMENT, "not in the primary context of GPU 0");
 }
 
 /* Each pool takes most of the GPU, so the next fits only if the release has freed the last. */
@@ -73,7 +77,8 @@ static void release_frees_at_once(void) {
     for (int round = 0; round < 3; round++) {
         kvlift_pool *pool = NULL;
         CHECK_OK(kvlift_pool_allocate(context, layout, KVLIFT_STORAGE_DEVICE, &pool));
-        CHECK_OK(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(pool, config.num_blocks - 1), &options, NULL));
+        CHECK_OK(kvlift_transfer(&BLOCKS(host.pool, 0), &BLOCKS(pool, config.num_blocks - 1),
+                                 &options, NULL));
         CHECK_CUDA(cuStreamSynchronize(NULL));
         kvlift_pool_release(pool);
     }
@@ -97,7 +102,8 @@ int main(void) {
     kvlift_gpu_info gpu = KVLIFT_GPU_INFO_INIT;
     options.device = 1000;
     CHECK_OK(kvlift_context_new(&options, &context));
-    CHECK_REFUSED(kvlift_context_get_gpu_info(context, &gpu), KVLIFT_ERR_CUDA_UNAVAILABLE, "options.device is 1000");
+    CHECK_REFUSED(kvlift_context_get_gpu_info(context, &gpu), KVLIFT_ERR_CUDA_UNAVAILABLE,
+                  "options.device is 1000");
     kvlift_context_release(context);
     return 0;
 }

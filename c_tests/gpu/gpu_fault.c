@@ -34,7 +34,8 @@ int main(void) {
     CHECK_REFUSED(kvlift_request_poll(on_gpu, &done), KVLIFT_ERR_CUDA, "CUDA_ERROR_");
     for (int waited = 0; errors < 3 && waited < 60000; waited++) sleep_ms(1);
     CHECK(errors == 3 && done && mirror_matches(&host));
-    CHECK(kvlift_transfer(&BLOCKS(device.pool, 0), &BLOCKS(device.pool, 1), NULL, NULL) == KVLIFT_ERR_CUDA);
+    CHECK(kvlift_transfer(&BLOCKS(device.pool, 0), &BLOCKS(device.pool, 1), NULL, NULL) ==
+          KVLIFT_ERR_CUDA);
 
     copy_and_wait(BLOCKS(host.pool, 0), BLOCKS(host.pool, 2), NULL);
     expect_copy(&host, BLOCKS(host.pool, 0), &host, BLOCKS(host.pool, 2));

@@ -1,6 +1,7 @@
 /* When the caller's kernel faults, the requests behind it fail on every route and spare other
- * blocks. Callbacks and descriptors hear of it, and all can be released. "peers" adds a peer's pools.
- * With "spill" or "load" the fault comes from another stream, midway between the device and a file. */
+ * blocks. Callbacks and descriptors hear of it, and all can be released. "peers" adds a peer's
+ * pools. With "spill" or "load" the fault comes from another stream, midway between the device and
+ * a file. */
 #include "support/cuda.h"
 #include "support/files.h"
 #include "support/forbid.h"
@@ -29,9 +30,11 @@ typedef struct job {
 static mirror device, pinned, pageable, file, far_host, far_device;
 static kvlift_pool *remote_host, *remote_device;
 static const route ROUTES[] = {
-    {&device, &file, false}, {&file, &device, false}, {&device, &file, true}, {&file, &device, true},
-    {&device, &pinned, true}, {&pinned, &device, true}, {&device, &device, true}, {&device, NULL, true}, {&file, NULL, true},
-    {&device, &far_host, false}, {&far_host, &device, false}, {&device, &far_host, true}, {&far_host, &device, true}};
+    {&device, &file, false},     {&file, &device, false},     {&device, &file, true},
+    {&file, &device, true},      {&device, &pinned, true},    {&pinned, &device, true},
+    {&device, &device, true},    {&device, NULL, true},       {&file, NULL, true},
+    {&device, &far_host, false}, {&far_host, &device, false}, {&device, &far_host, true},
+    {&far_host, &device, true}};
 enum { LOCAL_ROUTES = 9 };
 
 static kvlift_pool *pool_of(const mirror *m) { return m == &far_host ? remote_host : m->pool; }
@@ -51,7 +54,8 @@ static void works(route r, kvlift_transfer_options options) {
     if (r.dst) wait_and_release(j.request);
     else wait_for_digests(j.request, j.digests, 2);
     if (r.dst) expect_copy(r.src, BLOCKS(NULL, 0, 1), r.dst, BLOCKS(NULL, 2, 3));
-    CHECK((!r.dst || mirror_matches(r.dst)) && (!r.verified || digests_match(r.src, BLOCKS(NULL, 0, 1), j.digests)));
+    CHECK((!r.dst || mirror_matches(r.dst)) &&
+          (!r.verified || digests_match(r.src, BLOCKS(NULL, 0, 1), j.digests)));
 }
 
 static void note_failure(void *j, kvlift_status status) {
@@ -132,7 +136,10 @@ static void fault_midway(route r) {
     const size_t first = mirror_region(&file, r.dst == &file ? 4 : 0, 0, 0);
     slow_from = (off_t)first;
     start(r, options, &j);
-    for (int waited = 0; !second_is_stuck || !fifth_has_come; waited++) CHECK(waited < 60000), sleep_ms(1);
+    for (int waited = 0; !second_is_stuck || !fifth_has_come; waited++) {
+        CHECK(waited < 60000);
+        sleep_ms(1);
+    }
     if (r.dst == &file) {
         static unsigned char seen[CHUNK];
         raw_copy(KVLIFT_STORAGE_FILE, seen, file.memory + first, CHUNK);
@@ -151,7 +158,10 @@ static void fault_midway(route r) {
     CASE("releasing");
     CHECK_OK(kvlift_pool_unregister(device.pool, PATIENCE));
     CHECK_OK(kvlift_pool_unregister(file.pool, PATIENCE));
-    if (r.dst == &file) expect_anything(&file, 4), expect_anything(&file, 5);
+    if (r.dst == &file) {
+        expect_anything(&file, 4);
+        expect_anything(&file, 5);
+    }
     CHECK(mirror_matches(&file));
     kvlift_pool_release(device.pool);
     mirror_close(&file);
@@ -162,40 +172,65 @@ int main(int argc, char **argv) {
     const bool peers = has_argument(argc, argv, "peers");
     if (peers) require_nixl();
     require_gpu();
-    if (has_argument(argc, argv, "spill")) return fault_midway((route){&device, &file, false}), 0;
-    if (has_argument(argc, argv, "load")) return fault_midway((route){&file, &device, true}), 0;
+    if (has_argument(argc, argv, "spill")) {
+        fault_midway((route){&device, &file, false});
+        return 0;
+    }
+    if (has_argument(argc, argv, "load")) {
+        fault_midway((route){&file, &device, true});
+        return 0;
+    }
     kvlift_context *context = peers ? nixl_context((nixl_settings){0}) : new_context();
     kvlift_context *owner = peers ? nixl_context((nixl_settings){0}) : NULL;
     /* Two blocks are four chunks. */
     const kvlift_layout_config config = sized_config(8, 2 << 20);
     mirror *const all[] = {&device, &pinned, &pageable, &file, &far_host, &far_device};
-    const int32_t kinds[] = {KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE,
-                             KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_DEVICE};
+    const int32_t kinds[] = {KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM,
+                             KVLIFT_STORAGE_FILE,   KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_DEVICE};
     const size_t pools = peers ? 6 : 4, routes = peers ? COUNT(ROUTES) : LOCAL_ROUTES;
-    for (size_t i = 0; i < pools; i++) *all[i] = mirror_open(i < 4 ? context : owner, config, kinds[i], i + 1);
-    if (peers) remote_host = import_pool(context, owner, far_host.pool, NULL), remote_device = import_pool(context, owner, far_device.pool, NULL);
+    for (size_t i = 0; i < pools; i++)
+        *all[i] = mirror_open(i < 4 ? context : owner, config, kinds[i], i + 1);
+    if (peers) {
+        remote_host = import_pool(context, owner, far_host.pool, NULL);
+        remote_device = import_pool(context, owner, far_device.pool, NULL);
+    }
 
     /* Each route runs with KVLIFT_FLAG_STREAM, and then with KVLIFT_FLAG_START_AFTER. */
     void *stream = new_stream();
     kvlift_transfer_options orders[] = {on_stream(stream), on_stream(stream)};
     orders[1].flags = KVLIFT_FLAG_START_AFTER;
     static job jobs[2 * COUNT(ROUTES)];
-    for (size_t n = 0; n < 2 * routes; n++) CASE("job %zu, before", n), works(ROUTES[n / 2], orders[n % 2]);
+    for (size_t n = 0; n < 2 * routes; n++) {
+        CASE("job %zu, before", n);
+        works(ROUTES[n / 2], orders[n % 2]);
+    }
     const gate gate = gate_new();
     void *kernel = load_fill_kernel();
     gate_hold(gate, stream);
     launch_fill(kernel, stream, (void *)8, 1, 0);
-    for (size_t n = 0; n < 2 * routes; n++) CASE("job %zu, held", n), start(ROUTES[n / 2], orders[n % 2], &jobs[n]);
+    for (size_t n = 0; n < 2 * routes; n++) {
+        CASE("job %zu, held", n);
+        start(ROUTES[n / 2], orders[n % 2], &jobs[n]);
+    }
 
     CASE("a route that blocks");
     gate_open_soon(gate);
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(device.pool, 0), &BLOCKS(pageable.pool, 4), &orders[0], NULL), KVLIFT_ERR_CUDA, "CUDA_ERROR_");
-    for (size_t n = 0; n < 2 * routes; n++) CASE("job %zu, pending", n), has_failed(ROUTES[n / 2], &jobs[n]);
-    for (size_t n = 0; n < 2 * routes; n++) CASE("job %zu, after", n), fails_afterwards(ROUTES[n / 2], orders[n % 2]);
+    CHECK_REFUSED(
+        kvlift_transfer(&BLOCKS(device.pool, 0), &BLOCKS(pageable.pool, 4), &orders[0], NULL),
+        KVLIFT_ERR_CUDA, "CUDA_ERROR_");
+    for (size_t n = 0; n < 2 * routes; n++) {
+        CASE("job %zu, pending", n);
+        has_failed(ROUTES[n / 2], &jobs[n]);
+    }
+    for (size_t n = 0; n < 2 * routes; n++) {
+        CASE("job %zu, after", n);
+        fails_afterwards(ROUTES[n / 2], orders[n % 2]);
+    }
 
     CASE("without the GPU");
     for (size_t i = 0; i < pools; i++)
-        for (uint32_t block = 4; block < 6 && kinds[i] != KVLIFT_STORAGE_DEVICE; block++) expect_anything(all[i], block);
+        for (uint32_t block = 4; block < 6 && kinds[i] != KVLIFT_STORAGE_DEVICE; block++)
+            expect_anything(all[i], block);
     check_copy(&pageable, BLOCKS(pageable.pool, 0), &file, BLOCKS(file.pool, 1));
     if (peers) {
         /* The owner is in this process, so its GPU has faulted too. */

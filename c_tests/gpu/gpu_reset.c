@@ -1,4 +1,5 @@
-/* After cudaDeviceReset, a context refuses GPU work, and releasing it frees nothing that is now another's. */
+/* After cudaDeviceReset, a context refuses GPU work, and releasing it frees nothing that is now
+ * another's. */
 #include "support/cuda.h"
 #include "support/mirror.h"
 #include "support/storages.h"
@@ -22,14 +23,16 @@ int main(void) {
     CASE("reset");
     void *primary = NULL;
     CHECK_CUDA(cuDevicePrimaryCtxReset_v2(0));
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(pinned, 0), &BLOCKS(device, 0), NULL, NULL), KVLIFT_ERR_CUDA, "was reset");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(pinned, 0), &BLOCKS(device, 0), NULL, NULL),
+                  KVLIFT_ERR_CUDA, "was reset");
 
     CASE("in use again, with memory that is likely to be at the old pool's address");
     CHECK_CUDA(cuDevicePrimaryCtxRetain(&primary, 0));
     CHECK_CUDA(cuCtxSetCurrent(primary));
     kvlift_context *next = new_context();
     mirror own = mirror_open(next, config, KVLIFT_STORAGE_DEVICE, 1);
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(pinned, 0), &BLOCKS(device, 0), NULL, NULL), KVLIFT_ERR_CUDA, "was reset");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(pinned, 0), &BLOCKS(device, 0), NULL, NULL),
+                  KVLIFT_ERR_CUDA, "was reset");
     kvlift_pool_release(pinned);
     kvlift_pool_release(device);
     kvlift_context_release(context);

@@ -24,7 +24,8 @@ static void *entry_point(const char *name) {
 /* The green context has 16 multiprocessors. */
 static void *new_green_context(void) {
     int (*const get)(int, resource *, int) = entry_point("cuDeviceGetDevResource");
-    int (*const split)(resource *, unsigned *, const resource *, resource *, unsigned, unsigned) = entry_point("cuDevSmResourceSplitByCount");
+    int (*const split)(resource *, unsigned *, const resource *, resource *, unsigned, unsigned) =
+        entry_point("cuDevSmResourceSplitByCount");
     int (*const describe)(void **, resource *, unsigned) = entry_point("cuDevResourceGenerateDesc");
     int (*const create)(void **, void *, int, unsigned) = entry_point("cuGreenCtxCreate");
     resource all = {0}, share = {0};
@@ -40,13 +41,15 @@ static void *new_green_context(void) {
  * `current` is the thread's context from the hold until the stream has ended. */
 static void ordered_copy(void *current, void *stream, int32_t from, int32_t to, int32_t method) {
     CASE("stream %p, storage %d to %d, method %d", stream, from, to, method);
-    mirror src = mirror_open(context, sized_config(4, BLOCK), from, 1), dst = mirror_open(context, src.config, to, 2);
+    mirror src = mirror_open(context, sized_config(4, BLOCK), from, 1),
+           dst = mirror_open(context, src.config, to, 2);
     const kvlift_blocks read = BLOCKS(src.pool, 0, 2), written = BLOCKS(dst.pool, 1, 3);
     kvlift_transfer_options options = on_stream(stream);
     options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = method};
     const size_t first = mirror_region(&dst, 3, 0, 0);
     const bool kernel_can_look = to == KVLIFT_STORAGE_PINNED || to == KVLIFT_STORAGE_DEVICE;
-    const bool blocks = (from == KVLIFT_STORAGE_SYSTEM && to == KVLIFT_STORAGE_DEVICE) || (from == KVLIFT_STORAGE_DEVICE && to == KVLIFT_STORAGE_SYSTEM);
+    const bool blocks = (from == KVLIFT_STORAGE_SYSTEM && to == KVLIFT_STORAGE_DEVICE) ||
+                        (from == KVLIFT_STORAGE_DEVICE && to == KVLIFT_STORAGE_SYSTEM);
     unsigned char *seen = raw_allocate(KVLIFT_STORAGE_PINNED, BLOCK);
     const gate held = gate_new();
 
@@ -77,7 +80,8 @@ static void ordered_copy(void *current, void *stream, int32_t from, int32_t to, 
 
 static void every_route(void *current, void *stream) {
     for (int32_t from = KVLIFT_STORAGE_SYSTEM; from <= KVLIFT_STORAGE_FILE; from++)
-        for (int32_t to = KVLIFT_STORAGE_SYSTEM; to <= KVLIFT_STORAGE_FILE; to++) ordered_copy(current, stream, from, to, 0);
+        for (int32_t to = KVLIFT_STORAGE_SYSTEM; to <= KVLIFT_STORAGE_FILE; to++)
+            ordered_copy(current, stream, from, to, 0);
     for (int32_t method = 1; method <= KVLIFT_METHOD_STAGED; method++) {
         ordered_copy(current, stream, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE, method);
         ordered_copy(current, stream, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, method);
@@ -111,7 +115,8 @@ static void beside_the_stream(void *stream) {
 
 int main(void) {
     require_gpu();
-    int (*const new_green_stream)(void **, void *, unsigned, int) = entry_point("cuGreenCtxStreamCreate");
+    int (*const new_green_stream)(void **, void *, unsigned, int) =
+        entry_point("cuGreenCtxStreamCreate");
     int (*const as_context)(void **, void *) = entry_point("cuCtxFromGreenCtx");
     void *green = new_green_context(), *primary = NULL, *converted = NULL, *stream = NULL;
     CHECK_CUDA(cuCtxGetCurrent(&primary));

@@ -25,7 +25,8 @@ static void lanes_run_out(void) {
         kvlift_transfer_options options = on_stream(new_stream());
         options.preferences = &preferences;
         if (s < STREAMS) gate_hold(gate, options.stream);
-        const kvlift_blocks from = BLOCKS(device.pool, s, 15 - s), to = BLOCKS(host.pool, 2 * s, 2 * s + 1);
+        const kvlift_blocks from = BLOCKS(device.pool, s, 15 - s),
+                            to = BLOCKS(host.pool, 2 * s, 2 * s + 1);
         CHECK_OK(kvlift_transfer(&from, &to, &options, &requests[s]));
         expect_copy(&device, from, &host, to);
     }
@@ -41,14 +42,19 @@ static void lanes_run_out(void) {
 /* Puts more long id lists in flight than kvlift has tables on the GPU to hold them. */
 static void id_tables_run_out(void) {
     enum { TRANSFERS = 80, EACH = 600 };
-    mirror m = mirror_open(context, many_blocks((TRANSFERS + 1) * EACH, 2), KVLIFT_STORAGE_DEVICE, 3);
+    mirror m =
+        mirror_open(context, many_blocks((TRANSFERS + 1) * EACH, 2), KVLIFT_STORAGE_DEVICE, 3);
     const kvlift_transfer_options options = on_stream(new_stream());
     const gate gate = gate_new();
     gate_hold(gate, options.stream);
     for (uint32_t t = 0; t < TRANSFERS; t++) {
         uint32_t ids[2][EACH];
-        for (uint32_t i = 0; i < EACH; i++) ids[0][i] = t * EACH + i, ids[1][i] = (t + 1) * EACH + (7 * i + t) % EACH;
-        const kvlift_blocks from = {.pool = m.pool, .ids = ids[0], .count = EACH}, to = {.pool = m.pool, .ids = ids[1], .count = EACH};
+        for (uint32_t i = 0; i < EACH; i++) {
+            ids[0][i] = t * EACH + i;
+            ids[1][i] = (t + 1) * EACH + (7 * i + t) % EACH;
+        }
+        const kvlift_blocks from = {.pool = m.pool, .ids = ids[0], .count = EACH},
+                            to = {.pool = m.pool, .ids = ids[1], .count = EACH};
         CHECK_OK(kvlift_transfer(&from, &to, &options, NULL));
         expect_copy(&m, from, &m, to);
     }
@@ -58,7 +64,8 @@ static void id_tables_run_out(void) {
     mirror_close(&m);
 }
 
-/* A second stream waits for a request: one that a gate holds, or one that host threads are running. */
+/* A second stream waits for a request: one that a gate holds, or one that host threads are running.
+ */
 static void another_stream_waits(int32_t storage, bool held) {
     CASE("storage %d, held %d", storage, held);
     mirror m = mirror_open(context, many_blocks(4, 1 << 19), storage, 4);
@@ -71,7 +78,8 @@ static void another_stream_waits(int32_t storage, bool held) {
     gate_hold(gate, options.stream);
 
     kvlift_request *request = NULL;
-    CHECK_OK(kvlift_transfer(&BLOCKS(m.pool, 0, 1), &BLOCKS(m.pool, 2, 3), held ? &options : NULL, &request));
+    CHECK_OK(kvlift_transfer(&BLOCKS(m.pool, 0, 1), &BLOCKS(m.pool, 2, 3), held ? &options : NULL,
+                             &request));
     CHECK_OK(kvlift_stream_wait_request(reader, request));
     kvlift_request_release(request);
     CHECK_CUDA(cuMemcpyAsync(seen, m.memory + mirror_region(&m, 3, 0, 0), block, reader));
@@ -144,7 +152,8 @@ int main(void) {
     CHECK_OK(kvlift_context_new(&options, &context));
     lanes_run_out();
     id_tables_run_out();
-    for (int n = 0; n < 4; n++) another_stream_waits(n / 2 ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_PINNED, n % 2);
+    for (int n = 0; n < 4; n++)
+        another_stream_waits(n / 2 ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_PINNED, n % 2);
     for (int call = 0; call < 3; call++) the_caller_blocks_in_the_driver(call);
     everything_is_released();
     kvlift_context_release(context);

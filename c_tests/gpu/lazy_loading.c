@@ -13,7 +13,8 @@ int main(void) {
     for (uint32_t w = 0; w < WIDTHS; w++) {
         /* Regions of 3, 6, 12, 24 and 48 bytes each need a kernel of their own. */
         kvlift_layout_config config = default_config();
-        config.page_size = config.num_heads = config.dtype_width_bytes = config.num_layers = config.outer_dim = 1;
+        config.page_size = config.num_heads = config.dtype_width_bytes = config.num_layers =
+            config.outer_dim = 1;
         config.inner_dim = 3u << w;
         host[w] = mirror_open(context, config, KVLIFT_STORAGE_PINNED, w);
         device[w] = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 10 + w);
@@ -29,9 +30,11 @@ int main(void) {
     kvlift_transfer_options options = on_stream(stream);
     options.preferences = &preferences;
     for (uint32_t w = 0; w < WIDTHS; w++)
-        for (uint32_t method = KVLIFT_METHOD_STAGED; method >= KVLIFT_METHOD_COPY_ENGINE; method--) {
+        for (uint32_t method = KVLIFT_METHOD_STAGED; method >= KVLIFT_METHOD_COPY_ENGINE;
+             method--) {
             preferences.gpu_method = (int32_t)method;
-            const kvlift_blocks from = BLOCKS(host[w].pool, method, 7), to = BLOCKS(device[w].pool, method, 0);
+            const kvlift_blocks from = BLOCKS(host[w].pool, method, 7),
+                                to = BLOCKS(device[w].pool, method, 0);
             const kvlift_blocks beside = BLOCKS(device[w].pool, 3 + method, 7);
             CHECK_OK(kvlift_transfer(&from, &to, &options, NULL));
             CHECK_OK(kvlift_transfer(&to, &beside, &options, NULL));
@@ -45,6 +48,7 @@ int main(void) {
     gate_open(gate);
     CHECK_CUDA(cuStreamSynchronize(stream));
     CHECK(mirror_matches(&pageable));
-    for (uint32_t w = 0; w < WIDTHS; w++) CHECK(mirror_matches(&device[w]) && mirror_matches(&host[w]));
+    for (uint32_t w = 0; w < WIDTHS; w++)
+        CHECK(mirror_matches(&device[w]) && mirror_matches(&host[w]));
     return 0;
 }

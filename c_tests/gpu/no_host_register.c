@@ -1,5 +1,5 @@
-/* Every route works where the driver does not support cuMemHostRegister, as on a confidential GPU. The
- * real driver is made to say so when it is called, or with "attribute" when it is asked. */
+/* Every route works where the driver does not support cuMemHostRegister, as on a confidential GPU.
+ * The real driver is made to say so when it is called, or with "attribute" when it is asked. */
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
@@ -11,10 +11,13 @@ enum { CUDA_NOT_SUPPORTED = 801, HOST_REGISTER_SUPPORTED = 99, BLOCK = 256 << 10
 
 static bool by_attribute, out_of_memory;
 static atomic_int registrations, live_allocations;
-static int (*real_attribute)(int *, int, int), (*real_allocate)(void **, size_t, unsigned), (*real_free)(void *);
+static int (*real_attribute)(int *, int, int), (*real_allocate)(void **, size_t, unsigned),
+    (*real_free)(void *);
 
 static int refuse(void *address, size_t size, unsigned flags) {
-    (void)address, (void)size, (void)flags;
+    (void)address;
+    (void)size;
+    (void)flags;
     registrations++;
     return CUDA_NOT_SUPPORTED;
 }
@@ -40,9 +43,18 @@ static int release(void *address) {
 }
 
 void *intercept(const char *name, void *real) {
-    if (strcmp(name, "cuDeviceGetAttribute") == 0) return real_attribute = real, attribute;
-    if (strcmp(name, "cuMemHostAlloc") == 0) return real_allocate = real, allocate;
-    if (strcmp(name, "cuMemFreeHost") == 0) return real_free = real, release;
+    if (strcmp(name, "cuDeviceGetAttribute") == 0) {
+        real_attribute = real;
+        return attribute;
+    }
+    if (strcmp(name, "cuMemHostAlloc") == 0) {
+        real_allocate = real;
+        return allocate;
+    }
+    if (strcmp(name, "cuMemFreeHost") == 0) {
+        real_free = real;
+        return release;
+    }
     return strcmp(name, "cuMemHostRegister_v2") == 0 ? refuse : real;
 }
 
@@ -55,9 +67,11 @@ static void every_route(kvlift_context *context) {
     CHECK((uintptr_t)info.address % 256 == 0 && all_bytes_are(info.address, SIZE, 0));
 
     const kvlift_layout_config config = sized_config(4, BLOCK);
-    mirror pools[] = {mirror_open_in(context, config, KVLIFT_STORAGE_PINNED, 1, info.address, SIZE, 0, 0),
-                      mirror_open(context, config, KVLIFT_STORAGE_SYSTEM, 2), mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 3),
-                      mirror_open(context, config, KVLIFT_STORAGE_FILE, 4)};
+    mirror pools[] = {
+        mirror_open_in(context, config, KVLIFT_STORAGE_PINNED, 1, info.address, SIZE, 0, 0),
+        mirror_open(context, config, KVLIFT_STORAGE_SYSTEM, 2),
+        mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 3),
+        mirror_open(context, config, KVLIFT_STORAGE_FILE, 4)};
     kvlift_digest digests[2];
     kvlift_transfer_options options = on_stream(new_stream());
     options.digests_out = digests;
@@ -84,10 +98,14 @@ int main(int argc, char **argv) {
     CASE("out of memory");
     kvlift_memory *memory = NULL;
     out_of_memory = true;
-    CHECK_REFUSED(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 12345, &memory), KVLIFT_ERR_OUT_OF_MEMORY, "pin 12345 bytes");
+    CHECK_REFUSED(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 12345, &memory),
+                  KVLIFT_ERR_OUT_OF_MEMORY, "pin 12345 bytes");
 
     CASE("all of it is freed, perhaps in the background");
     kvlift_context_release(context);
-    for (int naps = 0; live_allocations > 0; naps++) CHECK(naps < 6000), sleep_ms(10);
+    for (int naps = 0; live_allocations > 0; naps++) {
+        CHECK(naps < 6000);
+        sleep_ms(10);
+    }
     return 0;
 }

@@ -24,11 +24,14 @@ int main(int argc, char **argv) {
     mirror own = mirror_open(context, config, KVLIFT_STORAGE_SYSTEM, 1);
     for (size_t i = 0; i < (peers ? 3 : 2); i++) {
         CASE("pool %zu", i);
-        mirror other = mirror_open(i == 2 ? owner : context, config, i == 1 ? KVLIFT_STORAGE_FILE : KVLIFT_STORAGE_SYSTEM, 2 + i);
-        kvlift_pool *remote = i == 2 ? import_pool(context, owner, other.pool, NULL) : NULL, *pool = remote ? remote : other.pool;
+        mirror other = mirror_open(i == 2 ? owner : context, config,
+                                   i == 1 ? KVLIFT_STORAGE_FILE : KVLIFT_STORAGE_SYSTEM, 2 + i);
+        kvlift_pool *remote = i == 2 ? import_pool(context, owner, other.pool, NULL) : NULL,
+                    *pool = remote ? remote : other.pool;
         check_copy(&own, BLOCKS(own.pool, 0, 2), &other, BLOCKS(pool, 1, 3));
         check_copy(&other, BLOCKS(pool, 4), &own, BLOCKS(own.pool, 5));
-        CHECK(same_digest(digest_of(BLOCKS(own.pool, 5)), digest_of(BLOCKS(other.pool, 4))) && !gpu_has_a_context());
+        CHECK(same_digest(digest_of(BLOCKS(own.pool, 5)), digest_of(BLOCKS(other.pool, 4))) &&
+              !gpu_has_a_context());
         kvlift_pool_release(remote);
         mirror_close(&other);
     }

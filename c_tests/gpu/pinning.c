@@ -20,10 +20,15 @@ static size_t pinned_bytes;
 static void *last_pinned, *last_unpinned;
 
 static int pin(void *address, size_t size, unsigned flags) {
-    if (fail_next_pin) return fail_next_pin = false, CUDA_OUT_OF_MEMORY;
-    fail_next_pin = fail_second_pin, fail_second_pin = false;
+    if (fail_next_pin) {
+        fail_next_pin = false;
+        return CUDA_OUT_OF_MEMORY;
+    }
+    fail_next_pin = fail_second_pin;
+    fail_second_pin = false;
     CHECK_CUDA(real_pin(address, size, flags));
-    pinned_bytes += size, last_pinned = address;
+    pinned_bytes += size;
+    last_pinned = address;
     return 0;
 }
 
@@ -34,8 +39,15 @@ static int unpin(void *address) {
 }
 
 void *intercept(const char *name, void *real) {
-    if (strcmp(name, "cuMemHostUnregister") == 0) return real_unpin = real, unpin;
-    return strcmp(name, "cuMemHostRegister_v2") == 0 ? real_pin = real, pin : real;
+    if (strcmp(name, "cuMemHostUnregister") == 0) {
+        real_unpin = real;
+        return unpin;
+    }
+    if (strcmp(name, "cuMemHostRegister_v2") == 0) {
+        real_pin = real;
+        return pin;
+    }
+    return real;
 }
 
 static long resident_bytes(void) {
@@ -50,12 +62,14 @@ static long number_in(const char *folder, const char *name, const char *format, 
     char text[4200];
     snprintf(text, sizeof text, "%s/%s", folder, name);
     FILE *file = fopen(text, "r");
-    while (file && fgets(text, sizeof text, file) && sscanf(text, format, &otherwise) != 1) continue;
+    while (file && fgets(text, sizeof text, file) && sscanf(text, format, &otherwise) != 1)
+        continue;
     if (file) fclose(file);
     return otherwise;
 }
 
-/* The least that the machine and each cgroup around this process leave it. Idle page cache counts as free. */
+/* The least that the machine and each cgroup around this process leave it. Idle page cache counts
+ * as free. */
 static long available_bytes(void) {
     long least = number_in("/proc", "meminfo", "MemAvailable: %ld", 0) * 1024;
     char line[4000], folder[4096];
@@ -63,11 +77,15 @@ static long available_bytes(void) {
     while (groups && fgets(line, sizeof line, groups)) {
         const bool v1 = strstr(line, ":memory:");
         if (!v1 && strncmp(line, "0::", 3) != 0) continue;
-        snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%s", v1 ? "/memory" : "", strtok(strchr(line, '/'), "\n"));
+        snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%s", v1 ? "/memory" : "",
+                 strtok(strchr(line, '/'), "\n"));
         for (; *folder; *strrchr(folder, '/') = 0) {
-            const long limit = number_in(folder, v1 ? "memory.limit_in_bytes" : "memory.max", "%ld", LONG_MAX);
-            const long used = number_in(folder, v1 ? "memory.usage_in_bytes" : "memory.current", "%ld", 0) -
-                              number_in(folder, "memory.stat", v1 ? "total_inactive_file %ld" : "inactive_file %ld", 0);
+            const long limit =
+                number_in(folder, v1 ? "memory.limit_in_bytes" : "memory.max", "%ld", LONG_MAX);
+            const long used =
+                number_in(folder, v1 ? "memory.usage_in_bytes" : "memory.current", "%ld", 0) -
+                number_in(folder, "memory.stat",
+                          v1 ? "total_inactive_file %ld" : "inactive_file %ld", 0);
             if (limit < least + used) least = limit - used;
         }
     }
@@ -80,10 +98,14 @@ static void second_piece_refused(void) {
     if (available_bytes() < 100 * GIB) skip("less than 100 GiB of memory is available");
     const long before = resident_bytes();
     kvlift_memory *memory = NULL;
-    pinned_bytes = 0, last_unpinned = NULL, fail_second_pin = true;
-    CHECK_REFUSED(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 64 * GIB + (2 << 20), &memory), KVLIFT_ERR_OUT_OF_MEMORY,
-                  "pin 68721573888 bytes");
-    CHECK(!memory && pinned_bytes == 64 * GIB && last_unpinned == last_pinned && labs(resident_bytes() - before) < GIB / 4);
+    pinned_bytes = 0;
+    last_unpinned = NULL;
+    fail_second_pin = true;
+    CHECK_REFUSED(
+        kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 64 * GIB + (2 << 20), &memory),
+        KVLIFT_ERR_OUT_OF_MEMORY, "pin 68721573888 bytes");
+    CHECK(!memory && pinned_bytes == 64 * GIB && last_unpinned == last_pinned &&
+          labs(resident_bytes() - before) < GIB / 4);
 }
 
 static void three_gibibytes(void) {
@@ -91,7 +113,8 @@ static void three_gibibytes(void) {
     kvlift_memory *memory = NULL;
     CASE("3 GiB, refused");
     fail_next_pin = true;
-    CHECK_REFUSED(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 3 * GIB, &memory), KVLIFT_ERR_OUT_OF_MEMORY, "pin 3221225472 bytes");
+    CHECK_REFUSED(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 3 * GIB, &memory),
+                  KVLIFT_ERR_OUT_OF_MEMORY, "pin 3221225472 bytes");
     CHECK(!memory && labs(resident_bytes() - before) < GIB / 4);
 
     CASE("3 GiB");
@@ -99,8 +122,10 @@ static void three_gibibytes(void) {
     pinned_bytes = 0;
     CHECK_OK(kvlift_memory_allocate(context, KVLIFT_STORAGE_PINNED, 3 * GIB, &memory));
     CHECK_OK(kvlift_memory_get_info(memory, &info));
-    CHECK(info.size == 3 * GIB && pinned_bytes == 3 * GIB && labs(resident_bytes() - before - 3 * GIB) < GIB / 4);
-    mirror far_end = mirror_open_in(context, device.config, KVLIFT_STORAGE_PINNED, 2, (char *)info.address + 3 * GIB - 8192, 8192, 0, 0);
+    CHECK(info.size == 3 * GIB && pinned_bytes == 3 * GIB &&
+          labs(resident_bytes() - before - 3 * GIB) < GIB / 4);
+    mirror far_end = mirror_open_in(context, device.config, KVLIFT_STORAGE_PINNED, 2,
+                                    (char *)info.address + 3 * GIB - 8192, 8192, 0, 0);
     check_copy(&device, BLOCKS(device.pool, 0), &far_end, BLOCKS(far_end.pool, 7));
     check_copy(&far_end, BLOCKS(far_end.pool, 6), &device, BLOCKS(device.pool, 1));
     mirror_close(&far_end);
@@ -115,7 +140,8 @@ static void staging(int32_t storage) {
     const kvlift_blocks from = BLOCKS(device.pool, 0), to = BLOCKS(other.pool, 1);
     kvlift_request *request = NULL;
     fail_next_pin = true;
-    CHECK_REFUSED(kvlift_transfer(&from, &to, NULL, &request), KVLIFT_ERR_OUT_OF_MEMORY, "pin 262144 bytes");
+    CHECK_REFUSED(kvlift_transfer(&from, &to, NULL, &request), KVLIFT_ERR_OUT_OF_MEMORY,
+                  "pin 262144 bytes");
     CHECK(!request && mirror_matches(&other));
     check_copy(&device, from, &other, to);
     mirror_close(&other);

@@ -22,13 +22,16 @@ static unsigned char *device_block_of(unsigned char value) {
 static mirror open_pool(kvlift_context *context, int32_t storage, uint64_t seed) {
     static void *memories[2][KVLIFT_STORAGE_FILE + 1];
     void **memory = &memories[seed % 2][storage];
-    if (!*memory) *memory = raw_allocate(storage == KVLIFT_STORAGE_SYSTEM ? KVLIFT_STORAGE_PINNED : storage, 9 * BLOCK);
+    if (!*memory)
+        *memory = raw_allocate(storage == KVLIFT_STORAGE_SYSTEM ? KVLIFT_STORAGE_PINNED : storage,
+                               9 * BLOCK);
     kvlift_layout_config config = default_config();
     config.inner_dim = BLOCK / 32;
     return mirror_open_in(context, config, storage, seed, *memory, 9 * BLOCK, 0, 0);
 }
 
-static void write_block(mirror *m, uint32_t block, const void *contents, unsigned char value, void *stream) {
+static void write_block(mirror *m, uint32_t block, const void *contents, unsigned char value,
+                        void *stream) {
     CHECK_CUDA(cuMemcpyAsync(m->memory + mirror_region(m, block, 0, 0), contents, BLOCK, stream));
     memset(m->expected + mirror_region(m, block, 0, 0), value, BLOCK);
 }
@@ -44,7 +47,8 @@ static void run(mirror *live, mirror *cache, void *stream, int32_t method) {
     preferences.gpu_method = method;
     options.preferences = &preferences;
     /* Two runs each, so that the copy engine would take them as a batch. */
-    const kvlift_blocks used = BLOCKS(live->pool, 0, 5), stored = BLOCKS(cache->pool, 2, 7), fresh = BLOCKS(live->pool, 1, 3);
+    const kvlift_blocks used = BLOCKS(live->pool, 0, 5), stored = BLOCKS(cache->pool, 2, 7),
+                        fresh = BLOCKS(live->pool, 1, 3);
     kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
     CHECK_OK(kvlift_route(&used, &stored, &options, &route));
 
@@ -69,7 +73,8 @@ static void run(mirror *live, mirror *cache, void *stream, int32_t method) {
     pthread_t waiter;
     CHECK(pthread_create(&waiter, NULL, wait_for, load) == 0);
     if (!route.blocking) {
-        CHECK(kvlift_request_wait(offload, 5 * MILLISECOND) == KVLIFT_ERR_TIMEOUT && is_running(load));
+        CHECK(kvlift_request_wait(offload, 5 * MILLISECOND) == KVLIFT_ERR_TIMEOUT &&
+              is_running(load));
         gate_open(gate);
     }
     pthread_join(waiter, NULL);
@@ -99,8 +104,10 @@ static void checksum_in_order(mirror *m, void *stream) {
 
 int main(void) {
     require_gpu();
-    elevens = device_block_of(0x11), twenty_twos = device_block_of(0x22);
-    zeros = device_block_of(0), seen = device_block_of(0);
+    elevens = device_block_of(0x11);
+    twenty_twos = device_block_of(0x22);
+    zeros = device_block_of(0);
+    seen = device_block_of(0);
     /* The driver may load a kernel for its first copy within the device. */
     raw_copy(KVLIFT_STORAGE_DEVICE, seen, zeros, BLOCK);
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
@@ -111,9 +118,12 @@ int main(void) {
     void *const streams[] = {new_stream(), (void *)0, (void *)1, (void *)2};
     for (int32_t pair = 0; pair < 12; pair++)
         for (size_t s = 0; s < COUNT(streams); s++)
-            for (int32_t method = KVLIFT_METHOD_COPY_ENGINE; method <= KVLIFT_METHOD_STAGED; method++) {
-                mirror live = open_pool(context, 1 + pair / 4, 1), cache = open_pool(context, 1 + pair % 4, 2);
-                CASE("storage %d and %d, stream %p, method %d", live.storage, cache.storage, streams[s], method);
+            for (int32_t method = KVLIFT_METHOD_COPY_ENGINE; method <= KVLIFT_METHOD_STAGED;
+                 method++) {
+                mirror live = open_pool(context, 1 + pair / 4, 1),
+                       cache = open_pool(context, 1 + pair % 4, 2);
+                CASE("storage %d and %d, stream %p, method %d", live.storage, cache.storage,
+                     streams[s], method);
                 run(&live, &cache, streams[s], method);
                 if (pair / 4 == pair % 4) checksum_in_order(&live, streams[s]);
                 mirror_close(&live);

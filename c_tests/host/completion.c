@@ -57,7 +57,8 @@ static void callbacks(void) {
     options.expected_digests = (kvlift_digest[2]){0};
     kvlift_request *request = start_copy(from, to, &options);
     CHECK(kvlift_request_wait(request, PATIENCE) == KVLIFT_ERR_DIGEST_MISMATCH);
-    CHECK_REFUSED(kvlift_request_add_callback(request, NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "callback is NULL");
+    CHECK_REFUSED(kvlift_request_add_callback(request, NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "callback is NULL");
     const call late = await_callback(request);
     CHECK(late.status == KVLIFT_ERR_DIGEST_MISMATCH && late.names_the_block);
 }
@@ -80,7 +81,8 @@ static void descriptor(void) {
     if (held) {
         const uint32_t *bad = NULL;
         CHECK(epoll_wait(set, &event, 1, 5) == 0 && counters().in_flight == 1);
-        CHECK_REFUSED(kvlift_request_get_bad_blocks(request, &bad, &(size_t){0}), KVLIFT_ERR_TIMEOUT, "still running");
+        CHECK_REFUSED(kvlift_request_get_bad_blocks(request, &bad, &(size_t){0}),
+                      KVLIFT_ERR_TIMEOUT, "still running");
         gate_open(gate);
     }
     CHECK(epoll_wait(set, &event, 1, 60000) == 1 && !is_running(request) && mirror_matches(&dst));
@@ -93,7 +95,8 @@ static void descriptor(void) {
 /* A transfer may end before the cancel reaches it, so this tries until a cancel has left some block
  * out. Returns the number of tries. */
 static uint64_t cancellation(bool hashed) {
-    const kvlift_blocks from = first_blocks(src.pool, POOL_BLOCKS), to = first_blocks(dst.pool, POOL_BLOCKS);
+    const kvlift_blocks from = first_blocks(src.pool, POOL_BLOCKS),
+                        to = first_blocks(dst.pool, POOL_BLOCKS);
     kvlift_digest digests[POOL_BLOCKS];
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     options.digests_out = hashed ? digests : NULL;
@@ -104,7 +107,8 @@ static uint64_t cancellation(bool hashed) {
         const uint32_t *bad = NULL;
         size_t count = 0;
         CHECK_OK(kvlift_request_get_bad_blocks(request, &bad, &count));
-        CHECK(count ? status == KVLIFT_ERR_CANCELLED && strstr(kvlift_last_error(), "cancelled") : status == KVLIFT_OK);
+        CHECK(count ? status == KVLIFT_ERR_CANCELLED && strstr(kvlift_last_error(), "cancelled")
+                    : status == KVLIFT_OK);
         expect_copy(&src, from, &dst, to);
         for (size_t i = 0; i < count; i++) expect_anything(&dst, bad[i]);
         CHECK(mirror_matches(&dst) && tries < 100);
@@ -118,13 +122,15 @@ int main(int argc, char **argv) {
     stream = kinds.gpu ? new_stream() : NULL;
     context = new_context();
     for (size_t pair = 0; pair < kinds.count * kinds.count; pair++) {
-        src = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), kinds.kinds[pair / kinds.count], 1);
+        src = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK),
+                          kinds.kinds[pair / kinds.count], 1);
         dst = mirror_open(context, src.config, kinds.kinds[pair % kinds.count], 2);
         CASE("storage %d to %d", src.storage, dst.storage);
         callbacks();
         descriptor();
         const kvlift_counters before = counters();
-        CHECK(before.requests == 3 && before.failures == 1 && before.bytes == 3 * BLOCK && before.in_flight == 0);
+        CHECK(before.requests == 3 && before.failures == 1 && before.bytes == 3 * BLOCK &&
+              before.in_flight == 0);
 
         /* Neither a blocking route nor one that only the GPU runs has anything to stop. */
         const kvlift_route_info route = route_of(BLOCKS(src.pool, 0), BLOCKS(dst.pool, 0), NULL);
@@ -136,7 +142,9 @@ int main(int argc, char **argv) {
         mirror_close(&src);
         mirror_close(&dst);
     }
-    CHECK_REFUSED(kvlift_context_get_counters(context, 1, 9, &(kvlift_counters)KVLIFT_COUNTERS_INIT), KVLIFT_ERR_INVALID_ARGUMENT, "dst_storage is 9");
+    CHECK_REFUSED(
+        kvlift_context_get_counters(context, 1, 9, &(kvlift_counters)KVLIFT_COUNTERS_INIT),
+        KVLIFT_ERR_INVALID_ARGUMENT, "dst_storage is 9");
     kvlift_context_release(context);
     return 0;
 }

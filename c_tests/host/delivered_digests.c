@@ -1,4 +1,5 @@
-/* KVLIFT_FLAG_HASH_DESTINATION: digests go by the destination's blocks, and are of the bytes that arrived. */
+/* KVLIFT_FLAG_HASH_DESTINATION: digests go by the destination's blocks, and are of the bytes that
+ * arrived. */
 #include "support/cuda.h"
 #include "support/peer.h"
 #include "support/storages.h"
@@ -30,13 +31,17 @@ static void close_side(side *s) {
     mirror_close(&s->mirror);
 }
 
-/* Small blocks are saved as wide ones. The save's digests check the load, and name the small block that is damaged. */
+/* Small blocks are saved as wide ones. The save's digests check the load, and name the small block
+ * that is damaged. */
 static void across_page_sizes(int32_t small_storage, int32_t wide_storage, bool remote) {
     CASE("storage %d, saved to %d, remote %d", small_storage, wide_storage, remote);
-    side small = open_side(small_storage, false, 1), wide = open_side(wide_storage, remote, TIMES_WIDER);
-    const kvlift_blocks saved = BLOCKS(small.pool, 7, 1, 4, 2), stored = BLOCKS(wide.pool, 1), loaded = BLOCKS(small.pool, 0, 6, 5, 3);
+    side small = open_side(small_storage, false, 1),
+         wide = open_side(wide_storage, remote, TIMES_WIDER);
+    const kvlift_blocks saved = BLOCKS(small.pool, 7, 1, 4, 2), stored = BLOCKS(wide.pool, 1),
+                        loaded = BLOCKS(small.pool, 0, 6, 5, 3);
     kvlift_digest digests[TIMES_WIDER];
-    kvlift_transfer_options save = KVLIFT_TRANSFER_OPTIONS_INIT, load = KVLIFT_TRANSFER_OPTIONS_INIT;
+    kvlift_transfer_options save = KVLIFT_TRANSFER_OPTIONS_INIT,
+                            load = KVLIFT_TRANSFER_OPTIONS_INIT;
     save.digests_out = digests;
     load.expected_digests = digests;
     load.flags = KVLIFT_FLAG_HASH_DESTINATION;
@@ -46,11 +51,13 @@ static void across_page_sizes(int32_t small_storage, int32_t wide_storage, bool 
     expect_copy(&wide.mirror, stored, &small.mirror, loaded);
     CHECK(mirror_matches(&small.mirror) && mirror_matches(&wide.mirror));
 
-    const size_t third_block = 2 * small.mirror.geometry.page * plane_of(&wide.mirror.geometry, 1, 0)->token_stride;
+    const size_t third_block =
+        2 * small.mirror.geometry.page * plane_of(&wide.mirror.geometry, 1, 0)->token_stride;
     wide.mirror.expected[mirror_region(&wide.mirror, 1, 1, 0) + third_block] ^= 4;
     mirror_store(&wide.mirror);
     kvlift_request *request = start_copy(stored, loaded, &load);
-    CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_DIGEST_MISMATCH, "1 of 4 blocks");
+    CHECK_REFUSED(kvlift_request_wait(request, PATIENCE), KVLIFT_ERR_DIGEST_MISMATCH,
+                  "1 of 4 blocks");
     CHECK(strstr(kvlift_last_error(), "dst.ids[2]") && bad_blocks_are(request, IDS(2), 1));
     kvlift_request_release(request);
     close_side(&small);
@@ -73,12 +80,14 @@ static void while_the_source_is_written(int32_t from, int32_t to, bool remote) {
     const kvlift_blocks written = BLOCKS(dst.pool, 0, 1, 2, 3, 4, 5, 6, 7);
     kvlift_digest digests[SMALL_BLOCKS];
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.flags = KVLIFT_FLAG_HASH_DESTINATION | KVLIFT_FLAG_KEEP_DIGESTS | KVLIFT_FLAG_PEER_IN_PLACE;
+    options.flags =
+        KVLIFT_FLAG_HASH_DESTINATION | KVLIFT_FLAG_KEEP_DIGESTS | KVLIFT_FLAG_PEER_IN_PLACE;
     pthread_t thread;
     scribbling = true;
     CHECK(pthread_create(&thread, NULL, scribble, &src.mirror) == 0);
     for (int round = 0; round < 4; round++) {
-        wait_for_digests(start_copy(BLOCKS(src.pool, 0, 1), written, &options), digests, SMALL_BLOCKS);
+        wait_for_digests(start_copy(BLOCKS(src.pool, 0, 1), written, &options), digests,
+                         SMALL_BLOCKS);
         raw_copy(to, dst.mirror.expected, dst.mirror.memory, dst.mirror.size);
         CHECK(digests_match(&dst.mirror, written, digests));
     }
@@ -88,13 +97,15 @@ static void while_the_source_is_written(int32_t from, int32_t to, bool remote) {
     close_side(&dst);
 }
 
-/* The kernel does not take this many planes, so the CPU hashes them, and the route says what that takes. */
+/* The kernel does not take this many planes, so the CPU hashes them, and the route says what that
+ * takes. */
 static void hashed_by_the_cpu(int32_t from, uint32_t flags, uint32_t hops) {
     CASE("many planes from storage %d, flags %u", from, flags);
     kvlift_context *fresh = new_context();
     kvlift_layout_config config = default_config();
     config.num_layers = 300;
-    mirror src = mirror_open(fresh, config, from, 1), dst = mirror_open(fresh, config, KVLIFT_STORAGE_DEVICE, 2);
+    mirror src = mirror_open(fresh, config, from, 1),
+           dst = mirror_open(fresh, config, KVLIFT_STORAGE_DEVICE, 2);
     const kvlift_blocks read = BLOCKS(src.pool, 3, 1), written = BLOCKS(dst.pool, 0, 5);
     kvlift_transfer_options options = on_stream(new_stream());
     CHECK(route_of(read, written, &options).hops == 1);
@@ -115,13 +126,18 @@ static void hashed_by_the_cpu(int32_t from, uint32_t flags, uint32_t hops) {
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
     const bool peers = has_argument(argc, argv, "peers");
-    if (peers) require_nixl(), owner = nixl_context((nixl_settings){0});
+    if (peers) {
+        require_nixl();
+        owner = nixl_context((nixl_settings){0});
+    }
     context = peers ? nixl_context((nixl_settings){0}) : new_context();
     for (size_t pair = 0; pair < kinds.count * kinds.count; pair++) {
-        const int32_t first = kinds.kinds[pair / kinds.count], second = kinds.kinds[pair % kinds.count];
+        const int32_t first = kinds.kinds[pair / kinds.count],
+                      second = kinds.kinds[pair % kinds.count];
         if (peers && second == KVLIFT_STORAGE_FILE) continue;
         across_page_sizes(first, second, peers);
-        if (first == KVLIFT_STORAGE_SYSTEM || first == KVLIFT_STORAGE_PINNED) while_the_source_is_written(first, second, peers);
+        if (first == KVLIFT_STORAGE_SYSTEM || first == KVLIFT_STORAGE_PINNED)
+            while_the_source_is_written(first, second, peers);
     }
     if (kinds.gpu && !peers) {
         hashed_by_the_cpu(KVLIFT_STORAGE_DEVICE, 0, 2);

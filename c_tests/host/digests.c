@@ -1,5 +1,5 @@
-/* On every storage, blocking and asynchronous checksums give the model's digests: at each boundary of
- * BLAKE3's tree and of a GPU launch, at any alignment, and for many blocks or planes. */
+/* On every storage, blocking and asynchronous checksums give the model's digests: at each boundary
+ * of BLAKE3's tree and of a GPU launch, at any alignment, and for many blocks or planes. */
 #include "support/mirror.h"
 #include "support/storages.h"
 
@@ -14,7 +14,8 @@ static void check_pool(geometry g, const tensor *t, uint32_t count, size_t shift
     static uint32_t ids[MOST_BLOCKS];
     static kvlift_digest blocking[MOST_BLOCKS + 1], later[MOST_BLOCKS + 1];
     add_tensor(&g, t);
-    mirror m = mirror_of(context, &g, NULL, storage, g.sizes[0], &(placement){arena, CAPACITY, shift, 0});
+    mirror m =
+        mirror_of(context, &g, NULL, storage, g.sizes[0], &(placement){arena, CAPACITY, shift, 0});
     for (uint32_t i = 0; i < count; i++) ids[i] = (g.blocks - 1 + i * 7919) % g.blocks;
     const kvlift_blocks blocks = {.pool = m.pool, .ids = ids, .count = count};
     const size_t size = (count + 1) * sizeof *later;
@@ -34,12 +35,14 @@ static void check_length(uint32_t length, uint32_t count, size_t shift) {
 }
 
 static void lengths(void) {
-    static const uint32_t BOUNDARIES[] = {KIB, 2 * KIB, 3 * KIB, 255 * KIB, 256 * KIB, 257 * KIB, 512 * KIB};
+    static const uint32_t BOUNDARIES[] = {KIB,       2 * KIB,   3 * KIB,  255 * KIB,
+                                          256 * KIB, 257 * KIB, 512 * KIB};
     static const size_t SHIFTS[] = {0, 1, 4};
     for (size_t s = 0; s < COUNT(SHIFTS); s++) {
         for (uint32_t length = 1; length <= 130; length++) check_length(length, 3, SHIFTS[s]);
         for (size_t b = 0; b < COUNT(BOUNDARIES); b++)
-            for (uint32_t length = BOUNDARIES[b] - 1; length <= BOUNDARIES[b] + 1; length++) check_length(length, 2, SHIFTS[s]);
+            for (uint32_t length = BOUNDARIES[b] - 1; length <= BOUNDARIES[b] + 1; length++)
+                check_length(length, 2, SHIFTS[s]);
     }
 }
 
@@ -57,8 +60,11 @@ static void many_planes(void) {
     static const uint32_t LAYERS[] = {215, 216, 217, 500};
     for (size_t i = 0; i < COUNT(LAYERS); i++) {
         CASE("%u planes in storage %d", 2 * LAYERS[i], storage);
-        check_pool((geometry){.blocks = 40, .layers = LAYERS[i], .roles = 2, .page = 2, .heads = 2},
-                   &(tensor){.order = "BLFHT", .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 5}}}, 35, 0);
+        check_pool(
+            (geometry){.blocks = 40, .layers = LAYERS[i], .roles = 2, .page = 2, .heads = 2},
+            &(tensor){.order = "BLFHT",
+                      .roles = {{.role = 0, .cell_bytes = 16}, {.role = 1, .cell_bytes = 5}}},
+            35, 0);
     }
 }
 
@@ -68,9 +74,12 @@ static void nothing_selected_and_refusals(void) {
     kvlift_blocks blocks = BLOCKS(m.pool, 5, 2, 7);
     kvlift_digest digests[3];
     kvlift_request *request = NULL;
-    CHECK_REFUSED(kvlift_checksum_async(&BLOCKS(m.pool, 8), NULL, &request), KVLIFT_ERR_OUT_OF_RANGE, "ids[0] is 8");
-    CHECK_REFUSED(kvlift_checksum_async(&blocks, NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "request is NULL");
-    CHECK_REFUSED(kvlift_checksum_async(NULL, NULL, &request), KVLIFT_ERR_INVALID_ARGUMENT, "blocks is NULL");
+    CHECK_REFUSED(kvlift_checksum_async(&BLOCKS(m.pool, 8), NULL, &request),
+                  KVLIFT_ERR_OUT_OF_RANGE, "ids[0] is 8");
+    CHECK_REFUSED(kvlift_checksum_async(&blocks, NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "request is NULL");
+    CHECK_REFUSED(kvlift_checksum_async(NULL, NULL, &request), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "blocks is NULL");
     CHECK(request == NULL);
     /* None of the blocks, and then only the middle one, has a byte selected. */
     for (uint32_t end = 5; end <= 7; end += 2) {
@@ -85,10 +94,12 @@ static void nothing_selected_and_refusals(void) {
 static void kept_only_if_asked(void) {
     CASE("kept digests in storage %d", storage);
     mirror m = mirror_open(context, default_config(), storage, 2);
-    const kvlift_blocks from = BLOCKS(m.pool, 5, 2), to = BLOCKS(m.pool, 0, 1), none = {.pool = m.pool};
+    const kvlift_blocks from = BLOCKS(m.pool, 5, 2), to = BLOCKS(m.pool, 0, 1),
+                        none = {.pool = m.pool};
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     options.flags = KVLIFT_FLAG_KEEP_DIGESTS;
-    CHECK_REFUSED(kvlift_transfer(&from, &to, &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "request is NULL");
+    CHECK_REFUSED(kvlift_transfer(&from, &to, &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "request is NULL");
     const kvlift_fill_options fill = {.struct_size = sizeof fill, .flags = options.flags};
     CHECK_REFUSED(kvlift_fill(&to, &fill, NULL), KVLIFT_ERR_UNSUPPORTED, "options.flags is 0x8");
     CHECK(mirror_matches(&m));
@@ -99,12 +110,14 @@ static void kept_only_if_asked(void) {
     expect_copy(&m, from, &m, to);
     CHECK(digests_match(&m, from, digests) && mirror_matches(&m));
 
-    options.flags = 0, options.expected_digests = digests;
+    options.flags = 0;
+    options.expected_digests = digests;
     kvlift_request *request = start_copy(from, to, &options);
     const kvlift_digest *kept = NULL;
     size_t count = 7;
     CHECK_OK(kvlift_request_wait(request, PATIENCE));
-    CHECK_REFUSED(kvlift_request_get_digests(request, &kept, &count), KVLIFT_ERR_UNSUPPORTED, "KVLIFT_FLAG_KEEP_DIGESTS");
+    CHECK_REFUSED(kvlift_request_get_digests(request, &kept, &count), KVLIFT_ERR_UNSUPPORTED,
+                  "KVLIFT_FLAG_KEEP_DIGESTS");
     CHECK(!kept && count == 7);
     kvlift_request_release(request);
     mirror_close(&m);
@@ -123,7 +136,10 @@ int main(int argc, char **argv) {
         kept_only_if_asked();
         /* These cases are slow, so with "gpu" they leave out the storages that the host run
          * covers. */
-        if (k + 2 >= kinds.count) check_length(64 * MIB, 1, 0), check_length(64 * MIB + 1025, 1, 5);
+        if (k + 2 >= kinds.count) {
+            check_length(64 * MIB, 1, 0);
+            check_length(64 * MIB + 1025, 1, 5);
+        }
         raw_free(storage, arena);
     }
     kvlift_context_release(context);

@@ -1,7 +1,7 @@
-/* A transfer that fails delivers nothing of an earlier one. On every route that has staging, that is
- * first filled with a marker, and then one leg is made to fail. Each selected byte of the destination
- * must hold its old value, zero or its own source byte, and every block that is not named bad must be exact.
- * KVLIFT_SEED and KVLIFT_CASES choose other rounds than the usual ones. */
+/* A transfer that fails delivers nothing of an earlier one. On every route that has staging, that
+ * is first filled with a marker, and then one leg is made to fail. Each selected byte of the
+ * destination must hold its old value, zero or its own source byte, and every block that is not
+ * named bad must be exact. KVLIFT_SEED and KVLIFT_CASES choose other rounds than the usual ones. */
 #include "support/cuda.h"
 #include "support/peer.h"
 #include "support/storages.h"
@@ -12,15 +12,17 @@ enum { POOL_BLOCKS = 8, MOVED = 6, MARKER = 0x5e, OLD = 0x11, MOST_TRIES = 50 };
 
 typedef enum failure { READ, WRITE, PEER_REFUSES, PEER_LOST, CANCEL, FAILURES } failure;
 static const char *const NAMES[] = {"read", "write", "refusal", "lost peer", "cancel"};
-static const kvlift_status STATUSES[] = {KVLIFT_ERR_IO, KVLIFT_ERR_IO, KVLIFT_ERR_PEER, KVLIFT_ERR_PEER, KVLIFT_ERR_CANCELLED};
+static const kvlift_status STATUSES[] = {KVLIFT_ERR_IO, KVLIFT_ERR_IO, KVLIFT_ERR_PEER,
+                                         KVLIFT_ERR_PEER, KVLIFT_ERR_CANCELLED};
 
 typedef struct tier {
     int32_t storage;
     bool remote;
 } tier;
 /* The first three need no GPU. */
-static const tier TIERS[] = {{KVLIFT_STORAGE_SYSTEM, false}, {KVLIFT_STORAGE_FILE, false},   {KVLIFT_STORAGE_SYSTEM, true},
-                             {KVLIFT_STORAGE_PINNED, false}, {KVLIFT_STORAGE_DEVICE, false}, {KVLIFT_STORAGE_DEVICE, true}};
+static const tier TIERS[] = {{KVLIFT_STORAGE_SYSTEM, false}, {KVLIFT_STORAGE_FILE, false},
+                             {KVLIFT_STORAGE_SYSTEM, true},  {KVLIFT_STORAGE_PINNED, false},
+                             {KVLIFT_STORAGE_DEVICE, false}, {KVLIFT_STORAGE_DEVICE, true}};
 
 typedef struct side {
     mirror mirror;
@@ -51,7 +53,8 @@ static void open_side(side *s, tier t, uint32_t block_bytes) {
         s->ids[i] = s->ids[other];
         s->ids[other] = i;
     }
-    s->blocks = (kvlift_blocks){.pool = t.remote ? s->imported : s->mirror.pool, .ids = s->ids, .count = MOVED};
+    s->blocks = (kvlift_blocks){
+        .pool = t.remote ? s->imported : s->mirror.pool, .ids = s->ids, .count = MOVED};
 }
 
 static void close_side(side *s) {
@@ -67,7 +70,8 @@ static void set_all(mirror *m, unsigned char value) {
 
 /* Every byte gets its top bit, which the marker, the old value and zero all lack. */
 static void set_random(mirror *m) {
-    for (size_t i = 0; i < m->size; i += 8) memcpy(m->expected + i, &(uint64_t){next_random(&state) | 0x8080808080808080}, 8);
+    for (size_t i = 0; i < m->size; i += 8)
+        memcpy(m->expected + i, &(uint64_t){next_random(&state) | 0x8080808080808080}, 8);
     mirror_store(m);
 }
 
@@ -75,13 +79,15 @@ static void set_random(mirror *m) {
 static void mark_staging(side *src, side *dst, const kvlift_transfer_options *options) {
     kvlift_request *requests[3];
     set_all(&src->mirror, MARKER);
-    for (size_t i = 0; i < COUNT(requests); i++) requests[i] = start_copy(src->blocks, dst->blocks, options);
+    for (size_t i = 0; i < COUNT(requests); i++)
+        requests[i] = start_copy(src->blocks, dst->blocks, options);
     for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
 }
 
 /* Within or just before one of the selected blocks. Returns the file's new size. */
 static size_t truncate_file(const side *s) {
-    const size_t size = mirror_region(&s->mirror, s->ids[below(MOVED)], 0, 0) + below(2) * below(s->mirror.geometry.planes[0].block_stride);
+    const size_t size = mirror_region(&s->mirror, s->ids[below(MOVED)], 0, 0) +
+                        below(2) * below(s->mirror.geometry.planes[0].block_stride);
     CHECK(ftruncate(raw_fd(s->mirror.memory), (off_t)size) == 0);
     return size;
 }
@@ -90,7 +96,11 @@ static size_t truncate_file(const side *s) {
 static void check_destination(side *src, side *dst, const kvlift_request *request, size_t size) {
     const uint32_t *bad = NULL, *unsettled = NULL;
     size_t bad_count = 0, unsettled_count = 1;
-    while (CHECK_OK(kvlift_request_get_unsettled_blocks(request, &unsettled, &unsettled_count)), unsettled_count) sleep_ms(1);
+    for (;;) {
+        CHECK_OK(kvlift_request_get_unsettled_blocks(request, &unsettled, &unsettled_count));
+        if (unsettled_count == 0) break;
+        sleep_ms(1);
+    }
     CHECK_OK(kvlift_request_get_bad_blocks(request, &bad, &bad_count));
     CHECK(bad_count > 0);
 
@@ -100,10 +110,12 @@ static void check_destination(side *src, side *dst, const kvlift_request *reques
     raw_copy(m->storage, found, m->memory, size);
     expect_copy(&src->mirror, src->blocks, m, dst->blocks);
     for (size_t i = 0; i < bad_count; i++)
-        memset(in_bad_block + mirror_region(m, dst->ids[bad[i]], 0, 0), true, m->geometry.planes[0].block_stride);
+        memset(in_bad_block + mirror_region(m, dst->ids[bad[i]], 0, 0), true,
+               m->geometry.planes[0].block_stride);
     for (size_t i = 0; i < size; i++) {
         CHECK(found[i] != MARKER);
-        CHECK(found[i] == m->expected[i] || (in_bad_block[i] && (found[i] == OLD || found[i] == 0)));
+        CHECK(found[i] == m->expected[i] ||
+              (in_bad_block[i] && (found[i] == OLD || found[i] == 0)));
     }
     free(found);
     free(in_bad_block);
@@ -118,9 +130,12 @@ static bool try_failure(tier from, tier to, failure how) {
     open_side(&src, from, block_bytes);
     open_side(&dst, to, block_bytes);
     side *far = from.remote ? &src : &dst;
-    kvlift_transfer_options options = stream && below(2) ? on_stream(stream) : (kvlift_transfer_options)KVLIFT_TRANSFER_OPTIONS_INIT;
+    kvlift_transfer_options options = stream && below(2)
+                                          ? on_stream(stream)
+                                          : (kvlift_transfer_options)KVLIFT_TRANSFER_OPTIONS_INIT;
     const bool on_a_stream = options.flags;
-    options.flags |= IDS(0, KVLIFT_FLAG_KEEP_DIGESTS, KVLIFT_FLAG_KEEP_DIGESTS | KVLIFT_FLAG_HASH_DESTINATION)[below(3)];
+    options.flags |= IDS(0, KVLIFT_FLAG_KEEP_DIGESTS,
+                         KVLIFT_FLAG_KEEP_DIGESTS | KVLIFT_FLAG_HASH_DESTINATION)[below(3)];
     mark_staging(&src, &dst, &options);
     set_random(&src.mirror);
     set_all(&dst.mirror, OLD);
@@ -161,23 +176,29 @@ static bool can_fail(tier from, tier to, failure how) {
     if (how == READ) return from.storage == KVLIFT_STORAGE_FILE;
     if (how == WRITE) return to.storage == KVLIFT_STORAGE_FILE;
     /* The other routes have ended when their call returns, or have no staging on the host. */
-    if (how == CANCEL) return has_peer || from.storage == KVLIFT_STORAGE_FILE || to.storage == KVLIFT_STORAGE_FILE;
+    if (how == CANCEL)
+        return has_peer || from.storage == KVLIFT_STORAGE_FILE || to.storage == KVLIFT_STORAGE_FILE;
     return has_peer;
 }
 
 int main(int argc, char **argv) {
     const bool gpu = storages_from(argc, argv).gpu, peers = has_argument(argc, argv, "peers");
-    if (peers) require_nixl(), owner = nixl_context((nixl_settings){0});
+    if (peers) {
+        require_nixl();
+        owner = nixl_context((nixl_settings){0});
+    }
     asker = peers ? nixl_context((nixl_settings){0}) : new_context();
     if (gpu) stream = new_stream();
     const size_t tiers = gpu ? COUNT(TIERS) : 3;
-    const unsigned long first = setting("KVLIFT_SEED", 1), rounds = setting("KVLIFT_CASES", peers ? 3 : 8);
+    const unsigned long first = setting("KVLIFT_SEED", 1),
+                        rounds = setting("KVLIFT_CASES", peers ? 3 : 8);
     for (unsigned long seed = first; seed < first + rounds; seed++)
         for (size_t route = 0; route < tiers * tiers; route++)
             for (failure how = 0; how < FAILURES; how++) {
                 const tier from = TIERS[route / tiers], to = TIERS[route % tiers];
                 if (!can_fail(from, to, how) || peers != (from.remote || to.remote)) continue;
-                CASE("seed %lu, tier %zu to %zu, %s", seed, route / tiers, route % tiers, NAMES[how]);
+                CASE("seed %lu, tier %zu to %zu, %s", seed, route / tiers, route % tiers,
+                     NAMES[how]);
                 state = (seed * 1000 + route * FAILURES + how) * UINT64_C(0x9e3779b97f4a7c15) | 1;
                 for (int tries = 1; !try_failure(from, to, how); tries++) CHECK(tries < MOST_TRIES);
             }

@@ -27,7 +27,8 @@ int main(int argc, char **argv) {
     const size_t sizes[] = {1, 4097, 256 << 10, 9 << 20};
     kvlift_context *context = new_context();
     for (size_t k = 0; k < kinds.count; k++)
-        for (size_t i = 0; i < COUNT(sizes) && kinds.kinds[k] != KVLIFT_STORAGE_FILE; i++) allocate_twice(context, kinds.kinds[k], sizes[i]);
+        for (size_t i = 0; i < COUNT(sizes) && kinds.kinds[k] != KVLIFT_STORAGE_FILE; i++)
+            allocate_twice(context, kinds.kinds[k], sizes[i]);
     kvlift_context_release(context);
     return 0;
 }

@@ -9,13 +9,15 @@ static void run(int32_t from_storage, int32_t to_storage, void *stream) {
     kvlift_layout_config config = default_config();
     config.inner_dim = 1 << 16;
     kvlift_context *context = new_context();
-    mirror src = mirror_open(context, config, from_storage, 1), dst = mirror_open(context, config, to_storage, 2);
+    mirror src = mirror_open(context, config, from_storage, 1),
+           dst = mirror_open(context, config, to_storage, 2);
     kvlift_memory *memory = NULL;
     CHECK_OK(kvlift_pool_get_memory(dst.pool, 0, &memory));
 
     uint32_t *ids = malloc(4 * sizeof *ids);
     memcpy(ids, IDS(0, 1, 2, 3), 4 * sizeof *ids);
-    const kvlift_blocks from = {.pool = src.pool, .ids = ids, .count = 2}, to = {.pool = dst.pool, .ids = ids + 2, .count = 2};
+    const kvlift_blocks from = {.pool = src.pool, .ids = ids, .count = 2},
+                        to = {.pool = dst.pool, .ids = ids + 2, .count = 2};
     expect_copy(&src, from, &dst, to);
     const kvlift_transfer_options ordered = on_stream(stream), *options = stream ? &ordered : NULL;
     kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
@@ -29,9 +31,12 @@ static void run(int32_t from_storage, int32_t to_storage, void *stream) {
     for (int i = 0; i < 4; i++) ((volatile uint32_t *)ids)[i] = 7;
     free(ids);
     if (held) {
-        CHECK_REFUSED(kvlift_request_wait(request, 5 * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
-        CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT, "still in use");
-        CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(dst.pool, 7), NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT,
+        CHECK_REFUSED(kvlift_request_wait(request, 5 * MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                      "still running");
+        CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                      "still in use");
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(dst.pool, 7), NULL, NULL),
+                      KVLIFT_ERR_INVALID_ARGUMENT,
                       "dst.pool lies in memory that has been unregistered");
     }
     kvlift_request_release(request);

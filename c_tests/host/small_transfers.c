@@ -13,7 +13,8 @@ static uint64_t staging_of(const kvlift_context *context) {
     return info.host_staging_bytes + info.device_staging_bytes;
 }
 
-/* The head orders differ, so that the blocks are staged. `far` is the end that a peer has, if either. */
+/* The head orders differ, so that the blocks are staged. `far` is the end that a peer has, if
+ * either. */
 static void move_all(int32_t from, int32_t to, int far) {
     CASE("storage %d to %d, far end %d", from, to, far);
     kvlift_context *context = far < 0 ? new_context() : nixl_context((nixl_settings){0});
@@ -27,7 +28,8 @@ static void move_all(int32_t from, int32_t to, int far) {
 
     kvlift_request *requests[REQUESTS];
     for (uint32_t i = 0; i < REQUESTS; i++) {
-        const kvlift_blocks src = BLOCKS(far == 0 ? remote : ends[0].pool, i), dst = BLOCKS(far == 1 ? remote : ends[1].pool, REQUESTS - 1 - i);
+        const kvlift_blocks src = BLOCKS(far == 0 ? remote : ends[0].pool, i),
+                            dst = BLOCKS(far == 1 ? remote : ends[1].pool, REQUESTS - 1 - i);
         const kvlift_transfer_options options = on_stream(streams[i % STREAMS]);
         requests[i] = start_copy(src, dst, streams[0] ? &options : NULL);
         expect_copy(&ends[0], src, &ends[1], dst);
@@ -47,8 +49,13 @@ int main(int argc, char **argv) {
     if (peers) require_nixl();
     for (size_t i = 0; i < STREAMS && kinds.gpu; i++) streams[i] = new_stream();
     for (size_t k = 0; k < kinds.count; k++) {
-        if (peers) move_all(KVLIFT_STORAGE_SYSTEM, kinds.kinds[k], 0), move_all(kinds.kinds[k], KVLIFT_STORAGE_SYSTEM, 1);
-        else for (size_t other = 0; other < kinds.count; other++) move_all(kinds.kinds[k], kinds.kinds[other], -1);
+        if (peers) {
+            move_all(KVLIFT_STORAGE_SYSTEM, kinds.kinds[k], 0);
+            move_all(kinds.kinds[k], KVLIFT_STORAGE_SYSTEM, 1);
+        } else {
+            for (size_t other = 0; other < kinds.count; other++)
+                move_all(kinds.kinds[k], kinds.kinds[other], -1);
+        }
     }
     return 0;
 }

@@ -40,9 +40,11 @@ static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
     stall();
     kvlift_transfer_options hashed = options;
     hashed.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
-    kvlift_request *request = start_copy(from, to, &options), *dropped = start_copy(from, BLOCKS(file.pool, 6, 7), &hashed);
+    kvlift_request *request = start_copy(from, to, &options),
+                   *dropped = start_copy(from, BLOCKS(file.pool, 6, 7), &hashed);
     check_idle_for_five_seconds(request);
-    CHECK_REFUSED(kvlift_request_get_digests(dropped, &(const kvlift_digest *){NULL}, &(size_t){0}), KVLIFT_ERR_TIMEOUT, "running");
+    CHECK_REFUSED(kvlift_request_get_digests(dropped, &(const kvlift_digest *){NULL}, &(size_t){0}),
+                  KVLIFT_ERR_TIMEOUT, "running");
     kvlift_request_release(dropped);
 
     kvlift_memory *memory = NULL;
@@ -50,7 +52,8 @@ static void memory_is_kept_and_no_cpu_is_used(int32_t storage) {
     kvlift_request_release(request);
     kvlift_pool_release(file.pool);
     file.pool = NULL;
-    CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT, "still in use");
+    CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                  "still in use");
     CHECK(mirror_matches(&file));
     resume();
     CHECK_OK(kvlift_memory_unregister(memory, PATIENCE));
@@ -73,12 +76,14 @@ static void note_end(void *name, kvlift_status status) {
 /* The lowest priority is submitted first and has the least to do. */
 static void priorities(void) {
     mirror m = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 3);
-    const kvlift_blocks targets[] = {BLOCKS(m.pool, 15), BLOCKS(m.pool, 13, 14), BLOCKS(m.pool, 9, 10, 11, 12)};
+    const kvlift_blocks targets[] = {BLOCKS(m.pool, 15), BLOCKS(m.pool, 13, 14),
+                                     BLOCKS(m.pool, 9, 10, 11, 12)};
     static char names[][2] = {"L", "N", "H"};
     stall();
     for (int i = 0; i < 3; i++) {
         options.priority = KVLIFT_PRIORITY_LOW + i;
-        kvlift_request *request = start_copy(first_blocks(m.pool, targets[i].count), targets[i], &options);
+        kvlift_request *request =
+            start_copy(first_blocks(m.pool, targets[i].count), targets[i], &options);
         expect_copy(&m, first_blocks(m.pool, targets[i].count), &m, targets[i]);
         CHECK_OK(kvlift_request_add_callback(request, note_end, names[i]));
         kvlift_request_release(request);
@@ -87,7 +92,8 @@ static void priorities(void) {
     for (int i = 0; i < 3; i++) CHECK(sem_wait(&ended) == 0);
     CHECK(strcmp(order_of_ends, "HNL") == 0 && mirror_matches(&m));
     options.priority = 2;
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "priority is 2");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), &options, NULL),
+                  KVLIFT_ERR_INVALID_ARGUMENT, "priority is 2");
     mirror_close(&m);
 }
 
@@ -97,12 +103,15 @@ static void requests_in_flight_are_bounded(void) {
     mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 4);
     stall();
     /* The stalled transfer was submitted first. */
-    for (size_t i = 1; i < COUNT(requests); i++) CHECK_OK(kvlift_checksum_async(&BLOCKS(m.pool, 3), NULL, &requests[i]));
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), NULL, NULL), KVLIFT_ERR_BUSY, "65536 requests");
+    for (size_t i = 1; i < COUNT(requests); i++)
+        CHECK_OK(kvlift_checksum_async(&BLOCKS(m.pool, 3), NULL, &requests[i]));
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(m.pool, 1), NULL, NULL),
+                  KVLIFT_ERR_BUSY, "65536 requests");
     resume();
     for (size_t i = 1; i < COUNT(requests); i++) wait_for_digests(requests[i], &digests[i], 1);
     CHECK_OK(kvlift_checksum(&BLOCKS(m.pool, 3), NULL, &digests[0]));
-    CHECK(memcmp(digests, digests + 1, sizeof digests - sizeof *digests) == 0 && mirror_matches(&m));
+    CHECK(memcmp(digests, digests + 1, sizeof digests - sizeof *digests) == 0 &&
+          mirror_matches(&m));
     mirror_close(&m);
 }
 
@@ -114,7 +123,10 @@ int main(int argc, char **argv) {
     CHECK_OK(kvlift_context_new(&one_worker, &context));
     CHECK(sem_init(&ended, 0, 0) == 0);
     memory_is_kept_and_no_cpu_is_used(gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
-    if (!gpu) priorities(), requests_in_flight_are_bounded();
+    if (!gpu) {
+        priorities();
+        requests_in_flight_are_bounded();
+    }
     kvlift_context_release(context);
     return 0;
 }

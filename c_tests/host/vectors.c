@@ -1,4 +1,5 @@
-/* Digests are the official BLAKE3 test vectors', read from the file that KVLIFT_BLAKE3_VECTORS names. */
+/* Digests are the official BLAKE3 test vectors', read from the file that KVLIFT_BLAKE3_VECTORS
+ * names. */
 #include "support/blake3.h"
 #include "support/mirror.h"
 #include "support/storages.h"
@@ -12,7 +13,8 @@ static char *read_text(const char *path) {
 }
 
 /* Hashes bytes i mod 251, laid out as one block of `layers` separate regions. */
-static void check_vector(kvlift_context *context, int32_t storage, uint32_t length, uint32_t layers, const char *expected) {
+static void check_vector(kvlift_context *context, int32_t storage, uint32_t length, uint32_t layers,
+                         const char *expected) {
     CASE("%u bytes in %u layers of storage %d", length, layers, storage);
     kvlift_layout_config config = KVLIFT_LAYOUT_CONFIG_INIT;
     config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
@@ -59,7 +61,8 @@ int main(int argc, char **argv) {
         check_model(length, expected);
         for (size_t k = 0; k < kinds.count; k++)
             for (uint32_t layers = 1; layers <= 9 && layers <= length; layers++)
-                if (length % layers == 0) check_vector(context, kinds.kinds[k], length, layers, expected);
+                if (length % layers == 0)
+                    check_vector(context, kinds.kinds[k], length, layers, expected);
     }
     CHECK(lengths >= 34);
     kvlift_context_release(context);

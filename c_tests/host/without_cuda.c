@@ -24,7 +24,8 @@ int main(void) {
     kvlift_pool *pool = NULL;
     CHECK_OK(kvlift_pool_get_layout(m.pool, &layout));
     for (int32_t storage = KVLIFT_STORAGE_PINNED; storage <= KVLIFT_STORAGE_DEVICE; storage++) {
-        CHECK_REFUSED(kvlift_memory_register(context, storage, m.memory, m.size, &memory), unavailable, cause);
+        CHECK_REFUSED(kvlift_memory_register(context, storage, m.memory, m.size, &memory),
+                      unavailable, cause);
         CHECK_REFUSED(kvlift_pool_allocate(context, layout, storage, &pool), unavailable, cause);
     }
     kvlift_gpu_info gpu = KVLIFT_GPU_INFO_INIT;

@@ -12,9 +12,12 @@ static void check_regions(const mirror *m, const kvlift_layout *layout) {
         CHECK_OK(kvlift_layout_get_region(layout, block, layer, role, &at));
         CHECK(m->starts[at.allocation] + at.offset == expected && at.size == 128);
     }
-    CHECK_REFUSED(kvlift_pool_get_region(m->pool, 8, 0, 0, &view), KVLIFT_ERR_OUT_OF_RANGE, "block is 8");
-    CHECK_REFUSED(kvlift_pool_get_region(m->pool, 0, 3, 0, &view), KVLIFT_ERR_OUT_OF_RANGE, "layers are 0 to 2");
-    CHECK_REFUSED(kvlift_layout_get_region(layout, 0, 0, 2, &at), KVLIFT_ERR_OUT_OF_RANGE, "role is 2");
+    CHECK_REFUSED(kvlift_pool_get_region(m->pool, 8, 0, 0, &view), KVLIFT_ERR_OUT_OF_RANGE,
+                  "block is 8");
+    CHECK_REFUSED(kvlift_pool_get_region(m->pool, 0, 3, 0, &view), KVLIFT_ERR_OUT_OF_RANGE,
+                  "layers are 0 to 2");
+    CHECK_REFUSED(kvlift_layout_get_region(layout, 0, 0, 2, &at), KVLIFT_ERR_OUT_OF_RANGE,
+                  "role is 2");
 }
 
 static void check_round_trip(const kvlift_layout *layout, const kvlift_layout_config *config) {
@@ -42,18 +45,25 @@ static void queries(kvlift_context *context, int32_t kind, int32_t head_order) {
     kvlift_layout_info info = KVLIFT_LAYOUT_INFO_INIT;
     CHECK_OK(kvlift_pool_get_layout(m.pool, &layout));
     CHECK_OK(kvlift_layout_get_info(layout, &info));
-    CHECK(info.num_blocks == 8 && info.num_layers == 3 && info.num_roles == 2 && info.page_size == 4);
-    CHECK(info.num_heads == 2 && info.block_bytes == 768 && info.num_allocations == (contiguous ? 1 : 3));
+    CHECK(info.num_blocks == 8 && info.num_layers == 3 && info.num_roles == 2 &&
+          info.page_size == 4);
+    CHECK(info.num_heads == 2 && info.block_bytes == 768 &&
+          info.num_allocations == (contiguous ? 1 : 3));
 
     size_t size = 0;
     CHECK_OK(kvlift_layout_get_allocation_size(layout, info.num_allocations - 1, &size));
     CHECK(size == (contiguous ? 7 * 1024 + 768 : 8 * 256));
-    CHECK_REFUSED(kvlift_layout_get_allocation_size(layout, info.num_allocations, &size), KVLIFT_ERR_OUT_OF_RANGE, "allocation is");
+    CHECK_REFUSED(kvlift_layout_get_allocation_size(layout, info.num_allocations, &size),
+                  KVLIFT_ERR_OUT_OF_RANGE, "allocation is");
 
     kvlift_view view = {NULL, 0};
     const kvlift_status status = kvlift_pool_get_block(m.pool, 5, &view);
-    if (contiguous) CHECK(status == KVLIFT_OK && view.address == m.memory + m.lead + 5 * 1024 && view.size == 768);
-    else CHECK(status == KVLIFT_ERR_UNSUPPORTED && strstr(kvlift_last_error(), "not contiguous") && !view.address);
+    if (contiguous)
+        CHECK(status == KVLIFT_OK && view.address == m.memory + m.lead + 5 * 1024 &&
+              view.size == 768);
+    else
+        CHECK(status == KVLIFT_ERR_UNSUPPORTED && strstr(kvlift_last_error(), "not contiguous") &&
+              !view.address);
 
     check_regions(&m, layout);
     check_layout(layout, &m.geometry);
@@ -95,10 +105,12 @@ static const char STORED[] =
 static kvlift_status read_edited(const char *old, const char *replacement) {
     char text[512], *printed = NULL;
     const char *at = strstr(STORED, old);
-    snprintf(text, sizeof text, "%.*s%s%s", (int)(at - STORED), STORED, replacement, at + strlen(old));
+    snprintf(text, sizeof text, "%.*s%s%s", (int)(at - STORED), STORED, replacement,
+             at + strlen(old));
     kvlift_layout *layout = NULL;
     const kvlift_status status = kvlift_layout_from_json(text, &layout);
-    if (status == KVLIFT_OK) CHECK(kvlift_layout_to_json(layout, &printed) == KVLIFT_OK && strcmp(printed, STORED) == 0);
+    if (status == KVLIFT_OK)
+        CHECK(kvlift_layout_to_json(layout, &printed) == KVLIFT_OK && strcmp(printed, STORED) == 0);
     kvlift_string_release(printed);
     kvlift_layout_release(layout);
     return status;
@@ -108,11 +120,14 @@ static void json(void) {
     CHECK_OK(read_edited("{", "{"));
     CHECK_OK(read_edited("{", "\xef\xbb\xbf\r\n{\r\n \"note\": [1],"));
     CHECK_REFUSED(read_edited(":1,", ":2,"), KVLIFT_ERR_BAD_FORMAT, "version is 2");
-    CHECK_REFUSED(read_edited("kvlift.layout", "other"), KVLIFT_ERR_BAD_FORMAT, "format is \"other\"");
-    CHECK_REFUSED(read_edited("head_order", "head_ordr"), KVLIFT_ERR_BAD_FORMAT, "missing field `head_order`");
+    CHECK_REFUSED(read_edited("kvlift.layout", "other"), KVLIFT_ERR_BAD_FORMAT,
+                  "format is \"other\"");
+    CHECK_REFUSED(read_edited("head_order", "head_ordr"), KVLIFT_ERR_BAD_FORMAT,
+                  "missing field `head_order`");
     CHECK_REFUSED(read_edited("hnd", "dnh"), KVLIFT_ERR_BAD_FORMAT, "`dnh`");
     CHECK_REFUSED(read_edited(":8", ":4294967296"), KVLIFT_ERR_BAD_FORMAT, "4294967296");
-    CHECK_REFUSED(read_edited("outer_dim\":2", "outer_dim\":5"), KVLIFT_ERR_BAD_FORMAT, "outer_dim is 5");
+    CHECK_REFUSED(read_edited("outer_dim\":2", "outer_dim\":5"), KVLIFT_ERR_BAD_FORMAT,
+                  "outer_dim is 5");
     CHECK_REFUSED(read_edited("}", ""), KVLIFT_ERR_BAD_FORMAT, "EOF");
     CHECK_REFUSED(read_edited("{", "\xff{"), KVLIFT_ERR_BAD_FORMAT, "not UTF-8");
 }

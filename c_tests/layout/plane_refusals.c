@@ -1,4 +1,5 @@
-/* Planes, tensors, presets and stored planes that make no layout are refused, naming the argument. */
+/* Planes, tensors, presets and stored planes that make no layout are refused, naming the argument.
+ */
 #include "support/mirror.h"
 #include "support/storages.h"
 
@@ -6,10 +7,13 @@
 
 static kvlift_layout *layout;
 
-/* 8 blocks of 2 layers, 4 tokens and 2 heads. Role 1's cells span two tokens. A block has 320 bytes. */
+/* 8 blocks of 2 layers, 4 tokens and 2 heads. Role 1's cells span two tokens. A block has 320
+ * bytes. */
 static geometry two_roles(void) {
     geometry g = {.blocks = 8, .layers = 2, .roles = 2, .page = 4, .heads = 2};
-    add_tensor(&g, &(tensor){.order = "BLFTH", .roles = {{0, 16, 1, KVLIFT_DTYPE_F16}, {1, 8, 2, KVLIFT_DTYPE_UNNAMED}}});
+    add_tensor(&g,
+               &(tensor){.order = "BLFTH",
+                         .roles = {{0, 16, 1, KVLIFT_DTYPE_F16}, {1, 8, 2, KVLIFT_DTYPE_UNNAMED}}});
     return g;
 }
 
@@ -22,42 +26,54 @@ static geometry two_roles(void) {
         CHECK_REFUSED(kvlift_layout_from_planes(&config, &layout), status, cause); \
     } while (0)
 
-#define BAD_TENSOR(edit, status, cause)                                                                                  \
-    do {                                                                                                                 \
-        int64_t shape[] = {8, 2, 4, 2, 8}, strides[] = {128, 64, 16, 8, 1}, first[] = {8, 2, 4, 2};                      \
-        kvlift_tensor views[] = {{.struct_size = sizeof *views, .element_bytes = 1, .axes = "BLTH", .shape = first},     \
-                                 {sizeof *views, 2, "BLTHD", shape, strides, 0, 1, KVLIFT_DTYPE_F16, 0, 0}};             \
-        edit;                                                                                                            \
-        CHECK_REFUSED(kvlift_layout_from_tensors(views, 2, &layout), status, cause);                                     \
+#define BAD_TENSOR(edit, status, cause)                                                         \
+    do {                                                                                        \
+        int64_t shape[] = {8, 2, 4, 2, 8}, strides[] = {128, 64, 16, 8, 1},                     \
+                first[] = {8, 2, 4, 2};                                                         \
+        kvlift_tensor views[] = {                                                               \
+            {.struct_size = sizeof *views, .element_bytes = 1, .axes = "BLTH", .shape = first}, \
+            {sizeof *views, 2, "BLTHD", shape, strides, 0, 1, KVLIFT_DTYPE_F16, 0, 0}};         \
+        edit;                                                                                   \
+        CHECK_REFUSED(kvlift_layout_from_tensors(views, 2, &layout), status, cause);            \
     } while (0)
 
-#define BAD_PRESET(edit, status, cause)                                                                \
-    do {                                                                                               \
-        const char *name = "trtllm.hnd";                                                               \
-        kvlift_preset_config config = {sizeof config, 8, 2, 2, 4, 2, 16, 0, KVLIFT_DTYPE_F16, 0, 0, 0, 0, 0}; \
-        edit;                                                                                          \
-        CHECK_REFUSED(kvlift_layout_from_preset(name, &config, &layout), status, cause);               \
+#define BAD_PRESET(edit, status, cause)                                                  \
+    do {                                                                                 \
+        const char *name = "trtllm.hnd";                                                 \
+        kvlift_preset_config config = {sizeof config,    8, 2, 2, 4, 2, 16, 0,           \
+                                       KVLIFT_DTYPE_F16, 0, 0, 0, 0, 0};                 \
+        edit;                                                                            \
+        CHECK_REFUSED(kvlift_layout_from_preset(name, &config, &layout), status, cause); \
     } while (0)
 
 static void planes(void) {
-    BAD_PLANES(g.planes[1].offset--, KVLIFT_ERR_OVERLAP, "planes[1] (layer 0, role 1) overlaps planes[0]");
-    BAD_PLANES(g.planes[2].head_stride--, KVLIFT_ERR_OVERLAP, "planes[2] (layer 1, role 0) overlaps itself");
+    BAD_PLANES(g.planes[1].offset--, KVLIFT_ERR_OVERLAP,
+               "planes[1] (layer 0, role 1) overlaps planes[0]");
+    BAD_PLANES(g.planes[2].head_stride--, KVLIFT_ERR_OVERLAP,
+               "planes[2] (layer 1, role 0) overlaps itself");
     BAD_PLANES(g.planes[0].block_stride = 0, KVLIFT_ERR_OVERLAP, "planes[0]");
     BAD_PLANES(g.planes[3].block_stride--, KVLIFT_ERR_OVERLAP, "planes[3]");
-    BAD_PLANES(g.sizes[0]--, KVLIFT_ERR_OUT_OF_RANGE, "planes[3] (layer 1, role 1) ends at byte 2560, but allocation 0 has 2559");
-    BAD_PLANES(g.planes[2].allocation = 1, KVLIFT_ERR_OUT_OF_RANGE, "planes[2] (layer 1, role 0) is in allocation 1");
+    BAD_PLANES(g.sizes[0]--, KVLIFT_ERR_OUT_OF_RANGE,
+               "planes[3] (layer 1, role 1) ends at byte 2560, but allocation 0 has 2559");
+    BAD_PLANES(g.planes[2].allocation = 1, KVLIFT_ERR_OUT_OF_RANGE,
+               "planes[2] (layer 1, role 0) is in allocation 1");
     BAD_PLANES(config.num_allocations = 2, INVALID, "allocation 1 has no plane");
     BAD_PLANES(config.num_allocations = 5, INVALID, "num_allocations is 5");
     BAD_PLANES(g.planes[1].cell_bytes = 0, INVALID, "planes[1] (layer 0, role 1) has cell_bytes 0");
-    BAD_PLANES(g.planes[1].tokens_per_cell = 3, INVALID, "tokens_per_cell 3, which must divide page_size, 4");
+    BAD_PLANES(g.planes[1].tokens_per_cell = 3, INVALID,
+               "tokens_per_cell 3, which must divide page_size, 4");
     BAD_PLANES(g.planes[1].dtype = 10, INVALID, "planes[1].dtype is 10");
     BAD_PLANES(g.planes[1].reserved = 1, KVLIFT_ERR_UNSUPPORTED, "planes[1].reserved is 1");
     BAD_PLANES(g.planes[1].offset = UINT64_MAX, INVALID, "planes[1] (layer 0, role 1) overflows");
-    BAD_PLANES(g.planes[0].cell_bytes = UINT64_MAX, INVALID, "planes[0] (layer 0, role 0) overflows");
+    BAD_PLANES(g.planes[0].cell_bytes = UINT64_MAX, INVALID,
+               "planes[0] (layer 0, role 0) overflows");
     /* Seven times this value wraps around to 5. */
-    BAD_PLANES(g.planes[0].block_stride = UINT64_MAX / 7 + 1, INVALID, "planes[0] (layer 0, role 0) overflows");
-    BAD_PLANES((config.allocation_sizes = NULL, config.num_allocations = 0, g.planes[1].allocation = 1,
-                g.planes[0].offset = g.planes[1].offset = UINT64_C(1) << 62), INVALID, "together overflow");
+    BAD_PLANES(g.planes[0].block_stride = UINT64_MAX / 7 + 1, INVALID,
+               "planes[0] (layer 0, role 0) overflows");
+    BAD_PLANES((config.allocation_sizes = NULL, config.num_allocations = 0,
+                g.planes[1].allocation = 1,
+                g.planes[0].offset = g.planes[1].offset = UINT64_C(1) << 62),
+               INVALID, "together overflow");
     BAD_PLANES(config.num_blocks = 0, INVALID, "num_blocks is 0");
     BAD_PLANES(config.num_layers = 16385, INVALID, "num_layers is 16385");
     BAD_PLANES(config.num_roles = 9, INVALID, "num_roles is 9, but the limit is 8");
@@ -87,7 +103,8 @@ static void tensors(void) {
     BAD_TENSOR(views[1].offset = UINT64_MAX, INVALID, "overflows");
     BAD_TENSOR(strides[4] = 2, KVLIFT_ERR_UNSUPPORTED, "tensors[1] has stride 2 on axis D");
     BAD_TENSOR(shape[3] = 1, KVLIFT_ERR_SHAPE_MISMATCH, "tensors[1] has [8, 2, 4, 1]");
-    BAD_TENSOR(views[1].tokens_per_cell = 2, KVLIFT_ERR_SHAPE_MISMATCH, "tensors[1] has [8, 2, 8, 2]");
+    BAD_TENSOR(views[1].tokens_per_cell = 2, KVLIFT_ERR_SHAPE_MISMATCH,
+               "tensors[1] has [8, 2, 8, 2]");
     BAD_TENSOR(strides[3] = 0, KVLIFT_ERR_OVERLAP, "overlaps itself");
     BAD_TENSOR(views[1].allocation = 0, KVLIFT_ERR_OVERLAP, "overlaps");
     BAD_TENSOR(views[1].allocation = 2, INVALID, "allocation 1 has no plane");
@@ -96,7 +113,8 @@ static void tensors(void) {
 }
 
 static void presets(void) {
-    for (size_t i = 0; kvlift_preset_name(i); i++) BAD_PRESET(name = "vllm", INVALID, kvlift_preset_name(i));
+    for (size_t i = 0; kvlift_preset_name(i); i++)
+        BAD_PRESET(name = "vllm", INVALID, kvlift_preset_name(i));
     BAD_PRESET(name = "vllm", INVALID, "preset is \"vllm\"");
     BAD_PRESET(name = NULL, INVALID, "preset is NULL");
     BAD_PRESET(config.num_blocks = 0, INVALID, "num_blocks is 0");
@@ -105,21 +123,31 @@ static void presets(void) {
     BAD_PRESET(config.num_roles = 3, INVALID, "num_roles is 3");
     BAD_PRESET(config.head_size = 0, INVALID, "head_size is 0");
     BAD_PRESET(config.dtype = KVLIFT_DTYPE_UNNAMED, INVALID, "dtype is KVLIFT_DTYPE_UNNAMED");
-    BAD_PRESET((config.dtype = KVLIFT_DTYPE_F4_E2M1, config.value_head_size = 24), INVALID, "value_head_size is 24");
-    BAD_PRESET((name = "vllm.fp4.hnd", config.dtype = KVLIFT_DTYPE_F4_E2M1, config.page_size = 6), INVALID, "page_size, 6");
-    BAD_PRESET((name = "vllm.fp4.nhd", config.dtype = KVLIFT_DTYPE_U8, config.head_size = 72), INVALID, "give KVLIFT_DTYPE_F4_E2M1");
-    BAD_PRESET((name = "sglang.gpu.mxfp8", config.dtype = KVLIFT_DTYPE_F8_E4M3), INVALID, "head_size is 16, but must be a multiple of 32");
+    BAD_PRESET((config.dtype = KVLIFT_DTYPE_F4_E2M1, config.value_head_size = 24), INVALID,
+               "value_head_size is 24");
+    BAD_PRESET((name = "vllm.fp4.hnd", config.dtype = KVLIFT_DTYPE_F4_E2M1, config.page_size = 6),
+               INVALID, "page_size, 6");
+    BAD_PRESET((name = "vllm.fp4.nhd", config.dtype = KVLIFT_DTYPE_U8, config.head_size = 72),
+               INVALID, "give KVLIFT_DTYPE_F4_E2M1");
+    BAD_PRESET((name = "sglang.gpu.mxfp8", config.dtype = KVLIFT_DTYPE_F8_E4M3), INVALID,
+               "head_size is 16, but must be a multiple of 32");
     BAD_PRESET(config.scale_dtype = 10, INVALID, "scale_dtype is 10");
-    BAD_PRESET(config.scale_dtype = KVLIFT_DTYPE_F32, INVALID, "scale_bytes is 0, but scale_dtype f32 needs a multiple of 4");
-    BAD_PRESET((config.scale_dtype = KVLIFT_DTYPE_F32, config.scale_bytes = 6), INVALID, "scale_bytes is 6");
+    BAD_PRESET(config.scale_dtype = KVLIFT_DTYPE_F32, INVALID,
+               "scale_bytes is 0, but scale_dtype f32 needs a multiple of 4");
+    BAD_PRESET((config.scale_dtype = KVLIFT_DTYPE_F32, config.scale_bytes = 6), INVALID,
+               "scale_bytes is 6");
     BAD_PRESET(config.layer_stride = 511, INVALID, "layer_stride is 511, but must be at least 512");
     BAD_PRESET(config.layer_stride = UINT64_MAX, INVALID, "overflows");
-    BAD_PRESET((name = "vllm.packed.nhd", config.layer_stride = 4096), INVALID, "layer_stride is 4096, but must be 0");
-    BAD_PRESET(config.block_stride = 1023, INVALID, "block_stride is 1023, but must be at least 1024");
+    BAD_PRESET((name = "vllm.packed.nhd", config.layer_stride = 4096), INVALID,
+               "layer_stride is 4096, but must be 0");
+    BAD_PRESET(config.block_stride = 1023, INVALID,
+               "block_stride is 1023, but must be at least 1024");
     BAD_PRESET(config.block_stride = UINT64_MAX, INVALID, "overflows");
-    BAD_PRESET(config.num_blocks = config.page_size = config.num_heads = UINT32_MAX, INVALID, "overflows");
+    BAD_PRESET(config.num_blocks = config.page_size = config.num_heads = UINT32_MAX, INVALID,
+               "overflows");
     BAD_PRESET(config.alignment = 3, INVALID, "alignment is 3");
-    CHECK_REFUSED(kvlift_layout_from_preset("trtllm.hnd", NULL, &layout), INVALID, "config is NULL");
+    CHECK_REFUSED(kvlift_layout_from_preset("trtllm.hnd", NULL, &layout), INVALID,
+                  "config is NULL");
 }
 
 static void queries(void) {
@@ -131,36 +159,45 @@ static void queries(void) {
     kvlift_location region;
     kvlift_plane plane;
     CHECK_REFUSED(kvlift_layout_from_planes(&planes, NULL), INVALID, "layout is NULL");
-    CHECK_REFUSED(kvlift_layout_get_plane(interleaved, 2, 0, &plane), KVLIFT_ERR_OUT_OF_RANGE, "layer is 2");
-    CHECK_REFUSED(kvlift_layout_get_plane(interleaved, 0, 1, &plane), KVLIFT_ERR_OUT_OF_RANGE, "role is 1");
+    CHECK_REFUSED(kvlift_layout_get_plane(interleaved, 2, 0, &plane), KVLIFT_ERR_OUT_OF_RANGE,
+                  "layer is 2");
+    CHECK_REFUSED(kvlift_layout_get_plane(interleaved, 0, 1, &plane), KVLIFT_ERR_OUT_OF_RANGE,
+                  "role is 1");
     CHECK_REFUSED(kvlift_layout_get_plane(interleaved, 0, 0, NULL), INVALID, "plane is NULL");
     CHECK_REFUSED(kvlift_layout_get_plane(NULL, 0, 0, &plane), INVALID, "layout is NULL");
-    CHECK_REFUSED(kvlift_layout_get_region(interleaved, 0, 1, 0, &region), KVLIFT_ERR_UNSUPPORTED, "layer 1, role 0 has gaps");
+    CHECK_REFUSED(kvlift_layout_get_region(interleaved, 0, 1, 0, &region), KVLIFT_ERR_UNSUPPORTED,
+                  "layer 1, role 0 has gaps");
     CHECK_REFUSED(kvlift_layout_get_config(interleaved, &config), KVLIFT_ERR_UNSUPPORTED, "layout");
     kvlift_layout_release(interleaved);
 }
 
 /* Format version 1, as stored. Every later release must read this text. */
-#define STORED(second_offset, last_field)                                                                             \
+#define STORED(second_offset, last_field)                                                                                \
     "{\"format\":\"kvlift.layout\",\"version\":1,\"kind\":\"planes\",\"num_blocks\":8,\"num_layers\":1,\"num_roles\":2," \
-    "\"page_size\":4,\"num_heads\":2,\"alignment\":64,\"planes\":["                                                   \
-    "{\"allocation\":0,\"offset\":0,\"cell_bytes\":16,\"block_stride\":160,\"token_stride\":32,\"head_stride\":16,"   \
-    "\"tokens_per_cell\":1,\"dtype\":\"f16\"},"                                                                       \
-    "{\"allocation\":0,\"offset\":" #second_offset ",\"cell_bytes\":8,\"block_stride\":160,\"token_stride\":16,"      \
+    "\"page_size\":4,\"num_heads\":2,\"alignment\":64,\"planes\":["                                                      \
+    "{\"allocation\":0,\"offset\":0,\"cell_bytes\":16,\"block_stride\":160,\"token_stride\":32,\"head_stride\":16,"      \
+    "\"tokens_per_cell\":1,\"dtype\":\"f16\"},"                                                                          \
+    "{\"allocation\":0,\"offset\":" #second_offset                                                                       \
+    ",\"cell_bytes\":8,\"block_stride\":160,\"token_stride\":16,"                                                        \
     "\"head_stride\":8,\"" #last_field "\":2,\"dtype\":\"unnamed\"}]}"
 
 static void stored_planes(void) {
     geometry g = {.blocks = 8, .layers = 1, .roles = 2, .page = 4, .heads = 2};
-    add_tensor(&g, &(tensor){.order = "BLFTH", .roles = {{0, 16, 1, KVLIFT_DTYPE_F16}, {1, 8, 2, KVLIFT_DTYPE_UNNAMED}}});
+    add_tensor(&g,
+               &(tensor){.order = "BLFTH",
+                         .roles = {{0, 16, 1, KVLIFT_DTYPE_F16}, {1, 8, 2, KVLIFT_DTYPE_UNNAMED}}});
     kvlift_layout *read = NULL;
     char *printed = NULL;
     CHECK_OK(kvlift_layout_from_json(STORED(128, tokens_per_cell), &read));
     check_layout(read, &g);
-    CHECK(kvlift_layout_to_json(read, &printed) == KVLIFT_OK && strcmp(printed, STORED(128, tokens_per_cell)) == 0);
+    CHECK(kvlift_layout_to_json(read, &printed) == KVLIFT_OK &&
+          strcmp(printed, STORED(128, tokens_per_cell)) == 0);
     kvlift_string_release(printed);
     kvlift_layout_release(read);
-    CHECK_REFUSED(kvlift_layout_from_json(STORED(127, tokens_per_cell), &layout), KVLIFT_ERR_BAD_FORMAT, "overlaps planes[0]");
-    CHECK_REFUSED(kvlift_layout_from_json(STORED(128, tokens), &layout), KVLIFT_ERR_BAD_FORMAT, "missing field `tokens_per_cell`");
+    CHECK_REFUSED(kvlift_layout_from_json(STORED(127, tokens_per_cell), &layout),
+                  KVLIFT_ERR_BAD_FORMAT, "overlaps planes[0]");
+    CHECK_REFUSED(kvlift_layout_from_json(STORED(128, tokens), &layout), KVLIFT_ERR_BAD_FORMAT,
+                  "missing field `tokens_per_cell`");
 }
 
 static void cut_cells(kvlift_context *context, int32_t storage) {
@@ -170,20 +207,26 @@ static void cut_cells(kvlift_context *context, int32_t storage) {
     kvlift_blocks cut = BLOCKS(m.pool, 0, 1), whole = BLOCKS(m.pool, 5);
     kvlift_request *request = NULL;
     cut.tokens = RANGE(1, 5);
-    CHECK_REFUSED(kvlift_transfer(&cut, &whole, NULL, &request), INVALID, "src.tokens is [1, 5), which cuts a cell");
-    CHECK_REFUSED(kvlift_transfer(&whole, &cut, NULL, &request), INVALID, "dst.tokens is [1, 5), which cuts a cell");
+    CHECK_REFUSED(kvlift_transfer(&cut, &whole, NULL, &request), INVALID,
+                  "src.tokens is [1, 5), which cuts a cell");
+    CHECK_REFUSED(kvlift_transfer(&whole, &cut, NULL, &request), INVALID,
+                  "dst.tokens is [1, 5), which cuts a cell");
     cut.tokens = RANGE(0, 3);
-    CHECK_REFUSED(kvlift_fill(&cut, NULL, &request), INVALID, "tokens is [0, 3), which cuts a cell");
-    CHECK_REFUSED(kvlift_checksum_async(&cut, NULL, &request), INVALID, "tokens is [0, 3), which cuts a cell");
+    CHECK_REFUSED(kvlift_fill(&cut, NULL, &request), INVALID,
+                  "tokens is [0, 3), which cuts a cell");
+    CHECK_REFUSED(kvlift_checksum_async(&cut, NULL, &request), INVALID,
+                  "tokens is [0, 3), which cuts a cell");
     CHECK(request == NULL && mirror_matches(&m));
     /* The role whose cells hold one token can be cut anywhere. */
-    cut.tokens = RANGE(1, 5), cut.roles = whole.roles = RANGE(0, 1);
+    cut.tokens = RANGE(1, 5);
+    cut.roles = whole.roles = RANGE(0, 1);
     check_copy(&m, cut, &m, whole);
 
     geometry single = {.blocks = 8, .layers = 2, .roles = 2, .page = 4, .heads = 2};
     add_tensor(&single, &(tensor){.order = "BLFTH", .roles = {{0, 16, 1, 0}, {1, 8, 1, 0}}});
     mirror other = mirror_of(context, &single, NULL, storage, 2, NULL);
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(other.pool, 0), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, "2 tokens a cell");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(m.pool, 0), &BLOCKS(other.pool, 0), NULL, NULL),
+                  KVLIFT_ERR_SHAPE_MISMATCH, "2 tokens a cell");
     CHECK(mirror_matches(&other));
     mirror_close(&other);
     mirror_close(&m);

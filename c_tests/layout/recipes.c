@@ -1,5 +1,6 @@
-/* The recipes in docs/layouts.md, given the shapes and strides that runtimes report, make the layouts of
- * the presets that `runtime_bytes` checks byte by byte. The build copies them into layout_samples.h. */
+/* The recipes in docs/layouts.md, given the shapes and strides that runtimes report, make the
+ * layouts of the presets that `runtime_bytes` checks byte by byte. The build copies them into
+ * layout_samples.h. */
 #include "support/check.h"
 
 #include "layout_samples.h"
@@ -7,8 +8,11 @@
 enum { B = 5, L = 3, T = 16, H = 4, D = 128 };
 
 #define SIZES(...) ((const int64_t[]){__VA_ARGS__})
-#define CONFIG(...) ((kvlift_preset_config){.struct_size = sizeof(kvlift_preset_config), __VA_ARGS__})
-#define CACHE(...) CONFIG(.num_blocks = B, .num_layers = L, .page_size = T, .num_heads = H, .head_size = D, __VA_ARGS__)
+#define CONFIG(...) \
+    ((kvlift_preset_config){.struct_size = sizeof(kvlift_preset_config), __VA_ARGS__})
+#define CACHE(...)                                                                           \
+    CONFIG(.num_blocks = B, .num_layers = L, .page_size = T, .num_heads = H, .head_size = D, \
+           __VA_ARGS__)
 #define BF16 .dtype = KVLIFT_DTYPE_BF16
 
 /* Each recipe writes here. */
@@ -30,28 +34,32 @@ static void check_recipe(kvlift_status status, const char *preset, kvlift_preset
 }
 
 static void tensorrt_llm(void) {
-    kvlift_preset_config config = CONFIG(.num_blocks = B, .num_layers = 32, .page_size = 32, .num_heads = 8, .head_size = D, BF16);
+    kvlift_preset_config config = CONFIG(.num_blocks = B, .num_layers = 32, .page_size = 32,
+                                         .num_heads = 8, .head_size = D, BF16);
     check_recipe(trtllm(B, config.dtype, &made), "trtllm.hnd", config);
     config.dtype = KVLIFT_DTYPE_F4_E2M1;
     check_recipe(trtllm(B, config.dtype, &made), "trtllm.interleaved_v_scales", config);
 }
 
 /* The shape and strides of a vLLM layer with `h` heads and `c` elements in a row. */
-#define NHD(h, c) SIZES(B, h, T, c), SIZES(T * (h) * (c), c, (h) * (c), 1)
+#define NHD(h, c) SIZES(B, h, T, c), SIZES(T *(h) * (c), c, (h) * (c), 1)
 #define HND(h, c) SIZES(B, h, T, c), SIZES((h) * T * (c), T * (c), c, 1)
 
 static void vllm_with_4_axes(void) {
     check_recipe(vllm(L, NHD(H, 2 * D), D, &made), "vllm.packed.nhd", CACHE(BF16));
     check_recipe(vllm(L, HND(H, 2 * D), D, &made), "vllm.packed.hnd", CACHE(BF16));
-    check_recipe(vllm(L, NHD(H, D + 64), D, &made), "vllm.packed.nhd", CACHE(BF16, .value_head_size = 64));
+    check_recipe(vllm(L, NHD(H, D + 64), D, &made), "vllm.packed.nhd",
+                 CACHE(BF16, .value_head_size = 64));
     check_recipe(vllm(L, NHD(1, 576), 576, &made), "vllm.packed.nhd",
-                 CONFIG(.num_blocks = B, .num_layers = L, .num_roles = 1, .page_size = T, .num_heads = 1, .head_size = 576, BF16));
+                 CONFIG(.num_blocks = B, .num_layers = L, .num_roles = 1, .page_size = T,
+                        .num_heads = 1, .head_size = 576, BF16));
 
     const kvlift_preset_config fp8 = CACHE(.dtype = KVLIFT_DTYPE_F8_E4M3);
     check_recipe(vllm_fp8_scales(L, NHD(H, 264), &made), "vllm.row_scales.nhd", fp8);
     check_recipe(vllm_fp8_scales(L, HND(H, 264), &made), "vllm.row_scales.hnd", fp8);
-    CHECK_REFUSED(vllm_fp8_scales(L, SIZES(B, H, T, 264), SIZES(T * 264, B * T * 264, 264, 1), &made), KVLIFT_ERR_INVALID_ARGUMENT,
-                  "block_stride");
+    CHECK_REFUSED(
+        vllm_fp8_scales(L, SIZES(B, H, T, 264), SIZES(T * 264, B * T * 264, 264, 1), &made),
+        KVLIFT_ERR_INVALID_ARGUMENT, "block_stride");
 
     const kvlift_preset_config fp4 = CACHE(.dtype = KVLIFT_DTYPE_F4_E2M1);
     check_recipe(vllm_fp4(L, NHD(2 * H, 72), false, &made), "vllm.fp4.nhd", fp4);
@@ -61,8 +69,12 @@ static void vllm_with_4_axes(void) {
 
 static void vllm_with_5_axes(void) {
     enum { PAGE = T * H * D };
-    check_recipe(vllm_5_axes(L, SIZES(2, B, T, H, D), SIZES(B * PAGE, PAGE, H * D, D, 1), false, &made), "vllm.kv_first.nhd", CACHE(BF16));
-    check_recipe(vllm_5_axes(L, SIZES(B, 2, T, H, D), SIZES(2 * PAGE, PAGE, D, T * D, 1), true, &made), "vllm.block_first.hnd", CACHE(BF16));
+    check_recipe(
+        vllm_5_axes(L, SIZES(2, B, T, H, D), SIZES(B * PAGE, PAGE, H * D, D, 1), false, &made),
+        "vllm.kv_first.nhd", CACHE(BF16));
+    check_recipe(
+        vllm_5_axes(L, SIZES(B, 2, T, H, D), SIZES(2 * PAGE, PAGE, D, T * D, 1), true, &made),
+        "vllm.block_first.hnd", CACHE(BF16));
 }
 
 /* Releases `made`. */
@@ -87,8 +99,10 @@ static void other_inner_orders_are_refused(void) {
     CHECK(values.head_stride == 2 * T * D * 2 && values.block_stride == H * values.head_stride);
     kvlift_pool *cpu = pool_of(context, KVLIFT_OK);
 
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(unsplit, 0), &BLOCKS(gpu, 0), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, "1 roles");
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(cpu, 0), &BLOCKS(gpu, 0), NULL, NULL), KVLIFT_ERR_SHAPE_MISMATCH, "16 tokens a cell");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(unsplit, 0), &BLOCKS(gpu, 0), NULL, NULL),
+                  KVLIFT_ERR_SHAPE_MISMATCH, "1 roles");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(cpu, 0), &BLOCKS(gpu, 0), NULL, NULL),
+                  KVLIFT_ERR_SHAPE_MISMATCH, "16 tokens a cell");
     kvlift_pool_release(gpu);
     kvlift_pool_release(unsplit);
     kvlift_pool_release(cpu);
@@ -99,8 +113,10 @@ int main(void) {
     tensorrt_llm();
     vllm_with_4_axes();
     vllm_with_5_axes();
-    check_recipe(sglang(L, 3, SIZES(B * T, H, D), SIZES(B * T, H, D), T, &made), "sglang.gpu", CACHE(BF16));
-    check_recipe(sglang(L, 4, SIZES(B, H, T, D), SIZES(B, H, T, 64), T, &made), "sglang.gpu.hnd", CACHE(BF16, .value_head_size = 64));
+    check_recipe(sglang(L, 3, SIZES(B * T, H, D), SIZES(B * T, H, D), T, &made), "sglang.gpu",
+                 CACHE(BF16));
+    check_recipe(sglang(L, 4, SIZES(B, H, T, D), SIZES(B, H, T, 64), T, &made), "sglang.gpu.hnd",
+                 CACHE(BF16, .value_head_size = 64));
     other_inner_orders_are_refused();
     return 0;
 }

@@ -27,7 +27,8 @@ static void open_all(const char *name) {
     context = remote ? nixl_context((nixl_settings){0}) : new_context();
     owner = remote ? nixl_context((nixl_settings){.worker_id = 1}) : NULL;
     src = mirror_open(context, sized_config(4, BLOCK), KVLIFT_STORAGE_SYSTEM, 1);
-    dst = mirror_open(remote ? owner : context, src.config, remote ? KVLIFT_STORAGE_SYSTEM : storage, 2);
+    dst = mirror_open(remote ? owner : context, src.config,
+                      remote ? KVLIFT_STORAGE_SYSTEM : storage, 2);
     target = remote ? import_pool(context, owner, dst.pool, &peer) : dst.pool;
     first_log_calls = second_log_calls = 0;
 }
@@ -40,7 +41,10 @@ static void release_all(void) {
     kvlift_pool_release(src.pool);
     kvlift_pool_release(dst.pool);
     kvlift_context_release(owner);
-    context = owner = NULL, request = NULL, peer = NULL, target = src.pool = dst.pool = NULL;
+    context = owner = NULL;
+    request = NULL;
+    peer = NULL;
+    target = src.pool = dst.pool = NULL;
 }
 
 static void close_all(void) {
@@ -67,7 +71,11 @@ static void fail_a_copy(void) {
 
 static void await(sem_t *semaphore) { CHECK(sem_wait(semaphore) == 0); }
 
-static void signal_end(void *unused, kvlift_status status) { (void)unused, (void)status, sem_post(&called); }
+static void signal_end(void *unused, kvlift_status status) {
+    (void)unused;
+    (void)status;
+    sem_post(&called);
+}
 
 /* Callbacks run in turn, so those that were due have run when this returns. */
 static void flush_callbacks(void) {
@@ -117,16 +125,20 @@ static void waiting_for_other_requests(void) {
 }
 
 static void second_log(void *user_data, int32_t level, const char *message) {
-    CHECK(user_data == &second_log_calls && level == KVLIFT_LOG_ERROR && strstr(message, "src.ids[0]"));
+    CHECK(user_data == &second_log_calls && level == KVLIFT_LOG_ERROR &&
+          strstr(message, "src.ids[0]"));
     second_log_calls++;
     CHECK_OK(kvlift_context_set_log_callback(context, NULL, NULL));
 }
 
 static void first_log(void *unused, int32_t level, const char *message) {
-    (void)unused, (void)level;
+    (void)unused;
+    (void)level;
     char *before = strdup(message);
-    CHECK_OK(kvlift_context_get_counters(context, src.storage, storage, &(kvlift_counters)KVLIFT_COUNTERS_INIT));
-    CHECK_REFUSED(kvlift_pool_get_block(src.pool, 4, &(kvlift_view){0}), KVLIFT_ERR_OUT_OF_RANGE, "4");
+    CHECK_OK(kvlift_context_get_counters(context, src.storage, storage,
+                                         &(kvlift_counters)KVLIFT_COUNTERS_INIT));
+    CHECK_REFUSED(kvlift_pool_get_block(src.pool, 4, &(kvlift_view){0}), KVLIFT_ERR_OUT_OF_RANGE,
+                  "4");
     CHECK_OK(kvlift_context_set_log_callback(context, second_log, &second_log_calls));
     CHECK(strcmp(before, message) == 0);
     free(before);
@@ -168,7 +180,9 @@ static void replacing_it_inside_a_call(void) {
 }
 
 static void slow_log(void *unused, int32_t level, const char *message) {
-    (void)unused, (void)level, (void)message;
+    (void)unused;
+    (void)level;
+    (void)message;
     sem_post(&called);
     sleep_ms(20);
     first_log_calls++;
@@ -197,7 +211,8 @@ static void release_in_log(void *unused, int32_t level, const char *message) {
 
 /* The contexts' threads and descriptors go too: if they stay, the alarm ends the wait. */
 static void releasing_everything(bool from_log, size_t threads, size_t descriptors) {
-    open_all(from_log ? "the log callback releases everything" : "a request's callback releases everything");
+    open_all(from_log ? "the log callback releases everything"
+                      : "a request's callback releases everything");
     if (from_log) {
         CHECK_OK(kvlift_context_set_log_callback(context, release_in_log, NULL));
         fail_a_copy();
@@ -217,7 +232,10 @@ static void hold_the_thread(void *unused, kvlift_status status) {
 }
 
 static void count_log(void *unused, int32_t level, const char *message) {
-    (void)unused, (void)level, (void)message, first_log_calls++;
+    (void)unused;
+    (void)level;
+    (void)message;
+    first_log_calls++;
 }
 
 /* The caller may free `user_data` once everything is released, even with a message still queued. */
@@ -238,7 +256,10 @@ static void no_log_after_the_last_release(void) {
 static void on_storage(int32_t kind) {
     storage = kind;
     /* UCX keeps a thread and descriptors for as long as it is loaded. */
-    if (kind == KVLIFT_STORAGE_REMOTE) open_all("loading NIXL"), close_all();
+    if (kind == KVLIFT_STORAGE_REMOTE) {
+        open_all("loading NIXL");
+        close_all();
+    }
     const size_t threads = thread_count(), descriptors = descriptor_count();
     a_chain_of_requests();
     waiting_for_other_requests();
@@ -251,7 +272,11 @@ static void on_storage(int32_t kind) {
 
 int main(int argc, char **argv) {
     CHECK(sem_init(&called, 0, 0) == 0 && sem_init(&may_go_on, 0, 0) == 0);
-    if (has_argument(argc, argv, "peers")) return require_nixl(), on_storage(KVLIFT_STORAGE_REMOTE), 0;
+    if (has_argument(argc, argv, "peers")) {
+        require_nixl();
+        on_storage(KVLIFT_STORAGE_REMOTE);
+        return 0;
+    }
     in_a_child(replacing_it_inside_a_call);
     on_storage(KVLIFT_STORAGE_SYSTEM);
     on_storage(KVLIFT_STORAGE_FILE);

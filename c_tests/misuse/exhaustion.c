@@ -1,5 +1,6 @@
-/* With too little address space, or too few descriptors or threads, a step succeeds or says what was
- * lacking. Once there is enough again, it succeeds in the same context. Each try has a process of its own. */
+/* With too little address space, or too few descriptors or threads, a step succeeds or says what
+ * was lacking. Once there is enough again, it succeeds in the same context. Each try has a process
+ * of its own. */
 #include "support/caps.h"
 #include "support/peer.h"
 
@@ -24,7 +25,8 @@ static kvlift_status allocate_memory(void) {
 /* The memory must not be accepted without its check, since it could be read-only. */
 static kvlift_status register_memory(void) {
     kvlift_memory *memory = NULL;
-    const kvlift_status status = kvlift_memory_register(context, SYSTEM, src.expected, src.size, &memory);
+    const kvlift_status status =
+        kvlift_memory_register(context, SYSTEM, src.expected, src.size, &memory);
     kvlift_memory_release(memory);
     return status;
 }
@@ -39,7 +41,8 @@ static kvlift_status allocate_pool(void) {
 
 static kvlift_status register_file(void) {
     kvlift_memory *memory = NULL;
-    const kvlift_status status = kvlift_memory_register_file(context, raw_fd(file.memory), 0, 4096, &memory);
+    const kvlift_status status =
+        kvlift_memory_register_file(context, raw_fd(file.memory), 0, 4096, &memory);
     CHECK((status == KVLIFT_OK) == (memory != NULL));
     kvlift_memory_release(memory);
     return status;
@@ -50,7 +53,8 @@ static kvlift_status create_file(void) {
     char path[32];
     kvlift_pool *pool = NULL;
     snprintf(path, sizeof path, "kvlift-test-%d", getpid());
-    const kvlift_status status = kvlift_pool_open_file(context, large, path, KVLIFT_OPEN_CREATE, &pool);
+    const kvlift_status status =
+        kvlift_pool_open_file(context, large, path, KVLIFT_OPEN_CREATE, &pool);
     CHECK((status == KVLIFT_OK) == (unlink(path) == 0) && (status == KVLIFT_OK) == (pool != NULL));
     kvlift_pool_release(pool);
     return status;
@@ -75,7 +79,9 @@ static kvlift_status copy_in_memory(void) { return copy_to(&dst, dst.pool); }
 
 static kvlift_status copy_to_file(void) { return copy_to(&file, file.pool); }
 
-static kvlift_status copy_through_staging(void) { return copy_to(&transposed_file, transposed_file.pool); }
+static kvlift_status copy_through_staging(void) {
+    return copy_to(&transposed_file, transposed_file.pool);
+}
 
 static kvlift_status checksum(void) {
     static kvlift_digest digests[2];
@@ -89,16 +95,22 @@ static kvlift_digest *many_digests;
 
 static void list_many_ids(void) {
     static const kvlift_range first = {0, 1};
-    many = (kvlift_blocks){.pool = src.pool, .ids = zeros(4 * MANY), .count = MANY, .tokens = &first};
+    many =
+        (kvlift_blocks){.pool = src.pool, .ids = zeros(4 * MANY), .count = MANY, .tokens = &first};
     many_digests = zeros(MANY * sizeof *many_digests);
     CHECK_OK(checksum());
 }
 
 static kvlift_status checksum_many(void) { return kvlift_checksum(&many, NULL, many_digests); }
 
-static void ignore_end(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
+static void ignore_end(void *user_data, kvlift_status status) {
+    (void)user_data;
+    (void)status;
+}
 
-static kvlift_status add_callback(void) { return kvlift_request_add_callback(ended, ignore_end, NULL); }
+static kvlift_status add_callback(void) {
+    return kvlift_request_add_callback(ended, ignore_end, NULL);
+}
 
 static kvlift_status get_fd(void) {
     int fd = -1;
@@ -107,7 +119,9 @@ static kvlift_status get_fd(void) {
     return status;
 }
 
-static void end_a_request(void) { ended = start_copy((kvlift_blocks){.pool = src.pool}, (kvlift_blocks){.pool = dst.pool}, NULL); }
+static void end_a_request(void) {
+    ended = start_copy((kvlift_blocks){.pool = src.pool}, (kvlift_blocks){.pool = dst.pool}, NULL);
+}
 
 static void open_files(void) {
     kvlift_layout_config config = src.config;
@@ -123,7 +137,10 @@ static void open_files_and_start_workers(void) {
 }
 
 static void start_the_owner(void) {
-    const process_plan plan = {.settings = {.worker_id = 1, .devices = "lo"}, .config = src.config, .storage = SYSTEM, .seed = 5};
+    const process_plan plan = {.settings = {.worker_id = 1, .devices = "lo"},
+                               .config = src.config,
+                               .storage = SYSTEM,
+                               .seed = 5};
     owner = process_start(plan);
     process_ready(&owner, context, plan);
 }
@@ -139,7 +156,8 @@ static void use_nixl_once(void) {
 static kvlift_status import_and_push(void) {
     kvlift_peer *peer = NULL;
     kvlift_pool *remote = NULL;
-    kvlift_status status = kvlift_peer_import(context, owner.metadata.data, owner.metadata.size, &peer);
+    kvlift_status status =
+        kvlift_peer_import(context, owner.metadata.data, owner.metadata.size, &peer);
     CHECK((status == KVLIFT_OK) == (peer != NULL));
     if (!peer) return status;
     CHECK_OK(kvlift_peer_get_pool(peer, 0, &remote));
@@ -170,8 +188,18 @@ static const trial local_trials[] = {
     {STEP(allocate_memory), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "16777216"},
     {STEP(allocate_pool), NULL, RLIMIT_AS, {MIB, 15 * MIB}, NO_MEMORY, "bytes"},
     {STEP(copy_in_memory), NULL, RLIMIT_AS, {MIB, 3 * MIB, 5 * MIB}, NO_THREAD},
-    {STEP(copy_through_staging), open_files_and_start_workers, RLIMIT_AS, {BLOCK / 2 + BLOCK / 4, MIB, 5 * MIB}, NO_MEMORY, "bytes"},
-    {STEP(checksum_many), list_many_ids, RLIMIT_AS, {MIB, 40 * MIB, 70 * MIB, 129 * MIB}, NO_MEMORY, "1048576 ids"},
+    {STEP(copy_through_staging),
+     open_files_and_start_workers,
+     RLIMIT_AS,
+     {BLOCK / 2 + BLOCK / 4, MIB, 5 * MIB},
+     NO_MEMORY,
+     "bytes"},
+    {STEP(checksum_many),
+     list_many_ids,
+     RLIMIT_AS,
+     {MIB, 40 * MIB, 70 * MIB, 129 * MIB},
+     NO_MEMORY,
+     "1048576 ids"},
     {STEP(add_callback), end_a_request, RLIMIT_AS, {MIB}, NO_THREAD},
     {STEP(register_memory), NULL, RLIMIT_NOFILE, {0}, KVLIFT_ERR_SYSTEM, NO_DESCRIPTOR},
     {STEP(register_file), open_files, RLIMIT_NOFILE, {0, 1, 2}, KVLIFT_ERR_IO, NO_DESCRIPTOR},
@@ -196,7 +224,8 @@ static size_t turn;
 static bool peers;
 
 static void check_bytes(void) {
-    if (written && copied) expect_copy(&src, BLOCKS(src.pool, 0), written, BLOCKS(written->pool, 1));
+    if (written && copied)
+        expect_copy(&src, BLOCKS(src.pool, 0), written, BLOCKS(written->pool, 1));
     if (written && !copied) expect_anything(written, 1);
     const mirror *all[] = {&src, &dst, &file, &transposed_file};
     for (size_t i = 0; i < COUNT(all); i++) CHECK(!all[i]->pool || mirror_matches(all[i]));
@@ -204,8 +233,10 @@ static void check_bytes(void) {
 }
 
 static void try_once(void) {
-    const kvlift_context_options options = {sizeof options, .host_threads = 4,
-                                            .nixl = peers ? &(kvlift_nixl_options){sizeof(kvlift_nixl_options), .devices = "lo"} : NULL};
+    const kvlift_context_options options = {
+        sizeof options, .host_threads = 4,
+        .nixl =
+            peers ? &(kvlift_nixl_options){sizeof(kvlift_nixl_options), .devices = "lo"} : NULL};
     kvlift_layout_config config = sized_config(32, BLOCK);
     config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
     alarm(PATIENCE / MILLISECOND / 1000);
@@ -218,10 +249,12 @@ static void try_once(void) {
     cap(current->resource, current->rooms[turn]);
     const kvlift_status status = current->step();
     lift_cap(current->resource);
-    printf("%s, resource %d, room %zu: %s\n", current->name, current->resource, current->rooms[turn], status ? kvlift_last_error() : "done");
+    printf("%s, resource %d, room %zu: %s\n", current->name, current->resource,
+           current->rooms[turn], status ? kvlift_last_error() : "done");
     fflush(stdout);
     if (turn == 0) CHECK_REFUSED(status, current->status, current->cause);
-    CHECK(status == KVLIFT_OK || status == current->status || status == KVLIFT_ERR_SYSTEM || status == NO_MEMORY ||
+    CHECK(status == KVLIFT_OK || status == current->status || status == KVLIFT_ERR_SYSTEM ||
+          status == NO_MEMORY ||
           (peers && (status == KVLIFT_ERR_NIXL || status == KVLIFT_ERR_PEER)));
     check_bytes();
 
@@ -239,8 +272,10 @@ int main(int argc, char **argv) {
                          : has_argument(argc, argv, "threads") ? RLIMIT_NPROC
                                                                : RLIMIT_NOFILE;
     const trial *trials = peers ? peer_trials : local_trials;
-    for (current = trials; current < trials + (peers ? COUNT(peer_trials) : COUNT(local_trials)); current++) {
-        for (turn = 0; current->resource == resource && (turn == 0 || current->rooms[turn]); turn++) {
+    for (current = trials; current < trials + (peers ? COUNT(peer_trials) : COUNT(local_trials));
+         current++) {
+        for (turn = 0; current->resource == resource && (turn == 0 || current->rooms[turn]);
+             turn++) {
             CASE("%s with room for %zu", current->name, current->rooms[turn]);
             in_a_child(try_once);
         }

@@ -8,8 +8,8 @@
  *   drain    as atexit, but first waits for the work, as a caller who then frees its memory does
  *   dlclose  closes LIBRARY; on odd runs it releases everything first
  *
- * On even runs the exit handler is registered before kvlift starts, so it runs after NIXL's and CUDA's.
- * Built with LOADED, the program does not link to kvlift. */
+ * On even runs the exit handler is registered before kvlift starts, so it runs after NIXL's and
+ * CUDA's. Built with LOADED, the program does not link to kvlift. */
 #include <kvlift.h>
 
 #include <dlfcn.h>
@@ -25,8 +25,11 @@ static void *library;
 #define KVLIFT(name) kvlift_##name
 #endif
 
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s: %s\n", __LINE__, #condition, KVLIFT(last_error)()), _exit(1)))
+#define CHECK(condition)                                                                      \
+    ((condition)                                                                              \
+         ? (void)0                                                                            \
+         : (fprintf(stderr, "line %d: %s: %s\n", __LINE__, #condition, KVLIFT(last_error)()), \
+            _exit(1)))
 #define CHECK_OK(call) CHECK((call) == KVLIFT_OK)
 
 enum { REQUESTS = 8 };
@@ -41,7 +44,8 @@ static bool drain, after_nixl;
 int __lsan_is_turned_off(void) { return peer != NULL; }
 
 static void release_all(void) {
-    const kvlift_status drained = drain ? KVLIFT(pool_unregister)(local, KVLIFT_FOREVER) : KVLIFT_OK;
+    const kvlift_status drained =
+        drain ? KVLIFT(pool_unregister)(local, KVLIFT_FOREVER) : KVLIFT_OK;
     CHECK(drained == KVLIFT_OK || (drained == KVLIFT_ERR_TIMEOUT && peer && after_nixl));
     for (int i = 0; i < REQUESTS; i++) KVLIFT(request_release)(requests[i]);
     KVLIFT(pool_release)(local);
@@ -54,9 +58,12 @@ static void release_all(void) {
 
 static void require_gpu(void) {
     const char *required = getenv("KVLIFT_REQUIRE_GPU");
-    const kvlift_status status = KVLIFT(context_get_gpu_info)(context, &(kvlift_gpu_info)KVLIFT_GPU_INFO_INIT);
-    if (status == KVLIFT_ERR_CUDA_UNAVAILABLE && !(required && strcmp(required, "1") == 0))
-        fprintf(stderr, "skipped: %s\n", KVLIFT(last_error)()), _exit(77);
+    const kvlift_status status =
+        KVLIFT(context_get_gpu_info)(context, &(kvlift_gpu_info)KVLIFT_GPU_INFO_INIT);
+    if (status == KVLIFT_ERR_CUDA_UNAVAILABLE && !(required && strcmp(required, "1") == 0)) {
+        fprintf(stderr, "skipped: %s\n", KVLIFT(last_error)());
+        _exit(77);
+    }
     CHECK_OK(status);
 }
 
@@ -67,15 +74,19 @@ static void open_pools(const char *route) {
     if (tcp) route += 4;
     /* The link to the GPU needs more bytes to be busy for as long. */
     const uint32_t block = gpu && strcmp(route, "memory") == 0 ? 16 << 20 : 2 << 20;
-    const kvlift_layout_config config = {sizeof config, .num_blocks = REQUESTS, .num_layers = 1, .outer_dim = 1,
-                                         .page_size = 1, .inner_dim = block, .dtype_width_bytes = 1};
-    const kvlift_nixl_options nixl = {sizeof nixl, .transport = tcp ? KVLIFT_TRANSPORT_TCP : KVLIFT_TRANSPORT_AUTOMATIC};
-    const kvlift_context_options options = {sizeof options, .nixl = strcmp(route, "peer") == 0 ? &nixl : NULL};
+    const kvlift_layout_config config = {
+        sizeof config,  .num_blocks = REQUESTS, .num_layers = 1,       .outer_dim = 1,
+        .page_size = 1, .inner_dim = block,     .dtype_width_bytes = 1};
+    const kvlift_nixl_options nixl = {sizeof nixl, .transport = tcp ? KVLIFT_TRANSPORT_TCP
+                                                                    : KVLIFT_TRANSPORT_AUTOMATIC};
+    const kvlift_context_options options = {sizeof options,
+                                            .nixl = strcmp(route, "peer") == 0 ? &nixl : NULL};
     kvlift_layout *layout = NULL;
     CHECK_OK(KVLIFT(layout_new)(&config, &layout));
     CHECK_OK(KVLIFT(context_new)(&options, &context));
     if (gpu) require_gpu();
-    CHECK_OK(KVLIFT(pool_allocate)(context, layout, gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, &local));
+    CHECK_OK(KVLIFT(pool_allocate)(context, layout,
+                                   gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, &local));
     if (options.nixl) {
         kvlift_metadata metadata;
         CHECK_OK(KVLIFT(context_new)(&options, &owner));
@@ -90,17 +101,22 @@ static void open_pools(const char *route) {
         CHECK_OK(KVLIFT(pool_open_file)(context, layout, path, KVLIFT_OPEN_CREATE, &other));
         CHECK(unlink(path) == 0);
     } else {
-        CHECK_OK(KVLIFT(pool_allocate)(context, layout, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM, &other));
+        CHECK_OK(KVLIFT(pool_allocate)(
+            context, layout, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM, &other));
     }
     KVLIFT(layout_release)(layout);
 }
 
-static void ignore_end(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
+static void ignore_end(void *user_data, kvlift_status status) {
+    (void)user_data;
+    (void)status;
+}
 
 /* Starts transfers both ways, and says whether any is still running after the pause. */
 static bool start_transfers(unsigned pause_us) {
     for (uint32_t i = 0; i < REQUESTS; i++) {
-        const kvlift_blocks ends[] = {{.pool = local, .ids = &i, .count = 1}, {.pool = other, .ids = &i, .count = 1}};
+        const kvlift_blocks ends[] = {{.pool = local, .ids = &i, .count = 1},
+                                      {.pool = other, .ids = &i, .count = 1}};
         KVLIFT(request_release)(requests[i]);
         CHECK_OK(KVLIFT(transfer)(&ends[i % 2], &ends[1 - i % 2], NULL, &requests[i]));
         CHECK_OK(KVLIFT(request_add_callback)(requests[i], ignore_end, NULL));

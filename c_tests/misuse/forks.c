@@ -17,12 +17,14 @@ static bool is_refused_child;
 int __lsan_is_turned_off(void) { return is_refused_child; }
 
 /* The child is refused, releases all that it inherited, and exits. */
-static void fork_during(kvlift_request *request, kvlift_context *context, kvlift_pool *src, kvlift_pool *dst) {
+static void fork_during(kvlift_request *request, kvlift_context *context, kvlift_pool *src,
+                        kvlift_pool *dst) {
     const pid_t child = fork();
     if (child == 0) {
         is_refused_child = true;
         kvlift_context *another = NULL;
-        CHECK_REFUSED(kvlift_transfer(&BLOCKS(src, 0), &BLOCKS(dst, POOL_BLOCKS - 1), NULL, NULL), KVLIFT_ERR_UNSUPPORTED, "fork");
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(src, 0), &BLOCKS(dst, POOL_BLOCKS - 1), NULL, NULL),
+                      KVLIFT_ERR_UNSUPPORTED, "fork");
         CHECK_REFUSED(kvlift_request_wait(request, KVLIFT_FOREVER), KVLIFT_ERR_UNSUPPORTED, "fork");
         CHECK_REFUSED(kvlift_context_new(NULL, &another), KVLIFT_ERR_UNSUPPORTED, "fork");
         kvlift_request_release(request);
@@ -47,14 +49,16 @@ static void the_file_remains(kvlift_context *context, int32_t storage) {
     kvlift_pool *pool = NULL;
     CHECK_OK(kvlift_pool_open_file(context, layout, path, KVLIFT_OPEN_CREATE, &pool));
     kvlift_layout_release(layout);
-    const kvlift_blocks read = first_blocks(src.pool, POOL_BLOCKS - 1), written = first_blocks(pool, POOL_BLOCKS - 1);
+    const kvlift_blocks read = first_blocks(src.pool, POOL_BLOCKS - 1),
+                        written = first_blocks(pool, POOL_BLOCKS - 1);
     kvlift_request *request = start_copy(read, written, NULL);
     fork_during(request, context, src.pool, pool);
     wait_and_release(request);
     expect_copy(&src, read, &model, written);
 
     FILE *file = fopen(path, "r");
-    CHECK(file && fread(model.memory + model.lead, BLOCK, POOL_BLOCKS, file) == POOL_BLOCKS && fclose(file) == 0);
+    CHECK(file && fread(model.memory + model.lead, BLOCK, POOL_BLOCKS, file) == POOL_BLOCKS &&
+          fclose(file) == 0);
     CHECK(size_of_file(path) == BLOCK * POOL_BLOCKS + STAMP_BYTES);
     CHECK(mirror_matches(&model) && mirror_matches(&src));
     kvlift_pool_release(pool);
@@ -67,11 +71,13 @@ static void copy_between_all_storages(bool forking) {
     const storages kinds = storages_from(argument_count, arguments);
     kvlift_context *context = new_context();
     for (size_t i = 0; i < (forking ? FORKS : kinds.count); i++) {
-        const int32_t from = kinds.kinds[i % kinds.count], to = kinds.kinds[(i + 1 + i / kinds.count) % kinds.count];
+        const int32_t from = kinds.kinds[i % kinds.count],
+                      to = kinds.kinds[(i + 1 + i / kinds.count) % kinds.count];
         CASE("storage %d to %d", from, to);
         mirror src = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), from, 2 * i);
         mirror dst = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), to, 2 * i + 1);
-        const kvlift_blocks read = first_blocks(src.pool, POOL_BLOCKS - 1), written = first_blocks(dst.pool, POOL_BLOCKS - 1);
+        const kvlift_blocks read = first_blocks(src.pool, POOL_BLOCKS - 1),
+                            written = first_blocks(dst.pool, POOL_BLOCKS - 1);
         kvlift_request *request = start_copy(read, written, NULL);
         if (forking) fork_during(request, context, src.pool, dst.pool);
         wait_and_release(request);
@@ -80,14 +86,16 @@ static void copy_between_all_storages(bool forking) {
         mirror_close(&src);
         mirror_close(&dst);
     }
-    if (forking) the_file_remains(context, kinds.gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
+    if (forking)
+        the_file_remains(context, kinds.gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM);
     kvlift_context_release(context);
 }
 
 static void copy_without_forking(void) { copy_between_all_storages(false); }
 
 int main(int argc, char **argv) {
-    argument_count = argc, arguments = argv;
+    argument_count = argc;
+    arguments = argv;
     in_a_child(copy_without_forking);
     copy_between_all_storages(true);
     return 0;

@@ -1,5 +1,5 @@
-/* The library's limits, as docs/limits.md states them. What is at a limit is accepted; what is past it,
- * by one or by far, is refused with little memory and CPU time to spend. */
+/* The library's limits, as docs/limits.md states them. What is at a limit is accepted; what is past
+ * it, by one or by far, is refused with little memory and CPU time to spend. */
 #include "support/caps.h"
 #include "support/peer.h"
 
@@ -11,9 +11,15 @@ enum { LAYERS = 16384, ROLES = 8, POOLS = 1024, WAITING = 65536, SYSTEM = KVLIFT
 static kvlift_layout *layout;
 static kvlift_plane planes[LAYERS * ROLES];
 
-static void tighten(void) { cap(RLIMIT_AS, 2 * MIB), cap(RLIMIT_CPU, 2); }
+static void tighten(void) {
+    cap(RLIMIT_AS, 2 * MIB);
+    cap(RLIMIT_CPU, 2);
+}
 
-static void loosen(void) { lift_cap(RLIMIT_AS), lift_cap(RLIMIT_CPU); }
+static void loosen(void) {
+    lift_cap(RLIMIT_AS);
+    lift_cap(RLIMIT_CPU);
+}
 
 static kvlift_status named(uint32_t layers) {
     kvlift_layout_config config = default_config();
@@ -22,7 +28,13 @@ static kvlift_status named(uint32_t layers) {
 }
 
 static kvlift_status from_preset(uint32_t layers) {
-    const kvlift_preset_config config = {sizeof config, 8, layers, .page_size = 1, .num_heads = 1, .head_size = 8, .dtype = KVLIFT_DTYPE_F16};
+    const kvlift_preset_config config = {sizeof config,
+                                         8,
+                                         layers,
+                                         .page_size = 1,
+                                         .num_heads = 1,
+                                         .head_size = 8,
+                                         .dtype = KVLIFT_DTYPE_F16};
     return kvlift_layout_from_preset("vllm.kv_first.nhd", &config, &layout);
 }
 
@@ -44,7 +56,8 @@ static kvlift_status from_json(uint32_t layers) {
     kvlift_layout_release(layout);
     const char *rest = strstr(json, field);
     CHECK(rest);
-    snprintf(text, sizeof text, "%.*s%s%u%s", (int)(rest - json), json, field, layers, strchr(rest, ','));
+    snprintf(text, sizeof text, "%.*s%s%u%s", (int)(rest - json), json, field, layers,
+             strchr(rest, ','));
     kvlift_string_release(json);
     return kvlift_layout_from_json(text, &layout);
 }
@@ -65,15 +78,18 @@ static void layouts(void) {
         CHECK_REFUSED(from_planes(layers, 1), INVALID, "16384");
         CHECK_REFUSED(from_tensor(layers, 1), INVALID, "16384");
         CHECK_REFUSED(from_json(layers), KVLIFT_ERR_BAD_FORMAT, "16384");
-        CHECK_REFUSED(kvlift_shard_get_share(layers, 1, &stages, &(kvlift_share){0}), INVALID, "16384");
+        CHECK_REFUSED(kvlift_shard_get_share(layers, 1, &stages, &(kvlift_share){0}), INVALID,
+                      "16384");
         CHECK_REFUSED(from_planes(LAYERS, roles), INVALID, "num_roles is");
         CHECK_REFUSED(from_tensor(LAYERS, roles), INVALID, "roles");
-        CHECK_REFUSED(kvlift_layout_from_tensors(zeros(4096), roles, &layout), INVALID, "the limit is 8");
+        CHECK_REFUSED(kvlift_layout_from_tensors(zeros(4096), roles, &layout), INVALID,
+                      "the limit is 8");
     }
     loosen();
 
     CASE("the largest layouts");
-    for (size_t i = 0; i < COUNT(planes); i++) planes[i] = (kvlift_plane){.offset = i, .cell_bytes = 1};
+    for (size_t i = 0; i < COUNT(planes); i++)
+        planes[i] = (kvlift_plane){.offset = i, .cell_bytes = 1};
     accepted(named(LAYERS));
     accepted(from_preset(LAYERS));
     accepted(from_planes(LAYERS, ROLES));
@@ -87,19 +103,25 @@ static void nested_json(void) {
     memset(text + strlen(text), '[', sizeof text / 2);
     tighten();
     CHECK_REFUSED(kvlift_layout_from_json(text, &layout), KVLIFT_ERR_BAD_FORMAT, "layout JSON");
-    CHECK_REFUSED(kvlift_preferences_from_json(text, &(kvlift_preferences)KVLIFT_PREFERENCES_INIT), KVLIFT_ERR_BAD_FORMAT, "preferences JSON");
+    CHECK_REFUSED(kvlift_preferences_from_json(text, &(kvlift_preferences)KVLIFT_PREFERENCES_INIT),
+                  KVLIFT_ERR_BAD_FORMAT, "preferences JSON");
     loosen();
 }
 
 static void context_options(void) {
     kvlift_context *context = NULL;
-    const kvlift_context_options most = {sizeof most, .host_threads = 256, .staging_lanes = 64, .staging_slot_bytes = 1 << 30};
+    const kvlift_context_options most = {sizeof most, .host_threads = 256, .staging_lanes = 64,
+                                         .staging_slot_bytes = 1 << 30};
     kvlift_context_options past[] = {most, most, most};
-    const char *causes[] = {"host_threads is 257", "staging_lanes is 65", "staging_slot_bytes is 1073745920"};
-    past[0].host_threads++, past[1].staging_lanes++, past[2].staging_slot_bytes += 4096;
+    const char *causes[] = {"host_threads is 257", "staging_lanes is 65",
+                            "staging_slot_bytes is 1073745920"};
+    past[0].host_threads++;
+    past[1].staging_lanes++;
+    past[2].staging_slot_bytes += 4096;
     CASE("context options");
     tighten();
-    for (size_t i = 0; i < COUNT(past); i++) CHECK_REFUSED(kvlift_context_new(&past[i], &context), INVALID, causes[i]);
+    for (size_t i = 0; i < COUNT(past); i++)
+        CHECK_REFUSED(kvlift_context_new(&past[i], &context), INVALID, causes[i]);
     CHECK_OK(kvlift_context_new(&most, &context));
     loosen();
     kvlift_context_release(context);
@@ -116,13 +138,15 @@ static void ids(void) {
         many.count = far ? SIZE_MAX / 4 + 1 : KVLIFT_MAX_BLOCK_COUNT + 1;
         CASE("%zu ids", many.count);
         CHECK_REFUSED(kvlift_transfer(&many, &one, NULL, NULL), TOO_MANY, "the limit is 16777216");
-        CHECK_REFUSED(kvlift_route(&one, &many, NULL, &(kvlift_route_info)KVLIFT_ROUTE_INFO_INIT), TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_route(&one, &many, NULL, &(kvlift_route_info)KVLIFT_ROUTE_INFO_INIT),
+                      TOO_MANY, "the limit is 16777216");
         CHECK_REFUSED(kvlift_fill(&many, NULL, NULL), TOO_MANY, "the limit is 16777216");
         CHECK_REFUSED(kvlift_checksum(&many, NULL, &digest), TOO_MANY, "the limit is 16777216");
     }
     loosen();
     CASE("the most ids, of which only the first has tokens selected");
-    many.count = KVLIFT_MAX_BLOCK_COUNT, many.tokens = RANGE(0, 4);
+    many.count = KVLIFT_MAX_BLOCK_COUNT;
+    many.tokens = RANGE(0, 4);
     copy_and_wait(many, one, NULL);
     expect_copy(&m, BLOCKS(m.pool, 0), &m, one);
     CHECK(mirror_matches(&m));
@@ -165,28 +189,39 @@ static void exports(kvlift_pool *pool) {
     CASE("pools in an export");
     for (size_t i = 0; i < COUNT(pools); i++) pools[i] = pool;
     tighten();
-    CHECK_REFUSED(kvlift_context_export(owner, pools, POOLS + 1, &metadata), TOO_MANY, "the limit is 1024");
-    CHECK_REFUSED(kvlift_context_export(owner, pools, SIZE_MAX, &metadata), TOO_MANY, "the limit is 1024");
+    CHECK_REFUSED(kvlift_context_export(owner, pools, POOLS + 1, &metadata), TOO_MANY,
+                  "the limit is 1024");
+    CHECK_REFUSED(kvlift_context_export(owner, pools, SIZE_MAX, &metadata), TOO_MANY,
+                  "the limit is 1024");
     loosen();
     CHECK_OK(kvlift_context_export(owner, pools, POOLS, &metadata));
     kvlift_metadata_release(&metadata);
 }
 
 static void peers(void) {
-    user = nixl_context((nixl_settings){0}), owner = nixl_context((nixl_settings){.worker_id = 1});
-    mirror own = mirror_open(user, default_config(), SYSTEM, 1), owned = mirror_open(owner, default_config(), SYSTEM, 2);
+    user = nixl_context((nixl_settings){0});
+    owner = nixl_context((nixl_settings){.worker_id = 1});
+    mirror own = mirror_open(user, default_config(), SYSTEM, 1),
+           owned = mirror_open(owner, default_config(), SYSTEM, 2);
     kvlift_pool *remote = import_pool(user, owner, owned.pool, &peer);
     bytes = zeros(17 * MIB);
     tighten();
     for (int far = 0; far < 2; far++) {
-        const size_t metadata = far ? SIZE_MAX : KVLIFT_MAX_METADATA_SIZE + 1, size = far ? SIZE_MAX : KVLIFT_MAX_NOTIFICATION_SIZE + 1;
-        kvlift_transfer_options options = {sizeof options, .notification = bytes, .notification_size = size};
+        const size_t metadata = far ? SIZE_MAX : KVLIFT_MAX_METADATA_SIZE + 1,
+                     size = far ? SIZE_MAX : KVLIFT_MAX_NOTIFICATION_SIZE + 1;
+        kvlift_transfer_options options = {sizeof options, .notification = bytes,
+                                           .notification_size = size};
         CASE("%zu bytes for a peer", size);
-        CHECK_REFUSED(kvlift_peer_import(user, bytes, metadata, &(kvlift_peer *){0}), TOO_MANY, "the limit is 16777216");
-        CHECK_REFUSED(kvlift_peer_notify(peer, bytes, size, NULL), TOO_MANY, "the limit is 16777216");
-        CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 0), &options, NULL), TOO_MANY, "the limit is 16777216");
-        options.flags = KVLIFT_FLAG_SEND_DIGESTS, options.notification_size -= sizeof(kvlift_digest);
-        CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 0), &options, NULL), TOO_MANY, "1 digests");
+        CHECK_REFUSED(kvlift_peer_import(user, bytes, metadata, &(kvlift_peer *){0}), TOO_MANY,
+                      "the limit is 16777216");
+        CHECK_REFUSED(kvlift_peer_notify(peer, bytes, size, NULL), TOO_MANY,
+                      "the limit is 16777216");
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 0), &options, NULL),
+                      TOO_MANY, "the limit is 16777216");
+        options.flags = KVLIFT_FLAG_SEND_DIGESTS;
+        options.notification_size -= sizeof(kvlift_digest);
+        CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 0), &options, NULL),
+                      TOO_MANY, "1 digests");
     }
     loosen();
     exports(owned.pool);
@@ -202,7 +237,11 @@ static void peers(void) {
 }
 
 int main(int argc, char **argv) {
-    if (has_argument(argc, argv, "peers")) return require_nixl(), peers(), 0;
+    if (has_argument(argc, argv, "peers")) {
+        require_nixl();
+        peers();
+        return 0;
+    }
     /* First, while the heap has no freed memory that a cap would not count. */
     nested_json();
     context_options();

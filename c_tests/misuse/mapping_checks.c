@@ -1,5 +1,5 @@
-/* Registering refuses host memory that a transfer would die on, and costs little: it neither faults the
- * range in, nor reads the process's list of mappings once for each layer. */
+/* Registering refuses host memory that a transfer would die on, and costs little: it neither faults
+ * the range in, nor reads the process's list of mappings once for each layer. */
 #define _GNU_SOURCE
 #include "support/hosts.h"
 #include "support/mirror.h"
@@ -14,13 +14,16 @@ enum { PAGE = 64 << 10, READ_WRITE = PROT_READ | PROT_WRITE };
 
 static kvlift_context *context;
 
-static unsigned char *map(void *address, size_t size, int protection, int flags, int fd, off_t offset) {
+static unsigned char *map(void *address, size_t size, int protection, int flags, int fd,
+                          off_t offset) {
     void *bytes = mmap(address, size, protection, flags | (address ? MAP_FIXED : 0), fd, offset);
     CHECK(bytes != MAP_FAILED);
     return bytes;
 }
 
-static unsigned char *anonymous(size_t size, int protection) { return map(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+static unsigned char *anonymous(size_t size, int protection) {
+    return map(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
 
 static int sized(int fd, off_t size) {
     CHECK(fd >= 0 && ftruncate(fd, size) == 0);
@@ -29,7 +32,8 @@ static int sized(int fd, off_t size) {
 
 static kvlift_status try_to_register(void *address, size_t size) {
     kvlift_memory *memory = NULL;
-    const kvlift_status status = kvlift_memory_register(context, KVLIFT_STORAGE_SYSTEM, address, size, &memory);
+    const kvlift_status status =
+        kvlift_memory_register(context, KVLIFT_STORAGE_SYSTEM, address, size, &memory);
     kvlift_memory_release(memory);
     return status;
 }
@@ -89,7 +93,8 @@ static void more_than_the_file_system_holds(void) {
     CHECK(fd >= 0 && shm_unlink(name) == 0 && fstatvfs(fd, &system) == 0);
     const size_t size = system.f_blocks * system.f_frsize + PAGE;
     unsigned char *bytes = map(NULL, size, READ_WRITE, MAP_SHARED, sized(fd, (off_t)size), 0);
-    if (system.f_blocks) CHECK_REFUSED(try_to_register(bytes, size), KVLIFT_ERR_OUT_OF_MEMORY, "has room for only");
+    if (system.f_blocks)
+        CHECK_REFUSED(try_to_register(bytes, size), KVLIFT_ERR_OUT_OF_MEMORY, "has room for only");
     CHECK_OK(try_to_register(bytes, PAGE));
 }
 
@@ -102,9 +107,12 @@ static void holes_and_protections(void) {
     CHECK(all_bytes_are(bytes, 7 * PAGE, 7));
 
     CHECK(mprotect(bytes + PAGE, PAGE, PROT_READ) == 0);
-    kvlift_pool *writable = pool_over(context, sized_config(1, PAGE), KVLIFT_STORAGE_SYSTEM, bytes, PAGE, 0);
-    kvlift_pool *partly = pool_over(context, sized_config(2, PAGE), KVLIFT_STORAGE_SYSTEM, bytes, 2 * PAGE, 0);
-    CHECK_REFUSED(kvlift_fill(&BLOCKS(partly, 1), NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "read-only memory");
+    kvlift_pool *writable =
+        pool_over(context, sized_config(1, PAGE), KVLIFT_STORAGE_SYSTEM, bytes, PAGE, 0);
+    kvlift_pool *partly =
+        pool_over(context, sized_config(2, PAGE), KVLIFT_STORAGE_SYSTEM, bytes, 2 * PAGE, 0);
+    CHECK_REFUSED(kvlift_fill(&BLOCKS(partly, 1), NULL, NULL), KVLIFT_ERR_INVALID_ARGUMENT,
+                  "read-only memory");
     memset(bytes, 0, PAGE);
     copy_and_wait(BLOCKS(partly, 1), BLOCKS(writable, 0), NULL);
     CHECK(all_bytes_are(bytes, PAGE, 7));
@@ -129,17 +137,23 @@ static void with_proc(void) {
     unsigned char *bytes = anonymous(4 * PAGE, READ_WRITE);
     map(bytes + PAGE, 2 * PAGE, READ_WRITE, MAP_SHARED, sized(memfd_create("pool", 0), PAGE), 0);
     only_this_much(bytes, 2 * PAGE, 4 * PAGE);
-    CHECK(try_to_register(bytes, 4 * PAGE) && strstr(kvlift_last_error(), "past the end of the file"));
+    CHECK(try_to_register(bytes, 4 * PAGE) &&
+          strstr(kvlift_last_error(), "past the end of the file"));
 
     CASE("the rest of a file's last page, which the kernel would not keep");
     char name[] = "kvlift-test-XXXXXX";
-    only_this_much(map(NULL, PAGE, READ_WRITE, MAP_SHARED, sized(mkstemp(name), PAGE - 100), 0), PAGE - 100, PAGE);
+    only_this_much(map(NULL, PAGE, READ_WRITE, MAP_SHARED, sized(mkstemp(name), PAGE - 100), 0),
+                   PAGE - 100, PAGE);
     CHECK(unlink(name) == 0);
 }
 
 static void without_proc(void) {
-    if (lose_proc()) with_or_without_proc();
-    else puts("left out: this process may not hide /proc"), fflush(stdout);
+    if (lose_proc()) {
+        with_or_without_proc();
+    } else {
+        puts("left out: this process may not hide /proc");
+        fflush(stdout);
+    }
 }
 
 static size_t bytes_read(void) {
@@ -155,9 +169,11 @@ static void many_mappings(void) {
     CASE("%s", __func__);
     lose_address_queries();
     unsigned char *bytes = anonymous((size_t)MAPPINGS * PAGE, PROT_READ);
-    for (size_t i = 1; i < MAPPINGS; i += 2) CHECK(mprotect(bytes + i * PAGE, PAGE, READ_WRITE) == 0);
+    for (size_t i = 1; i < MAPPINGS; i += 2)
+        CHECK(mprotect(bytes + i * PAGE, PAGE, READ_WRITE) == 0);
     kvlift_view views[LAYERS];
-    for (size_t i = 0; i < LAYERS; i++) views[i] = (kvlift_view){bytes + (MAPPINGS - 1 - 2 * i) * PAGE, PAGE};
+    for (size_t i = 0; i < LAYERS; i++)
+        views[i] = (kvlift_view){bytes + (MAPPINGS - 1 - 2 * i) * PAGE, PAGE};
     kvlift_layout_config config = default_config();
     config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
     config.num_layers = LAYERS;

@@ -36,12 +36,15 @@ static bool make_cgroups(void) {
     while (memberships && !version_one && fgets(line, sizeof line, memberships)) {
         version_one = strstr(line, ":memory:");
         if (version_one || strncmp(line, "0::", 3) == 0)
-            snprintf(outer, sizeof outer, "/sys/fs/cgroup%s%s/kvlift-test-%d", version_one ? "/memory" : "", strtok(strchr(line, '/'), "\n"), getpid());
+            snprintf(outer, sizeof outer, "/sys/fs/cgroup%s%s/kvlift-test-%d",
+                     version_one ? "/memory" : "", strtok(strchr(line, '/'), "\n"), getpid());
     }
     if (memberships) fclose(memberships);
     snprintf(inner, sizeof inner, "%s/inner", outer);
     if (mkdir(outer, 0700) != 0) return false;
-    if (write_number(outer, version_one ? "memory.limit_in_bytes" : "memory.max", limit) && mkdir(inner, 0700) == 0) return true;
+    if (write_number(outer, version_one ? "memory.limit_in_bytes" : "memory.max", limit) &&
+        mkdir(inner, 0700) == 0)
+        return true;
     CHECK(rmdir(outer) == 0);
     return false;
 }
@@ -108,7 +111,8 @@ static void allocations_at_once(void) {
     CASE("%s", __func__);
     pthread_t threads[4];
     kvlift_memory *memories[COUNT(threads)] = {0};
-    for (size_t i = 0; i < COUNT(threads); i++) CHECK(pthread_create(&threads[i], NULL, allocate_most, &memories[i]) == 0);
+    for (size_t i = 0; i < COUNT(threads); i++)
+        CHECK(pthread_create(&threads[i], NULL, allocate_most, &memories[i]) == 0);
     for (size_t i = 0; i < COUNT(threads); i++) CHECK(pthread_join(threads[i], NULL) == 0);
     for (size_t i = 0; i < COUNT(threads); i++) kvlift_memory_release(memories[i]);
 }
@@ -121,9 +125,11 @@ static void staging(void) {
     config.head_order = KVLIFT_HEAD_ORDER_HND;
     mirror file = mirror_open(context, config, KVLIFT_STORAGE_FILE, 2);
     kvlift_memory *ballast[256] = {0};
-    for (size_t i = 0; allocate(KVLIFT_STORAGE_SYSTEM, 2 * MIB, &ballast[i]) == KVLIFT_OK;) CHECK(++i < COUNT(ballast));
+    for (size_t i = 0; allocate(KVLIFT_STORAGE_SYSTEM, 2 * MIB, &ballast[i]) == KVLIFT_OK;)
+        CHECK(++i < COUNT(ballast));
     kvlift_request *request = NULL;
-    kvlift_status status = kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(file.pool, 0), NULL, &request);
+    kvlift_status status =
+        kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(file.pool, 0), NULL, &request);
     if (request) status = kvlift_request_wait(request, PATIENCE);
     CHECK_REFUSED(status, KVLIFT_ERR_OUT_OF_MEMORY, "cgroup");
     for (size_t i = 0; i < COUNT(ballast); i++) kvlift_memory_release(ballast[i]);
@@ -135,7 +141,8 @@ static void inside_the_cgroups(void) {
     context = new_context();
     /* What CUDA takes to start stays charged to the first cgroup. */
     if (gpu) fits(KVLIFT_STORAGE_PINNED, MIB);
-    if (!write_number(inner, "cgroup.procs", (size_t)getpid())) skip("this process may not change its cgroup");
+    if (!write_number(inner, "cgroup.procs", (size_t)getpid()))
+        skip("this process may not change its cgroup");
     if (gpu) return what_is_in_use_counts(KVLIFT_STORAGE_PINNED);
     what_is_in_use_counts(KVLIFT_STORAGE_SYSTEM);
     only_cache_that_can_be_dropped_is_free();
@@ -150,15 +157,22 @@ static void all_of_the_machine(void) {
     context = new_context();
     kvlift_memory *memory = NULL;
     const size_t size = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize() - 16 * MIB;
-    CHECK_REFUSED(allocate(KVLIFT_STORAGE_SYSTEM, size, &memory), KVLIFT_ERR_OUT_OF_MEMORY, "could not allocate");
+    CHECK_REFUSED(allocate(KVLIFT_STORAGE_SYSTEM, size, &memory), KVLIFT_ERR_OUT_OF_MEMORY,
+                  "could not allocate");
 }
 
 int main(int argc, char **argv) {
-    if (has_argument(argc, argv, "machine")) return in_a_child(all_of_the_machine), 0;
+    if (has_argument(argc, argv, "machine")) {
+        in_a_child(all_of_the_machine);
+        return 0;
+    }
     gpu = has_argument(argc, argv, "gpu");
     if (!make_cgroups()) skip("this process may not make a cgroup with a memory limit");
     const pid_t child = fork();
-    if (child == 0) inside_the_cgroups(), _exit(0);
+    if (child == 0) {
+        inside_the_cgroups();
+        _exit(0);
+    }
     int status = -1;
     CHECK(waitpid(child, &status, 0) == child && rmdir(inner) == 0 && rmdir(outer) == 0);
     if (WIFEXITED(status) && WEXITSTATUS(status) == 77) return 77;

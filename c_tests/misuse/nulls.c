@@ -7,7 +7,8 @@ static outcome valid, spoilt;
 /* A field may be named without its struct, unless another struct of the call has it too. */
 static const char *shortest_name(const pointer *p) {
     const char *field = strrchr(p->name, '.');
-    for (const pointer *other = valid.pointers; field && other < valid.pointers + valid.count; other++)
+    for (const pointer *other = valid.pointers; field && other < valid.pointers + valid.count;
+         other++)
         if (other != p && strstr(other->name, field)) field = NULL;
     return field ? field + 1 : p->name;
 }
@@ -23,10 +24,14 @@ static void with_null(size_t index, const pointer *p) {
 }
 
 int main(int argc, char **argv) {
-    if (has_argument(argc, argv, "list")) return list_calls(), 0;
+    if (has_argument(argc, argv, "list")) {
+        list_calls();
+        return 0;
+    }
     calls_open(has_argument(argc, argv, "peers"));
     size_t tried = 0;
-    for (size_t index = 0; CASE("call %zu", index), make_call(index, (change){0}, &valid); index++) {
+    for (size_t index = 0; CASE("call %zu", index), make_call(index, (change){0}, &valid);
+         index++) {
         if (!valid.function) continue;
         CASE("%s as it should be called", valid.function);
         CHECK(valid.status == valid.usual && (valid.status == KVLIFT_OK || !valid.wrote_output));

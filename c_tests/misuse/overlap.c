@@ -19,9 +19,11 @@ static void exact(mirror *m, kvlift_blocks from, kvlift_blocks to) {
 /* `twin` is `m`'s own pool, or another with the same layout over the same bytes. */
 static void with_equal_geometry(mirror *m, const kvlift_pool *twin) {
     refused(m, BLOCKS(m->pool, 0, 1), BLOCKS(twin, 3, 3), "dst.ids[0] and dst.ids[1] are both 3");
-    refused(m, BLOCKS(m->pool, 0, 1), BLOCKS(twin, 1, 2), "dst.ids[0] (block 1) overlaps src.ids[1] (block 1)");
+    refused(m, BLOCKS(m->pool, 0, 1), BLOCKS(twin, 1, 2),
+            "dst.ids[0] (block 1) overlaps src.ids[1] (block 1)");
     refused(m, BLOCKS(twin, 5), BLOCKS(m->pool, 5), "overlaps");
-    CHECK_REFUSED(kvlift_fill(&BLOCKS(twin, 2, 4, 2), NULL, NULL), KVLIFT_ERR_OVERLAP, "ids[0] and blocks.ids[2]");
+    CHECK_REFUSED(kvlift_fill(&BLOCKS(twin, 2, 4, 2), NULL, NULL), KVLIFT_ERR_OVERLAP,
+                  "ids[0] and blocks.ids[2]");
     exact(m, BLOCKS(m->pool, 0, 0), BLOCKS(twin, 3, 4));
 
     /* One block may be both read and written, if some axis keeps the two apart. */
@@ -40,8 +42,10 @@ static void with_equal_geometry(mirror *m, const kvlift_pool *twin) {
 static void with_shifted_geometry(kvlift_context *context, mirror *m) {
     kvlift_layout_config config = m->config;
     config.num_blocks = 7;
-    kvlift_pool *shifted = pool_over(context, config, m->storage, m->memory + m->lead + 256, 7 * 512, 0);
-    refused(m, BLOCKS(m->pool, 0, 3), BLOCKS(shifted, 5, 2), "dst.ids[1] (block 2) overlaps src.ids[1] (block 3)");
+    kvlift_pool *shifted =
+        pool_over(context, config, m->storage, m->memory + m->lead + 256, 7 * 512, 0);
+    refused(m, BLOCKS(m->pool, 0, 3), BLOCKS(shifted, 5, 2),
+            "dst.ids[1] (block 2) overlaps src.ids[1] (block 3)");
     refused(m, BLOCKS(shifted, 2), BLOCKS(m->pool, 2), "overlaps");
 
     copy_and_wait(BLOCKS(m->pool, 1), BLOCKS(shifted, 2), NULL);
@@ -75,7 +79,8 @@ int main(int argc, char **argv) {
         CASE("storage %d", kinds.kinds[k]);
         mirror m = mirror_open(context, default_config(), kinds.kinds[k], 1);
         /* Pinned memory is system memory too, so the twin may even differ in storage. */
-        const int32_t other = m.storage == KVLIFT_STORAGE_PINNED ? KVLIFT_STORAGE_SYSTEM : m.storage;
+        const int32_t other =
+            m.storage == KVLIFT_STORAGE_PINNED ? KVLIFT_STORAGE_SYSTEM : m.storage;
         kvlift_pool *twin = pool_over(context, m.config, other, m.memory + m.lead, 8 * 512, 0);
         with_equal_geometry(&m, m.pool);
         with_equal_geometry(&m, twin);

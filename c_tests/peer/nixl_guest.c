@@ -1,5 +1,5 @@
-/* NIXL and UCX leave the host's signals, environment and standard output alone, and NIXL runs only its
- * own plug-ins. */
+/* NIXL and UCX leave the host's signals, environment and standard output alone, and NIXL runs only
+ * its own plug-ins. */
 #define _GNU_SOURCE
 #include "support/peer.h"
 
@@ -9,7 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static const nixl_settings THROUGH_UCX = {.devices = "lo", .preferences.policy = KVLIFT_POLICY_PREFER_NIXL};
+static const nixl_settings THROUGH_UCX = {.devices = "lo",
+                                          .preferences.policy = KVLIFT_POLICY_PREFER_NIXL};
 
 static bool copies_through_nixl(kvlift_context *context) {
     mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 1);
@@ -32,7 +33,8 @@ static void signals_and_environment_stay(void) {
     struct sigaction before[32], after;
     stack_t stacks[2];
     for (size_t i = 0; i < COUNT(handled); i++) signal(handled[i], handle);
-    for (int number = 1; number < 32; number++) CHECK(sigaction(number, NULL, &before[number]) == 0);
+    for (int number = 1; number < 32; number++)
+        CHECK(sigaction(number, NULL, &before[number]) == 0);
     CHECK(sigaltstack(NULL, &stacks[0]) == 0);
     const size_t size = environment_size();
 
@@ -41,7 +43,8 @@ static void signals_and_environment_stay(void) {
     CHECK_OK(kvlift_context_export(context, NULL, 0, &(kvlift_metadata){0}));
     for (int number = 1; number < 32; number++) {
         CASE("signal %d", number);
-        CHECK(sigaction(number, NULL, &after) == 0 && after.sa_handler == before[number].sa_handler);
+        CHECK(sigaction(number, NULL, &after) == 0 &&
+              after.sa_handler == before[number].sa_handler);
     }
     CHECK(sigaltstack(NULL, &stacks[1]) == 0 && stacks[0].ss_sp == stacks[1].ss_sp);
     CHECK(environment_size() == size);
@@ -49,13 +52,15 @@ static void signals_and_environment_stay(void) {
     CASE("no thread takes a signal that the host has blocked");
     sigset_t set;
     int number = 0;
-    CHECK(sigemptyset(&set) == 0 && sigaddset(&set, SIGUSR1) == 0 && sigprocmask(SIG_BLOCK, &set, NULL) == 0);
+    CHECK(sigemptyset(&set) == 0 && sigaddset(&set, SIGUSR1) == 0 &&
+          sigprocmask(SIG_BLOCK, &set, NULL) == 0);
     CHECK(kill(getpid(), SIGUSR1) == 0);
     sleep_ms(100);
     CHECK(sigwait(&set, &number) == 0 && number == SIGUSR1);
 }
 
-/* Imports a dead peer. Returns whether standard error then has a line of UCX at the level "info". */
+/* Imports a dead peer. Returns whether standard error then has a line of UCX at the level "info".
+ */
 static bool logs_a_failed_import(void) {
     static char text[1 << 16];
     const process_plan plan = {THROUGH_UCX, default_config(), KVLIFT_STORAGE_SYSTEM, 1, 0, NULL};
@@ -70,7 +75,8 @@ static bool logs_a_failed_import(void) {
     sleep_ms(50);
 
     dup2(error, STDERR_FILENO);
-    const kvlift_status status = kvlift_peer_import(context, gone.metadata.data, gone.metadata.size, &(kvlift_peer *){0});
+    const kvlift_status status =
+        kvlift_peer_import(context, gone.metadata.data, gone.metadata.size, &(kvlift_peer *){0});
     dup2(real_error, STDERR_FILENO);
     CHECK(status == KVLIFT_ERR_PEER && fflush(NULL) == 0 && lseek(output, 0, SEEK_END) == 0);
     CHECK(pread(error, text, sizeof text - 1, 0) >= 0);
@@ -95,9 +101,11 @@ static void plugins_work(void) {
 static void plugins_are_refused(void) {
     kvlift_context *context = nixl_context(THROUGH_UCX);
     CHECK(!copies_through_nixl(context));
-    CHECK_REFUSED(kvlift_context_export(context, NULL, 0, &(kvlift_metadata){0}), KVLIFT_ERR_NIXL, "plug-in of another NIXL; unset NIXL_PLUGIN_DIR");
+    CHECK_REFUSED(kvlift_context_export(context, NULL, 0, &(kvlift_metadata){0}), KVLIFT_ERR_NIXL,
+                  "plug-in of another NIXL; unset NIXL_PLUGIN_DIR");
     CHECK(strstr(kvlift_last_error(), folder));
-    CHECK_OK(kvlift_context_export(nixl_context((nixl_settings){0}), NULL, 0, &(kvlift_metadata){0}));
+    CHECK_OK(
+        kvlift_context_export(nixl_context((nixl_settings){0}), NULL, 0, &(kvlift_metadata){0}));
 }
 
 /* Another build is made by adding a byte to a copy, which the loader would still take. */
@@ -111,7 +119,8 @@ static void only_its_own_plugins_run(void) {
     CHECK(setenv("NIXL_PLUGIN_DIR", own, 1) == 0);
     in_a_child(plugins_work);
 
-    snprintf(command, sizeof command, "cp '%s/libplugin_UCX.so' %s && echo >>%s/libplugin_UCX.so", own, folder, folder);
+    snprintf(command, sizeof command, "cp '%s/libplugin_UCX.so' %s && echo >>%s/libplugin_UCX.so",
+             own, folder, folder);
     CHECK(system(command) == 0 && setenv("NIXL_PLUGIN_DIR", folder, 1) == 0);
     in_a_child(plugins_are_refused);
     snprintf(command, sizeof command, "%s/libplugin_UCX.so", folder);

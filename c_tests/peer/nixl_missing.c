@@ -24,8 +24,10 @@ int main(int argc, char **argv) {
     kvlift_context *context = new_context();
     mirror m = mirror_open(context, default_config(), KVLIFT_STORAGE_FILE, 1);
     kvlift_metadata metadata = {0};
-    CHECK_REFUSED(kvlift_context_export(context, NULL, 0, &metadata), KVLIFT_ERR_NIXL_UNAVAILABLE, "without options.nixl");
-    CHECK_REFUSED(kvlift_context_get_notification_fd(context, &(int){0}), KVLIFT_ERR_NIXL_UNAVAILABLE, "without options.nixl");
+    CHECK_REFUSED(kvlift_context_export(context, NULL, 0, &metadata), KVLIFT_ERR_NIXL_UNAVAILABLE,
+                  "without options.nixl");
+    CHECK_REFUSED(kvlift_context_get_notification_fd(context, &(int){0}),
+                  KVLIFT_ERR_NIXL_UNAVAILABLE, "without options.nixl");
     copy_and_wait(BLOCKS(m.pool, 0), BLOCKS(m.pool, 1), NULL);
     expect_copy(&m, BLOCKS(m.pool, 0), &m, BLOCKS(m.pool, 1));
     CHECK(mirror_matches(&m) && !metadata.data);

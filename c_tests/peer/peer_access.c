@@ -1,5 +1,6 @@
-/* Who can get in: no port opens unless the options ask for it, whatever UCX's variables and files say, and
- * by default only the same user connects. It runs in a network namespace with the devices lo and near. */
+/* Who can get in: no port opens unless the options ask for it, whatever UCX's variables and files
+ * say, and by default only the same user connects. It runs in a network namespace with the devices
+ * lo and near. */
 #define _GNU_SOURCE
 #include "support/peer.h"
 
@@ -23,7 +24,10 @@ static int listeners(const char *at) {
     for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
         int listening = 0;
         struct sockaddr_in address = {0};
-        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening}) != 0 || !listening) continue;
+        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening}) !=
+                0 ||
+            !listening)
+            continue;
         CHECK(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0);
         count += address.sin_family != AF_UNIX && (!at || address.sin_addr.s_addr == inet_addr(at));
     }
@@ -54,7 +58,8 @@ static kvlift_status import(kvlift_context *context, kvlift_metadata metadata) {
     return status;
 }
 
-/* Two contexts exchange a block, and one copies locally through NIXL. Each must listen at exactly these. */
+/* Two contexts exchange a block, and one copies locally through NIXL. Each must listen at exactly
+ * these. */
 static void listens_as_asked(nixl_settings settings, int on_loopback, int on_near) {
     CASE("transport %d, devices \"%s\"", settings.transport, settings.devices);
     settings.preferences.policy = KVLIFT_POLICY_PREFER_NIXL;
@@ -62,7 +67,8 @@ static void listens_as_asked(nixl_settings settings, int on_loopback, int on_nea
     kvlift_context *owner = nixl_context(settings);
     mirror ours = mirror_open(user, default_config(), KVLIFT_STORAGE_SYSTEM, 1);
     mirror theirs = mirror_open(owner, default_config(), KVLIFT_STORAGE_SYSTEM, 2);
-    CHECK(route_of(BLOCKS(ours.pool, 0), BLOCKS(ours.pool, 1), NULL).strategy == KVLIFT_STRATEGY_NIXL_WRITE);
+    CHECK(route_of(BLOCKS(ours.pool, 0), BLOCKS(ours.pool, 1), NULL).strategy ==
+          KVLIFT_STRATEGY_NIXL_WRITE);
     check_copy(&ours, BLOCKS(ours.pool, 0), &ours, BLOCKS(ours.pool, 1));
     CHECK(listeners(NULL) == 0 && !maps_system_v_memory());
 
@@ -81,7 +87,8 @@ static void listens_as_asked(nixl_settings settings, int on_loopback, int on_nea
 
 static void the_options_decide(void) {
     listens_as_asked((nixl_settings){0}, 0, 0);
-    listens_as_asked((nixl_settings){.transport = KVLIFT_TRANSPORT_SHARED_MEMORY, .devices = "near"}, 0, 0);
+    listens_as_asked(
+        (nixl_settings){.transport = KVLIFT_TRANSPORT_SHARED_MEMORY, .devices = "near"}, 0, 0);
     listens_as_asked((nixl_settings){.transport = KVLIFT_TRANSPORT_TCP}, 1, 0);
     listens_as_asked((nixl_settings){.devices = "lo"}, 1, 0);
     listens_as_asked((nixl_settings){.devices = "near"}, 0, 1);
@@ -95,7 +102,8 @@ static void with_variables_that_ask_for_more(void) {
 }
 
 static void with_variables_that_ask_for_others(void) {
-    CHECK(setenv("UCX_NET_DEVICES", "mlx5_7:1", 1) == 0 && setenv("UCX_TLS", "rc,cuda_copy", 1) == 0);
+    CHECK(setenv("UCX_NET_DEVICES", "mlx5_7:1", 1) == 0 &&
+          setenv("UCX_TLS", "rc,cuda_copy", 1) == 0);
     CHECK(setenv("UCX_SELF_DEVICES", "none", 1) == 0);
     the_options_decide();
 }
@@ -112,10 +120,13 @@ static void with_a_configuration_file(void) {
 }
 
 static void a_misspelt_device_is_named(void) {
-    const nixl_settings lists[] = {{.devices = "neer"}, {.devices = "lo,neer"}, {.transport = KVLIFT_TRANSPORT_TCP, .devices = "neer,lo"}};
+    const nixl_settings lists[] = {{.devices = "neer"},
+                                   {.devices = "lo,neer"},
+                                   {.transport = KVLIFT_TRANSPORT_TCP, .devices = "neer,lo"}};
     for (size_t i = 0; i < COUNT(lists); i++) {
         kvlift_context *context = nixl_context(lists[i]);
-        CHECK_REFUSED(kvlift_context_export(context, NULL, 0, &(kvlift_metadata){0}), KVLIFT_ERR_NIXL, "no device \"neer\"");
+        CHECK_REFUSED(kvlift_context_export(context, NULL, 0, &(kvlift_metadata){0}),
+                      KVLIFT_ERR_NIXL, "no device \"neer\"");
         CHECK(listeners(NULL) == 0);
         kvlift_context_release(context);
     }
@@ -138,25 +149,32 @@ static void the_hosts_listeners_are_its_own(void) {
     const kvlift_metadata metadata = metadata_of(context);
     stop_listening = true;
     CHECK(pthread_join(thread, NULL) == 0 && listeners("0.0.0.0") > 0);
-    CHECK(memmem(metadata.data, metadata.size, "127.0.0.1:", 10) && !memmem(metadata.data, metadata.size, "0.0.0.0:", 8));
+    CHECK(memmem(metadata.data, metadata.size, "127.0.0.1:", 10) &&
+          !memmem(metadata.data, metadata.size, "0.0.0.0:", 8));
 }
 
 static void the_telemetry_port_is_not_a_way_in(void) {
-    CHECK(setenv("NIXL_TELEMETRY_ENABLE", "y", 1) == 0 && setenv("NIXL_TELEMETRY_EXPORTER", "prometheus", 1) == 0);
+    CHECK(setenv("NIXL_TELEMETRY_ENABLE", "y", 1) == 0 &&
+          setenv("NIXL_TELEMETRY_EXPORTER", "prometheus", 1) == 0);
     const kvlift_metadata metadata = metadata_of(nixl_context((nixl_settings){.devices = "lo"}));
     CHECK(listeners("0.0.0.0") == 1 && !memmem(metadata.data, metadata.size, "0.0.0.0:", 8));
 }
 
 /* The timeout is longer than the test's, so none of these waits for it. */
 static void an_import_that_cannot_work_says_what_to_set(void) {
-    const process_plan plan = {.config = default_config(), .storage = KVLIFT_STORAGE_SYSTEM, .seed = 1, .namespace_of = far};
+    const process_plan plan = {.config = default_config(),
+                               .storage = KVLIFT_STORAGE_SYSTEM,
+                               .seed = 1,
+                               .namespace_of = far};
     process elsewhere = process_start(plan);
     kvlift_context *local = nixl_context((nixl_settings){.timeout_ns = 100 * PATIENCE});
-    kvlift_context *tcp = nixl_context((nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .timeout_ns = 100 * PATIENCE});
+    kvlift_context *tcp = nixl_context(
+        (nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .timeout_ns = 100 * PATIENCE});
     CHECK_REFUSED(import(local, metadata_of(tcp)), KVLIFT_ERR_PEER, "set its nixl.devices");
     CHECK_REFUSED(import(tcp, metadata_of(local)), KVLIFT_ERR_PEER, "set the peer's nixl.devices");
     process_ready(&elsewhere, local, plan);
-    CHECK_REFUSED(import(local, elsewhere.metadata), KVLIFT_ERR_PEER, "set nixl.devices on both sides");
+    CHECK_REFUSED(import(local, elsewhere.metadata), KVLIFT_ERR_PEER,
+                  "set nixl.devices on both sides");
     process_end(&elsewhere, false);
 }
 
@@ -167,8 +185,10 @@ static bool is_hung_up_on(kvlift_metadata metadata) {
     CHECK(name);
     memcpy(address.sun_path + 1, name, name[-1]);
     const int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    CHECK(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = getuid() ? 60 : 1}, sizeof(struct timeval)) == 0);
-    CHECK(connect(fd, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + name[-1]) == 0);
+    CHECK(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = getuid() ? 60 : 1},
+                     sizeof(struct timeval)) == 0);
+    CHECK(connect(fd, (struct sockaddr *)&address,
+                  offsetof(struct sockaddr_un, sun_path) + 1 + name[-1]) == 0);
     const bool hung_up = read(fd, &(char){0}, 1) == 0;
     close(fd);
     return hung_up;
@@ -177,7 +197,8 @@ static bool is_hung_up_on(kvlift_metadata metadata) {
 /* The other user has our group, and the owner's umask lets everyone in. */
 static void another_user_is_refused(void) {
     umask(0);
-    const process_plan plan = {.config = default_config(), .storage = KVLIFT_STORAGE_SYSTEM, .seed = 1};
+    const process_plan plan = {
+        .config = default_config(), .storage = KVLIFT_STORAGE_SYSTEM, .seed = 1};
     process owner = process_start(plan);
     kvlift_context *context = nixl_context((nixl_settings){.timeout_ns = 100 * PATIENCE});
     process_ready(&owner, context, plan);
@@ -186,7 +207,8 @@ static void another_user_is_refused(void) {
         process_end(&owner, false);
         skip("this user cannot become another");
     }
-    CHECK_REFUSED(import(context, owner.metadata), KVLIFT_ERR_PEER, "runs as user 0, and this process as 54321");
+    CHECK_REFUSED(import(context, owner.metadata), KVLIFT_ERR_PEER,
+                  "runs as user 0, and this process as 54321");
     CHECK(is_hung_up_on(owner.metadata));
     CHECK(setresuid(0, 0, 0) == 0);
     CHECK_OK(import(context, owner.metadata));
@@ -209,7 +231,8 @@ static void another_user_is_refused_by_a_namespace(void) {
     }
     const kvlift_metadata metadata = {(void *)bytes, (size_t)recv(ends[0], bytes, sizeof bytes, 0)};
     int status = 0;
-    if (metadata.size == 0 && waitpid(owner, &status, 0) == owner && WEXITSTATUS(status) == 77) skip("user namespaces cannot be made here");
+    if (metadata.size == 0 && waitpid(owner, &status, 0) == owner && WEXITSTATUS(status) == 77)
+        skip("user namespaces cannot be made here");
     CHECK_OK(import(nixl_context((nixl_settings){0}), metadata));
     if (setresuid(OTHER_USER, OTHER_USER, OTHER_USER) != 0) skip("this user cannot become another");
     CHECK(is_hung_up_on(metadata));

@@ -1,5 +1,5 @@
-/* A child of fork or exec keeps none of the peers' sockets, so a dead peer is found dead while its child
- * lives. The host's own descriptors are inherited as ever. With "lo" the peers use UCX. */
+/* A child of fork or exec keeps none of the peers' sockets, so a dead peer is found dead while its
+ * child lives. The host's own descriptors are inherited as ever. With "lo" the peers use UCX. */
 #define _GNU_SOURCE
 #include "support/peer.h"
 
@@ -17,13 +17,16 @@ enum { MOST_DESCRIPTORS = 1024 };
 /* Longer than the test's patience, so a pull that fails has not timed out. */
 static nixl_settings settings = {.timeout_ns = 100 * PATIENCE};
 
-/* Unix and IP sockets. UCX also has a netlink one, and the CUDA driver that it starts a Unix one, which lead to no peer. */
+/* Unix and IP sockets. UCX also has a netlink one, and the CUDA driver that it starts a Unix one,
+ * which lead to no peer. */
 static int socket_count(void) {
     int count = 0;
     for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
         struct sockaddr_un address = {0};
-        if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0) continue;
-        count += address.sun_family != AF_NETLINK && !memmem(address.sun_path, sizeof address.sun_path, "cuda", 4);
+        if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0)
+            continue;
+        count += address.sun_family != AF_NETLINK &&
+                 !memmem(address.sun_path, sizeof address.sun_path, "cuda", 4);
     }
     return count;
 }
@@ -39,7 +42,8 @@ static void children_have(int sockets) {
     if (child == 0) _exit(socket_count());
     CHECK(exit_status_of(child) == sockets);
     /* This runs no fork handlers. */
-    CHECK(posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *[]){"peer", "count", NULL}, environ) == 0);
+    CHECK(posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *[]){"peer", "count", NULL},
+                      environ) == 0);
     CHECK(exit_status_of(child) == sockets);
 }
 
@@ -67,7 +71,8 @@ static void only_the_hosts_sockets_are_inherited(void) {
     children_have(own + 64);
 }
 
-/* Exports a pool, and when told to forks a worker and dies. The worker lasts until the channel closes. */
+/* Exports a pool, and when told to forks a worker and dies. The worker lasts until the channel
+ * closes. */
 static void own_a_pool_and_die(int channel) {
     kvlift_context *context = nixl_context(settings);
     mirror own = mirror_open(context, default_config(), KVLIFT_STORAGE_SYSTEM, 2);
@@ -95,7 +100,9 @@ static void a_peer_with_a_worker_is_found_dead(void) {
     CHECK_OK(kvlift_peer_import(context, metadata, (size_t)size, &peer));
     CHECK_OK(kvlift_peer_get_pool(peer, 0, &remote));
     CHECK(send(ends[0], "", 1, 0) == 1 && waitpid(owner, NULL, 0) == owner);
-    CHECK_REFUSED(kvlift_request_wait(start_copy(BLOCKS(remote, 0), BLOCKS(ours.pool, 0), NULL), PATIENCE), KVLIFT_ERR_PEER, "is lost");
+    CHECK_REFUSED(
+        kvlift_request_wait(start_copy(BLOCKS(remote, 0), BLOCKS(ours.pool, 0), NULL), PATIENCE),
+        KVLIFT_ERR_PEER, "is lost");
     CHECK_OK(kvlift_pool_unregister(ours.pool, PATIENCE));
 }
 

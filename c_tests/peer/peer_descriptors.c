@@ -1,15 +1,18 @@
-/* With few descriptors, each call that reaches a transport works or gives an error, and works once there
- * are some again. So does an owner that had none when a peer came. With "lo" the peers use UCX. */
+/* With few descriptors, each call that reaches a transport works or gives an error, and works once
+ * there are some again. So does an owner that had none when a peer came. With "lo" the peers use
+ * UCX. */
 #include "support/caps.h"
 #include "support/peer.h"
 
 #include <pthread.h>
 
-static process_plan plan = {.settings.timeout_ns = PATIENCE, .storage = KVLIFT_STORAGE_SYSTEM, .seed = 2};
+static process_plan plan = {
+    .settings.timeout_ns = PATIENCE, .storage = KVLIFT_STORAGE_SYSTEM, .seed = 2};
 static process other;
 static size_t room;
 
-/* Returns whether it worked. With `has_started` the transport is running before the limit is set. */
+/* Returns whether it worked. With `has_started` the transport is running before the limit is set.
+ */
 static bool import_with_little_room(bool has_started) {
     CASE("an import with room for %zu, started %d", room, has_started);
     nixl_settings settings = plan.settings;
@@ -21,9 +24,11 @@ static bool import_with_little_room(bool has_started) {
 
     cap(RLIMIT_NOFILE, room);
     check_copy(&ours, BLOCKS(ours.pool, 0), &ours, BLOCKS(ours.pool, 1));
-    const kvlift_status status = kvlift_peer_import(context, other.metadata.data, other.metadata.size, &peer);
+    const kvlift_status status =
+        kvlift_peer_import(context, other.metadata.data, other.metadata.size, &peer);
     lift_cap(RLIMIT_NOFILE);
-    CHECK(status == KVLIFT_OK ? room > 0 : strstr(kvlift_last_error(), "Too many open files") != NULL);
+    CHECK(status == KVLIFT_OK ? room > 0
+                              : strstr(kvlift_last_error(), "Too many open files") != NULL);
     if (has_started) {
         kvlift_pool *remote = process_pool(&other, context, NULL);
         check_copy(&other.model, BLOCKS(remote, 2), &ours, BLOCKS(ours.pool, 3));
@@ -54,7 +59,8 @@ static void transfer_with_little_room(void) {
     cap(RLIMIT_NOFILE, room);
     kvlift_request *requests[] = {start_copy(BLOCKS(remote, 0), BLOCKS(ours.pool, 0), NULL), NULL};
     const kvlift_status pulled = kvlift_request_wait(requests[0], PATIENCE);
-    kvlift_status pushed = kvlift_transfer(&BLOCKS(ours.pool, 1), &BLOCKS(remote, 1), NULL, &requests[1]);
+    kvlift_status pushed =
+        kvlift_transfer(&BLOCKS(ours.pool, 1), &BLOCKS(remote, 1), NULL, &requests[1]);
     if (pushed == KVLIFT_OK) pushed = kvlift_request_wait(requests[1], PATIENCE);
     lift_cap(RLIMIT_NOFILE);
     CHECK(pulled != KVLIFT_ERR_TIMEOUT && pushed != KVLIFT_ERR_TIMEOUT);

@@ -29,7 +29,8 @@ static void mend(const process *p) {
 }
 
 static void exchange_is_exact(mirror *own, process *p, kvlift_pool *remote) {
-    const kvlift_blocks here = blocks_from(own->pool, 0, 4), there = blocks_from(remote, 4, 4), back = blocks_from(own->pool, 8, 4);
+    const kvlift_blocks here = blocks_from(own->pool, 0, 4), there = blocks_from(remote, 4, 4),
+                        back = blocks_from(own->pool, 8, 4);
     copy_and_wait(here, there, NULL);
     copy_and_wait(there, back, NULL);
     expect_copy(own, here, &p->model, there);
@@ -45,19 +46,23 @@ static size_t unsettled_count(const kvlift_request *request) {
 }
 
 /* We move a GiB, as many requests that each move the same bytes to the same place. */
-static void while_we_ask(mirror *own, process *p, kvlift_pool *remote, bool push, unsigned delay_ms) {
+static void while_we_ask(mirror *own, process *p, kvlift_pool *remote, bool push,
+                         unsigned delay_ms) {
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     options.peer_timeout_ns = fault >= STOP ? DEADLINE : 0;
-    const kvlift_blocks here = first_blocks(own->pool, POOL_BLOCKS), there = first_blocks(remote, POOL_BLOCKS);
+    const kvlift_blocks here = first_blocks(own->pool, POOL_BLOCKS),
+                        there = first_blocks(remote, POOL_BLOCKS);
     kvlift_request *requests[REQUESTS];
-    for (size_t i = 0; i < REQUESTS; i++) requests[i] = start_copy(push ? here : there, push ? there : here, &options);
+    for (size_t i = 0; i < REQUESTS; i++)
+        requests[i] = start_copy(push ? here : there, push ? there : here, &options);
     sleep_ms(delay_ms);
     strike(p);
 
     size_t failed = 0;
     for (size_t i = 0; i < REQUESTS; i++) {
         const kvlift_status status = kvlift_request_wait(requests[i], IN_TIME);
-        CHECK(status == KVLIFT_OK || (status == KVLIFT_ERR_PEER && strstr(kvlift_last_error(), "peer 9 (kvlift-")));
+        CHECK(status == KVLIFT_OK ||
+              (status == KVLIFT_ERR_PEER && strstr(kvlift_last_error(), "peer 9 (kvlift-")));
         failed += status != KVLIFT_OK;
     }
     CHECK(failed > 0);
@@ -95,7 +100,9 @@ static void while_it_asks(mirror *own, process *p, bool it_pushes, unsigned dela
     sleep_ms(30);
     if (fault == CUT) mend(p);
     CHECK(kill(p->id, SIGKILL) == 0);
-    if (it_pushes) expect_copy(&p->model, first_blocks(NULL, POOL_BLOCKS), own, first_blocks(NULL, POOL_BLOCKS));
+    if (it_pushes)
+        expect_copy(&p->model, first_blocks(NULL, POOL_BLOCKS), own,
+                    first_blocks(NULL, POOL_BLOCKS));
     CHECK(mirror_matches(own));
 }
 
@@ -106,12 +113,16 @@ int main(int argc, char **argv) {
     const bool confined = has_argument(argc, argv, "confined");
     const bool local = confined || has_argument(argc, argv, "local");
     if (confined) forbid_copies_between_processes();
-    process_plan plan = {{.worker_id = 9}, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
+    process_plan plan = {
+        {.worker_id = 9}, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
     if (!local) {
-        plan.settings = (nixl_settings){.worker_id = 9, .transport = KVLIFT_TRANSPORT_TCP, .devices = "far"};
+        plan.settings =
+            (nixl_settings){.worker_id = 9, .transport = KVLIFT_TRANSPORT_TCP, .devices = "far"};
         plan.namespace_of = make_two_machines();
     }
-    context = nixl_context(local ? (nixl_settings){0} : (nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .devices = "near"});
+    context =
+        nixl_context(local ? (nixl_settings){0}
+                           : (nixl_settings){.transport = KVLIFT_TRANSPORT_TCP, .devices = "near"});
     process bystander = process_start(plan);
     process_ready(&bystander, context, plan);
     mirror shared = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 4);
@@ -123,12 +134,14 @@ int main(int argc, char **argv) {
          * accessed directly. */
         plan.config.head_order = time / 2 % 2;
         process p = process_start(plan);
-        mirror own = mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 1);
+        mirror own =
+            mirror_open(context, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 1);
         process_ready(&p, context, plan);
         kvlift_pool *remote = process_pool(&p, context, NULL);
         exchange_is_exact(&own, &p, remote);
 
-        const bool it_sends = fault >= STOP ? time / 4 % 2 : fault == KILL_SENDER, we_ask = fault >= STOP ? time % 5 != 4 : time % 2;
+        const bool it_sends = fault >= STOP ? time / 4 % 2 : fault == KILL_SENDER,
+                   we_ask = fault >= STOP ? time % 5 != 4 : time % 2;
         if (time < times && we_ask) while_we_ask(&own, &p, remote, !it_sends, time % 7 * 3);
         if (time < times && !we_ask) while_it_asks(&own, &p, it_sends, time % 7 * 3);
         if (local) exchange_is_exact(&shared, &bystander, beside);

@@ -1,5 +1,6 @@
-/* A thread that is blocked on a full stream keeps CUDA from making events, streams and memory. That stream
- * may wait for a peer, so our device pools are served all the same, to more peers than there are slots for. */
+/* A thread that is blocked on a full stream keeps CUDA from making events, streams and memory. That
+ * stream may wait for a peer, so our device pools are served all the same, to more peers than there
+ * are slots for. */
 #include "support/cuda.h"
 #include "support/peer.h"
 #include "support/storages.h"
@@ -26,7 +27,10 @@ static void *make_stream(void *unused) {
     return unused;
 }
 
-static void ignore(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
+static void ignore(void *user_data, kvlift_status status) {
+    (void)user_data;
+    (void)status;
+}
 
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
@@ -35,8 +39,10 @@ int main(int argc, char **argv) {
     process peers[PEERS];
     process_plan plans[PEERS];
     for (uint32_t i = 0; i < PEERS; i++) {
-        plans[i] = (process_plan){{.worker_id = i}, sized_config(EACH, BLOCK), KVLIFT_STORAGE_SYSTEM, 10 + i, 0, NULL};
-        /* These layouts make us serve the peers by one copy, by a batch of copies, and by a kernel. */
+        plans[i] = (process_plan){
+            {.worker_id = i}, sized_config(EACH, BLOCK), KVLIFT_STORAGE_SYSTEM, 10 + i, 0, NULL};
+        /* These layouts make us serve the peers by one copy, by a batch of copies, and by a kernel.
+         */
         if (i % 3 == 1) plans[i].config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
         plans[i].config.head_order = i % 3 == 2;
         peers[i] = process_start(plans[i]);
@@ -48,7 +54,9 @@ int main(int argc, char **argv) {
     CHECK_OK(kvlift_context_export(context, &own.pool, 1, &metadata));
     for (uint32_t i = 0; i < PEERS; i++) process_ready(&peers[i], context, plans[i]);
 
-    fill = load_fill_kernel(), stream = new_stream(), scratch = raw_allocate(KVLIFT_STORAGE_DEVICE, 1);
+    fill = load_fill_kernel();
+    stream = new_stream();
+    scratch = raw_allocate(KVLIFT_STORAGE_DEVICE, 1);
     launch_fill(fill, stream, scratch, 1, 0);
     const gate gate = gate_new();
     gate_hold(gate, stream);
@@ -64,9 +72,13 @@ int main(int argc, char **argv) {
     for (uint32_t round = 0; round < 3; round++) {
         CASE("round %u", round);
         for (uint32_t i = 0; i < PEERS; i++)
-            process_send(&peers[i], metadata, (errand){.push = (round + i) % 2, .other_first = (i + 2 * round) % PEERS * EACH, .count = EACH});
+            process_send(&peers[i], metadata,
+                         (errand){.push = (round + i) % 2,
+                                  .other_first = (i + 2 * round) % PEERS * EACH,
+                                  .count = EACH});
         for (uint32_t i = 0; i < PEERS; i++) {
-            const kvlift_blocks theirs = blocks_from(NULL, 0, EACH), ours = blocks_from(NULL, (i + 2 * round) % PEERS * EACH, EACH);
+            const kvlift_blocks theirs = blocks_from(NULL, 0, EACH),
+                                ours = blocks_from(NULL, (i + 2 * round) % PEERS * EACH, EACH);
             if ((round + i) % 2) expect_copy(&peers[i].model, theirs, &own, ours);
             else expect_copy(&own, ours, &peers[i].model, theirs);
         }

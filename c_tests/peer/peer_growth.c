@@ -1,5 +1,5 @@
-/* The most requests to a peer, and thousands of exported pools, fit under a cap on CPU time that a cost
- * of n squared passes many times over. */
+/* The most requests to a peer, and thousands of exported pools, fit under a cap on CPU time that a
+ * cost of n squared passes many times over. */
 #include "support/caps.h"
 #include "support/peer.h"
 
@@ -12,7 +12,8 @@ static void many_requests(kvlift_context *asker, kvlift_context *owner) {
     mirror theirs = mirror_open(owner, default_config(), KVLIFT_STORAGE_SYSTEM, 2);
     kvlift_pool *remote = import_pool(asker, owner, theirs.pool, NULL);
     for (uint32_t i = 0; i < COUNT(requests); i++)
-        requests[i] = start_copy(BLOCKS(own.pool, i % POOL_BLOCKS), BLOCKS(remote, i % POOL_BLOCKS), NULL);
+        requests[i] =
+            start_copy(BLOCKS(own.pool, i % POOL_BLOCKS), BLOCKS(remote, i % POOL_BLOCKS), NULL);
     for (size_t i = 0; i < COUNT(requests); i++) wait_and_release(requests[i]);
     expect_copy(&own, first_blocks(NULL, POOL_BLOCKS), &theirs, first_blocks(NULL, POOL_BLOCKS));
     CHECK(mirror_matches(&theirs));
@@ -29,7 +30,8 @@ static void many_pools(kvlift_context *owner) {
     config.num_layers = 8;
     kvlift_layout *layout = NULL;
     CHECK_OK(kvlift_layout_new(&config, &layout));
-    for (size_t i = 0; i < POOLS; i++) CHECK_OK(kvlift_pool_allocate(owner, layout, KVLIFT_STORAGE_SYSTEM, &pools[i]));
+    for (size_t i = 0; i < POOLS; i++)
+        CHECK_OK(kvlift_pool_allocate(owner, layout, KVLIFT_STORAGE_SYSTEM, &pools[i]));
     for (size_t i = 0; i < POOLS; i += POOLS_AN_EXPORT) {
         kvlift_metadata metadata;
         CHECK_OK(kvlift_context_export(owner, pools + i, POOLS_AN_EXPORT, &metadata));
@@ -43,7 +45,8 @@ static void many_pools(kvlift_context *owner) {
 int main(void) {
     require_nixl();
     cap(RLIMIT_CPU, CPU_SECONDS);
-    kvlift_context *asker = nixl_context((nixl_settings){0}), *owner = nixl_context((nixl_settings){0});
+    kvlift_context *asker = nixl_context((nixl_settings){0}),
+                   *owner = nixl_context((nixl_settings){0});
     many_requests(asker, owner);
     kvlift_context_release(asker);
     many_pools(owner);

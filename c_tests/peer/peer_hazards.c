@@ -14,12 +14,16 @@ static mirror own;
 static process peer;
 static kvlift_pool *remote;
 
-static void pause_peer(void) { CHECK(kill(peer.id, SIGSTOP) == 0 && waitpid(peer.id, NULL, WUNTRACED) == peer.id); }
+static void pause_peer(void) {
+    CHECK(kill(peer.id, SIGSTOP) == 0 && waitpid(peer.id, NULL, WUNTRACED) == peer.id);
+}
 
 static void duplicates(void) {
     CASE("duplicate blocks");
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0, 1), &BLOCKS(remote, 3, 3), &options, NULL), KVLIFT_ERR_OVERLAP, "are both 3");
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(remote, 0, 1), &BLOCKS(own.pool, 3, 3), &options, NULL), KVLIFT_ERR_OVERLAP, "are both 3");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0, 1), &BLOCKS(remote, 3, 3), &options, NULL),
+                  KVLIFT_ERR_OVERLAP, "are both 3");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(remote, 0, 1), &BLOCKS(own.pool, 3, 3), &options, NULL),
+                  KVLIFT_ERR_OVERLAP, "are both 3");
     CHECK(mirror_matches(&own) && process_matches(&peer));
     copy_and_wait(BLOCKS(own.pool, 0, 0), BLOCKS(remote, 3, 4), &options);
     expect_copy(&own, BLOCKS(own.pool, 0, 0), &peer.model, BLOCKS(remote, 3, 4));
@@ -43,7 +47,8 @@ static void given_up_on(void) {
 }
 
 static void submit_in_the_child(void) {
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 7), NULL, NULL), KVLIFT_ERR_UNSUPPORTED, "fork");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(own.pool, 0), &BLOCKS(remote, 7), NULL, NULL),
+                  KVLIFT_ERR_UNSUPPORTED, "fork");
     kvlift_pool_release(remote);
     kvlift_context_release(context);
 }
@@ -51,14 +56,19 @@ static void submit_in_the_child(void) {
 static void released_in_flight(void) {
     CASE("released in flight");
     static uint32_t ids[] = {0, 1, 2, 3};
-    const kvlift_blocks from = {.pool = remote, .ids = ids, .count = 2}, to = {.pool = own.pool, .ids = ids + 2, .count = 2};
+    const kvlift_blocks from = {.pool = remote, .ids = ids, .count = 2},
+                        to = {.pool = own.pool, .ids = ids + 2, .count = 2};
     expect_copy(&peer.model, from, &own, to);
     pause_peer();
     kvlift_request *request = start_copy(from, to, &options);
     for (size_t i = 0; i < COUNT(ids); i++) ids[i] = 7;
     in_a_child(submit_in_the_child);
-    CHECK_REFUSED(kvlift_request_wait(request, 100 * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
-    if (options.flags) CHECK(cuStreamQuery(options.stream) == CUDA_NOT_READY), check_idle_for_five_seconds(request);
+    CHECK_REFUSED(kvlift_request_wait(request, 100 * MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                  "still running");
+    if (options.flags) {
+        CHECK(cuStreamQuery(options.stream) == CUDA_NOT_READY);
+        check_idle_for_five_seconds(request);
+    }
 
     kvlift_memory *memory = NULL;
     CHECK_OK(kvlift_pool_get_memory(own.pool, 0, &memory));
@@ -66,7 +76,8 @@ static void released_in_flight(void) {
     kvlift_pool_release(remote);
     kvlift_pool_release(own.pool);
     own.pool = NULL;
-    CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT, "still in use");
+    CHECK_REFUSED(kvlift_memory_unregister(memory, MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                  "still in use");
     CHECK(kill(peer.id, SIGCONT) == 0);
     CHECK_OK(kvlift_memory_unregister(memory, PATIENCE));
     CHECK(mirror_matches(&own) && process_matches(&peer));
@@ -78,7 +89,12 @@ int main(int argc, char **argv) {
     require_nixl();
     const bool gpu = storages_from(argc, argv).gpu;
     if (gpu) options = on_stream(new_stream());
-    const process_plan plan = {{.worker_id = 4}, sized_config(8, 1 << 20), gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
+    const process_plan plan = {{.worker_id = 4},
+                               sized_config(8, 1 << 20),
+                               gpu ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_SYSTEM,
+                               2,
+                               0,
+                               NULL};
     peer = process_start(plan);
     context = nixl_context((nixl_settings){0});
     own = mirror_open(context, plan.config, plan.storage, 1);

@@ -1,5 +1,6 @@
-/* A healthy peer is not lost for what happens on our side: a long rest, or a moment in which the kernel
- * has no memory for a message. A context that had to connect again still sleeps when it is idle. */
+/* A healthy peer is not lost for what happens on our side: a long rest, or a moment in which the
+ * kernel has no memory for a message. A context that had to connect again still sleeps when it is
+ * idle. */
 #define _GNU_SOURCE
 #include "support/peer.h"
 
@@ -86,7 +87,8 @@ static void a_further_agent_sleeps(void) {
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
-    const process_plan plan = {.config = sized_config(POOL_BLOCKS, BLOCK), .storage = KVLIFT_STORAGE_SYSTEM, .seed = 1};
+    const process_plan plan = {
+        .config = sized_config(POOL_BLOCKS, BLOCK), .storage = KVLIFT_STORAGE_SYSTEM, .seed = 1};
     owner = process_start(plan);
     kvlift_context *context = nixl_context((nixl_settings){0});
     process_ready(&owner, context, plan);

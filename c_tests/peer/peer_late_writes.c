@@ -1,5 +1,6 @@
-/* A transfer that has given up on a stopped peer harms nothing when that peer goes on: a pull writes no
- * more, and a push neither sends what its source holds by then nor overwrites a later push. */
+/* A transfer that has given up on a stopped peer harms nothing when that peer goes on: a pull
+ * writes no more, and a push neither sends what its source holds by then nor overwrites a later
+ * push. */
 #include "support/peer.h"
 #include "support/storages.h"
 
@@ -10,7 +11,9 @@ enum { BLOCK = 2 << 20, POOL_BLOCKS = 16, MARKER = 0x5e };
 
 static kvlift_context *context;
 
-static void stop(const process *p) { CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id); }
+static void stop(const process *p) {
+    CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
+}
 
 static size_t unsettled_count(const kvlift_request *request) {
     const uint32_t *entries = NULL;
@@ -31,9 +34,14 @@ static void a_pull_writes_no_more(process *p, int32_t storage, bool cancelled) {
     stop(p);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     options.peer_timeout_ns = cancelled ? KVLIFT_FOREVER : 100 * MILLISECOND;
-    kvlift_request *request = start_copy(first_blocks(remote, 4), first_blocks(own.pool, 4), &options);
-    if (cancelled) sleep_ms(50), CHECK_OK(kvlift_request_cancel(request));
-    CHECK(kvlift_request_wait(request, PATIENCE) == (cancelled ? KVLIFT_ERR_CANCELLED : KVLIFT_ERR_PEER));
+    kvlift_request *request =
+        start_copy(first_blocks(remote, 4), first_blocks(own.pool, 4), &options);
+    if (cancelled) {
+        sleep_ms(50);
+        CHECK_OK(kvlift_request_cancel(request));
+    }
+    CHECK(kvlift_request_wait(request, PATIENCE) ==
+          (cancelled ? KVLIFT_ERR_CANCELLED : KVLIFT_ERR_PEER));
     CHECK(bad_blocks_are(request, IDS(0, 1, 2, 3), 4) && unsettled_count(request) == 0);
     kvlift_request_release(request);
     set_all(&own, MARKER);
@@ -50,13 +58,16 @@ static void a_pull_writes_no_more(process *p, int32_t storage, bool cancelled) {
 }
 
 /* The peer is stopped amid a run of pushes, so that over TCP some write is under way. */
-static void a_push_sends_no_later_bytes(process *p, int32_t storage, int32_t head_order, unsigned char value) {
+static void a_push_sends_no_later_bytes(process *p, int32_t storage, int32_t head_order,
+                                        unsigned char value) {
     CASE("push from storage %d, head order %d", storage, head_order);
     kvlift_layout_config config = p->model.config;
     config.head_order = head_order;
-    mirror own = mirror_open(context, config, storage, 1), other = mirror_open(context, config, KVLIFT_STORAGE_FILE, 2);
+    mirror own = mirror_open(context, config, storage, 1),
+           other = mirror_open(context, config, KVLIFT_STORAGE_FILE, 2);
     kvlift_pool *remote = process_pool(p, context, NULL), *again = process_pool(p, context, NULL);
-    const kvlift_blocks from = first_blocks(own.pool, POOL_BLOCKS), to = first_blocks(remote, POOL_BLOCKS);
+    const kvlift_blocks from = first_blocks(own.pool, POOL_BLOCKS),
+                        to = first_blocks(remote, POOL_BLOCKS);
     set_all(&own, value);
     copy_and_wait(from, to, NULL);
     expect_copy(&own, from, &p->model, to);
@@ -72,10 +83,12 @@ static void a_push_sends_no_later_bytes(process *p, int32_t storage, int32_t hea
         CHECK(status == KVLIFT_ERR_PEER || (status == KVLIFT_OK && i + 1 < COUNT(requests)));
     }
 
-    /* The source is reused. So is the staging, by a push to one of the same blocks through another import. */
+    /* The source is reused. So is the staging, by a push to one of the same blocks through another
+     * import. */
     set_all(&own, MARKER);
     set_all(&other, value + 1);
-    kvlift_request *later = start_copy(BLOCKS(other.pool, 0, 1, 2, 3), BLOCKS(again, 0, 4, 8, 12), NULL);
+    kvlift_request *later =
+        start_copy(BLOCKS(other.pool, 0, 1, 2, 3), BLOCKS(again, 0, 4, 8, 12), NULL);
     expect_copy(&other, BLOCKS(other.pool, 0, 1, 2, 3), &p->model, BLOCKS(again, 0, 4, 8, 12));
     sleep_ms(50);
     CHECK(kill(p->id, SIGCONT) == 0);
@@ -98,15 +111,18 @@ int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
     unsigned char value = 0x80;
     for (int tcp = 0; tcp < 2; tcp++) {
-        const nixl_settings settings = {.transport = tcp ? KVLIFT_TRANSPORT_TCP : KVLIFT_TRANSPORT_AUTOMATIC};
-        const process_plan plan = {settings, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 3, 0, NULL};
+        const nixl_settings settings = {.transport = tcp ? KVLIFT_TRANSPORT_TCP
+                                                         : KVLIFT_TRANSPORT_AUTOMATIC};
+        const process_plan plan = {
+            settings, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 3, 0, NULL};
         process p = process_start(plan);
         context = nixl_context(settings);
         process_ready(&p, context, plan);
         for (size_t k = 0; k < kinds.count; k++)
             for (int variant = 0; variant < 2; variant++) {
                 a_pull_writes_no_more(&p, kinds.kinds[k], variant);
-                if (tcp || !variant) a_push_sends_no_later_bytes(&p, kinds.kinds[k], variant, value += 2);
+                if (tcp || !variant)
+                    a_push_sends_no_later_bytes(&p, kinds.kinds[k], variant, value += 2);
             }
         process_end(&p, false);
         kvlift_context_release(context);

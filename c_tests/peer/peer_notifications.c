@@ -19,24 +19,29 @@ static void check_none_came(void) {
     int fd = -1;
     CHECK_OK(kvlift_context_get_notification_fd(receiver, &fd));
     CHECK(poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) == 0);
-    CHECK_REFUSED(kvlift_context_wait_notification(receiver, MILLISECOND, &(kvlift_notification *){0}), KVLIFT_ERR_TIMEOUT, "no notification");
+    CHECK_REFUSED(
+        kvlift_context_wait_notification(receiver, MILLISECOND, &(kvlift_notification *){0}),
+        KVLIFT_ERR_TIMEOUT, "no notification");
 }
 
 static void any_bytes_arrive_in_order(kvlift_peer *peer) {
     static unsigned char bytes[KVLIFT_MAX_NOTIFICATION_SIZE];
     for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (unsigned char)(255 - i % 256);
     const size_t sizes[] = {0, 1, 256, sizeof bytes, 100000, 3};
-    for (size_t i = 0; i < COUNT(sizes); i++) CHECK_OK(kvlift_peer_notify(peer, bytes, sizes[i], NULL));
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        CHECK_OK(kvlift_peer_notify(peer, bytes, sizes[i], NULL));
     int fd = -1;
     CHECK_OK(kvlift_context_get_notification_fd(receiver, &fd));
     for (size_t i = 0; i < COUNT(sizes); i++) {
         kvlift_notification *got = NULL;
         CHECK(poll(&(struct pollfd){fd, POLLIN, 0}, 1, 60000) == 1);
         CHECK_OK(kvlift_context_wait_notification(receiver, 0, &got));
-        CHECK(got->size == sizes[i] && memcmp(got->data, bytes, got->size) == 0 && got->digest_count == 0);
+        CHECK(got->size == sizes[i] && memcmp(got->data, bytes, got->size) == 0 &&
+              got->digest_count == 0);
         kvlift_notification_release(got);
     }
-    CHECK_REFUSED(kvlift_peer_notify(peer, bytes, sizeof bytes + 1, NULL), KVLIFT_ERR_OUT_OF_RANGE, "the limit is 16777216");
+    CHECK_REFUSED(kvlift_peer_notify(peer, bytes, sizeof bytes + 1, NULL), KVLIFT_ERR_OUT_OF_RANGE,
+                  "the limit is 16777216");
     check_none_came();
 }
 
@@ -54,11 +59,13 @@ static void after_the_data(int32_t from_storage, int32_t to_storage, int32_t kin
     options.flags = KVLIFT_FLAG_SEND_DIGESTS;
     options.notification = "prompt\0007";
     options.notification_size = 8;
-    const kvlift_blocks from = blocks_from(src.pool, 0, 20), to = blocks_from(remote, 3, 20), landed = blocks_from(dst.pool, 3, 20);
+    const kvlift_blocks from = blocks_from(src.pool, 0, 20), to = blocks_from(remote, 3, 20),
+                        landed = blocks_from(dst.pool, 3, 20);
     expect_copy(&src, from, &dst, to);
     kvlift_request *request = start_copy(from, to, &options);
     kvlift_notification *got = next_notification();
-    CHECK(mirror_matches(&dst) && got->size == 8 && memcmp(got->data, options.notification, 8) == 0);
+    CHECK(mirror_matches(&dst) && got->size == 8 &&
+          memcmp(got->data, options.notification, 8) == 0);
     kvlift_digest found[20];
     CHECK_OK(kvlift_checksum(&landed, NULL, found));
     CHECK(got->digest_count == 20 && memcmp(found, got->digests, sizeof found) == 0);
@@ -72,13 +79,16 @@ static void after_the_data(int32_t from_storage, int32_t to_storage, int32_t kin
     kvlift_notification_release(next_notification());
     found[9].bytes[0] ^= 1;
     request = start_copy(to, from, &options);
-    CHECK(kvlift_request_wait(request, PATIENCE) == KVLIFT_ERR_DIGEST_MISMATCH && bad_blocks_are(request, IDS(9), 1));
+    CHECK(kvlift_request_wait(request, PATIENCE) == KVLIFT_ERR_DIGEST_MISMATCH &&
+          bad_blocks_are(request, IDS(9), 1));
     kvlift_request_release(request);
     check_none_came();
-    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(src.pool, 1), &options, NULL), KVLIFT_ERR_INVALID_ARGUMENT, "neither pool is remote");
+    CHECK_REFUSED(kvlift_transfer(&BLOCKS(src.pool, 0), &BLOCKS(src.pool, 1), &options, NULL),
+                  KVLIFT_ERR_INVALID_ARGUMENT, "neither pool is remote");
     CHECK(mirror_matches(&src));
 
-    if (from_storage == KVLIFT_STORAGE_SYSTEM && to_storage == from_storage) any_bytes_arrive_in_order(peer);
+    if (from_storage == KVLIFT_STORAGE_SYSTEM && to_storage == from_storage)
+        any_bytes_arrive_in_order(peer);
     kvlift_peer_release(peer);
     kvlift_pool_release(remote);
     mirror_close(&src);
@@ -88,12 +98,17 @@ static void after_the_data(int32_t from_storage, int32_t to_storage, int32_t kin
 int main(int argc, char **argv) {
     require_nixl();
     const storages kinds = storages_from(argc, argv);
-    for (int32_t transport = KVLIFT_TRANSPORT_TCP; transport <= KVLIFT_TRANSPORT_SHARED_MEMORY; transport++) {
+    for (int32_t transport = KVLIFT_TRANSPORT_TCP; transport <= KVLIFT_TRANSPORT_SHARED_MEMORY;
+         transport++) {
         sender = nixl_context((nixl_settings){.worker_id = 5, .transport = transport});
         receiver = nixl_context((nixl_settings){.transport = transport});
         for (size_t n = 0; n < 2 * kinds.count * kinds.count; n++) {
-            const int32_t from = kinds.kinds[n / 2 / kinds.count], to = kinds.kinds[n / 2 % kinds.count];
-            if (to != KVLIFT_STORAGE_FILE) after_the_data(from, to, n % 2 ? KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST : KVLIFT_LAYOUT_FULLY_CONTIGUOUS);
+            const int32_t from = kinds.kinds[n / 2 / kinds.count],
+                          to = kinds.kinds[n / 2 % kinds.count];
+            if (to != KVLIFT_STORAGE_FILE)
+                after_the_data(from, to,
+                               n % 2 ? KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST
+                                     : KVLIFT_LAYOUT_FULLY_CONTIGUOUS);
         }
         kvlift_context_release(sender);
         kvlift_context_release(receiver);

@@ -1,5 +1,6 @@
-/* One process serves eight others at once and uses their pools too: over shared memory, or with "tcp"
- * between two network namespaces. With "gpu" the pools are on the device, and streams order the work. */
+/* One process serves eight others at once and uses their pools too: over shared memory, or with
+ * "tcp" between two network namespaces. With "gpu" the pools are on the device, and streams order
+ * the work. */
 #include "support/cuda.h"
 #include "support/peer.h"
 #include "support/storages.h"
@@ -17,8 +18,10 @@ static void *wait_for(void *request) {
 
 /* A kernel writes a block, which goes to the peer and comes back after being overwritten.
  * No block holds `value` yet. */
-static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *stream, unsigned char value) {
-    void *fill = load_fill_kernel(), *copy = load_copy_kernel(), *doomed = raw_allocate(KVLIFT_STORAGE_DEVICE, 64 << 20);
+static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *stream,
+                            unsigned char value) {
+    void *fill = load_fill_kernel(), *copy = load_copy_kernel(),
+         *doomed = raw_allocate(KVLIFT_STORAGE_DEVICE, 64 << 20);
     const kvlift_transfer_options options = on_stream(stream);
     const size_t first = mirror_region(own, 0, 0, 0);
     launch_fill(fill, options.stream, doomed, 1, 0);
@@ -26,7 +29,8 @@ static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *
     const gate gate = gate_new();
     gate_hold(gate, options.stream);
     launch_fill(fill, options.stream, own->memory + first, BLOCK, value);
-    kvlift_request *push = start_copy(blocks_from(own->pool, 0, EACH), blocks_from(remote, 0, EACH), &options);
+    kvlift_request *push =
+        start_copy(blocks_from(own->pool, 0, EACH), blocks_from(remote, 0, EACH), &options);
     launch_fill(fill, options.stream, own->memory + first, BLOCK, 0x22);
     kvlift_request *pull = start_copy(BLOCKS(remote, 0), BLOCKS(own->pool, 0), &options);
     launch_copy(copy, options.stream, own->memory + first + BLOCK, own->memory + first, BLOCK);
@@ -47,16 +51,19 @@ static void in_stream_order(mirror *own, process *p, kvlift_pool *remote, void *
 
 static void *block_on_notifying(void *ends) {
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.notification = "", options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .force_blocking = 1};
+    options.notification = "";
+    options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .force_blocking = 1};
     copy_and_wait(((kvlift_blocks *)ends)[0], ((kvlift_blocks *)ends)[1], &options);
     return NULL;
 }
 
-/* Transfers of no blocks wait for nothing but a stopped peer's answer to their notifications. Local ones go on. */
+/* Transfers of no blocks wait for nothing but a stopped peer's answer to their notifications. Local
+ * ones go on. */
 static void beside_stalled_notifications(const process *p, nixl_settings settings) {
     CASE("beside stalled notifications");
     kvlift_context *context = nixl_context(settings);
-    mirror device = mirror_open(context, p->model.config, KVLIFT_STORAGE_DEVICE, 2), host = mirror_open(context, p->model.config, KVLIFT_STORAGE_SYSTEM, 3);
+    mirror device = mirror_open(context, p->model.config, KVLIFT_STORAGE_DEVICE, 2),
+           host = mirror_open(context, p->model.config, KVLIFT_STORAGE_SYSTEM, 3);
     kvlift_blocks ends[] = {{.pool = device.pool}, {.pool = process_pool(p, context, NULL)}};
     CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
@@ -94,7 +101,12 @@ int main(int argc, char **argv) {
     process peers[8];
     process_plan plans[8];
     for (uint32_t i = 0; i < count; i++) {
-        plans[i] = (process_plan){{.worker_id = i, .transport = transport}, sized_config(2 * EACH, BLOCK), storage, 10 + i, far, NULL};
+        plans[i] = (process_plan){{.worker_id = i, .transport = transport},
+                                  sized_config(2 * EACH, BLOCK),
+                                  storage,
+                                  10 + i,
+                                  far,
+                                  NULL};
         if (tcp) strcpy(plans[i].settings.devices, "far");
         if (loopback) strcpy(plans[i].settings.devices, "lo");
         if (gpu && i == 2) plans[i].storage = KVLIFT_STORAGE_PINNED;
@@ -115,25 +127,33 @@ int main(int argc, char **argv) {
         remote[i] = process_pool(&peers[i], context, NULL);
     }
 
-    /* Each peer copies its first half to or from our first, while we do so with the second halves. */
+    /* Each peer copies its first half to or from our first, while we do so with the second halves.
+     */
     for (uint32_t round = 0; round < 4; round++) {
         CASE("round %u", round);
         kvlift_request *requests[8];
         for (uint32_t i = 0; i < count; i++) {
-            const errand e = {.push = (round + i) % 2, .other_first = (i + round) % count * EACH, .count = EACH};
+            const errand e = {
+                .push = (round + i) % 2, .other_first = (i + round) % count * EACH, .count = EACH};
             process_send(&peers[i], metadata, e);
-            const kvlift_blocks here = blocks_from(own.pool, (count + (i + round) % count) * EACH, EACH), there = blocks_from(remote[i], EACH, EACH);
+            const kvlift_blocks here = blocks_from(own.pool, (count + (i + round) % count) * EACH,
+                                                   EACH),
+                                there = blocks_from(remote[i], EACH, EACH);
             requests[i] = e.push ? start_copy(here, there, NULL) : start_copy(there, here, NULL);
         }
         for (uint32_t i = 0; i < count; i++) {
             const uint32_t place = (i + round) % count * EACH;
             mirror *model = &peers[i].model;
             if ((round + i) % 2) {
-                expect_copy(model, blocks_from(NULL, 0, EACH), &own, blocks_from(NULL, place, EACH));
-                expect_copy(&own, blocks_from(NULL, count * EACH + place, EACH), model, blocks_from(NULL, EACH, EACH));
+                expect_copy(model, blocks_from(NULL, 0, EACH), &own,
+                            blocks_from(NULL, place, EACH));
+                expect_copy(&own, blocks_from(NULL, count * EACH + place, EACH), model,
+                            blocks_from(NULL, EACH, EACH));
             } else {
-                expect_copy(&own, blocks_from(NULL, place, EACH), model, blocks_from(NULL, 0, EACH));
-                expect_copy(model, blocks_from(NULL, EACH, EACH), &own, blocks_from(NULL, count * EACH + place, EACH));
+                expect_copy(&own, blocks_from(NULL, place, EACH), model,
+                            blocks_from(NULL, 0, EACH));
+                expect_copy(model, blocks_from(NULL, EACH, EACH), &own,
+                            blocks_from(NULL, count * EACH + place, EACH));
             }
             process_await(&peers[i]);
             wait_and_release(requests[i]);
@@ -146,7 +166,8 @@ int main(int argc, char **argv) {
         for (uintptr_t handle = 0; gpu && handle < 4; handle++) {
             void *stream = handle < 3 ? (void *)handle : new_stream();
             CASE("peer %u, stream %p", i, stream);
-            in_stream_order(&own, &peers[i], remote[i], stream, (unsigned char)(0x11 + 4 * i + handle));
+            in_stream_order(&own, &peers[i], remote[i], stream,
+                            (unsigned char)(0x11 + 4 * i + handle));
         }
         kvlift_pool_release(remote[i]);
         process_end(&peers[i], false);

@@ -1,6 +1,6 @@
 /* Long messages arrive, however contexts take turns to import and release each other, and no
- * descriptors pile up. With "lo" they use UCX. With "outage" too, and one import fails first, in a network
- * namespace. */
+ * descriptors pile up. With "lo" they use UCX. With "outage" too, and one import fails first, in a
+ * network namespace. */
 #include "support/peer.h"
 
 #include <pthread.h>
@@ -12,10 +12,13 @@ static kvlift_context *contexts[CONTEXTS];
 static uint32_t ids[BLOCKS_IN_POOL];
 
 /* Scattered, so that the list of ids makes a long message. */
-static kvlift_blocks all_of(const kvlift_pool *pool) { return (kvlift_blocks){.pool = pool, .ids = ids, .count = BLOCKS_IN_POOL}; }
+static kvlift_blocks all_of(const kvlift_pool *pool) {
+    return (kvlift_blocks){.pool = pool, .ids = ids, .count = BLOCKS_IN_POOL};
+}
 
 static void take_turn(kvlift_context *user, kvlift_context *owner, unsigned turn) {
-    mirror near = mirror_open(user, sized_config(BLOCKS_IN_POOL, 64), KVLIFT_STORAGE_SYSTEM, 2 * turn);
+    mirror near =
+        mirror_open(user, sized_config(BLOCKS_IN_POOL, 64), KVLIFT_STORAGE_SYSTEM, 2 * turn);
     mirror far = mirror_open(owner, near.config, KVLIFT_STORAGE_SYSTEM, 2 * turn + 1);
     kvlift_pool *remote = import_pool(user, owner, far.pool, NULL);
     if (turn / 2 % 2) check_copy(&far, all_of(remote), &near, all_of(near.pool));
@@ -30,7 +33,8 @@ static void *use_the_others(void *own) {
     const uintptr_t index = (uintptr_t)own;
     uint64_t state = index + 1;
     for (unsigned turn = 0; turn < 3 * TURNS; turn++)
-        take_turn(contexts[index], contexts[(index + 1 + (next_random(&state) >> 20) % 2) % CONTEXTS], turn % TURNS);
+        take_turn(contexts[index],
+                  contexts[(index + 1 + (next_random(&state) >> 20) % 2) % CONTEXTS], turn % TURNS);
     return NULL;
 }
 
@@ -54,7 +58,8 @@ int main(int argc, char **argv) {
     }
     CASE("all at once");
     pthread_t threads[CONTEXTS];
-    for (uintptr_t i = 0; !outage && i < CONTEXTS; i++) CHECK(pthread_create(&threads[i], NULL, use_the_others, (void *)i) == 0);
+    for (uintptr_t i = 0; !outage && i < CONTEXTS; i++)
+        CHECK(pthread_create(&threads[i], NULL, use_the_others, (void *)i) == 0);
     for (size_t i = 0; !outage && i < CONTEXTS; i++) pthread_join(threads[i], NULL);
     for (size_t i = 0; i < CONTEXTS; i++) kvlift_context_release(contexts[i]);
     return 0;

@@ -31,7 +31,8 @@ static uint64_t traffic_of(int fd) {
 
 /* Returns whether the reset broke the pull. */
 static bool pull_with_a_reset(kvlift_context *user, kvlift_context *owner, unsigned turn) {
-    mirror near = mirror_open(user, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 2 * turn);
+    mirror near =
+        mirror_open(user, sized_config(POOL_BLOCKS, BLOCK), KVLIFT_STORAGE_SYSTEM, 2 * turn);
     mirror far = mirror_open(owner, near.config, KVLIFT_STORAGE_SYSTEM, 2 * turn + 1);
     kvlift_pool *remote = import_again(user, owner, far.pool);
     uint64_t before[MOST_DESCRIPTORS];
@@ -44,9 +45,11 @@ static bool pull_with_a_reset(kvlift_context *user, kvlift_context *owner, unsig
     /* The request and the block went through one connection, whose two ends are here. */
     CHECK(count == 2);
 
-    kvlift_request *request = start_copy(first_blocks(remote, POOL_BLOCKS), first_blocks(near.pool, POOL_BLOCKS), NULL);
+    kvlift_request *request =
+        start_copy(first_blocks(remote, POOL_BLOCKS), first_blocks(near.pool, POOL_BLOCKS), NULL);
     sleep_ms(2);
-    CHECK(connect(sockets[turn % 2], &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0);
+    CHECK(connect(sockets[turn % 2], &(struct sockaddr){.sa_family = AF_UNSPEC},
+                  sizeof(struct sockaddr)) == 0);
     const kvlift_status status = kvlift_request_wait(request, PATIENCE);
     CHECK(status == KVLIFT_OK || status == KVLIFT_ERR_PEER);
     expect_copy(&far, first_blocks(NULL, POOL_BLOCKS), &near, first_blocks(NULL, POOL_BLOCKS));
@@ -66,9 +69,11 @@ static bool pull_with_a_reset(kvlift_context *user, kvlift_context *owner, unsig
 
 /* Among so few ports, new agents soon listen where earlier ones did. */
 static void with_ports_that_come_back(void) {
-    if (system("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets") != 0) skip("the namespace's ports cannot be reused at once");
+    if (system("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets") != 0)
+        skip("the namespace's ports cannot be reused at once");
     CHECK(setenv("UCX_TCP_PORT_RANGE", "20000-20023", 1) == 0);
-    const nixl_settings settings = {.transport = KVLIFT_TRANSPORT_TCP, .timeout_ns = 5000 * MILLISECOND};
+    const nixl_settings settings = {.transport = KVLIFT_TRANSPORT_TCP,
+                                    .timeout_ns = 5000 * MILLISECOND};
     kvlift_context *staying = nixl_context(settings);
     for (unsigned turn = 0; turn < 10; turn++) {
         CASE("restart %u", turn);
@@ -83,7 +88,8 @@ int main(void) {
     require_nixl();
     make_two_machines();
     for (int failing = 0; failing < 2; failing++) {
-        const nixl_settings settings = {.transport = KVLIFT_TRANSPORT_TCP, .timeout_ns = 5000 * MILLISECOND};
+        const nixl_settings settings = {.transport = KVLIFT_TRANSPORT_TCP,
+                                        .timeout_ns = 5000 * MILLISECOND};
         kvlift_context *contexts[] = {nixl_context(settings), nixl_context(settings)};
         fail_to_import(contexts[failing], contexts[!failing]);
         unsigned broken = 0;

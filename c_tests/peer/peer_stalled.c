@@ -10,10 +10,13 @@ enum { BLOCK = 1 << 20 };
 
 static process_plan plan;
 
-/* LeakSanitizer asks this. A context never frees what a stopped peer may still write, as at the end of `run`. */
+/* LeakSanitizer asks this. A context never frees what a stopped peer may still write, as at the end
+ * of `run`. */
 int __lsan_is_turned_off(void) { return 1; }
 
-static void stop(const process *p) { CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id); }
+static void stop(const process *p) {
+    CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
+}
 
 static bool unsettled_are(const kvlift_request *request, const uint32_t *entries, size_t count) {
     const uint32_t *listed = NULL;
@@ -24,10 +27,17 @@ static bool unsettled_are(const kvlift_request *request, const uint32_t *entries
 
 static void run(int32_t transport) {
     CASE("transport %d", transport);
-    plan = (process_plan){{.worker_id = 4, .transport = transport}, sized_config(8, BLOCK), KVLIFT_STORAGE_SYSTEM, 2, 0, NULL};
+    plan = (process_plan){{.worker_id = 4, .transport = transport},
+                          sized_config(8, BLOCK),
+                          KVLIFT_STORAGE_SYSTEM,
+                          2,
+                          0,
+                          NULL};
     process p = process_start(plan);
-    kvlift_context *context = nixl_context((nixl_settings){.transport = transport, .timeout_ns = 3000 * MILLISECOND});
-    mirror own = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 1), file = mirror_open(context, plan.config, KVLIFT_STORAGE_FILE, 3);
+    kvlift_context *context =
+        nixl_context((nixl_settings){.transport = transport, .timeout_ns = 3000 * MILLISECOND});
+    mirror own = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 1),
+           file = mirror_open(context, plan.config, KVLIFT_STORAGE_FILE, 3);
     process_ready(&p, context, plan);
     kvlift_pool *remote = process_pool_after_a_timeout(&p, context);
     copy_and_wait(BLOCKS(remote, 7), BLOCKS(file.pool, 7), NULL);
@@ -38,27 +48,36 @@ static void run(int32_t transport) {
      * write. */
     stop(&p);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.peer_timeout_ns = transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
+    options.peer_timeout_ns =
+        transport == KVLIFT_TRANSPORT_TCP ? 8000 * MILLISECOND : 100 * MILLISECOND;
     kvlift_transfer_options in_place = options;
     in_place.flags = KVLIFT_FLAG_PEER_IN_PLACE;
-    kvlift_request *requests[] = {start_copy(BLOCKS(remote, 0, 1), BLOCKS(own.pool, 2, 3), &in_place),
-                                  start_copy(BLOCKS(remote, 0, 1), BLOCKS(file.pool, 2, 3), &options),
-                                  start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 4, 5), &options)};
+    kvlift_request *requests[] = {
+        start_copy(BLOCKS(remote, 0, 1), BLOCKS(own.pool, 2, 3), &in_place),
+        start_copy(BLOCKS(remote, 0, 1), BLOCKS(file.pool, 2, 3), &options),
+        start_copy(BLOCKS(own.pool, 0, 1), BLOCKS(remote, 4, 5), &options)};
     if (transport == KVLIFT_TRANSPORT_TCP) {
         /* More chunks wait for the peer than local transfers have slots. */
-        for (int i = 0; i < 16; i++) CHECK_OK(kvlift_transfer(&BLOCKS(file.pool, 4, 5, 6, 7), &BLOCKS(remote, 4, 5, 6, 7), &options, NULL));
+        for (int i = 0; i < 16; i++)
+            CHECK_OK(kvlift_transfer(&BLOCKS(file.pool, 4, 5, 6, 7), &BLOCKS(remote, 4, 5, 6, 7),
+                                     &options, NULL));
         copy_and_wait(BLOCKS(file.pool, 7), BLOCKS(file.pool, 0), NULL);
         expect_copy(&file, BLOCKS(file.pool, 7), &file, BLOCKS(file.pool, 0));
         check_idle_for_five_seconds(requests[0]);
     }
     for (size_t i = 0; i < COUNT(requests); i++) {
-        CHECK_REFUSED(kvlift_request_wait(requests[i], PATIENCE), KVLIFT_ERR_PEER, "is lost: it did not answer within");
-        CHECK(bad_blocks_are(requests[i], IDS(0, 1), 2) && unsettled_are(requests[i], IDS(0, 1), i ? 0 : 2));
+        CHECK_REFUSED(kvlift_request_wait(requests[i], PATIENCE), KVLIFT_ERR_PEER,
+                      "is lost: it did not answer within");
+        CHECK(bad_blocks_are(requests[i], IDS(0, 1), 2) &&
+              unsettled_are(requests[i], IDS(0, 1), i ? 0 : 2));
     }
-    CHECK_REFUSED(kvlift_peer_import(context, p.metadata.data, p.metadata.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "within 3s");
+    CHECK_REFUSED(
+        kvlift_peer_import(context, p.metadata.data, p.metadata.size, &(kvlift_peer *){0}),
+        KVLIFT_ERR_PEER, "within 3s");
     kvlift_memory *memory = NULL;
     CHECK_OK(kvlift_pool_get_memory(own.pool, 0, &memory));
-    CHECK_REFUSED(kvlift_memory_unregister(memory, 20 * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still in use");
+    CHECK_REFUSED(kvlift_memory_unregister(memory, 20 * MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                  "still in use");
     CHECK(mirror_matches(&own) && kill(p.id, SIGCONT) == 0);
     CHECK_OK(kvlift_memory_unregister(memory, PATIENCE));
     while (!unsettled_are(requests[0], NULL, 0)) sleep_ms(1);

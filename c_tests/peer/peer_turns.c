@@ -1,5 +1,5 @@
-/* Chunks that wait for our own workers neither hold up a higher priority nor count against the peer,
- * and a cancel stops what is queued. */
+/* Chunks that wait for our own workers neither hold up a higher priority nor count against the
+ * peer, and a cancel stops what is queued. */
 #include "support/peer.h"
 #include "support/stall.h"
 
@@ -23,12 +23,14 @@ static void low_priorities_wait_alone(bool push) {
     for (uint32_t i = 0; i < QUEUED; i++) {
         const kvlift_blocks here = BLOCKS(own.pool, i), there = BLOCKS(remote, i + push);
         requests[i] = start_copy(push ? here : there, push ? there : here, &low);
-        expect_copy(push ? &own : &theirs, push ? here : there, push ? &theirs : &own, push ? there : here);
+        expect_copy(push ? &own : &theirs, push ? here : there, push ? &theirs : &own,
+                    push ? there : here);
     }
     /* A transfer straight from pool to pool needs no worker. */
     kvlift_transfer_options high = with_priority(KVLIFT_PRIORITY_HIGH);
     high.flags = KVLIFT_FLAG_PEER_IN_PLACE;
-    const kvlift_blocks from = BLOCKS(remote, POOL_BLOCKS - 2), to = BLOCKS(own.pool, POOL_BLOCKS - 1);
+    const kvlift_blocks from = BLOCKS(remote, POOL_BLOCKS - 2),
+                        to = BLOCKS(own.pool, POOL_BLOCKS - 1);
     CHECK(route_of(from, to, &high).hops == 1 && route_of(from, to, &low).hops == 2);
     sleep_ms(50);
     copy_and_wait(from, to, &high);
@@ -50,13 +52,15 @@ static void a_cancel_stops_queued_chunks(bool push) {
     }
     for (size_t i = 8; i < QUEUED; i++) CHECK_OK(kvlift_request_cancel(requests[i]));
     for (size_t i = 8; i < QUEUED; i++) {
-        CHECK(kvlift_request_wait(requests[i], PATIENCE) == KVLIFT_ERR_CANCELLED && bad_blocks_are(requests[i], IDS(0), 1));
+        CHECK(kvlift_request_wait(requests[i], PATIENCE) == KVLIFT_ERR_CANCELLED &&
+              bad_blocks_are(requests[i], IDS(0), 1));
         kvlift_request_release(requests[i]);
     }
     resume_worker();
     for (uint32_t i = 0; i < 8; i++) {
         wait_and_release(requests[i]);
-        expect_copy(push ? &own : &theirs, BLOCKS(NULL, push ? i : i + 7), push ? &theirs : &own, BLOCKS(NULL, push ? i + 7 : i));
+        expect_copy(push ? &own : &theirs, BLOCKS(NULL, push ? i : i + 7), push ? &theirs : &own,
+                    BLOCKS(NULL, push ? i + 7 : i));
     }
     CHECK(mirror_matches(&own) && mirror_matches(&theirs));
 }
@@ -71,7 +75,8 @@ static void a_cancel_stops_queued_hashes_and_copies(void) {
     for (size_t i = 0; i < 2; i++) CHECK_OK(kvlift_request_cancel(requests[i]));
     resume_worker();
     for (size_t i = 0; i < 2; i++) {
-        CHECK(kvlift_request_wait(requests[i], PATIENCE) == KVLIFT_ERR_CANCELLED && bad_blocks_are(requests[i], IDS(0), 1));
+        CHECK(kvlift_request_wait(requests[i], PATIENCE) == KVLIFT_ERR_CANCELLED &&
+              bad_blocks_are(requests[i], IDS(0), 1));
         kvlift_request_release(requests[i]);
     }
     CHECK(mirror_matches(&own));

@@ -1,7 +1,7 @@
-/* Random transfers, verified or not, fills and checksums agree with the model, for every pair of storages and
- * for layouts of every kind. With "nixl" the policy is random too, and often one side is a peer's.
- * With "direct" both sides are on the GPU, and NIXL may touch them.
- * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
+/* Random transfers, verified or not, fills and checksums agree with the model, for every pair of
+ * storages and for layouts of every kind. With "nixl" the policy is random too, and often one side
+ * is a peer's. With "direct" both sides are on the GPU, and NIXL may touch them. KVLIFT_SEED and
+ * KVLIFT_CASES choose other cases than the usual ones. */
 #include "support/cuda.h"
 #include "support/draw.h"
 #include "support/peer.h"
@@ -9,14 +9,16 @@
 
 static kvlift_digest digests[MOST_IDS];
 
-/* The transfer gives one side's digests, and objects to exactly those expected ones that are wrong. */
+/* The transfer gives one side's digests, and objects to exactly those expected ones that are wrong.
+ */
 static void copy_verified(const side *src, const side *dst, kvlift_transfer_options options) {
     static kvlift_digest expected[MOST_IDS];
     static uint32_t spoilt[MOST_IDS];
     const side *hashed = one_in(2) ? src : dst;
     if (hashed == dst) options.flags |= KVLIFT_FLAG_HASH_DESTINATION;
     size_t count = 0;
-    for (size_t i = 0; i < hashed->blocks.count; i++) expected[i] = expected_digest(&hashed->mirror, hashed->blocks, i);
+    for (size_t i = 0; i < hashed->blocks.count; i++)
+        expected[i] = expected_digest(&hashed->mirror, hashed->blocks, i);
     const bool spoil = one_in(2);
     for (uint32_t i = 0; i < hashed->blocks.count; i++)
         if (spoil && one_in(4)) expected[spoilt[count++] = i].bytes[i % 32] ^= 1;
@@ -25,7 +27,8 @@ static void copy_verified(const side *src, const side *dst, kvlift_transfer_opti
     if (kept) options.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
     else options.digests_out = memset(digests, 0xee, hashed->blocks.count * sizeof *digests);
     kvlift_request *request = start_copy(src->given, dst->given, &options);
-    CHECK(kvlift_request_wait(request, PATIENCE) == (count ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
+    CHECK(kvlift_request_wait(request, PATIENCE) ==
+          (count ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
     CHECK(bad_blocks_are(request, spoilt, count));
     if (kept) copy_digests(request, digests, hashed->blocks.count);
     kvlift_request_release(request);
@@ -37,8 +40,12 @@ static void check_checksum(const side *s, const kvlift_transfer_options *order) 
     const kvlift_checksum_options options = {sizeof options, order->flags, order->stream};
     kvlift_request *request = NULL;
     memset(digests, 0xee, s->blocks.count * sizeof *digests);
-    if (one_in(2)) CHECK_OK(kvlift_checksum(&s->blocks, &options, digests));
-    else CHECK_OK(kvlift_checksum_async(&s->blocks, &options, &request)), wait_for_digests(request, digests, s->blocks.count);
+    if (one_in(2)) {
+        CHECK_OK(kvlift_checksum(&s->blocks, &options, digests));
+    } else {
+        CHECK_OK(kvlift_checksum_async(&s->blocks, &options, &request));
+        wait_for_digests(request, digests, s->blocks.count);
+    }
     CHECK(digests_match(&s->mirror, s->blocks, digests));
 }
 
@@ -61,37 +68,52 @@ static unsigned long setting(const char *name, unsigned long usual) {
 
 int main(int argc, char **argv) {
     storages kinds = storages_from(argc, argv);
-    const bool gpu = kinds.gpu, nixl = has_argument(argc, argv, "nixl"), direct = has_argument(argc, argv, "direct");
+    const bool gpu = kinds.gpu, nixl = has_argument(argc, argv, "nixl"),
+               direct = has_argument(argc, argv, "direct");
     if (nixl) require_nixl();
-    if (direct) kinds.count = 1, kinds.kinds[0] = KVLIFT_STORAGE_DEVICE;
+    if (direct) {
+        kinds.count = 1;
+        kinds.kinds[0] = KVLIFT_STORAGE_DEVICE;
+    }
     void *arenas[2][4], *streams[] = {NULL, gpu ? new_stream() : NULL};
-    for (size_t i = 0; i < 2 * kinds.count; i++) arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
+    for (size_t i = 0; i < 2 * kinds.count; i++)
+        arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
 
     /* Small staging makes even small jobs take several turns of each slot. */
     kvlift_context *contexts[2];
     for (size_t i = 0; i < 2; i++) {
         kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
         options.staging_slot_bytes = 4096 * i;
-        const kvlift_preferences usual = {.policy = direct ? KVLIFT_POLICY_PREFER_NIXL : KVLIFT_POLICY_AUTOMATIC, .allow_gpu_rdma = direct};
-        if (nixl) contexts[i] = nixl_context((nixl_settings){.staging_slot_bytes = options.staging_slot_bytes, .preferences = usual});
+        const kvlift_preferences usual = {.policy = direct ? KVLIFT_POLICY_PREFER_NIXL
+                                                           : KVLIFT_POLICY_AUTOMATIC,
+                                          .allow_gpu_rdma = direct};
+        if (nixl)
+            contexts[i] = nixl_context((nixl_settings){
+                .staging_slot_bytes = options.staging_slot_bytes, .preferences = usual});
         else CHECK_OK(kvlift_context_new(&options, &contexts[i]));
     }
 
     unsigned methods_seen = 0, direct_hops_seen = 0;
-    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", direct ? 200 : gpu ? (nixl ? 400 : 2400) : (nixl ? 800 : 1600));
+    const unsigned long first = setting("KVLIFT_SEED", 1),
+                        cases = setting("KVLIFT_CASES", direct ? 200
+                                                        : gpu  ? (nixl ? 400 : 2400)
+                                                               : (nixl ? 800 : 1600));
     for (unsigned long seed = first; seed < first + cases; seed++) {
         draw_from(seed);
         const size_t from = seed % kinds.count, to = seed / kinds.count % kinds.count;
         CASE("seed %lu, storage %d to %d", seed, kinds.kinds[from], kinds.kinds[to]);
         const uint32_t chosen = below(2), which = nixl ? below(direct ? 2 : 3) : 2;
-        const bool remote[] = {which == 0 && kinds.kinds[from] != KVLIFT_STORAGE_FILE, which == 1 && kinds.kinds[to] != KVLIFT_STORAGE_FILE};
+        const bool remote[] = {which == 0 && kinds.kinds[from] != KVLIFT_STORAGE_FILE,
+                               which == 1 && kinds.kinds[to] != KVLIFT_STORAGE_FILE};
         kvlift_context *context = contexts[chosen];
         const shape s = random_shape();
         static side src, dst;
-        random_side(&src, contexts[chosen ^ remote[0]], s, kinds.kinds[from], arenas[0][from], true);
+        random_side(&src, contexts[chosen ^ remote[0]], s, kinds.kinds[from], arenas[0][from],
+                    true);
         random_side(&dst, contexts[chosen ^ remote[1]], s, kinds.kinds[to], arenas[1][to], false);
         side *far = remote[0] ? &src : remote[1] ? &dst : NULL;
-        kvlift_pool *imported = far ? import_pool(context, contexts[!chosen], far->mirror.pool, NULL) : NULL;
+        kvlift_pool *imported =
+            far ? import_pool(context, contexts[!chosen], far->mirror.pool, NULL) : NULL;
         if (far) far->given.pool = imported;
 
         kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
@@ -121,13 +143,15 @@ int main(int argc, char **argv) {
         mirror_close(&src.mirror);
         mirror_close(&dst.mirror);
     }
-    const unsigned on_gpu = 1u << KVLIFT_METHOD_COPY_ENGINE | 1u << KVLIFT_METHOD_KERNEL | 1u << KVLIFT_METHOD_STAGED |
-                            1u << KVLIFT_METHOD_BOUNCE;
+    const unsigned on_gpu = 1u << KVLIFT_METHOD_COPY_ENGINE | 1u << KVLIFT_METHOD_KERNEL |
+                            1u << KVLIFT_METHOD_STAGED | 1u << KVLIFT_METHOD_BOUNCE;
     /* Not every machine has io_uring or direct I/O. */
     methods_seen &= ~(1u << KVLIFT_METHOD_IO_URING);
-    const unsigned by_nixl = 1u << KVLIFT_METHOD_POSIX | 1u << KVLIFT_METHOD_UCX | 1u << KVLIFT_METHOD_OWNER_WRITES;
+    const unsigned by_nixl =
+        1u << KVLIFT_METHOD_POSIX | 1u << KVLIFT_METHOD_UCX | 1u << KVLIFT_METHOD_OWNER_WRITES;
     CHECK(cases < 400 || (methods_seen & by_nixl) == nixl * by_nixl);
-    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | 1u << KVLIFT_METHOD_IO_THREADS | gpu * on_gpu | nixl * by_nixl));
+    CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | 1u << KVLIFT_METHOD_IO_THREADS |
+                                          gpu * on_gpu | nixl * by_nixl));
     CHECK(cases < 500 || direct_hops_seen == 0 || direct_hops_seen == (1 | 2));
 
     for (size_t i = 0; i < 2 * kinds.count; i++) raw_free(kinds.kinds[i / 2], arenas[i % 2][i / 2]);

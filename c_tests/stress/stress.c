@@ -1,8 +1,8 @@
-/* 16 threads submit, wait, cancel, unregister and release on the pools and requests of one context, and
- * every block holds what the model says. With "nixl", some of the pools are a peer's; with "gpu", some
- * are pinned or on the device, and half of the jobs have a stream.
- * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. A seed fixes the pools and each
- * thread's dice but not the threads' order, so repeat a failing one. */
+/* 16 threads submit, wait, cancel, unregister and release on the pools and requests of one context,
+ * and every block holds what the model says. With "nixl", some of the pools are a peer's; with
+ * "gpu", some are pinned or on the device, and half of the jobs have a stream. KVLIFT_SEED and
+ * KVLIFT_CASES choose other cases than the usual ones. A seed fixes the pools and each thread's
+ * dice but not the threads' order, so repeat a failing one. */
 #include "stress_dice.h"
 #include "stress_settle.h"
 #include "stress_sites.h"
@@ -49,7 +49,8 @@ static kvlift_context *tight_context(bool nixl, uint32_t cell_bytes, int32_t tra
 
 static void run_threads(void) {
     pthread_t threads[THREADS];
-    for (size_t i = 0; i < THREADS; i++) CHECK(pthread_create(&threads[i], NULL, work, (void *)(uintptr_t)roll(UINT32_MAX)) == 0);
+    for (size_t i = 0; i < THREADS; i++)
+        CHECK(pthread_create(&threads[i], NULL, work, (void *)(uintptr_t)roll(UINT32_MAX)) == 0);
     for (size_t i = 0; i < THREADS; i++) CHECK(pthread_join(threads[i], NULL) == 0);
 }
 
@@ -61,15 +62,18 @@ static void run_case(unsigned long seed, storages kinds, bool nixl) {
     steps = cell_bytes < 1024 ? 200 : 60;
     roll_from(seed);
     the.context = tight_context(nixl, cell_bytes, transport);
-    /* Device pools have an owner of their own, so that no chunk queues behind theirs; see `is_served_by_gpu`. */
+    /* Device pools have an owner of their own, so that no chunk queues behind theirs; see
+     * `is_served_by_gpu`. */
     kvlift_context *host_owner = nixl ? tight_context(true, cell_bytes, transport) : NULL;
-    kvlift_context *device_owner = nixl && the.gpu ? tight_context(true, cell_bytes, transport) : NULL;
+    kvlift_context *device_owner =
+        nixl && the.gpu ? tight_context(true, cell_bytes, transport) : NULL;
     the.site_count = 0;
     for (size_t i = 0; i < 2 * kinds.count; i++) {
         const int32_t storage = kinds.kinds[i / 2];
         kvlift_context *owner = storage == KVLIFT_STORAGE_DEVICE ? device_owner : host_owner;
         site_open(&the.sites[the.site_count++], storage, NULL, cell_bytes);
-        if (owner && storage != KVLIFT_STORAGE_FILE) site_open(&the.sites[the.site_count++], storage, owner, cell_bytes);
+        if (owner && storage != KVLIFT_STORAGE_FILE)
+            site_open(&the.sites[the.site_count++], storage, owner, cell_bytes);
     }
     forget_counters();
     run_threads();
@@ -83,7 +87,10 @@ static void run_case(unsigned long seed, storages kinds, bool nixl) {
     if (roll(2)) finish_jobs(false);
     for (uint32_t i = 0; i < the.site_count; i++) site_unregister(&the.sites[i]);
     finish_jobs(true);
-    if (keep_context) check_counters(), kvlift_context_release(the.context);
+    if (keep_context) {
+        check_counters();
+        kvlift_context_release(the.context);
+    }
     for (uint32_t i = 0; i < the.site_count; i++) site_close(&the.sites[i]);
 }
 
@@ -99,7 +106,8 @@ int main(int argc, char **argv) {
     for (size_t i = 0; the.gpu && i < COUNT(the.streams); i++) the.streams[i] = new_stream();
     CHECK(pthread_barrier_init(&all_have_started, NULL, THREADS) == 0);
 
-    const unsigned long first = setting("KVLIFT_SEED", 1), cases = setting("KVLIFT_CASES", nixl ? 4 : 8);
+    const unsigned long first = setting("KVLIFT_SEED", 1),
+                        cases = setting("KVLIFT_CASES", nixl ? 4 : 8);
     for (unsigned long seed = first; seed < first + cases; seed++) {
         CASE("seed %lu", seed);
         /* A late touch of unregistered memory is a crash, which prints no case. */
@@ -111,7 +119,8 @@ int main(int argc, char **argv) {
 #define PRINT(name) printf("%s: %lu\n", #name, tally.name);
     EVENTS(PRINT)
     /* The threads did meet work in flight. */
-    CHECK(cases < 4 || (tally.found_running && tally.timeouts && tally.cancelled && tally.mismatched && tally.refusals));
+    CHECK(cases < 4 || (tally.found_running && tally.timeouts && tally.cancelled &&
+                        tally.mismatched && tally.refusals));
     CHECK(cases < 4 || (tally.slow_unregisters && (!nixl || tally.peer_failures)));
     return 0;
 }

@@ -6,26 +6,33 @@ static struct {
     atomic_uint_least64_t requests, bytes, failures, cancellations;
 } counted;
 
-/* Says which job it was, which the seed alone does not: the threads' order differs from run to run. */
-#define CHECK_JOB(j, condition) ((condition) ? (void)0 : (describe(j), fail(__FILE__, __LINE__, #condition)))
+/* Says which job it was, which the seed alone does not: the threads' order differs from run to run.
+ */
+#define CHECK_JOB(j, condition) \
+    ((condition) ? (void)0 : (describe(j), fail(__FILE__, __LINE__, #condition)))
 
 static void describe_end(const char *name, const end *e) {
     if (!e->site) return;
     const mirror *m = &e->site->model;
-    fprintf(stderr, "  %s: %s storage %d, kind %d, head order %d, page %u, era %u of %u; ids", name, e->site->owner ? "remote" : "local",
-            m->storage, m->config.kind, m->config.head_order, m->config.page_size, e->era, e->site->ending);
+    fprintf(stderr, "  %s: %s storage %d, kind %d, head order %d, page %u, era %u of %u; ids", name,
+            e->site->owner ? "remote" : "local", m->storage, m->config.kind, m->config.head_order,
+            m->config.page_size, e->era, e->site->ending);
     for (size_t i = 0; i < e->blocks.count; i++) fprintf(stderr, " %u", e->ids[i]);
-    fprintf(stderr, "; layers %u-%u, roles %u-%u, tokens %u-%u, heads %u-%u\n", e->layers.start, e->layers.end, e->roles.start,
-            e->roles.end, e->tokens.start, e->tokens.end, e->heads.start, e->heads.end);
+    fprintf(stderr, "; layers %u-%u, roles %u-%u, tokens %u-%u, heads %u-%u\n", e->layers.start,
+            e->layers.end, e->roles.start, e->roles.end, e->tokens.start, e->tokens.end,
+            e->heads.start, e->heads.end);
 }
 
 static void describe(const job *j) {
-    fprintf(stderr, "a job ended with %s; cancelled %d, spoilt 0x%x\n", kvlift_status_name(j->status), j->cancelled, j->spoilt);
+    fprintf(stderr, "a job ended with %s; cancelled %d, spoilt 0x%x\n",
+            kvlift_status_name(j->status), j->cancelled, j->spoilt);
     describe_end("src", &j->src);
     describe_end("dst", &j->dst);
 }
 
-static bool lost_its_peer(const end *e) { return e->site && e->site->owner && e->site->ending > e->era; }
+static bool lost_its_peer(const end *e) {
+    return e->site && e->site->owner && e->site->ending > e->era;
+}
 
 static bool status_has_a_cause(const job *j) {
     switch (j->status) {
@@ -48,20 +55,23 @@ static unsigned bad_entries(const job *j) {
     unsigned bad = 0;
     CHECK_OK(kvlift_request_get_bad_blocks(j->request, &entries, &count));
     for (size_t i = 0; i < count; i++) {
-        CHECK_JOB(j, entries[i] < listed_end(j)->blocks.count && (i == 0 || entries[i - 1] < entries[i]));
+        CHECK_JOB(j, entries[i] < listed_end(j)->blocks.count &&
+                         (i == 0 || entries[i - 1] < entries[i]));
         bad |= 1u << entries[i];
     }
     for (;; sleep_ms(1)) {
         CHECK_OK(kvlift_request_get_unsettled_blocks(j->request, &entries, &count));
         if (count == 0) return bad;
-        for (size_t i = 0; i < count; i++) CHECK_JOB(j, is_remote(j) && entries[i] < MOST_LISTED && bad >> entries[i] & 1);
+        for (size_t i = 0; i < count; i++)
+            CHECK_JOB(j, is_remote(j) && entries[i] < MOST_LISTED && bad >> entries[i] & 1);
     }
 }
 
 static void check_digests(job *j, unsigned bad) {
     for (size_t i = 0; i < j->src.blocks.count; i++) {
         if (bad >> i & 1 && all_bytes_are(&j->digests[i], sizeof *j->digests, 0)) continue;
-        CHECK_JOB(j, same_digest(j->digests[i], expected_digest(&j->src.site->model, j->src.blocks, i)));
+        CHECK_JOB(
+            j, same_digest(j->digests[i], expected_digest(&j->src.site->model, j->src.blocks, i)));
     }
     /* The job's last user finds out if they are written again. */
     memset(j->digests, UNWRITTEN, j->src.blocks.count * sizeof *j->digests);
@@ -89,7 +99,8 @@ static void check_destination(const job *j, unsigned bad) {
     else expect_fill(&to->model, j->dst.blocks, &j->fill);
     for (uint32_t i = 0; i < MOST_LISTED; i++)
         if (bad >> i & 1) excuse(j, i);
-    for (size_t i = 0; i < j->dst.blocks.count; i++) CHECK_JOB(j, found_as_modelled(to, j->dst.ids[i]));
+    for (size_t i = 0; i < j->dst.blocks.count; i++)
+        CHECK_JOB(j, found_as_modelled(to, j->dst.ids[i]));
 }
 
 static void count_job(const job *j) {
@@ -108,7 +119,8 @@ void settle(job *j) {
     CHECK_JOB(j, status_has_a_cause(j));
     const unsigned bad = bad_entries(j);
     CHECK_JOB(j, (bad == 0) == (j->status == KVLIFT_OK));
-    if (j->status == KVLIFT_ERR_DIGEST_MISMATCH && !j->cancelled && !lost_its_peer(&j->src) && !lost_its_peer(&j->dst))
+    if (j->status == KVLIFT_ERR_DIGEST_MISMATCH && !j->cancelled && !lost_its_peer(&j->src) &&
+        !lost_its_peer(&j->dst))
         CHECK_JOB(j, bad == j->spoilt);
     CHECK_JOB(j, (bad & j->spoilt) == j->spoilt);
     if (j->keeps_digests) copy_digests(j->request, j->digests, j->src.blocks.count);
@@ -137,4 +149,6 @@ void check_counters(void) {
     CHECK(sum.failures == counted.failures && sum.cancellations == counted.cancellations);
 }
 
-void forget_counters(void) { counted.requests = counted.bytes = counted.failures = counted.cancellations = 0; }
+void forget_counters(void) {
+    counted.requests = counted.bytes = counted.failures = counted.cancellations = 0;
+}

@@ -13,10 +13,12 @@ world the;
 static size_t capacity_of(const site *s) { return (s->model.size + PAGE - 1) / PAGE * PAGE; }
 
 static void protect_retired(const site *s, int access) {
-    if (s->model.storage == KVLIFT_STORAGE_SYSTEM) CHECK(mprotect(s->retired, capacity_of(s), access) == 0);
+    if (s->model.storage == KVLIFT_STORAGE_SYSTEM)
+        CHECK(mprotect(s->retired, capacity_of(s), access) == 0);
 }
 
-/* A late read now gives wrong blocks, and a late write spoils the poison. In system memory both fault. */
+/* A late read now gives wrong blocks, and a late write spoils the poison. In system memory both
+ * fault. */
 static void poison_retired(const site *s, unsigned char *scratch) {
     raw_copy(s->model.storage, s->retired, memset(scratch, POISON, s->model.size), s->model.size);
     protect_retired(s, PROT_NONE);
@@ -57,7 +59,8 @@ static void bind_pool(site *s) {
     h->era = s->ending;
     h->users = 1;
     kvlift_pool **local = s->owner ? &s->model.pool : &h->pool;
-    if (!*local) CHECK_OK(kvlift_pool_new(s->layout, s->memories, s->model.geometry.allocations, local));
+    if (!*local)
+        CHECK_OK(kvlift_pool_new(s->layout, s->memories, s->model.geometry.allocations, local));
     if (s->owner) {
         kvlift_metadata metadata;
         CHECK_OK(kvlift_context_export(s->owner, local, 1, &metadata));
@@ -70,7 +73,8 @@ static void bind_pool(site *s) {
 }
 
 static void release_memories(site *s) {
-    for (uint32_t i = 0; i < s->model.geometry.allocations; i++) kvlift_memory_release(s->memories[i]);
+    for (uint32_t i = 0; i < s->model.geometry.allocations; i++)
+        kvlift_memory_release(s->memories[i]);
     kvlift_pool_release(s->model.pool);
     s->model.pool = NULL;
 }
@@ -90,8 +94,11 @@ void site_open(site *s, int32_t storage, kvlift_context *owner, uint32_t cell_by
     s->owner = owner;
     s->bytes = s->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     /* Whole pages can be protected. */
-    const size_t room = (size_t)SITE_BLOCKS * LAYERS * ROLES * config.page_size * HEADS * cell_bytes + (LAYERS + 3) * PAGE;
-    s->model = mirror_open_in(owner ? owner : the.context, config, storage, roll(UINT32_MAX), raw_allocate(storage, room), room, 0, PAGE);
+    const size_t room =
+        (size_t)SITE_BLOCKS * LAYERS * ROLES * config.page_size * HEADS * cell_bytes +
+        (LAYERS + 3) * PAGE;
+    s->model = mirror_open_in(owner ? owner : the.context, config, storage, roll(UINT32_MAX),
+                              raw_allocate(storage, room), room, 0, PAGE);
     s->model.owns_memory = true;
     s->found = s->model;
     CHECK((s->found.expected = malloc(s->model.size)));
@@ -99,7 +106,8 @@ void site_open(site *s, int32_t storage, kvlift_context *owner, uint32_t cell_by
     poison_retired(s, s->found.expected);
 
     CHECK_OK(kvlift_pool_get_layout(s->model.pool, &s->layout));
-    for (uint32_t i = 0; i < s->model.geometry.allocations; i++) CHECK_OK(kvlift_pool_get_memory(s->model.pool, i, &s->memories[i]));
+    for (uint32_t i = 0; i < s->model.geometry.allocations; i++)
+        CHECK_OK(kvlift_pool_get_memory(s->model.pool, i, &s->memories[i]));
     kvlift_pool_release(s->model.pool);
     s->model.pool = NULL;
     bind_pool(s);
@@ -114,7 +122,10 @@ static kvlift_status try_unregister(const site *s, const kvlift_pool *pool, uint
 }
 
 void site_unregister(site *s) {
-    const kvlift_pool *pool = roll(2) ? NULL : s->owner ? s->model.pool : s->current ? s->current->pool : NULL;
+    const kvlift_pool *pool = roll(2)      ? NULL
+                              : s->owner   ? s->model.pool
+                              : s->current ? s->current->pool
+                                           : NULL;
     unsigned char *scratch = malloc(s->model.size);
     check_retired(s, scratch);
 
@@ -144,7 +155,8 @@ static void register_again(site *s) {
     const mirror *m = &s->model;
     release_memories(s);
     for (uint32_t i = 0; i < m->geometry.allocations; i++)
-        s->memories[i] = raw_register(s->owner ? s->owner : the.context, m->storage, m->memory + m->starts[i], m->geometry.sizes[i]);
+        s->memories[i] = raw_register(s->owner ? s->owner : the.context, m->storage,
+                                      m->memory + m->starts[i], m->geometry.sizes[i]);
 }
 
 void site_renew(site *s) {
@@ -200,7 +212,9 @@ void unclaim(site *s, const uint32_t *ids, size_t count) {
     pthread_mutex_unlock(&s->lock);
 }
 
-static size_t region_size(const mirror *m) { return (size_t)m->config.page_size * m->config.inner_dim * m->config.dtype_width_bytes; }
+static size_t region_size(const mirror *m) {
+    return (size_t)m->config.page_size * m->config.inner_dim * m->config.dtype_width_bytes;
+}
 
 void read_back(site *s, uint32_t block) {
     const mirror *m = &s->model;
@@ -220,7 +234,8 @@ bool found_as_modelled(const site *s, uint32_t block) {
         size_t at = mirror_region(m, block, plane / ROLES, plane % ROLES);
         if (memcmp(s->found.expected + at, m->expected + at, region_size(m)) == 0) continue;
         while (s->found.expected[at] == m->expected[at]) at++;
-        fprintf(stderr, "byte %zu, in block %u, is 0x%02x, not 0x%02x\n", at, block, s->found.expected[at], m->expected[at]);
+        fprintf(stderr, "byte %zu, in block %u, is 0x%02x, not 0x%02x\n", at, block,
+                s->found.expected[at], m->expected[at]);
         return false;
     }
     return true;

@@ -62,7 +62,8 @@ void site_close(site *s);
 handle *handle_take(site *s);
 void handle_drop(handle *h);
 
-/* Claims up to `count` blocks that no job writes, nor reads if they are to be written. Returns how many. */
+/* Claims up to `count` blocks that no job writes, nor reads if they are to be written. Returns how
+ * many. */
 size_t claim(site *s, uint32_t *ids, size_t count, bool write);
 void unclaim(site *s, const uint32_t *ids, size_t count);
 /* Reads a block that is claimed for writing into `found`. */

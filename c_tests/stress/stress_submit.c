@@ -5,12 +5,17 @@
 
 static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
-bool is_remote(const job *j) { return (j->src.site && j->src.site->owner) || (j->dst.site && j->dst.site->owner); }
+bool is_remote(const job *j) {
+    return (j->src.site && j->src.site->owner) || (j->dst.site && j->dst.site->owner);
+}
 
-static bool is_on_gpu(const end *e) { return e->site && e->site->model.storage == KVLIFT_STORAGE_DEVICE; }
+static bool is_on_gpu(const end *e) {
+    return e->site && e->site->model.storage == KVLIFT_STORAGE_DEVICE;
+}
 
-/* The owner shares this process's CUDA context, so its copies could queue behind a stream that waits for
- * them. No stream may: neither the caller's, nor the one that stages a local device pool. */
+/* The owner shares this process's CUDA context, so its copies could queue behind a stream that
+ * waits for them. No stream may: neither the caller's, nor the one that stages a local device pool.
+ */
 static bool is_served_by_gpu(const job *j) {
     return (is_on_gpu(&j->src) && j->src.site->owner) || (is_on_gpu(&j->dst) && j->dst.site->owner);
 }
@@ -26,7 +31,8 @@ static uint32_t draw_end(end *e, uint32_t tokens, bool write, bool may_be_remote
     do e->site = &the.sites[roll(the.site_count)];
     while ((e->site->owner && !may_be_remote) || (e->site->renewing && roll(8)));
     const uint32_t page = e->site->model.geometry.page;
-    const size_t count = claim(e->site, e->ids, least((tokens + page - 1) / page, MOST_LISTED), write);
+    const size_t count =
+        claim(e->site, e->ids, least((tokens + page - 1) / page, MOST_LISTED), write);
     e->blocks = (kvlift_blocks){NULL, e->ids, count, &e->layers, &e->roles, &e->tokens, &e->heads};
     return (uint32_t)count * page;
 }
@@ -41,11 +47,15 @@ static bool draw_job(job *j) {
     const bool reads = kind != 0, writes = kind != 1, whole = roll(2);
     uint32_t tokens = UINT32_MAX;
     if (reads) tokens = draw_end(&j->src, wanted, false, writes);
-    if (writes) tokens = least(tokens, draw_end(&j->dst, least(tokens, wanted), true, reads && !is_remote(j)));
-    if (tokens == 0 || (is_served_by_gpu(j) && is_on_gpu(&j->src) && is_on_gpu(&j->dst))) return false;
+    if (writes)
+        tokens =
+            least(tokens, draw_end(&j->dst, least(tokens, wanted), true, reads && !is_remote(j)));
+    if (tokens == 0 || (is_served_by_gpu(j) && is_on_gpu(&j->src) && is_on_gpu(&j->dst)))
+        return false;
 
     if (!whole) tokens -= roll(least(tokens, 12));
-    const uint32_t layers = whole ? LAYERS : 1 + roll(LAYERS), roles = whole ? ROLES : 1 + roll(ROLES);
+    const uint32_t layers = whole ? LAYERS : 1 + roll(LAYERS),
+                   roles = whole ? ROLES : 1 + roll(ROLES);
     const uint32_t heads = whole || roll(2) ? HEADS : 1 + roll(HEADS);
     for (size_t i = 0; i < 2; i++) {
         end *e = i ? &j->dst : &j->src;
@@ -53,12 +63,14 @@ static bool draw_job(job *j) {
         e->layers = somewhere(layers, LAYERS);
         e->roles = somewhere(roles, ROLES);
         e->heads = somewhere(heads, HEADS);
-        e->tokens = somewhere(tokens, whole ? tokens : (uint32_t)e->blocks.count * e->site->model.geometry.page);
+        e->tokens = somewhere(
+            tokens, whole ? tokens : (uint32_t)e->blocks.count * e->site->model.geometry.page);
     }
     return true;
 }
 
-static kvlift_status submit_transfer(job *j, kvlift_transfer_options options, kvlift_request **request) {
+static kvlift_status submit_transfer(job *j, kvlift_transfer_options options,
+                                     kvlift_request **request) {
     kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
     preferences.policy = (int32_t)roll(3);
     preferences.gpu_method = (int32_t)roll(4);
@@ -71,7 +83,10 @@ static kvlift_status submit_transfer(job *j, kvlift_transfer_options options, kv
         const bool spoil = roll(2);
         for (uint32_t i = 0; i < j->src.blocks.count; i++) {
             expected[i] = expected_digest(&j->src.site->model, j->src.blocks, i);
-            if (spoil && roll(3) == 0) expected[i].bytes[roll(32)] ^= 1, j->spoilt |= 1u << i;
+            if (spoil && roll(3) == 0) {
+                expected[i].bytes[roll(32)] ^= 1;
+                j->spoilt |= 1u << i;
+            }
         }
         options.expected_digests = expected;
     }
@@ -82,7 +97,8 @@ static kvlift_status submit_transfer(job *j, kvlift_transfer_options options, kv
 
     const kvlift_status status = kvlift_transfer(&j->src.blocks, &j->dst.blocks, &options, request);
     if (status != KVLIFT_OK) return status;
-    if (request && preferences.force_blocking) CHECK(kvlift_request_wait(*request, 0) != KVLIFT_ERR_TIMEOUT);
+    if (request && preferences.force_blocking)
+        CHECK(kvlift_request_wait(*request, 0) != KVLIFT_ERR_TIMEOUT);
     tally.transfers++;
     tally.with_peers += is_remote(j);
     tally.verified += options.expected_digests || j->gives_digests;
@@ -101,8 +117,9 @@ static kvlift_status submit_checksum(job *j, kvlift_transfer_options order) {
     const kvlift_checksum_options options = {sizeof options, order.flags, order.stream};
     j->gives_digests = true;
     j->keeps_digests = roll(3);
-    const kvlift_status status = j->keeps_digests ? kvlift_checksum_async(&j->src.blocks, &options, &j->request)
-                                                  : kvlift_checksum(&j->src.blocks, &options, j->digests);
+    const kvlift_status status = j->keeps_digests
+                                     ? kvlift_checksum_async(&j->src.blocks, &options, &j->request)
+                                     : kvlift_checksum(&j->src.blocks, &options, j->digests);
     tally.checksums += status == KVLIFT_OK;
     return status;
 }
@@ -124,10 +141,13 @@ static handle *attach(end *e) {
     return h;
 }
 
-static bool is_unregistered(const end *e) { return e->site && !e->site->owner && e->site->ended > e->era; }
+static bool is_unregistered(const end *e) {
+    return e->site && !e->site->owner && e->site->ended > e->era;
+}
 
 static bool explains(const end *e, kvlift_status refusal) {
-    if (refusal == KVLIFT_ERR_BUSY) return is_on_gpu(e) && !e->site->owner && strstr(kvlift_last_error(), "staging lanes");
+    if (refusal == KVLIFT_ERR_BUSY)
+        return is_on_gpu(e) && !e->site->owner && strstr(kvlift_last_error(), "staging lanes");
     if (!e->site || e->site->ending == e->era) return false;
     if (e->site->owner) return refusal == KVLIFT_ERR_PEER;
     return refusal == KVLIFT_ERR_INVALID_ARGUMENT && strstr(kvlift_last_error(), "unregistered");

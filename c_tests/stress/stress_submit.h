@@ -33,7 +33,8 @@ typedef struct job {
 } job;
 enum { RUNNING = -1, UNWRITTEN = 0xee };
 
-/* Draws and submits a job, with one user. NULL if its blocks were taken or it was rightly refused. */
+/* Draws and submits a job, with one user. NULL if its blocks were taken or it was rightly refused.
+ */
 job *submit_job(void);
 bool is_remote(const job *j);
 void unclaim_job(const job *j);

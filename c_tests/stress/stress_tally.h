@@ -3,10 +3,28 @@
 
 #include <stdatomic.h>
 
-#define EVENTS(X)                                                                                           \
-    X(transfers) X(with_peers) X(verified) X(fills) X(checksums) X(found_running) X(timeouts) X(callbacks)  \
-    X(released_early) X(without_request) X(cancelled) X(mismatched) X(peer_failures) X(refusals) X(rebinds) \
-    X(unregisters) X(slow_unregisters) X(imports) X(removals)
+#define EVENTS(X)       \
+    X(transfers)        \
+    X(with_peers)       \
+    X(verified)         \
+    X(fills)            \
+    X(checksums)        \
+    X(found_running)    \
+    X(timeouts)         \
+    X(callbacks)        \
+    X(released_early)   \
+    X(without_request)  \
+    X(cancelled)        \
+    X(mismatched)       \
+    X(peer_failures)    \
+    X(refusals)         \
+    X(rebinds)          \
+    X(unregisters)      \
+    X(slow_unregisters) \
+    X(imports)          \
+    X(removals)
 #define DECLARE(name) atomic_ulong name;
-extern struct tally { EVENTS(DECLARE) } tally;
+extern struct tally {
+    EVENTS(DECLARE)
+} tally;
 #undef DECLARE

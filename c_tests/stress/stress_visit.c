@@ -61,8 +61,12 @@ static void poll_once(job *j) {
     const bool had_ended = j->status != RUNNING;
     bool done = false;
     const kvlift_status status = kvlift_request_poll(j->request, &done);
-    if (done) saw_end(j, status);
-    else CHECK(status == KVLIFT_OK && !had_ended), tally.found_running++;
+    if (done) {
+        saw_end(j, status);
+    } else {
+        CHECK(status == KVLIFT_OK && !had_ended);
+        tally.found_running++;
+    }
 }
 
 static void wait_on_descriptor(job *j) {
@@ -88,7 +92,9 @@ static void visit(job *j) {
     case 1: add_callback(j, j->request); break;
     case 2: wait_on_descriptor(j); break;
     case 3: wait_for(j, roll(2) ? KVLIFT_FOREVER : PATIENCE); break;
-    case 4: case 5: case 6: wait_for(j, short_timeout()); break;
+    case 4:
+    case 5:
+    case 6: wait_for(j, short_timeout()); break;
     default: poll_once(j);
     }
 }
@@ -112,7 +118,10 @@ static bool share(job *j) {
     pthread_mutex_lock(&lock);
     while (i < SLOTS && slots[i] && !slots[i]->settled) i++;
     job *old = i < SLOTS ? slots[i] : NULL;
-    if (i < SLOTS) slots[i] = j, j->users++;
+    if (i < SLOTS) {
+        slots[i] = j;
+        j->users++;
+    }
     pthread_mutex_unlock(&lock);
     if (old) drop(old);
     return i < SLOTS;
@@ -144,7 +153,10 @@ void start_job(void) {
         saw_end(j, KVLIFT_OK);
     } else if (!j->request) {
         tally.without_request++;
-        while (!share(j)) visit_job(), site_renew(&the.sites[roll(the.site_count)]);
+        while (!share(j)) {
+            visit_job();
+            site_renew(&the.sites[roll(the.site_count)]);
+        }
     } else if (!j->spoilt && !j->keeps_digests && !is_remote(j) && roll(10) == 0) {
         release_early(j);
     } else {

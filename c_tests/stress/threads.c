@@ -1,4 +1,5 @@
-/* Many threads share a context and two pools, each moving its own blocks; errors stay per thread. */
+/* Many threads share a context and two pools, each moving its own blocks; errors stay per thread.
+ */
 #include "support/cuda.h"
 #include "support/mirror.h"
 #include "support/storages.h"
@@ -17,7 +18,8 @@ static void *work(void *argument) {
     preferences.gpu_method = KVLIFT_METHOD_STAGED;
     /* A third share one stream, a third use their per-thread streams, and the rest none. */
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    if (shared_stream && thread % 3) options = on_stream(thread % 3 == 1 ? shared_stream : (void *)2);
+    if (shared_stream && thread % 3)
+        options = on_stream(thread % 3 == 1 ? shared_stream : (void *)2);
     options.preferences = &preferences;
 
     char own_error[32];
@@ -27,11 +29,13 @@ static void *work(void *argument) {
     CHECK(strstr(kvlift_last_error(), own_error));
     for (uint32_t round = 0; round < ROUNDS; round++) {
         const kvlift_blocks from = BLOCKS(src.pool, (round + thread) % 32, round % 32, thread);
-        const kvlift_blocks to = BLOCKS(dst.pool, first + round % 4, first + (round + 1) % 4, first + (round + 2) % 4);
+        const kvlift_blocks to =
+            BLOCKS(dst.pool, first + round % 4, first + (round + 1) % 4, first + (round + 2) % 4);
         kvlift_digest sent[3], arrived[3];
         kvlift_request *request = NULL;
         kvlift_status status;
-        while ((status = kvlift_transfer(&from, &to, &options, &request)) == KVLIFT_ERR_BUSY) sleep_ms(1);
+        while ((status = kvlift_transfer(&from, &to, &options, &request)) == KVLIFT_ERR_BUSY)
+            sleep_ms(1);
         CHECK_OK(status);
         wait_and_release(request);
         expect_copy(&src, from, &dst, to);
@@ -60,7 +64,8 @@ int main(int argc, char **argv) {
         dst = mirror_open(context, config, kinds.kinds[pair % kinds.count], 2);
         CASE("storage %d to %d", src.storage, dst.storage);
         pthread_t threads[THREADS];
-        for (uintptr_t i = 0; i < THREADS; i++) CHECK(pthread_create(&threads[i], NULL, work, (void *)i) == 0);
+        for (uintptr_t i = 0; i < THREADS; i++)
+            CHECK(pthread_create(&threads[i], NULL, work, (void *)i) == 0);
         for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
         CHECK(mirror_matches(&dst) && mirror_matches(&src));
         mirror_close(&src);

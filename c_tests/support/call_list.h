@@ -6,34 +6,41 @@ CALL(digest_to_hex, NEED("digest", &digest), OUT("hex", char[KVLIFT_DIGEST_HEX_S
 
 CALL(context_new, CONTEXT_OPTIONS(NULL), GIVES(context));
 PEER_CALL(context_new,
-          CONTEXT_OPTIONS(STRUCT("options.nixl", OPTIONAL, nixl_options, .transport = KVLIFT_TRANSPORT_TCP,
-                                 .library = MAY("options.nixl.library", getenv("KVLIFT_NIXL_LIBRARY")),
-                                 .devices = MAY("options.nixl.devices", "lo"), .timeout_ns = PATIENCE)),
+          CONTEXT_OPTIONS(
+              STRUCT("options.nixl", OPTIONAL, nixl_options, .transport = KVLIFT_TRANSPORT_TCP,
+                     .library = MAY("options.nixl.library", getenv("KVLIFT_NIXL_LIBRARY")),
+                     .devices = MAY("options.nixl.devices", "lo"), .timeout_ns = PATIENCE)),
           GIVES(context));
 CALL(context_get_info, THE(context), REPORT("info", context_info));
 CALL(context_get_preferences, THE(context), REPORT("preferences", preferences));
 GPU_CALL(context_get_gpu_info, THE(context), REPORT("info", gpu_info));
-CALL(context_set_log_callback, THE(context), MAY("callback", ignore_log), MAY("user_data", &digest));
+CALL(context_set_log_callback, THE(context), MAY("callback", ignore_log),
+     MAY("user_data", &digest));
 CALL(context_get_counters, THE(context), SYSTEM, SYSTEM, REPORT("counters", counters));
 
 CALL(layout_new,
-     STRUCT("config", 0, layout_config, .kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST, .num_blocks = 8, .num_layers = 2,
-            .outer_dim = 2, .page_size = 4, .inner_dim = 16, .dtype_width_bytes = 2, .num_heads = 2,
-            .head_order = KVLIFT_HEAD_ORDER_HND, .alignment = 64, .dtype = KVLIFT_DTYPE_F16),
+     STRUCT("config", 0, layout_config, .kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST,
+            .num_blocks = 8, .num_layers = 2, .outer_dim = 2, .page_size = 4, .inner_dim = 16,
+            .dtype_width_bytes = 2, .num_heads = 2, .head_order = KVLIFT_HEAD_ORDER_HND,
+            .alignment = 64, .dtype = KVLIFT_DTYPE_F16),
      GIVES(layout));
 CALL(layout_from_planes,
-     STRUCT("config", 0, planes_config, .num_blocks = 8, .num_layers = 1, .num_roles = 1, .page_size = 1, .num_heads = 1,
+     STRUCT("config", 0, planes_config, .num_blocks = 8, .num_layers = 1, .num_roles = 1,
+            .page_size = 1, .num_heads = 1,
             .planes = NEED("config.planes", &(kvlift_plane){.cell_bytes = 16, .block_stride = 16}),
-            .allocation_sizes = MAY("config.allocation_sizes", &(uint64_t){128}), .num_allocations = 1, .alignment = 64),
+            .allocation_sizes = MAY("config.allocation_sizes", &(uint64_t){128}),
+            .num_allocations = 1, .alignment = 64),
      GIVES(layout));
 CALL(layout_from_preset, NEED("preset", "trtllm.hnd"),
-     STRUCT("config", 0, preset_config, .num_blocks = 8, .num_layers = 2, .num_roles = 2, .page_size = 4, .num_heads = 2,
-            .head_size = 8, .dtype = KVLIFT_DTYPE_F16, .block_stride = 1024, .alignment = 64),
+     STRUCT("config", 0, preset_config, .num_blocks = 8, .num_layers = 2, .num_roles = 2,
+            .page_size = 4, .num_heads = 2, .head_size = 8, .dtype = KVLIFT_DTYPE_F16,
+            .block_stride = 1024, .alignment = 64),
      GIVES(layout));
 CALL(layout_from_tensors,
      STRUCT("tensors[0]", 0, tensor, .element_bytes = 2, .axes = NEED("tensors[0].axes", "BD"),
-            .shape = NEED("tensors[0].shape", (int64_t[]){8, 16}), .strides = MAY("tensors[0].strides", (int64_t[]){32, 1}),
-            .offset = 64, .dtype = KVLIFT_DTYPE_F16),
+            .shape = NEED("tensors[0].shape", (int64_t[]){8, 16}),
+            .strides = MAY("tensors[0].strides", (int64_t[]){32, 1}), .offset = 64,
+            .dtype = KVLIFT_DTYPE_F16),
      1, GIVES(layout));
 CALL(layout_from_json, THE(json), GIVES(layout));
 CALL(layout_to_json, THE(layout), OUT("json", char *));
@@ -49,9 +56,11 @@ CALL(memory_allocate, THE(context), SYSTEM, 4096, GIVES(memory));
 CALL(memory_get_info, THE(memory), REPORT("info", memory_info));
 CALL(memory_unregister, NEED("memory", spare_memory), PATIENCE);
 
-CALL(pool_new, THE(layout), NEED("memories", (kvlift_memory *[]){NEED("memories[0]", memory)}), 1, GIVES(pool));
+CALL(pool_new, THE(layout), NEED("memories", (kvlift_memory *[]){NEED("memories[0]", memory)}), 1,
+     GIVES(pool));
 CALL(pool_register, THE(context), THE(layout), SYSTEM,
-     NEED("memories", &(kvlift_view){NEED("memories[0].address", bytes), sizeof bytes}), 1, GIVES(pool));
+     NEED("memories", &(kvlift_view){NEED("memories[0].address", bytes), sizeof bytes}), 1,
+     GIVES(pool));
 CALL(pool_allocate, THE(context), THE(layout), SYSTEM, GIVES(pool));
 CALL(pool_open_file, THE(context), THE(layout), THE(path), KVLIFT_OPEN_EXISTING, GIVES(pool));
 CALL(pool_sync, NEED("pool", file_pool));
@@ -63,22 +72,28 @@ CALL(pool_get_block, THE(pool), 1, OUT("view", kvlift_view));
 CALL(pool_get_descriptor, THE(pool), 1, REPORT("descriptor", block_descriptor));
 CALL(pool_set_block_set_id, THE(pool), 7);
 
-CALL(preferences_from_json, NEED("json", "{\"policy\": \"prefer_native\", \"allow_gpu_rdma\": true}"),
+CALL(preferences_from_json,
+     NEED("json", "{\"policy\": \"prefer_native\", \"allow_gpu_rdma\": true}"),
      REPORT("preferences", preferences));
 CALL(preferences_to_json, PREFERENCES("preferences", 0), OUT("json", char *));
 
 CALL(shard_get_share, 8, 4, SHARD("shard"), OUT("share", kvlift_share));
-CALL(shard_get_owed, 8, 4, SHARD("src"), SHARD("dst"), OUT("in_src", kvlift_share), OUT("in_dst", kvlift_share));
+CALL(shard_get_owed, 8, 4, SHARD("src"), SHARD("dst"), OUT("in_src", kvlift_share),
+     OUT("in_dst", kvlift_share));
 
-CALL(route, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(WITH_DIGESTS), REPORT("info", route_info));
-CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(), MAY_GIVE(request));
+CALL(route, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(WITH_DIGESTS),
+     REPORT("info", route_info));
+CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(),
+     MAY_GIVE(request));
 /* Only a request can say when the digests are written. */
-CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(WITH_DIGESTS), GIVES(request));
-PEER_CALL(route, SELECTION("src", pool, 0), SELECTION("dst", remote, 1), TRANSFER_OPTIONS(WITH_NOTIFICATION),
-          REPORT("info", route_info));
-PEER_CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", remote, 1), TRANSFER_OPTIONS(WITH_NOTIFICATION),
-          MAY_GIVE(request));
-CALL(fill, SELECTION("blocks", pool, 2), STRUCT("options", OPTIONAL, fill_options, .stream = MAY("options.stream", NULL), .value = 9),
+CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(WITH_DIGESTS),
+     GIVES(request));
+PEER_CALL(route, SELECTION("src", pool, 0), SELECTION("dst", remote, 1),
+          TRANSFER_OPTIONS(WITH_NOTIFICATION), REPORT("info", route_info));
+PEER_CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", remote, 1),
+          TRANSFER_OPTIONS(WITH_NOTIFICATION), MAY_GIVE(request));
+CALL(fill, SELECTION("blocks", pool, 2),
+     STRUCT("options", OPTIONAL, fill_options, .stream = MAY("options.stream", NULL), .value = 9),
      MAY_GIVE(request));
 
 CALL(request_poll, THE(request), OUT("done", bool));
@@ -87,9 +102,11 @@ GPU_CALL(stream_wait_request, MAY("stream", NULL), THE(request));
 CALL(request_add_callback, THE(request), NEED("callback", ignore_end), MAY("user_data", &digest));
 CALL(request_get_fd, THE(request), OUT("fd", int));
 CALL(request_cancel, THE(request));
-CALL(request_get_digests, THE(request), OUT("digests", const kvlift_digest *), OUT("count", size_t));
+CALL(request_get_digests, THE(request), OUT("digests", const kvlift_digest *),
+     OUT("count", size_t));
 CALL(request_get_bad_blocks, THE(request), OUT("indices", const uint32_t *), OUT("count", size_t));
-CALL(request_get_unsettled_blocks, THE(request), OUT("indices", const uint32_t *), OUT("count", size_t));
+CALL(request_get_unsettled_blocks, THE(request), OUT("indices", const uint32_t *),
+     OUT("count", size_t));
 
 PEER_CALL(context_export, THE(context), NEED("pools", (kvlift_pool *[]){NEED("pools[0]", pool)}), 1,
           OUT("metadata", kvlift_metadata));
@@ -97,7 +114,8 @@ PEER_CALL(peer_import, THE(context), NEED("data", metadata.data), metadata.size,
 PEER_CALL(peer_get_info, THE(peer), REPORT("info", peer_info));
 PEER_CALL(peer_get_pool, THE(peer), 0, GIVES(pool));
 PEER_CALL(peer_notify, THE(peer), NEED("data", "abc"), 3, MAY_GIVE(request));
-PEER_CALL(context_wait_notification, NEED("context", notified_owner()), PATIENCE, GIVES(notification));
+PEER_CALL(context_wait_notification, NEED("context", notified_owner()), PATIENCE,
+          GIVES(notification));
 PEER_CALL(context_get_notification_fd, THE(context), OUT("fd", int));
 /* No later call may need the peer. */
 PEER_CALL(peer_remove, THE(peer));

@@ -27,7 +27,8 @@ static outcome *result;
 static unsigned char *rooms, *places[MOST_POINTERS];
 static size_t lengths[MOST_POINTERS];
 
-static void *pass(const char *name, unsigned traits, const void *value, size_t size, size_t alignment) {
+static void *pass(const char *name, unsigned traits, const void *value, size_t size,
+                  size_t alignment) {
     const size_t i = result->count++;
     CHECK(i < MOST_POINTERS);
     pointer *p = &result->pointers[i];
@@ -43,7 +44,8 @@ static void *pass(const char *name, unsigned traits, const void *value, size_t s
     unsigned char *place = places[i] = rooms + (2 * i + 1) * ROOM - length;
     memset(place, traits & OUTPUT ? UNWRITTEN : 0, length);
     if (value) memcpy(place, value, length < size ? length : size);
-    if (changed && current.zero_from) memset(place + current.zero_from, 0, length - current.zero_from);
+    if (changed && current.zero_from)
+        memset(place + current.zero_from, 0, length - current.zero_from);
     if (length > size) place[length - 1] = current.last_byte;
     if (traits & SIZED) memcpy(place, &declared, sizeof declared);
     memcpy(p->bytes, place, length);
@@ -53,36 +55,53 @@ static void *pass(const char *name, unsigned traits, const void *value, size_t s
 #define NEED(name, ...) pass(name, 0, __VA_ARGS__, 0, 0)
 #define MAY(name, ...) pass(name, OPTIONAL, __VA_ARGS__, 0, 0)
 #define THE(variable) NEED(#variable, variable)
-#define OUT_WITH(name, traits, type) pass(name, OUTPUT | (traits), NULL, sizeof(type), _Alignof(type))
+#define OUT_WITH(name, traits, type) \
+    pass(name, OUTPUT | (traits), NULL, sizeof(type), _Alignof(type))
 #define OUT(name, type) OUT_WITH(name, 0, type)
 #define GIVES(handle) OUT(#handle, kvlift_##handle *)
 #define MAY_GIVE(handle) OUT_WITH(#handle, OPTIONAL, kvlift_##handle *)
 #define REPORT(name, type) OUT_WITH(name, SIZED, kvlift_##type)
-#define STRUCT(name, traits, type, ...) \
-    pass(name, SIZED | (traits), &(kvlift_##type){__VA_ARGS__}, sizeof(kvlift_##type), _Alignof(kvlift_##type))
+#define STRUCT(name, traits, type, ...)                                                \
+    pass(name, SIZED | (traits), &(kvlift_##type){__VA_ARGS__}, sizeof(kvlift_##type), \
+         _Alignof(kvlift_##type))
 
-#define SELECTION(name, of, id)                                                                                 \
-    NEED(name, &(kvlift_blocks){NEED(name ".pool", of), NEED(name ".ids", IDS(id)), 1,                          \
-                                MAY(name ".layers", RANGE(0, 2)), MAY(name ".roles", RANGE(0, 2)),              \
-                                MAY(name ".tokens", RANGE(0, 4)), MAY(name ".heads", RANGE(0, 2))})
-#define PREFERENCES(name, traits) \
-    STRUCT(name, traits, preferences, .policy = KVLIFT_POLICY_PREFER_NATIVE, .gpu_method = KVLIFT_METHOD_KERNEL, .allow_gds = 1)
-#define CONTEXT_OPTIONS(with_nixl)                                                                              \
-    STRUCT("options", OPTIONAL, context_options, .worker_id = 5, .host_threads = 3, .staging_lanes = 2,         \
-           .staging_slot_bytes = 8192, .preferences = PREFERENCES("options.preferences", OPTIONAL), .nixl = with_nixl)
-#define CHECKSUM_OPTIONS STRUCT("options", OPTIONAL, checksum_options, .stream = MAY("options.stream", NULL))
-#define TRANSFER_OPTIONS(...)                                                                                   \
-    STRUCT("options", OPTIONAL, transfer_options, .stream = MAY("options.stream", NULL),                        \
-           .preferences = PREFERENCES("options.preferences", OPTIONAL), .priority = KVLIFT_PRIORITY_HIGH, __VA_ARGS__)
-#define WITH_DIGESTS                                                          \
+#define SELECTION(name, of, id)                                                              \
+    NEED(name,                                                                               \
+         &(kvlift_blocks){NEED(name ".pool", of), NEED(name ".ids", IDS(id)), 1,             \
+                          MAY(name ".layers", RANGE(0, 2)), MAY(name ".roles", RANGE(0, 2)), \
+                          MAY(name ".tokens", RANGE(0, 4)), MAY(name ".heads", RANGE(0, 2))})
+#define PREFERENCES(name, traits)                                            \
+    STRUCT(name, traits, preferences, .policy = KVLIFT_POLICY_PREFER_NATIVE, \
+           .gpu_method = KVLIFT_METHOD_KERNEL, .allow_gds = 1)
+#define CONTEXT_OPTIONS(with_nixl)                                                  \
+    STRUCT("options", OPTIONAL, context_options, .worker_id = 5, .host_threads = 3, \
+           .staging_lanes = 2, .staging_slot_bytes = 8192,                          \
+           .preferences = PREFERENCES("options.preferences", OPTIONAL), .nixl = with_nixl)
+#define CHECKSUM_OPTIONS \
+    STRUCT("options", OPTIONAL, checksum_options, .stream = MAY("options.stream", NULL))
+#define TRANSFER_OPTIONS(...)                                                            \
+    STRUCT("options", OPTIONAL, transfer_options, .stream = MAY("options.stream", NULL), \
+           .preferences = PREFERENCES("options.preferences", OPTIONAL),                  \
+           .priority = KVLIFT_PRIORITY_HIGH, __VA_ARGS__)
+#define WITH_DIGESTS                                                         \
     .digests_out = OUT_WITH("options.digests_out", OPTIONAL, kvlift_digest), \
     .expected_digests = MAY("options.expected_digests", &digest)
-#define WITH_NOTIFICATION .notification = NEED("options.notification", "abc"), .notification_size = 3
-#define SHARD(name) STRUCT(name, 0, shard, .tp = 2, .pp = 2, .rank = 3, .stage_layers = MAY(name ".stage_layers", IDS(3, 5)))
+#define WITH_NOTIFICATION \
+    .notification = NEED("options.notification", "abc"), .notification_size = 3
+#define SHARD(name)                                     \
+    STRUCT(name, 0, shard, .tp = 2, .pp = 2, .rank = 3, \
+           .stage_layers = MAY(name ".stage_layers", IDS(3, 5)))
 
-static void ignore_log(void *user_data, int32_t level, const char *message) { (void)user_data, (void)level, (void)message; }
+static void ignore_log(void *user_data, int32_t level, const char *message) {
+    (void)user_data;
+    (void)level;
+    (void)message;
+}
 
-static void ignore_end(void *user_data, kvlift_status status) { (void)user_data, (void)status; }
+static void ignore_end(void *user_data, kvlift_status status) {
+    (void)user_data;
+    (void)status;
+}
 
 static kvlift_context *notified_owner(void) {
     if (!listing) CHECK_OK(kvlift_peer_notify(peer, "abc", 3, NULL));
@@ -102,8 +121,9 @@ static void consume(const char *name, void *place) {
         kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
         CHECK_OK(kvlift_context_get_info(*(void **)place, &info));
         CHECK_OK(kvlift_context_get_preferences(*(void **)place, &preferences));
-        snprintf(result->text, sizeof result->text, "%d %u %u %d %d %d %u", (int)info.worker_id, info.host_threads,
-                 info.staging_lanes, (int)info.staging_slot_bytes, preferences.policy, preferences.gpu_method, preferences.allow_gds);
+        snprintf(result->text, sizeof result->text, "%d %u %u %d %d %d %u", (int)info.worker_id,
+                 info.host_threads, info.staging_lanes, (int)info.staging_slot_bytes,
+                 preferences.policy, preferences.gpu_method, preferences.allow_gds);
         kvlift_context_release(*(void **)place);
     }
     if (text) snprintf(result->text, sizeof result->text, "%s", text);
@@ -120,9 +140,11 @@ static void consume(const char *name, void *place) {
 
 static void finish(kvlift_status status) {
     result->status = status;
-    snprintf(result->text, sizeof result->text, "%s", status == KVLIFT_OK ? "" : kvlift_last_error());
+    snprintf(result->text, sizeof result->text, "%s",
+             status == KVLIFT_OK ? "" : kvlift_last_error());
     for (size_t i = 0; i < result->count; i++)
-        if (status == KVLIFT_OK && places[i] && result->pointers[i].traits & OUTPUT) consume(result->pointers[i].name, places[i]);
+        if (status == KVLIFT_OK && places[i] && result->pointers[i].traits & OUTPUT)
+            consume(result->pointers[i].name, places[i]);
     for (size_t i = 0; i < result->count; i++) {
         pointer *p = &result->pointers[i];
         if (!places[i]) continue;
@@ -142,15 +164,21 @@ static void finish(kvlift_status status) {
         return true
 #define CALL(name, ...) ENTRY(name, false, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
 #define PEER_CALL(name, ...) ENTRY(name, true, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
-#define GPU_CALL(name, ...) ENTRY(name, false, KVLIFT_ERR_CUDA_UNAVAILABLE, kvlift_##name(__VA_ARGS__))
+#define GPU_CALL(name, ...) \
+    ENTRY(name, false, KVLIFT_ERR_CUDA_UNAVAILABLE, kvlift_##name(__VA_ARGS__))
 #define RELEASE(name, ...) ENTRY(name, false, KVLIFT_OK, (kvlift_##name(__VA_ARGS__), KVLIFT_OK))
-#define NAME(name, ...) ENTRY(name, false, KVLIFT_OK, kvlift_##name(__VA_ARGS__) ? KVLIFT_OK : KVLIFT_ERR_INTERNAL)
+#define NAME(name, ...) \
+    ENTRY(name, false, KVLIFT_OK, kvlift_##name(__VA_ARGS__) ? KVLIFT_OK : KVLIFT_ERR_INTERNAL)
 
 bool make_call(size_t index, change wanted, outcome *out) {
-    current = wanted, result = out;
-    out->function = NULL, out->count = 0, out->wrote_output = false;
+    current = wanted;
+    result = out;
+    out->function = NULL;
+    out->count = 0;
+    out->wrote_output = false;
     /* No message that a call leaves can be taken for an earlier call's. */
-    CHECK(kvlift_preferences_from_json("", &(kvlift_preferences)KVLIFT_PREFERENCES_INIT) == KVLIFT_ERR_BAD_FORMAT);
+    CHECK(kvlift_preferences_from_json("", &(kvlift_preferences)KVLIFT_PREFERENCES_INIT) ==
+          KVLIFT_ERR_BAD_FORMAT);
     switch (index) {
 #include "call_list.h"
     }
@@ -163,7 +191,8 @@ void list_calls(void) {
     for (size_t index = 0; make_call(index, (change){0}, &o); index++) {
         printf("%s\n", o.function);
         for (size_t i = 0; i < o.count; i++)
-            printf("%s %s%s\n", o.function, o.pointers[i].name, o.pointers[i].traits & SIZED ? " sized" : "");
+            printf("%s %s%s\n", o.function, o.pointers[i].name,
+                   o.pointers[i].traits & SIZED ? " sized" : "");
     }
 }
 
@@ -172,7 +201,8 @@ void calls_open(bool peers) {
     if (peers) require_nixl();
     CHECK(setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
     rooms = mmap(NULL, 2 * MOST_POINTERS * ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    for (size_t i = 0; i < MOST_POINTERS; i++) CHECK(mprotect(rooms + 2 * i * ROOM, ROOM, PROT_READ | PROT_WRITE) == 0);
+    for (size_t i = 0; i < MOST_POINTERS; i++)
+        CHECK(mprotect(rooms + 2 * i * ROOM, ROOM, PROT_READ | PROT_WRITE) == 0);
 
     const kvlift_layout_config config = default_config();
     context = peers ? nixl_context((nixl_settings){0}) : new_context();
@@ -187,7 +217,8 @@ void calls_open(bool peers) {
     CHECK_OK(kvlift_pool_open_file(context, layout, path, KVLIFT_OPEN_CREATE, &file_pool));
     digest = digest_of(BLOCKS(pool, 0));
     request = start_copy(BLOCKS(pool, 0), BLOCKS(pool, 1),
-                         &(kvlift_transfer_options){.struct_size = sizeof(kvlift_transfer_options), .flags = KVLIFT_FLAG_KEEP_DIGESTS});
+                         &(kvlift_transfer_options){.struct_size = sizeof(kvlift_transfer_options),
+                                                    .flags = KVLIFT_FLAG_KEEP_DIGESTS});
     CHECK_OK(kvlift_request_wait(request, PATIENCE));
     if (!peers) return;
     owner = nixl_context((nixl_settings){.worker_id = 1});
@@ -207,7 +238,8 @@ static bool library_has_threads(void) {
         found |= fgets(name, sizeof name, comm) && strncmp(name, "kvlift-", 7) == 0;
         fclose(comm);
     }
-    return globfree(&names), found;
+    globfree(&names);
+    return found;
 }
 
 void calls_close(void) {
@@ -223,6 +255,9 @@ void calls_close(void) {
     kvlift_context_release(context);
     kvlift_context_release(owner);
     /* A call that took no request may still be running. Its context must go once it ends. */
-    for (uint64_t waited = 0; library_has_threads(); waited += MILLISECOND) CHECK(waited < PATIENCE), sleep_ms(1);
+    for (uint64_t waited = 0; library_has_threads(); waited += MILLISECOND) {
+        CHECK(waited < PATIENCE);
+        sleep_ms(1);
+    }
     CHECK(close(file) == 0 && unlink(path) == 0);
 }

@@ -1,9 +1,17 @@
-/* A valid call of every export, in which a test can change one pointer. calls.sh holds the list to the header. */
+/* A valid call of every export, in which a test can change one pointer. calls.sh holds the list to
+ * the header. */
 #pragma once
 
 #include "check.h"
 
-enum { OPTIONAL = 1, OUTPUT = 2, SIZED = 4, UNWRITTEN = 0xA5, MOST_POINTERS = 32, MOST_OUTPUT = 8192 };
+enum {
+    OPTIONAL = 1,
+    OUTPUT = 2,
+    SIZED = 4,
+    UNWRITTEN = 0xA5,
+    MOST_POINTERS = 32,
+    MOST_OUTPUT = 8192
+};
 
 /* An argument, or a pointer inside one, under the name that messages give it. */
 typedef struct pointer {
@@ -32,15 +40,16 @@ typedef struct outcome {
     kvlift_status status;
     /* The status with nothing changed: only a call that needs CUDA fails. */
     kvlift_status usual;
-    /* The message of a failure, or else a description of the layout, context or string that was made. */
+    /* The message of a failure, or else a description of the layout, context or string that was
+     * made. */
     char text[2048];
     bool wrote_output;
     size_t count;
     pointer pointers[MOST_POINTERS];
 } outcome;
 
-/* Hides any GPU, and makes what the calls need. With `peers` the calls are those that need NIXL, and
- * without it the others. */
+/* Hides any GPU, and makes what the calls need. With `peers` the calls are those that need NIXL,
+ * and without it the others. */
 void calls_open(bool peers);
 void calls_close(void);
 

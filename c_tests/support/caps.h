@@ -10,9 +10,10 @@
 size_t thread_count(void);
 size_t descriptor_count(void);
 
-/* Leaves this process `room` more bytes (RLIMIT_AS), descriptors (RLIMIT_NOFILE), threads (RLIMIT_NPROC)
- * or seconds (RLIMIT_CPU). Root, who has no limit on threads, becomes nobody until that cap is lifted.
- * The test is skipped where the limit cannot be set, as on address space under a sanitizer. */
+/* Leaves this process `room` more bytes (RLIMIT_AS), descriptors (RLIMIT_NOFILE), threads
+ * (RLIMIT_NPROC) or seconds (RLIMIT_CPU). Root, who has no limit on threads, becomes nobody until
+ * that cap is lifted. The test is skipped where the limit cannot be set, as on address space under
+ * a sanitizer. */
 void cap(int resource, size_t room);
 void lift_cap(int resource);
 

@@ -21,7 +21,8 @@ void begin_case(const char *format, ...) {
 static void report_case(int number) {
     char text[64 + sizeof current_case] = "stopped 0000 s into case: ";
     time_t seconds = time(NULL) - case_began;
-    for (char *digit = strrchr(text, '0'); *digit == '0'; digit--, seconds /= 10) *digit += (char)(seconds % 10);
+    for (char *digit = strrchr(text, '0'); *digit == '0'; digit--, seconds /= 10)
+        *digit += (char)(seconds % 10);
     strcat(strcat(text, current_case), "\n");
     if (write(STDERR_FILENO, text, strlen(text)) < 0) _exit(1);
     signal(number, SIG_DFL);
@@ -35,8 +36,8 @@ __attribute__((constructor)) static void report_case_when_stopped(void) {
 }
 
 void fail(const char *file, int line, const char *condition) {
-    fprintf(stderr, "%s:%d: failed: %s\n  case: %s\n  last error: %s\n", file, line, condition, current_case,
-            kvlift_last_error());
+    fprintf(stderr, "%s:%d: failed: %s\n  case: %s\n  last error: %s\n", file, line, condition,
+            current_case, kvlift_last_error());
     /* Exit handlers would wait for a stream that the test still holds. */
     _exit(1);
 }
@@ -72,7 +73,9 @@ void sleep_ms(unsigned milliseconds) {
 
 void check_idle_for_five_seconds(const kvlift_request *stalled) {
     const clock_t start = clock();
-    if (stalled) CHECK_REFUSED(kvlift_request_wait(stalled, 5000 * MILLISECOND), KVLIFT_ERR_TIMEOUT, "still running");
+    if (stalled)
+        CHECK_REFUSED(kvlift_request_wait(stalled, 5000 * MILLISECOND), KVLIFT_ERR_TIMEOUT,
+                      "still running");
     else sleep_ms(5000);
     const double share = (double)(clock() - start) / CLOCKS_PER_SEC / 5;
     printf("%s: %.2f%% of a core\n", stalled ? "waiting" : "idle", 100 * share);
@@ -85,7 +88,9 @@ bool all_bytes_are(const void *bytes, size_t size, unsigned char value) {
     return true;
 }
 
-bool same_digest(kvlift_digest a, kvlift_digest b) { return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0; }
+bool same_digest(kvlift_digest a, kvlift_digest b) {
+    return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
+}
 
 kvlift_context *new_context(void) {
     kvlift_context *context = NULL;
@@ -119,13 +124,15 @@ void wait_for_digests(kvlift_request *request, kvlift_digest *digests, size_t co
     kvlift_request_release(request);
 }
 
-kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
+kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to,
+                           const kvlift_transfer_options *options) {
     kvlift_route_info route = KVLIFT_ROUTE_INFO_INIT;
     CHECK_OK(kvlift_route(&from, &to, options, &route));
     return route;
 }
 
-kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options) {
+kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to,
+                           const kvlift_transfer_options *options) {
     kvlift_request *request = NULL;
     CHECK_OK(kvlift_transfer(&from, &to, options, &request));
     return request;

@@ -11,7 +11,8 @@
 #define IDS(...) ((const uint32_t[]){__VA_ARGS__})
 #define RANGE(start, end) (&(const kvlift_range){start, end})
 /* A whole-block selection: BLOCKS(pool, 0, 3). */
-#define BLOCKS(of, ...) ((kvlift_blocks){.pool = (of), .ids = IDS(__VA_ARGS__), .count = COUNT(IDS(__VA_ARGS__))})
+#define BLOCKS(of, ...) \
+    ((kvlift_blocks){.pool = (of), .ids = IDS(__VA_ARGS__), .count = COUNT(IDS(__VA_ARGS__))})
 
 #define MILLISECOND UINT64_C(1000000)
 /* Only a hang takes this long. */
@@ -20,10 +21,11 @@
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
 #define CHECK_OK(call) CHECK((call) == KVLIFT_OK)
 /* The call fails with this status, and its message contains `cause`. */
-#define CHECK_REFUSED(call, status, cause) CHECK((call) == (status) && strstr(kvlift_last_error(), cause))
+#define CHECK_REFUSED(call, status, cause) \
+    CHECK((call) == (status) && strstr(kvlift_last_error(), cause))
 
-/* Names the case of a loop that is running. It is printed on failure, and on SIGTERM or SIGALRM with
- * the seconds that it has taken, which tell a hang from a slow machine. */
+/* Names the case of a loop that is running. It is printed on failure, and on SIGTERM or SIGALRM
+ * with the seconds that it has taken, which tell a hang from a slow machine. */
 #define CASE(...) begin_case(__VA_ARGS__)
 __attribute__((format(printf, 1, 2))) void begin_case(const char *format, ...);
 
@@ -53,8 +55,10 @@ void wait_for_digests(kvlift_request *request, kvlift_digest *digests, size_t co
 void copy_and_wait(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
 kvlift_digest digest_of(kvlift_blocks one_block);
 bool is_running(const kvlift_request *request);
-kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
+kvlift_route_info route_of(kvlift_blocks from, kvlift_blocks to,
+                           const kvlift_transfer_options *options);
 /* Submits a transfer that must be accepted. */
-kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to, const kvlift_transfer_options *options);
+kvlift_request *start_copy(kvlift_blocks from, kvlift_blocks to,
+                           const kvlift_transfer_options *options);
 /* Whether the request names exactly these entries of its source as bad. */
 bool bad_blocks_are(const kvlift_request *request, const uint32_t *entries, size_t count);

@@ -35,14 +35,20 @@ void *new_stream(void) {
 
 void map_device_handle(void *address, size_t size, int32_t protection, uint64_t handle) {
     /* CUmemAccessDesc: for device 0. */
-    const struct { int32_t location_type, device, flags; } access = {1, 0, protection};
+    const struct {
+        int32_t location_type, device, flags;
+    } access = {1, 0, protection};
     CHECK_CUDA(cuMemMap(address, size, 0, handle, 0));
     CHECK_CUDA(cuMemSetAccess(address, size, &access, 1));
 }
 
 uint64_t map_device_memory(void *address, size_t size, int32_t protection) {
     /* CUmemAllocationProp: memory of device 0. */
-    const struct { int32_t type, handle_types, location_type, device; void *windows_only; uint64_t flags; } properties = {1, 0, 1, 0, NULL, 0};
+    const struct {
+        int32_t type, handle_types, location_type, device;
+        void *windows_only;
+        uint64_t flags;
+    } properties = {1, 0, 1, 0, NULL, 0};
     uint64_t handle = 0;
     CHECK_CUDA(cuMemCreate(&handle, size, &properties, 0));
     map_device_handle(address, size, protection, handle);
@@ -90,13 +96,14 @@ void launch_fill(void *kernel, void *stream, void *address, unsigned size, unsig
 }
 
 void *load_copy_kernel(void) {
-    static const char ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
-                              ".visible .entry copy(.param .u64 dst, .param .u64 src) {\n"
-                              "  .reg .u64 %to, %from, %offset; .reg .u32 %index; .reg .u16 %byte;\n"
-                              "  ld.param.u64 %to, [dst]; ld.param.u64 %from, [src];\n"
-                              "  mov.u32 %index, %ctaid.x; cvt.u64.u32 %offset, %index;\n"
-                              "  add.u64 %to, %to, %offset; add.u64 %from, %from, %offset;\n"
-                              "  ld.global.u8 %byte, [%from]; st.global.u8 [%to], %byte; ret;\n}\n";
+    static const char ptx[] =
+        ".version 8.0\n.target sm_75\n.address_size 64\n"
+        ".visible .entry copy(.param .u64 dst, .param .u64 src) {\n"
+        "  .reg .u64 %to, %from, %offset; .reg .u32 %index; .reg .u16 %byte;\n"
+        "  ld.param.u64 %to, [dst]; ld.param.u64 %from, [src];\n"
+        "  mov.u32 %index, %ctaid.x; cvt.u64.u32 %offset, %index;\n"
+        "  add.u64 %to, %to, %offset; add.u64 %from, %from, %offset;\n"
+        "  ld.global.u8 %byte, [%from]; st.global.u8 [%to], %byte; ret;\n}\n";
     return load_kernel(ptx, "copy");
 }
 
@@ -117,7 +124,9 @@ gate gate_new(void) {
     return made;
 }
 
-void gate_hold(gate gate, void *stream) { CHECK_CUDA(cuStreamWaitValue32_v2(stream, (void *)gate.word, 1, 0)); }
+void gate_hold(gate gate, void *stream) {
+    CHECK_CUDA(cuStreamWaitValue32_v2(stream, (void *)gate.word, 1, 0));
+}
 
 void gate_open(gate gate) { *gate.word = 1; }
 

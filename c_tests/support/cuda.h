@@ -6,40 +6,40 @@
 #include <stdint.h>
 
 /* Device addresses are declared as pointers, which have the same size and are passed alike. */
-#define CUDA_FUNCTIONS(X)                                                                           \
-    X(cuInit, (unsigned))                                                                           \
-    X(cuDevicePrimaryCtxRetain, (void **, int))                                                     \
-    X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                                         \
-    X(cuDevicePrimaryCtxReset_v2, (int))                                                            \
-    X(cuCtxCreate_v2, (void **, unsigned, int))                                                     \
-    X(cuCtxGetCurrent, (void **))                                                                   \
-    X(cuCtxSetCurrent, (void *))                                                                    \
-    X(cuCtxSynchronize, (void))                                                                     \
-    X(cuMemAlloc_v2, (void **, size_t))                                                             \
-    X(cuMemAllocManaged, (void **, size_t, unsigned))                                               \
-    X(cuMemAllocAsync, (void **, size_t, void *))                                                   \
-    X(cuMemFree_v2, (void *))                                                                       \
-    X(cuMemHostAlloc, (void **, size_t, unsigned))                                                  \
-    X(cuMemHostGetDevicePointer_v2, (void **, void *, unsigned))                                    \
-    X(cuMemFreeHost, (void *))                                                                      \
-    X(cuMemHostRegister_v2, (void *, size_t, unsigned))                                             \
-    X(cuMemHostUnregister, (void *))                                                                \
-    X(cuMemAddressReserve, (void **, size_t, size_t, void *, uint64_t))                             \
-    X(cuMemCreate, (uint64_t *, size_t, const void *, uint64_t))                                    \
-    X(cuMemMap, (void *, size_t, size_t, uint64_t, uint64_t))                                       \
-    X(cuMemSetAccess, (void *, size_t, const void *, size_t))                                       \
-    X(cuMemcpy, (void *, const void *, size_t))                                                     \
-    X(cuMemcpyAsync, (void *, const void *, size_t, void *))                                        \
-    X(cuStreamCreate, (void **, unsigned))                                                          \
-    X(cuStreamQuery, (void *))                                                                      \
-    X(cuStreamSynchronize, (void *))                                                                \
-    X(cuStreamWaitValue32_v2, (void *, void *, uint32_t, unsigned))                                 \
-    X(cuStreamBeginCapture_v2, (void *, int))                                                       \
-    X(cuStreamEndCapture, (void *, void **))                                                        \
-    X(cuModuleLoadData, (void **, const void *))                                                    \
-    X(cuModuleGetFunction, (void **, void *, const char *))                                         \
-    X(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-                       void *, void **, void **))
+#define CUDA_FUNCTIONS(X)                                                                  \
+    X(cuInit, (unsigned))                                                                  \
+    X(cuDevicePrimaryCtxRetain, (void **, int))                                            \
+    X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                                \
+    X(cuDevicePrimaryCtxReset_v2, (int))                                                   \
+    X(cuCtxCreate_v2, (void **, unsigned, int))                                            \
+    X(cuCtxGetCurrent, (void **))                                                          \
+    X(cuCtxSetCurrent, (void *))                                                           \
+    X(cuCtxSynchronize, (void))                                                            \
+    X(cuMemAlloc_v2, (void **, size_t))                                                    \
+    X(cuMemAllocManaged, (void **, size_t, unsigned))                                      \
+    X(cuMemAllocAsync, (void **, size_t, void *))                                          \
+    X(cuMemFree_v2, (void *))                                                              \
+    X(cuMemHostAlloc, (void **, size_t, unsigned))                                         \
+    X(cuMemHostGetDevicePointer_v2, (void **, void *, unsigned))                           \
+    X(cuMemFreeHost, (void *))                                                             \
+    X(cuMemHostRegister_v2, (void *, size_t, unsigned))                                    \
+    X(cuMemHostUnregister, (void *))                                                       \
+    X(cuMemAddressReserve, (void **, size_t, size_t, void *, uint64_t))                    \
+    X(cuMemCreate, (uint64_t *, size_t, const void *, uint64_t))                           \
+    X(cuMemMap, (void *, size_t, size_t, uint64_t, uint64_t))                              \
+    X(cuMemSetAccess, (void *, size_t, const void *, size_t))                              \
+    X(cuMemcpy, (void *, const void *, size_t))                                            \
+    X(cuMemcpyAsync, (void *, const void *, size_t, void *))                               \
+    X(cuStreamCreate, (void **, unsigned))                                                 \
+    X(cuStreamQuery, (void *))                                                             \
+    X(cuStreamSynchronize, (void *))                                                       \
+    X(cuStreamWaitValue32_v2, (void *, void *, uint32_t, unsigned))                        \
+    X(cuStreamBeginCapture_v2, (void *, int))                                              \
+    X(cuStreamEndCapture, (void *, void **))                                               \
+    X(cuModuleLoadData, (void **, const void *))                                           \
+    X(cuModuleGetFunction, (void **, void *, const char *))                                \
+    X(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                       unsigned, void *, void **, void **))
 
 #define DECLARE(name, parameters) extern int(*name) parameters;
 CUDA_FUNCTIONS(DECLARE)
@@ -62,8 +62,8 @@ uint64_t map_device_memory(void *address, size_t size, int32_t protection);
 /* Puts that allocation at another. */
 void map_device_handle(void *address, size_t size, int32_t protection, uint64_t handle);
 
-/* Takes all of the GPU's memory but 12 MiB: enough for the driver's streams and page tables, and less
- * than a slot of staging. Such a test must run alone. */
+/* Takes all of the GPU's memory but 12 MiB: enough for the driver's streams and page tables, and
+ * less than a slot of staging. Such a test must run alone. */
 void fill_gpu(void);
 void empty_gpu(void);
 

@@ -13,7 +13,8 @@ bool one_in(uint32_t n);
 /* What both sides must agree on. */
 typedef struct shape {
     uint32_t layers, roles, tokens, heads, page;
-    /* The bytes in each selected role's cells: before layer `second_part` of the selection, and from it on. */
+    /* The bytes in each selected role's cells: before layer `second_part` of the selection, and
+     * from it on. */
     uint32_t cells[2][MOST_ROLES], second_part;
     /* The tokens in each role's cells, and a multiple of them all. */
     uint32_t spans[MOST_ROLES], grain;
@@ -35,4 +36,5 @@ typedef struct side {
     uint32_t ids[MOST_IDS];
 } side;
 
-void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena, bool source);
+void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena,
+                 bool source);

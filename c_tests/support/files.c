@@ -21,7 +21,8 @@ kvlift_context *context_for_engine(int argc, char **argv) {
     return nixl_context((nixl_settings){.preferences.policy = KVLIFT_POLICY_PREFER_NIXL});
 }
 
-kvlift_status open_at(kvlift_context *context, kvlift_layout_config config, const char *path, int32_t mode, kvlift_pool **pool) {
+kvlift_status open_at(kvlift_context *context, kvlift_layout_config config, const char *path,
+                      int32_t mode, kvlift_pool **pool) {
     kvlift_layout *layout = NULL;
     CHECK_OK(kvlift_layout_new(&config, &layout));
     const kvlift_status status = kvlift_pool_open_file(context, layout, path, mode, pool);
@@ -29,7 +30,8 @@ kvlift_status open_at(kvlift_context *context, kvlift_layout_config config, cons
     return status;
 }
 
-kvlift_pool *pool_at(kvlift_context *context, kvlift_layout_config config, const char *path, int32_t mode) {
+kvlift_pool *pool_at(kvlift_context *context, kvlift_layout_config config, const char *path,
+                     int32_t mode) {
     kvlift_pool *pool = NULL;
     CHECK_OK(open_at(context, config, path, mode, &pool));
     return pool;

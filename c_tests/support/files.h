@@ -20,9 +20,11 @@ void leave_own_folder(void);
 /* By the program's arguments, its files use NIXL ("nixl"), threads ("threads") or else io_uring. */
 kvlift_context *context_for_engine(int argc, char **argv);
 
-kvlift_status open_at(kvlift_context *context, kvlift_layout_config config, const char *path, int32_t mode, kvlift_pool **pool);
+kvlift_status open_at(kvlift_context *context, kvlift_layout_config config, const char *path,
+                      int32_t mode, kvlift_pool **pool);
 /* The same, where it must succeed. */
-kvlift_pool *pool_at(kvlift_context *context, kvlift_layout_config config, const char *path, int32_t mode);
+kvlift_pool *pool_at(kvlift_context *context, kvlift_layout_config config, const char *path,
+                     int32_t mode);
 
 off_t size_of_file(const char *path);
 /* The caller frees it. A zero follows the bytes. */

@@ -17,7 +17,8 @@ void forbid_with(long call, unsigned argument, uint32_t bits, int error) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &(struct sock_fprog){COUNT(steps), steps}) == 0);
+    CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
+                  &(struct sock_fprog){COUNT(steps), steps}) == 0);
 }
 
 void forbid(long call, int error) { forbid_with(call, 0, 0, error); }

@@ -1,23 +1,42 @@
 #include "geometry.h"
 
-const kvlift_plane *plane_of(const geometry *g, uint32_t layer, uint32_t role) { return &g->planes[layer * g->roles + role]; }
+const kvlift_plane *plane_of(const geometry *g, uint32_t layer, uint32_t role) {
+    return &g->planes[layer * g->roles + role];
+}
 
 geometry geometry_of(kvlift_layout_config c) {
-    const bool contiguous = c.kind == KVLIFT_LAYOUT_FULLY_CONTIGUOUS, nhd = c.head_order == KVLIFT_HEAD_ORDER_NHD;
-    geometry g = {.blocks = c.num_blocks, .layers = c.num_layers, .roles = c.outer_dim, .page = c.page_size,
-                  .heads = c.num_heads ? c.num_heads : 1, .allocations = contiguous ? 1 : c.num_layers};
+    const bool contiguous = c.kind == KVLIFT_LAYOUT_FULLY_CONTIGUOUS,
+               nhd = c.head_order == KVLIFT_HEAD_ORDER_NHD;
+    geometry g = {.blocks = c.num_blocks,
+                  .layers = c.num_layers,
+                  .roles = c.outer_dim,
+                  .page = c.page_size,
+                  .heads = c.num_heads ? c.num_heads : 1,
+                  .allocations = contiguous ? 1 : c.num_layers};
     CHECK(g.layers * g.roles <= MOST_PLANES);
-    const uint64_t cell = (uint64_t)c.inner_dim / g.heads * c.dtype_width_bytes, region = cell * g.heads * g.page;
+    const uint64_t cell = (uint64_t)c.inner_dim / g.heads * c.dtype_width_bytes,
+                   region = cell * g.heads * g.page;
     const uint64_t alignment = c.alignment ? c.alignment : 1;
     for (uint32_t n = 0; n < g.layers * g.roles; n++) {
         const uint64_t role = n % g.roles;
-        uint64_t offset = n * region, stride = (region * g.layers * g.roles + alignment - 1) / alignment * alignment;
-        if (c.kind == KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST) offset = role * region, stride = g.roles * region;
-        if (c.kind == KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST) offset = role * g.blocks * region, stride = region;
-        g.planes[n] = (kvlift_plane){.allocation = contiguous ? 0 : n / g.roles, .dtype = c.dtype, .offset = offset,
-                                     .cell_bytes = cell, .block_stride = (g.blocks > 1) * stride,
+        uint64_t offset = n * region,
+                 stride = (region * g.layers * g.roles + alignment - 1) / alignment * alignment;
+        if (c.kind == KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST) {
+            offset = role * region;
+            stride = g.roles * region;
+        }
+        if (c.kind == KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST) {
+            offset = role * g.blocks * region;
+            stride = region;
+        }
+        g.planes[n] = (kvlift_plane){.allocation = contiguous ? 0 : n / g.roles,
+                                     .dtype = c.dtype,
+                                     .offset = offset,
+                                     .cell_bytes = cell,
+                                     .block_stride = (g.blocks > 1) * stride,
                                      .token_stride = (g.page > 1) * (nhd ? g.heads * cell : cell),
-                                     .head_stride = (g.heads > 1) * (nhd ? cell : g.page * cell), .tokens_per_cell = 1};
+                                     .head_stride = (g.heads > 1) * (nhd ? cell : g.page * cell),
+                                     .tokens_per_cell = 1};
         g.sizes[g.planes[n].allocation] = offset + (g.blocks - 1) * stride + region;
     }
     return g;
@@ -34,7 +53,8 @@ typedef struct walk {
     uint64_t next_byte;
 } walk;
 
-/* A plane's first cell gives its offset and that cell's neighbours its strides. The rest must fit them. */
+/* A plane's first cell gives its offset and that cell's neighbours its strides. The rest must fit
+ * them. */
 static void place_cell(walk *w) {
     const role_cells *cells = &w->tensor->roles[w->at[ROLE]];
     const uint32_t span = cells->tokens_per_cell ? cells->tokens_per_cell : 1;
@@ -42,10 +62,17 @@ static void place_cell(walk *w) {
     const uint64_t block = w->at[BLOCK], row = w->at[TOKEN] / span, head = w->at[HEAD];
     kvlift_plane *p = &w->g->planes[w->at[LAYER] * w->g->roles + cells->role];
     if (block + row + head == 0)
-        *p = (kvlift_plane){.allocation = w->g->allocations - 1, .dtype = cells->dtype, .offset = w->next_byte,
-                            .cell_bytes = cells->cell_bytes, .tokens_per_cell = span};
-    if (block + row + head == 1) *(block ? &p->block_stride : row ? &p->token_stride : &p->head_stride) = w->next_byte - p->offset;
-    CHECK(w->next_byte == p->offset + block * p->block_stride + row * p->token_stride + head * p->head_stride);
+        *p = (kvlift_plane){.allocation = w->g->allocations - 1,
+                            .dtype = cells->dtype,
+                            .offset = w->next_byte,
+                            .cell_bytes = cells->cell_bytes,
+                            .tokens_per_cell = span};
+    if (block + row + head == 1)
+        *(block ? &p->block_stride
+          : row ? &p->token_stride
+                : &p->head_stride) = w->next_byte - p->offset;
+    CHECK(w->next_byte ==
+          p->offset + block * p->block_stride + row * p->token_stride + head * p->head_stride);
     w->g->sizes[p->allocation] = w->next_byte += cells->cell_bytes;
 }
 
@@ -63,7 +90,8 @@ static void walk_from(walk *w, size_t place) {
         walk_from(w, place + 1);
     } else {
         const size_t axis = (size_t)(strchr(AXES, letter) - AXES);
-        for (w->at[axis] = w->extents[axis].start; w->at[axis] < w->extents[axis].end; w->at[axis]++) {
+        for (w->at[axis] = w->extents[axis].start; w->at[axis] < w->extents[axis].end;
+             w->at[axis]++) {
             const uint64_t least_end = w->next_byte + (axis == BLOCK ? w->tensor->block_stride : 0);
             const bool separate = strchr(w->tensor->order + place, '|');
             walk_from(w, place + 1);
@@ -78,15 +106,25 @@ void add_tensor(geometry *g, const tensor *t) {
     uint32_t roles = 0;
     while (roles < MOST_ROLES && t->roles[roles].cell_bytes) roles++;
     const kvlift_range layers = t->layers.end ? t->layers : (kvlift_range){0, g->layers};
-    walk w = {.g = g, .tensor = t, .extents = {{0, g->blocks}, layers, {0, roles}, {0, g->page}, {0, g->heads}}};
+    walk w = {.g = g,
+              .tensor = t,
+              .extents = {{0, g->blocks}, layers, {0, roles}, {0, g->page}, {0, g->heads}}};
     if (t->appended) w.next_byte = g->sizes[g->allocations - 1] + t->lead;
     else if (!strchr(t->order, '|')) start_allocation(&w);
     walk_from(&w, 0);
 }
 
 kvlift_planes_config planes_config_of(const geometry *g) {
-    return (kvlift_planes_config){sizeof(kvlift_planes_config), g->blocks, g->layers, g->roles, g->page, g->heads,
-                                  g->planes, g->sizes, g->allocations, 0};
+    return (kvlift_planes_config){sizeof(kvlift_planes_config),
+                                  g->blocks,
+                                  g->layers,
+                                  g->roles,
+                                  g->page,
+                                  g->heads,
+                                  g->planes,
+                                  g->sizes,
+                                  g->allocations,
+                                  0};
 }
 
 kvlift_layout *layout_of(const geometry *g) {
@@ -99,23 +137,29 @@ kvlift_layout *layout_of(const geometry *g) {
 static void check_reports(const kvlift_layout *layout, const geometry *g) {
     kvlift_layout_info info = KVLIFT_LAYOUT_INFO_INIT;
     CHECK_OK(kvlift_layout_get_info(layout, &info));
-    CHECK(info.num_blocks == g->blocks && info.num_layers == g->layers && info.num_roles == g->roles);
-    CHECK(info.page_size == g->page && info.num_heads == g->heads && info.num_allocations == g->allocations);
+    CHECK(info.num_blocks == g->blocks && info.num_layers == g->layers &&
+          info.num_roles == g->roles);
+    CHECK(info.page_size == g->page && info.num_heads == g->heads &&
+          info.num_allocations == g->allocations);
     uint64_t block_bytes = 0;
     for (uint32_t n = 0; n < g->layers * g->roles; n++) {
         const kvlift_plane *wanted = &g->planes[n];
         kvlift_plane found;
         CHECK_OK(kvlift_layout_get_plane(layout, n / g->roles, n % g->roles, &found));
-        CHECK(found.allocation == wanted->allocation && found.offset == wanted->offset && found.dtype == wanted->dtype);
-        CHECK(found.cell_bytes == wanted->cell_bytes && found.tokens_per_cell == wanted->tokens_per_cell);
-        CHECK(found.block_stride == wanted->block_stride && found.token_stride == wanted->token_stride);
+        CHECK(found.allocation == wanted->allocation && found.offset == wanted->offset &&
+              found.dtype == wanted->dtype);
+        CHECK(found.cell_bytes == wanted->cell_bytes &&
+              found.tokens_per_cell == wanted->tokens_per_cell);
+        CHECK(found.block_stride == wanted->block_stride &&
+              found.token_stride == wanted->token_stride);
         CHECK(found.head_stride == wanted->head_stride && found.reserved == 0);
         block_bytes += g->page / wanted->tokens_per_cell * g->heads * wanted->cell_bytes;
     }
     CHECK(info.block_bytes == block_bytes);
     for (uint32_t i = 0; i < g->allocations; i++) {
         size_t size = 0;
-        CHECK(kvlift_layout_get_allocation_size(layout, i, &size) == KVLIFT_OK && size == g->sizes[i]);
+        CHECK(kvlift_layout_get_allocation_size(layout, i, &size) == KVLIFT_OK &&
+              size == g->sizes[i]);
     }
 }
 

@@ -31,7 +31,8 @@ typedef struct tensor {
     role_cells roles[MOST_ROLES];
     /* Empty means all. */
     kvlift_range layers;
-    /* Unused bytes: before the first cell, and after each step of the axis at that place in `order`. */
+    /* Unused bytes: before the first cell, and after each step of the axis at that place in
+     * `order`. */
     uint32_t lead, padding[6];
     /* A step along B takes at least this many bytes. */
     uint64_t block_stride;
@@ -47,5 +48,6 @@ const kvlift_plane *plane_of(const geometry *g, uint32_t layer, uint32_t role);
 /* It points into `g`. */
 kvlift_planes_config planes_config_of(const geometry *g);
 kvlift_layout *layout_of(const geometry *g);
-/* The layout reports these dimensions, planes and sizes, and so does the one that its JSON makes. */
+/* The layout reports these dimensions, planes and sizes, and so does the one that its JSON makes.
+ */
 void check_layout(const kvlift_layout *layout, const geometry *g);

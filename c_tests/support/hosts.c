@@ -23,7 +23,8 @@ static void lose_privileges(void) {
 }
 
 static void run_part(void) {
-    printf("%s kernel, %s privileges\n", old_kernel ? "an old" : "this", unprivileged ? "no" : "the usual");
+    printf("%s kernel, %s privileges\n", old_kernel ? "an old" : "this",
+           unprivileged ? "no" : "the usual");
     fflush(stdout);
     if (old_kernel) lose_address_queries();
     if (unprivileged) lose_privileges();

@@ -56,46 +56,56 @@ static kvlift_pool *pool_of(kvlift_layout *layout, kvlift_memory **memories, siz
     return pool;
 }
 
-kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int32_t storage, void *first,
-                       size_t size, size_t pitch) {
+kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                       void *first, size_t size, size_t pitch) {
     const size_t count = geometry_of(config).allocations;
     kvlift_memory *memories[MOST_PLANES];
-    for (size_t i = 0; i < count; i++) memories[i] = raw_register(context, storage, (char *)first + i * pitch, size);
+    for (size_t i = 0; i < count; i++)
+        memories[i] = raw_register(context, storage, (char *)first + i * pitch, size);
     return pool_of(named_layout(config), memories, count);
 }
 
-mirror mirror_of(kvlift_context *context, const geometry *g, kvlift_layout *layout, int32_t storage, uint64_t seed,
-                 const placement *place) {
+mirror mirror_of(kvlift_context *context, const geometry *g, kvlift_layout *layout, int32_t storage,
+                 uint64_t seed, const placement *place) {
     const size_t guard = guard_size(storage), gap = place ? place->gap : guard;
-    mirror m = {.geometry = *g, .storage = storage, .lead = guard + (place ? place->shift : 0), .owns_memory = !place};
+    mirror m = {.geometry = *g,
+                .storage = storage,
+                .lead = guard + (place ? place->shift : 0),
+                .owns_memory = !place};
     size_t next = m.lead;
-    for (uint32_t i = 0; i < g->allocations; i++) m.starts[i] = next, next += g->sizes[i] + gap;
+    for (uint32_t i = 0; i < g->allocations; i++) {
+        m.starts[i] = next;
+        next += g->sizes[i] + gap;
+    }
     m.size = next + guard;
     CHECK((!place || m.size <= place->capacity) && (m.expected = malloc(m.size + 8)));
     m.memory = place ? place->memory : raw_allocate(storage, m.size);
     seed = seed * UINT64_C(0x9e3779b97f4a7c15) | 1;
-    for (size_t i = 0; i < m.size; i += 8) memcpy(m.expected + i, &(uint64_t){next_random(&seed)}, 8);
+    for (size_t i = 0; i < m.size; i += 8)
+        memcpy(m.expected + i, &(uint64_t){next_random(&seed)}, 8);
     mirror_store(&m);
     kvlift_memory *memories[MOST_PLANES];
-    for (uint32_t i = 0; i < g->allocations; i++) memories[i] = raw_register(context, storage, m.memory + m.starts[i], g->sizes[i]);
+    for (uint32_t i = 0; i < g->allocations; i++)
+        memories[i] = raw_register(context, storage, m.memory + m.starts[i], g->sizes[i]);
     m.pool = pool_of(layout ? layout : layout_of(g), memories, g->allocations);
     return m;
 }
 
-static mirror open_named(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed,
-                         const placement *place) {
+static mirror open_named(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                         uint64_t seed, const placement *place) {
     const geometry g = geometry_of(config);
     mirror m = mirror_of(context, &g, named_layout(config), storage, seed, place);
     m.config = config;
     return m;
 }
 
-mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed,
-                      void *memory, size_t capacity, size_t shift, size_t gap) {
+mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                      uint64_t seed, void *memory, size_t capacity, size_t shift, size_t gap) {
     return open_named(context, config, storage, seed, &(placement){memory, capacity, shift, gap});
 }
 
-mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed) {
+mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                   uint64_t seed) {
     return open_named(context, config, storage, seed, NULL);
 }
 
@@ -112,7 +122,9 @@ bool mirror_matches(const mirror *m) {
     raw_copy(m->storage, found, m->memory, m->size);
     size_t at = memcmp(found, m->expected, m->size) ? 0 : m->size;
     while (at < m->size && found[at] == m->expected[at]) at++;
-    if (at < m->size) fprintf(stderr, "byte %zu of %zu is 0x%02x, not 0x%02x\n", at, m->size, found[at], m->expected[at]);
+    if (at < m->size)
+        fprintf(stderr, "byte %zu of %zu is 0x%02x, not 0x%02x\n", at, m->size, found[at],
+                m->expected[at]);
     free(found);
     return at == m->size;
 }

@@ -23,23 +23,25 @@ typedef struct mirror {
 kvlift_layout_config default_config(void);
 
 /* A pool over `count` allocations of `size` bytes, `pitch` apart. */
-kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int32_t storage, void *first,
-                       size_t size, size_t pitch);
+kvlift_pool *pool_over(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                       void *first, size_t size, size_t pitch);
 
 /* A pool in new memory, whose bytes are random from `seed`. */
-mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed);
-/* The same in the caller's memory, `shift` bytes off alignment and with `gap` between allocations. */
-mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage, uint64_t seed,
-                      void *memory, size_t capacity, size_t shift, size_t gap);
+mirror mirror_open(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                   uint64_t seed);
+/* The same in the caller's memory, `shift` bytes off alignment and with `gap` between allocations.
+ */
+mirror mirror_open_in(kvlift_context *context, kvlift_layout_config config, int32_t storage,
+                      uint64_t seed, void *memory, size_t capacity, size_t shift, size_t gap);
 
 typedef struct placement {
     void *memory;
     size_t capacity, shift, gap;
 } placement;
-/* The same for any geometry. It takes `layout`, which must have that geometry; NULL makes one from the
- * planes. A NULL `place` is new memory. */
-mirror mirror_of(kvlift_context *context, const geometry *g, kvlift_layout *layout, int32_t storage, uint64_t seed,
-                 const placement *place);
+/* The same for any geometry. It takes `layout`, which must have that geometry; NULL makes one from
+ * the planes. A NULL `place` is new memory. */
+mirror mirror_of(kvlift_context *context, const geometry *g, kvlift_layout *layout, int32_t storage,
+                 uint64_t seed, const placement *place);
 void mirror_close(mirror *mirror);
 
 /* Writes `expected` to the memory, without kvlift. */

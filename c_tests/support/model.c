@@ -2,12 +2,15 @@
 #include "blake3.h"
 #include "mirror.h"
 
-static kvlift_range or_all(const kvlift_range *given, size_t count) { return given ? *given : (kvlift_range){0, (uint32_t)count}; }
+static kvlift_range or_all(const kvlift_range *given, size_t count) {
+    return given ? *given : (kvlift_range){0, (uint32_t)count};
+}
 
 static size_t length(kvlift_range range) { return range.end - range.start; }
 
 static size_t plane_count(const mirror *m, kvlift_blocks blocks) {
-    return length(or_all(blocks.layers, m->geometry.layers)) * length(or_all(blocks.roles, m->geometry.roles));
+    return length(or_all(blocks.layers, m->geometry.layers)) *
+           length(or_all(blocks.roles, m->geometry.roles));
 }
 
 /* What a selection takes of one plane. Its cells are numbered by token and then head. */
@@ -27,19 +30,30 @@ typedef struct cell {
 /* The selected planes are numbered by layer and then role. */
 static cells cells_of(const mirror *m, kvlift_blocks blocks, size_t number) {
     const geometry *g = &m->geometry;
-    const kvlift_range roles = or_all(blocks.roles, g->roles), heads = or_all(blocks.heads, g->heads);
+    const kvlift_range roles = or_all(blocks.roles, g->roles),
+                       heads = or_all(blocks.heads, g->heads);
     const kvlift_range tokens = or_all(blocks.tokens, blocks.count * g->page);
-    const uint32_t layer = or_all(blocks.layers, g->layers).start + (uint32_t)(number / length(roles));
-    const kvlift_plane *plane = plane_of(g, layer, roles.start + (uint32_t)(number % length(roles)));
-    return (cells){plane, blocks.ids, tokens, heads, layer, g->page, m->starts[plane->allocation] + plane->offset,
-                   length(tokens) / plane->tokens_per_cell * length(heads), plane->cell_bytes};
+    const uint32_t layer =
+        or_all(blocks.layers, g->layers).start + (uint32_t)(number / length(roles));
+    const kvlift_plane *plane =
+        plane_of(g, layer, roles.start + (uint32_t)(number % length(roles)));
+    return (cells){plane,
+                   blocks.ids,
+                   tokens,
+                   heads,
+                   layer,
+                   g->page,
+                   m->starts[plane->allocation] + plane->offset,
+                   length(tokens) / plane->tokens_per_cell * length(heads),
+                   plane->cell_bytes};
 }
 
 static cell cell_at(const cells *c, size_t number) {
     const kvlift_plane *p = c->plane;
     const size_t token = c->tokens.start + number / length(c->heads) * p->tokens_per_cell;
     const size_t head = c->heads.start + number % length(c->heads);
-    const size_t in_region = token % c->page / p->tokens_per_cell * p->token_stride + head * p->head_stride;
+    const size_t in_region =
+        token % c->page / p->tokens_per_cell * p->token_stride + head * p->head_stride;
     const uint32_t block = c->ids[token / c->page];
     return (cell){block, in_region, c->start + block * p->block_stride + in_region};
 }
@@ -50,7 +64,8 @@ void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_bloc
         const cells read = cells_of(src, from, plane), written = cells_of(dst, to, plane);
         CHECK(read.count == written.count && read.size == written.size);
         for (size_t n = 0; n < read.count; n++)
-            memcpy(dst->expected + cell_at(&written, n).in_memory, src->expected + cell_at(&read, n).in_memory, read.size);
+            memcpy(dst->expected + cell_at(&written, n).in_memory,
+                   src->expected + cell_at(&read, n).in_memory, read.size);
     }
 }
 
@@ -61,7 +76,9 @@ void expect_fill(mirror *dst, kvlift_blocks blocks, const kvlift_fill_options *o
             const cell c = cell_at(&written, n);
             for (size_t i = 0; i < written.size; i++) {
                 const size_t sequence = c.block + written.layer + c.in_region + i;
-                dst->expected[c.in_memory + i] = (unsigned char)(options->pattern == KVLIFT_FILL_SEQUENCE ? sequence : options->value);
+                dst->expected[c.in_memory + i] =
+                    (unsigned char)(options->pattern == KVLIFT_FILL_SEQUENCE ? sequence
+                                                                             : options->value);
             }
         }
     }
@@ -71,7 +88,8 @@ void expect_anything(mirror *m, uint32_t block) {
     const kvlift_blocks blocks = BLOCKS(NULL, block);
     for (size_t plane = 0; plane < plane_count(m, blocks); plane++) {
         const cells all = cells_of(m, blocks, plane);
-        const size_t first = cell_at(&all, 0).in_memory, span = cell_at(&all, all.count - 1).in_region + all.size;
+        const size_t first = cell_at(&all, 0).in_memory,
+                     span = cell_at(&all, all.count - 1).in_region + all.size;
         unsigned char *found = malloc(span);
         raw_copy(m->storage, found, m->memory + first, span);
         for (size_t n = 0; n < all.count; n++) {
@@ -102,7 +120,8 @@ kvlift_digest expected_digest(const mirror *m, kvlift_blocks blocks, size_t entr
     size_t size = 0;
     for (size_t plane = 0; plane < plane_count(m, blocks); plane++) {
         const cells read = cells_of(m, blocks, plane);
-        for (size_t n = 0; n < read.count; n++, size += read.size) memcpy(contents + size, m->expected + cell_at(&read, n).in_memory, read.size);
+        for (size_t n = 0; n < read.count; n++, size += read.size)
+            memcpy(contents + size, m->expected + cell_at(&read, n).in_memory, read.size);
     }
     const kvlift_digest digest = plain_digest(contents, size);
     free(contents);
@@ -111,7 +130,8 @@ kvlift_digest expected_digest(const mirror *m, kvlift_blocks blocks, size_t entr
 
 bool digests_match(const mirror *m, kvlift_blocks blocks, const kvlift_digest *digests) {
     size_t entry = 0;
-    while (entry < blocks.count && same_digest(digests[entry], expected_digest(m, blocks, entry))) entry++;
+    while (entry < blocks.count && same_digest(digests[entry], expected_digest(m, blocks, entry)))
+        entry++;
     if (entry < blocks.count) fprintf(stderr, "digest %zu of %zu is wrong\n", entry, blocks.count);
     return entry == blocks.count;
 }

@@ -26,7 +26,9 @@ void forbid_copies_between_processes(void) {
 }
 
 kvlift_context *nixl_context(nixl_settings settings) {
-    const kvlift_nixl_options nixl = {sizeof nixl, settings.transport, NULL, *settings.devices ? settings.devices : NULL, settings.timeout_ns};
+    const kvlift_nixl_options nixl = {sizeof nixl, settings.transport, NULL,
+                                      *settings.devices ? settings.devices : NULL,
+                                      settings.timeout_ns};
     kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
     settings.preferences.struct_size = sizeof settings.preferences;
     options.worker_id = settings.worker_id;
@@ -38,7 +40,8 @@ kvlift_context *nixl_context(nixl_settings settings) {
     return context;
 }
 
-static kvlift_pool *first_pool(kvlift_context *context, kvlift_metadata metadata, kvlift_peer **kept) {
+static kvlift_pool *first_pool(kvlift_context *context, kvlift_metadata metadata,
+                               kvlift_peer **kept) {
     kvlift_peer *peer = NULL;
     kvlift_pool *pool = NULL;
     CHECK_OK(kvlift_peer_import(context, metadata.data, metadata.size, &peer));
@@ -48,7 +51,8 @@ static kvlift_pool *first_pool(kvlift_context *context, kvlift_metadata metadata
     return pool;
 }
 
-kvlift_pool *import_pool(kvlift_context *user, kvlift_context *owner, kvlift_pool *pool, kvlift_peer **peer) {
+kvlift_pool *import_pool(kvlift_context *user, kvlift_context *owner, kvlift_pool *pool,
+                         kvlift_peer **peer) {
     kvlift_metadata metadata;
     CHECK_OK(kvlift_context_export(owner, &pool, 1, &metadata));
     kvlift_pool *remote = first_pool(user, metadata, peer);
@@ -64,9 +68,13 @@ kvlift_blocks blocks_from(const kvlift_pool *pool, uint32_t first, uint32_t coun
     return (kvlift_blocks){.pool = pool, .ids = ids, .count = count};
 }
 
-static void put(int socket, const void *bytes, size_t size) { CHECK(send(socket, bytes, size, 0) == (ssize_t)size); }
+static void put(int socket, const void *bytes, size_t size) {
+    CHECK(send(socket, bytes, size, 0) == (ssize_t)size);
+}
 
-static void get(int socket, void *bytes, size_t size) { CHECK(recv(socket, bytes, size, MSG_WAITALL) == (ssize_t)size); }
+static void get(int socket, void *bytes, size_t size) {
+    CHECK(recv(socket, bytes, size, MSG_WAITALL) == (ssize_t)size);
+}
 
 static void put_metadata(int socket, kvlift_metadata metadata) {
     put(socket, &metadata.size, sizeof metadata.size);
@@ -88,7 +96,8 @@ static void run_errand(kvlift_context *context, const mirror *own) {
     const kvlift_metadata metadata = get_metadata(STDIN_FILENO);
     get(STDIN_FILENO, &e, sizeof e);
     kvlift_pool *other = first_pool(context, metadata, NULL);
-    const kvlift_blocks here = blocks_from(own->pool, e.own_first, e.count), there = blocks_from(other, e.other_first, e.count);
+    const kvlift_blocks here = blocks_from(own->pool, e.own_first, e.count),
+                        there = blocks_from(other, e.other_first, e.count);
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
     if (own->storage == KVLIFT_STORAGE_DEVICE && !e.unordered) options = on_stream(new_stream());
     for (bool first = true; first || e.forever; first = false) {
@@ -109,7 +118,10 @@ void serve_if_asked(int argc, char **argv) {
     process_plan plan;
     geometry planes;
     get(STDIN_FILENO, &plan, sizeof plan);
-    if (plan.geometry) get(STDIN_FILENO, &planes, sizeof planes), plan.geometry = &planes;
+    if (plan.geometry) {
+        get(STDIN_FILENO, &planes, sizeof planes);
+        plan.geometry = &planes;
+    }
     CASE("peer %u", (unsigned)plan.settings.worker_id);
     if (plan.storage != KVLIFT_STORAGE_SYSTEM) require_gpu();
     kvlift_context *context = nixl_context(plan.settings);
@@ -144,7 +156,9 @@ process process_start(process_plan plan) {
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
     const pid_t id = fork();
     if (id == 0) {
-        if (plan.namespace_of && (setns(open(path, O_RDONLY), CLONE_NEWNET) != 0 || !mount_own_sys())) _exit(1);
+        if (plan.namespace_of &&
+            (setns(open(path, O_RDONLY), CLONE_NEWNET) != 0 || !mount_own_sys()))
+            _exit(1);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         dup2(ends[1], STDIN_FILENO);
         execl("/proc/self/exe", "peer", "serve", NULL);
@@ -161,7 +175,9 @@ void process_ready(process *p, kvlift_context *context, process_plan plan) {
     p->metadata = get_metadata(p->socket);
 }
 
-kvlift_pool *process_pool(const process *p, kvlift_context *context, kvlift_peer **peer) { return first_pool(context, p->metadata, peer); }
+kvlift_pool *process_pool(const process *p, kvlift_context *context, kvlift_peer **peer) {
+    return first_pool(context, p->metadata, peer);
+}
 
 static void *resume_soon(void *p) {
     sleep_ms(200);
@@ -171,7 +187,9 @@ static void *resume_soon(void *p) {
 
 kvlift_pool *process_pool_after_a_timeout(const process *p, kvlift_context *context) {
     CHECK(kill(p->id, SIGSTOP) == 0 && waitpid(p->id, NULL, WUNTRACED) == p->id);
-    CHECK_REFUSED(kvlift_peer_import(context, p->metadata.data, p->metadata.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "did not answer");
+    CHECK_REFUSED(
+        kvlift_peer_import(context, p->metadata.data, p->metadata.size, &(kvlift_peer *){0}),
+        KVLIFT_ERR_PEER, "did not answer");
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, resume_soon, (void *)p) == 0);
     kvlift_pool *pool = process_pool(p, context, NULL);
@@ -212,7 +230,8 @@ pid_t make_two_machines(void) {
     const unsigned user = getuid(), group = getgid();
     if (system("ip -V >/dev/null") != 0) skip("the ip command is missing");
     if (unshare(CLONE_NEWNET) != 0) {
-        if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) skip("this user may not make network namespaces");
+        if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0)
+            skip("this user may not make network namespaces");
         write_text("/proc/self/setgroups", "deny", 0);
         write_text("/proc/self/uid_map", "0 %u 1", user);
         write_text("/proc/self/gid_map", "0 %u 1", group);
@@ -225,14 +244,19 @@ pid_t make_two_machines(void) {
         CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && unshare(CLONE_NEWNET) == 0);
         put(ends[1], "", 1);
         get(ends[1], &(char){0}, 1);
-        CHECK(system("ip link set lo up && ip address add 10.0.0.2/24 dev far && ip link set far up") == 0);
+        CHECK(
+            system(
+                "ip link set lo up && ip address add 10.0.0.2/24 dev far && ip link set far up") ==
+            0);
         while (system("ip link show far | grep -q 'state UP'") != 0) sleep_ms(20);
         put(ends[1], "", 1);
         pause();
     }
     char command[256];
-    snprintf(command, sizeof command, "ip link set lo up && ip link add name near type veth peer name far netns %d && "
-             "ip address add 10.0.0.1/24 dev near && ip link set near up", far);
+    snprintf(command, sizeof command,
+             "ip link set lo up && ip link add name near type veth peer name far netns %d && "
+             "ip address add 10.0.0.1/24 dev near && ip link set near up",
+             far);
     close(ends[1]);
     get(ends[0], &(char){0}, 1);
     CHECK(system(command) == 0);
@@ -253,7 +277,8 @@ void fail_to_import(kvlift_context *user, kvlift_context *owner) {
     CHECK_OK(kvlift_context_export(user, NULL, 0, &ours));
     CHECK_OK(kvlift_context_export(owner, NULL, 0, &theirs));
     CHECK(system("ip address del 127.0.0.1/8 dev lo") == 0);
-    CHECK_REFUSED(kvlift_peer_import(user, theirs.data, theirs.size, &(kvlift_peer *){0}), KVLIFT_ERR_PEER, "is lost");
+    CHECK_REFUSED(kvlift_peer_import(user, theirs.data, theirs.size, &(kvlift_peer *){0}),
+                  KVLIFT_ERR_PEER, "is lost");
     CHECK(system("ip address add 127.0.0.1/8 dev lo") == 0);
     kvlift_metadata_release(&ours);
     kvlift_metadata_release(&theirs);

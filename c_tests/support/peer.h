@@ -20,7 +20,8 @@ typedef struct nixl_settings {
 kvlift_context *nixl_context(nixl_settings settings);
 
 /* `pool` of `owner` as a remote pool of `user`. `peer` may be NULL. */
-kvlift_pool *import_pool(kvlift_context *user, kvlift_context *owner, kvlift_pool *pool, kvlift_peer **peer);
+kvlift_pool *import_pool(kvlift_context *user, kvlift_context *owner, kvlift_pool *pool,
+                         kvlift_peer **peer);
 
 /* A process that exports one pool, and obeys the test over a socket. */
 typedef struct process {
@@ -57,8 +58,8 @@ kvlift_pool *process_pool_after_a_timeout(const process *p, kvlift_context *cont
 bool process_matches(const process *p);
 
 /* Has it import `metadata` and copy `count` blocks between its pool and the first one there, on a
- * stream if its pool is on the GPU, unless `unordered`. With `forever` it repeats that, and says so after
- * the first time. */
+ * stream if its pool is on the GPU, unless `unordered`. With `forever` it repeats that, and says so
+ * after the first time. */
 typedef struct errand {
     bool push, forever, unordered;
     uint32_t own_first, other_first, count;
@@ -69,8 +70,9 @@ void process_await(const process *p);
 /* It releases everything and must exit with 0, or else is killed. */
 void process_end(process *p, bool kill_it);
 
-/* Moves this process into a new network namespace with the device "near", and returns a process that
- * holds another with "far" at the other end of the cable. Skips the test where that is not allowed. */
+/* Moves this process into a new network namespace with the device "near", and returns a process
+ * that holds another with "far" at the other end of the cable. Skips the test where that is not
+ * allowed. */
 pid_t make_two_machines(void);
 void set_cable(bool plugged);
 /* In that namespace, and on loopback: one import fails in an outage, which then ends. */

@@ -54,7 +54,8 @@ void raw_free(int32_t storage, void *memory) {
 void raw_copy(int32_t storage, void *to, const void *from, size_t size) {
     if (storage == KVLIFT_STORAGE_FILE) {
         const file *written = file_at(to), *read = file_at(from);
-        if (written) CHECK(pwrite(written->fd, from, size, (char *)to - written->base) == (ssize_t)size);
+        if (written)
+            CHECK(pwrite(written->fd, from, size, (char *)to - written->base) == (ssize_t)size);
         else CHECK(pread(read->fd, to, size, (const char *)from - read->base) == (ssize_t)size);
     } else if (storage == KVLIFT_STORAGE_DEVICE) {
         /* A copy from pageable memory may return before it has landed. */
@@ -68,7 +69,9 @@ void raw_copy(int32_t storage, void *to, const void *from, size_t size) {
 kvlift_memory *raw_register(kvlift_context *context, int32_t storage, void *address, size_t size) {
     kvlift_memory *memory = NULL;
     const file *f = storage == KVLIFT_STORAGE_FILE ? file_at(address) : NULL;
-    if (f) CHECK_OK(kvlift_memory_register_file(context, f->fd, (uint64_t)((char *)address - f->base), size, &memory));
+    if (f)
+        CHECK_OK(kvlift_memory_register_file(context, f->fd, (uint64_t)((char *)address - f->base),
+                                             size, &memory));
     else CHECK_OK(kvlift_memory_register(context, storage, address, size, &memory));
     return memory;
 }

@@ -12,5 +12,8 @@ void require_gpu(void) {
 storages storages_from(int argc, char **argv) {
     const bool gpu = has_argument(argc, argv, "gpu");
     if (gpu) require_gpu();
-    return (storages){gpu, gpu ? 4 : 2, {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
+    return (storages){
+        gpu,
+        gpu ? 4 : 2,
+        {KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE}};
 }

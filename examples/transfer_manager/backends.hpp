@@ -8,10 +8,11 @@
 namespace example {
 
 /// One `kvlift::transfer` a batch and pool, on every tier. `context` is of that GPU.
-TransferManager makeKvliftManager(const kvlift::Context &context, const CacheSpec &cache, kvlift::Stream compute);
+TransferManager makeKvliftManager(const kvlift::Context &context, const CacheSpec &cache,
+                                  kvlift::Stream compute);
 
-/// The baseline: one `cudaMemcpyAsync` a block and pool, or one `cudaMemcpy2DAsync` for a partial block.
-/// It has no disk tier.
+/// The baseline: one `cudaMemcpyAsync` a block and pool, or one `cudaMemcpy2DAsync` for a partial
+/// block. It has no disk tier.
 TransferManager makeMemcpyManager(const CacheSpec &cache, kvlift::Stream compute);
 
 } // namespace example

@@ -1,4 +1,5 @@
-// Times a step of copies through each manager, taking turns, and then checks every byte that each leaves.
+// Times a step of copies through each manager, taking turns, and then checks every byte that each
+// leaves.
 
 #include "backends.hpp"
 #include "tests/gpu_runtime.hpp"
@@ -25,7 +26,8 @@ struct Copy {
     int tokens;
 };
 
-/// Scattered, so that no two copies merge. Primary sources are even slots, and primary destinations odd ones.
+/// Scattered, so that no two copies merge. Primary sources are even slots, and primary destinations
+/// odd ones.
 std::vector<Copy> copiesOf(const Case &c) {
     std::vector<Copy> copies;
     for (uint32_t i = 0; i < c.blocks; i++) {
@@ -37,7 +39,8 @@ std::vector<Copy> copiesOf(const Case &c) {
     return copies;
 }
 
-/// Microseconds from the step's first call until its copies are checked and the compute stream is free.
+/// Microseconds from the step's first call until its copies are checked and the compute stream is
+/// free.
 double timeStep(GpuRuntime &runtime, TransferManager &manager, const std::vector<Copy> &copies) {
     const auto start = std::chrono::steady_clock::now();
     manager.syncWithBufferManager();
@@ -46,7 +49,8 @@ double timeStep(GpuRuntime &runtime, TransferManager &manager, const std::vector
     manager.syncTransfers();
     manager.waitTransfers();
     runtime.synchronize();
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+        .count();
 }
 
 bool isExact(GpuRuntime &runtime, TransferManager &manager, const std::vector<Copy> &copies) {
@@ -68,15 +72,18 @@ void run(const Case &c, GpuRuntime &runtime, std::array<TransferManager, 2> &man
         }
     }
     for (TransferManager &manager : managers)
-        if (!isExact(runtime, manager, copies)) throw std::runtime_error(c.name + std::string(" left wrong bytes"));
+        if (!isExact(runtime, manager, copies))
+            throw std::runtime_error(c.name + std::string(" left wrong bytes"));
 
     double bytes = 0;
-    for (const Copy &copy : copies) bytes += double(runtime.cache.blockBytes(runtime.cache.pools[0])) * copy.tokens / kPage;
+    for (const Copy &copy : copies)
+        bytes += double(runtime.cache.blockBytes(runtime.cache.pools[0])) * copy.tokens / kPage;
     for (auto &way : times) std::sort(way.begin(), way.end());
     const double ours = times[0][kRounds / 2], theirs = times[1][kRounds / 2];
     const std::string tokens = c.tokens.size() > 1 ? "mixed" : std::to_string(c.tokens[0]);
-    std::printf("%-20s %6u %6s %9.1f %9.1f %7.2f %12.1f %10.1f\n", c.name, c.blocks, tokens.c_str(), ours / c.blocks,
-                theirs / c.blocks, ours / theirs, bytes / ours / 1e3, bytes / theirs / 1e3);
+    std::printf("%-20s %6u %6s %9.1f %9.1f %7.2f %12.1f %10.1f\n", c.name, c.blocks, tokens.c_str(),
+                ours / c.blocks, theirs / c.blocks, ours / theirs, bytes / ours / 1e3,
+                bytes / theirs / 1e3);
     std::fflush(stdout);
 }
 
@@ -87,14 +94,16 @@ int main() try {
     const kvlift::Context context;
     // Llama-3.1-8B in 16 bits: 2 MiB a block.
     GpuRuntime runtime({kPage, {2 * kBlocks, kBlocks, 0}, {{32, 2, 8, 256}}});
-    std::array<TransferManager, 2> managers = {makeKvliftManager(context, runtime.cache, runtime.stream()),
-                                               makeMemcpyManager(runtime.cache, runtime.stream())};
+    std::array<TransferManager, 2> managers = {
+        makeKvliftManager(context, runtime.cache, runtime.stream()),
+        makeMemcpyManager(runtime.cache, runtime.stream())};
 
     std::printf("%s: blocks of 2 MiB and %u tokens; median of %d steps, in microseconds a block.\n",
                 context.gpu_info().name, kPage, kRounds);
-    std::puts("CUDA is cudaMemcpyAsync, or cudaMemcpy2DAsync for partial blocks. Below 1, kvlift is faster.\n");
-    std::printf("%-20s %6s %6s %9s %9s %7s %12s %10s\n", "copy", "blocks", "tokens", "kvlift", "CUDA", "ratio",
-                "kvlift GB/s", "CUDA GB/s");
+    std::puts(
+        "CUDA is cudaMemcpyAsync, or cudaMemcpy2DAsync for partial blocks. Below 1, kvlift is faster.\n");
+    std::printf("%-20s %6s %6s %9s %9s %7s %12s %10s\n", "copy", "blocks", "tokens", "kvlift",
+                "CUDA", "ratio", "kvlift GB/s", "CUDA GB/s");
     run({"offload", Primary, Secondary, {kPage}}, runtime, managers);
     run({"onboard", Secondary, Primary, {kPage}}, runtime, managers);
     const std::vector<int> mixed = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

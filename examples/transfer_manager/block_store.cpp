@@ -5,11 +5,12 @@
 namespace example {
 namespace {
 
-/// The first `tokens` of every block, as the blocks of a layout. A token range would not do for a batch:
-/// it counts through the listed blocks end to end. No copy selects layers, so all rows count as heads,
-/// and a call costs 3 us less than with a plane for each layer's K and V.
+/// The first `tokens` of every block, as the blocks of a layout. A token range would not do for a
+/// batch: it counts through the listed blocks end to end. No copy selects layers, so all rows count
+/// as heads, and a call costs 3 us less than with a plane for each layer's K and V.
 kvlift::Layout layoutOf(const CacheSpec &cache, const PoolSpec &pool, Tier tier, uint32_t tokens) {
-    const int64_t rows = int64_t(pool.rows()), token = pool.bytesPerHead, row = token * cache.tokensPerBlock;
+    const int64_t rows = int64_t(pool.rows()), token = pool.bytesPerHead,
+                  row = token * cache.tokensPerBlock;
     kvlift::Tensor tensor;
     tensor.axes = "BHTD";
     tensor.shape = {cache.numSlots[tier], rows, tokens, token};
@@ -28,10 +29,13 @@ bool hasEnded(const kvlift::Request &request) {
 
 } // namespace
 
-BlockStore::BlockStore(const kvlift::Context &context, CacheSpec cache, int32_t primaryStorage, int32_t secondaryStorage)
-    : mCache(std::move(cache)), mDigests(mCache.pools.size(), std::vector<kvlift::Digest>(mCache.numSlots[Disk])) {
+BlockStore::BlockStore(const kvlift::Context &context, CacheSpec cache, int32_t primaryStorage,
+                       int32_t secondaryStorage)
+    : mCache(std::move(cache)),
+      mDigests(mCache.pools.size(), std::vector<kvlift::Digest>(mCache.numSlots[Disk])) {
     if (mCache.pools.empty()) throw std::invalid_argument("the cache has no pools");
-    if (mCache.numSlots[Disk] && mCache.directory.empty()) throw std::invalid_argument("disk slots need a directory");
+    if (mCache.numSlots[Disk] && mCache.directory.empty())
+        throw std::invalid_argument("disk slots need a directory");
     for (size_t i = 0; i < mCache.pools.size(); i++) {
         for (const Tier tier : {Primary, Secondary, Disk}) {
             if (mCache.numSlots[tier] == 0) continue;
@@ -39,8 +43,11 @@ BlockStore::BlockStore(const kvlift::Context &context, CacheSpec cache, int32_t 
             const kvlift::Layout layout = layoutOf(mCache, pool, tier, mCache.tokensPerBlock);
             const int32_t storage = tier == Primary ? primaryStorage : secondaryStorage;
             mViews[{i, tier, mCache.tokensPerBlock}] =
-                tier == Disk ? context.open_pool(layout, mCache.directory + "/pool_" + std::to_string(i) + ".kv")
-                             : context.register_pool(layout, storage, {{pool.base(tier), mCache.tierBytes(pool, tier)}});
+                tier == Disk
+                    ? context.open_pool(layout,
+                                        mCache.directory + "/pool_" + std::to_string(i) + ".kv")
+                    : context.register_pool(layout, storage,
+                                            {{pool.base(tier), mCache.tierBytes(pool, tier)}});
         }
     }
 }
@@ -60,27 +67,31 @@ const kvlift::Pool &BlockStore::view(size_t pool, Tier tier, uint32_t tokens) {
 
 BlockStore::Requests BlockStore::submit(const Batch &batch, kvlift::StreamOrder order) {
     kvlift::TransferOptions options(order);
-    // A load's digests are compared when it is retired. `expect_digests` would need them now, and the spill
-    // that computes them may still be running.
+    // A load's digests are compared when it is retired. `expect_digests` would need them now, and
+    // the spill that computes them may still be running.
     if (batch.from == Disk || batch.to == Disk) options.with_digests();
     const auto requests = std::make_shared<std::vector<kvlift::Request>>();
     for (size_t i = 0; i < mCache.pools.size(); i++) {
-        const uint32_t tokens = mCache.pools[i].wholeBlocksOnly ? mCache.tokensPerBlock : batch.tokens;
+        const uint32_t tokens =
+            mCache.pools[i].wholeBlocksOnly ? mCache.tokensPerBlock : batch.tokens;
         requests->push_back(kvlift::transfer(view(i, batch.from, tokens).blocks(batch.sources),
-                                             view(i, batch.to, tokens).blocks(batch.destinations), options));
+                                             view(i, batch.to, tokens).blocks(batch.destinations),
+                                             options));
     }
     mInFlight.push_back({batch, requests});
     return requests;
 }
 
-// Batches are retired in the order of their submission, so a load meets the digests of the spill before it.
+// Batches are retired in the order of their submission, so a load meets the digests of the spill
+// before it.
 void BlockStore::check(bool wait) {
     Failures failures;
     for (; !mInFlight.empty(); mInFlight.pop_front()) {
         const InFlight &oldest = mInFlight.front();
         // After a failure, any batch in flight may have read a lost slot.
         const bool mustWait = wait || !failures.lost.empty();
-        if (!mustWait && !std::all_of(oldest.requests->begin(), oldest.requests->end(), hasEnded)) break;
+        if (!mustWait && !std::all_of(oldest.requests->begin(), oldest.requests->end(), hasEnded))
+            break;
         retire(oldest, failures);
     }
     if (!failures.lost.empty()) throw TransferError(failures.firstCause, std::move(failures.lost));
@@ -102,15 +113,15 @@ void BlockStore::retire(const InFlight &work, Failures &failures) {
         if (batch.from != Disk && batch.to != Disk) continue;
         const std::vector<kvlift::Digest> digests = request.digests();
         for (size_t entry = 0; entry < digests.size(); entry++) {
-            if (batch.to == Disk)
-                mDigests[pool][batch.destinations[entry]] = digests[entry];
+            if (batch.to == Disk) mDigests[pool][batch.destinations[entry]] = digests[entry];
             else if (digests[entry] != mDigests[pool][batch.sources[entry]])
-                lose(entry, "disk slot " + std::to_string(batch.sources[entry]) + " of pool " + std::to_string(pool) +
-                                " does not match its digest");
+                lose(entry, "disk slot " + std::to_string(batch.sources[entry]) + " of pool " +
+                                std::to_string(pool) + " does not match its digest");
         }
     }
     for (size_t entry = 0; entry < batch.sources.size(); entry++)
-        if (failures.lost.count({batch.from, batch.sources[entry]})) lose(entry, failures.firstCause);
+        if (failures.lost.count({batch.from, batch.sources[entry]}))
+            lose(entry, failures.firstCause);
 }
 
 } // namespace example

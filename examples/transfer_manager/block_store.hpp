@@ -16,7 +16,8 @@ public:
     using Requests = std::shared_ptr<const std::vector<kvlift::Request>>;
 
     /// Each storage is one of `KVLIFT_STORAGE_*`.
-    BlockStore(const kvlift::Context &context, CacheSpec cache, int32_t primaryStorage, int32_t secondaryStorage);
+    BlockStore(const kvlift::Context &context, CacheSpec cache, int32_t primaryStorage,
+               int32_t secondaryStorage);
     /// Waits for the copies in flight, so that the runtime may then free its pools.
     ~BlockStore();
 

@@ -19,11 +19,14 @@ struct Slot {
     Tier tier;
     uint32_t index;
 
-    bool operator<(const Slot &other) const { return std::tie(tier, index) < std::tie(other.tier, other.index); }
+    bool operator<(const Slot &other) const {
+        return std::tie(tier, index) < std::tie(other.tier, other.index);
+    }
     bool operator==(const Slot &other) const { return tier == other.tier && index == other.index; }
 };
 
-/// A tensor of [slot][layer][K or V][head][token][byte] in each tier. Scales are a pool of their own.
+/// A tensor of [slot][layer][K or V][head][token][byte] in each tier. Scales are a pool of their
+/// own.
 struct PoolSpec {
     uint32_t numLayers, kvFactor, numKvHeads;
     /// For one token.
@@ -36,7 +39,9 @@ struct PoolSpec {
 
     /// How many runs of tokens a block has.
     size_t rows() const { return size_t{numLayers} * kvFactor * numKvHeads; }
-    char *base(Tier tier) const { return static_cast<char *>(tier == Primary ? primary : secondary); }
+    char *base(Tier tier) const {
+        return static_cast<char *>(tier == Primary ? primary : secondary);
+    }
 };
 
 struct CacheSpec {
@@ -47,8 +52,12 @@ struct CacheSpec {
     /// Where the disk tier keeps one file a pool. It must exist, and serve one manager.
     std::string directory{};
 
-    size_t blockBytes(const PoolSpec &pool) const { return pool.rows() * tokensPerBlock * pool.bytesPerHead; }
-    size_t tierBytes(const PoolSpec &pool, Tier tier) const { return numSlots[tier] * blockBytes(pool); }
+    size_t blockBytes(const PoolSpec &pool) const {
+        return pool.rows() * tokensPerBlock * pool.bytesPerHead;
+    }
+    size_t tierBytes(const PoolSpec &pool, Tier tier) const {
+        return numSlots[tier] * blockBytes(pool);
+    }
 };
 
 /// The two copy streams.
@@ -66,7 +75,8 @@ struct Batch {
 /// Copies have failed after they were queued. The manager goes on working.
 class TransferError : public std::runtime_error {
 public:
-    TransferError(const std::string &cause, std::set<Slot> slots) : std::runtime_error(cause), lost(std::move(slots)) {}
+    TransferError(const std::string &cause, std::set<Slot> slots)
+        : std::runtime_error(cause), lost(std::move(slots)) {}
 
     /// Their contents are unspecified: drop these blocks, and whatever was computed from them.
     std::set<Slot> lost;

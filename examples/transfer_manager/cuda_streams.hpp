@@ -10,7 +10,8 @@
 namespace example {
 
 inline void checkCuda(cudaError_t error) {
-    if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
+    if (error != cudaSuccess)
+        throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
 template <class Object>
@@ -38,11 +39,14 @@ public:
 
     cudaStream_t compute() const { return mCompute; }
     cudaStream_t of(Direction direction) const { return mCopy[direction].get(); }
-    cudaStream_t otherThan(Direction direction) const { return of(direction == Onboard ? Offload : Onboard); }
+    cudaStream_t otherThan(Direction direction) const {
+        return of(direction == Onboard ? Offload : Onboard);
+    }
 
     void followCompute() const {
         checkCuda(cudaEventRecord(mComputed.get(), mCompute));
-        for (const auto &stream : mCopy) checkCuda(cudaStreamWaitEvent(stream.get(), mComputed.get(), 0));
+        for (const auto &stream : mCopy)
+            checkCuda(cudaStreamWaitEvent(stream.get(), mComputed.get(), 0));
     }
 
 private:

@@ -39,7 +39,8 @@ private:
 
 } // namespace
 
-TransferManager makeKvliftManager(const kvlift::Context &context, const CacheSpec &cache, kvlift::Stream compute) {
+TransferManager makeKvliftManager(const kvlift::Context &context, const CacheSpec &cache,
+                                  kvlift::Stream compute) {
     return {cache, std::make_unique<KvliftBackend>(context, cache, compute)};
 }
 

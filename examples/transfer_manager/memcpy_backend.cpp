@@ -8,7 +8,8 @@ namespace {
 
 class MemcpyBackend final : public Backend {
 public:
-    MemcpyBackend(CacheSpec cache, cudaStream_t compute) : mCache(std::move(cache)), mStreams(compute) {}
+    MemcpyBackend(CacheSpec cache, cudaStream_t compute)
+        : mCache(std::move(cache)), mStreams(compute) {}
 
     void beginStep() override {
         mStreams.followCompute();
@@ -20,11 +21,13 @@ public:
             for (const PoolSpec &pool : mCache.pools) copy(batch, entry, pool);
         auto &events = mEvents[batch.direction];
         if (mUsed[batch.direction] == events.size()) events.push_back(makeEvent());
-        checkCuda(cudaEventRecord(events[mUsed[batch.direction]++].get(), mStreams.of(batch.direction)));
+        checkCuda(
+            cudaEventRecord(events[mUsed[batch.direction]++].get(), mStreams.of(batch.direction)));
     }
 
     void otherWaits(Direction direction, Mark mark) override {
-        checkCuda(cudaStreamWaitEvent(mStreams.otherThan(direction), mEvents[direction][mark - 1].get(), 0));
+        checkCuda(cudaStreamWaitEvent(mStreams.otherThan(direction),
+                                      mEvents[direction][mark - 1].get(), 0));
     }
 
     void computeWaits(Direction direction, Mark mark) override {
@@ -34,7 +37,8 @@ public:
     // A copy fails only with the whole CUDA context, which any later call reports.
     void check(bool wait) override {
         if (!wait) return;
-        for (const Direction direction : {Onboard, Offload}) checkCuda(cudaStreamSynchronize(mStreams.of(direction)));
+        for (const Direction direction : {Onboard, Offload})
+            checkCuda(cudaStreamSynchronize(mStreams.of(direction)));
     }
 
 private:
@@ -49,8 +53,9 @@ private:
         if (batch.tokens == mCache.tokensPerBlock || pool.wholeBlocksOnly)
             checkCuda(cudaMemcpyAsync(to, from, block, kind, stream));
         else
-            checkCuda(cudaMemcpy2DAsync(to, pitch, from, pitch, size_t{batch.tokens} * pool.bytesPerHead, pool.rows(),
-                                        kind, stream));
+            checkCuda(cudaMemcpy2DAsync(to, pitch, from, pitch,
+                                        size_t{batch.tokens} * pool.bytesPerHead, pool.rows(), kind,
+                                        stream));
     }
 
     CacheSpec mCache;
@@ -62,7 +67,8 @@ private:
 } // namespace
 
 TransferManager makeMemcpyManager(const CacheSpec &cache, kvlift::Stream compute) {
-    if (cache.numSlots[Disk]) throw std::invalid_argument("the cudaMemcpyAsync manager has no disk tier");
+    if (cache.numSlots[Disk])
+        throw std::invalid_argument("the cudaMemcpyAsync manager has no disk tier");
     return {cache, std::make_unique<MemcpyBackend>(cache, compute)};
 }
 

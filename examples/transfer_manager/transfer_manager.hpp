@@ -1,4 +1,5 @@
-// A transfer manager with the calls of TensorRT-LLM's. It decides what waits for what, and a backend copies.
+// A transfer manager with the calls of TensorRT-LLM's. It decides what waits for what, and a
+// backend copies.
 #pragma once
 
 #include "cache.hpp"
@@ -11,7 +12,8 @@ namespace example {
 /// Counts the batches of one direction in a step, from 1. 0 is none.
 using Mark = size_t;
 
-/// An onboard stream and an offload stream, beside the runtime's compute stream. Only `check` blocks the host.
+/// An onboard stream and an offload stream, beside the runtime's compute stream. Only `check`
+/// blocks the host.
 class Backend {
 public:
     virtual ~Backend() = default;
@@ -30,19 +32,21 @@ public:
 
 /// Slots end up as if each copy had been made at its call. Use it from one thread at a time.
 ///
-/// A step is `syncWithBufferManager`, any copies, and `syncTransfers`. A bad slot throws `std::logic_error`
-/// and changes nothing. After any exception but that and `TransferError`, destroy the manager.
+/// A step is `syncWithBufferManager`, any copies, and `syncTransfers`. A bad slot throws
+/// `std::logic_error` and changes nothing. After any exception but that and `TransferError`,
+/// destroy the manager.
 class TransferManager {
 public:
     TransferManager(CacheSpec cache, std::unique_ptr<Backend> backend);
 
-    /// Copies from any tier to a primary slot. With `numTokensToCopy` from 1 to less than a block, only that
-    /// many tokens are copied, except to or from the disk.
+    /// Copies from any tier to a primary slot. With `numTokensToCopy` from 1 to less than a block,
+    /// only that many tokens are copied, except to or from the disk.
     void onboard(Slot src, Slot dst, int numTokensToCopy = 0);
     /// Copies from a primary slot to a secondary or disk slot.
     void offload(Slot src, Slot dst, int numTokensToCopy = 0);
 
-    /// Later copies wait for the work on the compute stream. Throws `TransferError` for failures seen so far.
+    /// Later copies wait for the work on the compute stream. Throws `TransferError` for failures
+    /// seen so far.
     void syncWithBufferManager();
     /// Later work on the compute stream waits for every copy.
     void syncTransfers();

@@ -1,4 +1,5 @@
-// A copy through kvlift.hpp changes the named blocks and spares the others, and a refusal is an exception.
+// A copy through kvlift.hpp changes the named blocks and spares the others, and a refusal is an
+// exception.
 #include <kvlift.hpp>
 
 #include <algorithm>
@@ -24,8 +25,10 @@ int main() {
 
     const kvlift::Context context;
     const kvlift::Layout layout(config);
-    const kvlift::Pool from = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{source.data(), source.size()}});
-    const kvlift::Pool to = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{destination.data(), destination.size()}});
+    const kvlift::Pool from =
+        context.register_pool(layout, KVLIFT_STORAGE_SYSTEM, {{source.data(), source.size()}});
+    const kvlift::Pool to = context.register_pool(layout, KVLIFT_STORAGE_SYSTEM,
+                                                  {{destination.data(), destination.size()}});
 
     kvlift::transfer(from.blocks({3, 1}), to.blocks({0, 2})).wait();
     if (destination != expected) {

@@ -22,14 +22,17 @@ inline void requireGpu() {
 
 class GpuRuntime final : public Runtime {
 public:
-    explicit GpuRuntime(const CacheSpec &spec) : Runtime(spec), mScratch(allocate(Primary, kScratchBytes)) {
+    explicit GpuRuntime(const CacheSpec &spec)
+        : Runtime(spec), mScratch(allocate(Primary, kScratchBytes)) {
         size_t largest = 0;
         for (size_t i = 0; i < cache.pools.size(); i++) {
-            const std::vector<char> &primary = model.bytes(i, Primary), &secondary = model.bytes(i, Secondary);
+            const std::vector<char> &primary = model.bytes(i, Primary),
+                                    &secondary = model.bytes(i, Secondary);
             PoolSpec &pool = cache.pools[i];
             pool.primary = allocate(Primary, primary.size());
             pool.secondary = allocate(Secondary, secondary.size());
-            checkCuda(cudaMemcpyAsync(pool.primary, primary.data(), primary.size(), cudaMemcpyHostToDevice, stream()));
+            checkCuda(cudaMemcpyAsync(pool.primary, primary.data(), primary.size(),
+                                      cudaMemcpyHostToDevice, stream()));
             std::memcpy(pool.secondary, secondary.data(), secondary.size());
             largest = std::max(largest, primary.size());
         }
@@ -41,7 +44,8 @@ public:
     void synchronize() const { checkCuda(cudaStreamSynchronize(stream())); }
 
     void queueDelay() override {
-        for (int i = 0; i < 16; i++) checkCuda(cudaMemsetAsync(mScratch, i, kScratchBytes, stream()));
+        for (int i = 0; i < 16; i++)
+            checkCuda(cudaMemsetAsync(mScratch, i, kScratchBytes, stream()));
     }
 
 private:
@@ -59,16 +63,17 @@ private:
         for (const PoolSpec &pool : cache.pools) {
             const size_t size = cache.blockBytes(pool);
             char *block = pool.base(slot.tier) + slot.index * size;
-            if (slot.tier == Secondary)
-                std::memset(block, value, size);
+            if (slot.tier == Secondary) std::memset(block, value, size);
             else
-                checkCuda(cudaMemsetAsync(block, static_cast<unsigned char>(value), size, stream()));
+                checkCuda(
+                    cudaMemsetAsync(block, static_cast<unsigned char>(value), size, stream()));
         }
     }
 
     const char *read(const PoolSpec &pool, Tier tier) override {
         if (tier == Primary)
-            checkCuda(cudaMemcpyAsync(mSnapshot, pool.primary, cache.tierBytes(pool, tier), cudaMemcpyDeviceToHost, stream()));
+            checkCuda(cudaMemcpyAsync(mSnapshot, pool.primary, cache.tierBytes(pool, tier),
+                                      cudaMemcpyDeviceToHost, stream()));
         synchronize();
         return tier == Primary ? static_cast<const char *>(mSnapshot) : pool.base(tier);
     }

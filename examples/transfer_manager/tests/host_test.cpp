@@ -1,5 +1,6 @@
-// Runs the scenarios with no GPU. kvlift moves real bytes in system memory and files, and three queues take
-// the streams' place. One queue always runs ahead as far as its waits allow, so a missing wait changes bytes.
+// Runs the scenarios with no GPU. kvlift moves real bytes in system memory and files, and three
+// queues take the streams' place. One queue always runs ahead as far as its waits allow, so a
+// missing wait changes bytes.
 
 #include "../block_store.hpp"
 #include "scenarios.hpp"
@@ -19,12 +20,17 @@ public:
     explicit Queues(std::array<size_t, 3> eagerestFirst) : mOrder(eagerestFirst) {}
 
     size_t length(size_t queue) const { return mWork[queue].size(); }
-    void push(size_t queue, std::function<void()> action) { mWork[queue].push_back({queue, 0, std::move(action)}); }
-    void pushWait(size_t queue, size_t other, size_t length) { mWork[queue].push_back({other, length, [] {}}); }
+    void push(size_t queue, std::function<void()> action) {
+        mWork[queue].push_back({queue, 0, std::move(action)});
+    }
+    void pushWait(size_t queue, size_t other, size_t length) {
+        mWork[queue].push_back({other, length, [] {}});
+    }
 
     void drain(size_t queue) {
         while (mDone[queue] < length(queue)) {
-            const auto next = std::find_if(mOrder.begin(), mOrder.end(), [&](size_t q) { return canRun(q); });
+            const auto next =
+                std::find_if(mOrder.begin(), mOrder.end(), [&](size_t q) { return canRun(q); });
             if (next == mOrder.end()) throw std::runtime_error("the streams wait for each other");
             mWork[*next][mDone[*next]++].action();
         }
@@ -63,7 +69,8 @@ private:
     void queueFill(Slot slot, char value) override {
         mQueues.push(kCompute, [this, slot, value] {
             for (const PoolSpec &pool : cache.pools)
-                std::memset(pool.base(slot.tier) + slot.index * cache.blockBytes(pool), value, cache.blockBytes(pool));
+                std::memset(pool.base(slot.tier) + slot.index * cache.blockBytes(pool), value,
+                            cache.blockBytes(pool));
         });
     }
 
@@ -92,13 +99,15 @@ public:
         mQueues.push(batch.direction, [this, batch] {
             const BlockStore::Requests requests = mStore.submit(batch, {});
             // As on a stream, a failure lets later work go on.
-            for (const kvlift::Request &request : *requests) kvlift_request_wait(request.get(), KVLIFT_FOREVER);
+            for (const kvlift::Request &request : *requests)
+                kvlift_request_wait(request.get(), KVLIFT_FOREVER);
         });
         mMarks[batch.direction].push_back(mQueues.length(batch.direction));
     }
 
     void otherWaits(Direction direction, Mark mark) override {
-        mQueues.pushWait(direction == Onboard ? Offload : Onboard, direction, mMarks[direction].at(mark - 1));
+        mQueues.pushWait(direction == Onboard ? Offload : Onboard, direction,
+                         mMarks[direction].at(mark - 1));
     }
 
     void computeWaits(Direction direction, Mark mark) override {
@@ -106,7 +115,10 @@ public:
     }
 
     void check(bool wait) override {
-        if (wait) mQueues.drain(Onboard), mQueues.drain(Offload);
+        if (wait) {
+            mQueues.drain(Onboard);
+            mQueues.drain(Offload);
+        }
         mStore.check(wait);
     }
 
@@ -127,7 +139,8 @@ int main() try {
         const ScratchFolder folder;
         Queues queues(order);
         HostRuntime runtime(testCache(folder.path), queues);
-        TransferManager manager(runtime.cache, std::make_unique<QueueBackend>(context, runtime.cache, queues));
+        TransferManager manager(runtime.cache,
+                                std::make_unique<QueueBackend>(context, runtime.cache, queues));
         runScenarios(runtime, manager, ++seed);
     } while (std::next_permutation(order.begin(), order.end()));
 } catch (const std::exception &error) {

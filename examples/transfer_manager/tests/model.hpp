@@ -17,8 +17,11 @@ public:
             for (const Tier tier : {Primary, Secondary, Disk}) {
                 std::vector<char> &bytes = mBytes[pool][tier];
                 bytes.resize(mCache.tierBytes(mCache.pools[pool], tier));
-                for (size_t at = 0; tier != Disk && at + sizeof state <= bytes.size(); at += sizeof state) {
-                    state ^= state << 13, state ^= state >> 7, state ^= state << 17;
+                for (size_t at = 0; tier != Disk && at + sizeof state <= bytes.size();
+                     at += sizeof state) {
+                    state ^= state << 13;
+                    state ^= state >> 7;
+                    state ^= state << 17;
                     std::memcpy(&bytes[at], &state, sizeof state);
                 }
             }
@@ -38,14 +41,17 @@ public:
         for (size_t pool = 0; pool < mBytes.size(); pool++) {
             const PoolSpec &spec = mCache.pools[pool];
             const size_t pitch = size_t(page) * spec.bytesPerHead;
-            const size_t width = whole || spec.wholeBlocksOnly ? pitch : size_t(tokens) * spec.bytesPerHead;
+            const size_t width =
+                whole || spec.wholeBlocksOnly ? pitch : size_t(tokens) * spec.bytesPerHead;
             for (size_t row = 0; row < spec.rows(); row++)
                 std::memcpy(block(pool, dst) + row * pitch, block(pool, src) + row * pitch, width);
         }
     }
 
 private:
-    char *block(size_t pool, Slot slot) { return &mBytes[pool][slot.tier][slot.index * mCache.blockBytes(mCache.pools[pool])]; }
+    char *block(size_t pool, Slot slot) {
+        return &mBytes[pool][slot.tier][slot.index * mCache.blockBytes(mCache.pools[pool])];
+    }
 
     CacheSpec mCache;
     std::vector<std::array<std::vector<char>, 3>> mBytes;

@@ -1,4 +1,5 @@
-// The part of a runtime that a transfer manager works beside: the pools' memory and a compute stream.
+// The part of a runtime that a transfer manager works beside: the pools' memory and a compute
+// stream.
 #pragma once
 
 #include "model.hpp"
@@ -17,13 +18,15 @@ public:
         queueFill(slot, value);
     }
 
-    /// Whether the compute stream's next work would find all of both tiers as in the model. It waits for
-    /// that stream alone.
+    /// Whether the compute stream's next work would find all of both tiers as in the model. It
+    /// waits for that stream alone.
     bool matchesModel() {
         for (size_t pool = 0; pool < cache.pools.size(); pool++) {
             for (const Tier tier : {Primary, Secondary}) {
                 const std::vector<char> &expected = model.bytes(pool, tier);
-                if (std::memcmp(read(cache.pools[pool], tier), expected.data(), expected.size()) != 0) return false;
+                if (std::memcmp(read(cache.pools[pool], tier), expected.data(), expected.size()) !=
+                    0)
+                    return false;
             }
         }
         return true;

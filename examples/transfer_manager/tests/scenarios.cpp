@@ -6,8 +6,9 @@
 
 #include <stdlib.h>
 
-#define EXPECT(condition) \
-    ((condition) ? (void)0 : throw std::runtime_error("line " + std::to_string(__LINE__) + ": " #condition))
+#define EXPECT(condition)  \
+    ((condition) ? (void)0 \
+                 : throw std::runtime_error("line " + std::to_string(__LINE__) + ": " #condition))
 
 namespace example {
 namespace {
@@ -27,7 +28,9 @@ struct Test {
 
     uint32_t below(uint32_t limit) { return uint32_t(random() % limit); }
     bool hasDisk() const { return runtime.cache.numSlots[Disk] > 0; }
-    std::string fileOf(size_t pool) const { return runtime.cache.directory + "/pool_" + std::to_string(pool) + ".kv"; }
+    std::string fileOf(size_t pool) const {
+        return runtime.cache.directory + "/pool_" + std::to_string(pool) + ".kv";
+    }
 
     void copy(Slot src, Slot dst, int tokens = 0) {
         dst.tier == Primary ? manager.onboard(src, dst, tokens) : manager.offload(src, dst, tokens);
@@ -168,7 +171,9 @@ void diskRoundTrips(Test &t) {
 }
 
 void randomSteps(Test &t) {
-    const auto anyLowerSlot = [&] { return t.hasDisk() && t.below(6) == 0 ? disk(t.below(kSlots)) : host(t.below(kSlots)); };
+    const auto anyLowerSlot = [&] {
+        return t.hasDisk() && t.below(6) == 0 ? disk(t.below(kSlots)) : host(t.below(kSlots));
+    };
     for (int step = 0; step < 24; step++) {
         // Fresh bytes, or copies would soon make every slot alike.
         t.runtime.compute(host(t.below(kSlots)), char(t.below(256)));
@@ -179,7 +184,9 @@ void randomSteps(Test &t) {
             const Slot slot = gpu(t.below(kSlots));
             const int tokens = t.below(2) ? 0 : 1 + 5 * int(t.below(3));
             switch (t.below(5)) {
-            case 0: t.copy(gpu((slot.index + 1 + t.below(kSlots - 1)) % kSlots), slot, tokens); break;
+            case 0:
+                t.copy(gpu((slot.index + 1 + t.below(kSlots - 1)) % kSlots), slot, tokens);
+                break;
             case 1:
             case 2: t.copy(anyLowerSlot(), slot, tokens); break;
             default: t.copy(slot, anyLowerSlot(), tokens);
@@ -192,7 +199,8 @@ void randomSteps(Test &t) {
 }
 
 void damagedScalesLoseTheBlockAndItsCopies(Test &t) {
-    const size_t scales = 1, at = 3 * t.runtime.cache.blockBytes(t.runtime.cache.pools[scales]) + 100;
+    const size_t scales = 1,
+                 at = 3 * t.runtime.cache.blockBytes(t.runtime.cache.pools[scales]) + 100;
     std::fstream file(t.fileOf(scales), std::ios::in | std::ios::out | std::ios::binary);
     file.seekp(std::streamoff(at)).put(char(t.runtime.model.bytes(scales, Disk)[at] ^ 1)).flush();
     EXPECT(file.good());
@@ -205,7 +213,8 @@ void damagedScalesLoseTheBlockAndItsCopies(Test &t) {
 }
 
 void aTruncatedFileIsReportedByALaterStep(Test &t) {
-    std::filesystem::resize_file(t.fileOf(0), (kSlots - 1) * t.runtime.cache.blockBytes(t.runtime.cache.pools[0]));
+    std::filesystem::resize_file(
+        t.fileOf(0), (kSlots - 1) * t.runtime.cache.blockBytes(t.runtime.cache.pools[0]));
     t.begin();
     // The file has lost its stamp, so even a slot before the cut is lost.
     t.copy(host(0), gpu(0));
@@ -214,7 +223,8 @@ void aTruncatedFileIsReportedByALaterStep(Test &t) {
     t.runtime.compute(gpu(1), 0x5a);
     EXPECT(t.runtime.matchesModel());
     try {
-        // The request ends a moment after it lets its stream go. One that never does hangs the test.
+        // The request ends a moment after it lets its stream go. One that never does hangs the
+        // test.
         for (;;) t.manager.syncWithBufferManager();
     } catch (const TransferError &error) {
         EXPECT(error.lost == std::set<Slot>{gpu(1)});
@@ -227,7 +237,8 @@ void aTruncatedFileIsReportedByALaterStep(Test &t) {
 } // namespace
 
 CacheSpec testCache(const std::string &directory) {
-    const std::vector<PoolSpec> pools = {{4, 2, 4, 128}, {4, 2, 4, 8}, {3, 1, 1, 1152}, {2, 2, 3, 6, true}};
+    const std::vector<PoolSpec> pools = {
+        {4, 2, 4, 128}, {4, 2, 4, 8}, {3, 1, 1, 1152}, {2, 2, 3, 6, true}};
     return {kPage, {kSlots, kSlots, directory.empty() ? 0 : kSlots}, pools, directory};
 }
 
@@ -260,7 +271,8 @@ void runScenarios(Runtime &runtime, TransferManager &manager, unsigned seed) {
 }
 
 ScratchFolder::ScratchFolder() {
-    if (!mkdtemp(path.data())) throw std::runtime_error("cannot make a folder in the working folder");
+    if (!mkdtemp(path.data()))
+        throw std::runtime_error("cannot make a folder in the working folder");
 }
 
 ScratchFolder::~ScratchFolder() {

@@ -6,8 +6,8 @@
 
 namespace example {
 
-/// Keys and values, their scales, an MLA pool, and scales that move whole; with a disk tier in `directory`
-/// unless that is empty.
+/// Keys and values, their scales, an MLA pool, and scales that move whole; with a disk tier in
+/// `directory` unless that is empty.
 CacheSpec testCache(const std::string &directory);
 
 /// Throws, naming the scenario, at the first byte or failure that is not as it should be.
