@@ -4,6 +4,10 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(shuttle)");
+    if std::env::var_os("CARGO_FEATURE_MODEL").is_some() {
+        println!("cargo::rustc-cfg=shuttle");
+    }
     // No release breaks the ABI, so this does not follow the version.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libkvlift.so.0");
     // Our threads may outlive a call, so `dlclose` must not unmap their code.

@@ -64,6 +64,10 @@ thread_local! {
 
 /// Runs `work`, turning a panic into an error that keeps its text. Nothing is printed.
 pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    if cfg!(shuttle) {
+        // A check's failed assertion must reach the checker.
+        return work();
+    }
     // The shared library has a Rust runtime of its own, so this is not the host's hook.
     static HOOKED: Once = Once::new();
     if !HOOKED.is_completed() && !std::thread::panicking() {

@@ -15,6 +15,9 @@ mod json;
 mod layout;
 mod log;
 mod memory;
+#[cfg(all(test, shuttle))]
+mod model;
 mod peer;
+mod primitives;
 mod sys;
 mod transfer;

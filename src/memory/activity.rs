@@ -1,7 +1,7 @@
 //! Counts the operations in flight on a pool, so that its memory can be drained.
 
-use parking_lot::{Condvar, Mutex};
-use std::time::Instant;
+use crate::primitives::Instant;
+use crate::primitives::{Condvar, Mutex};
 
 #[derive(Default)]
 pub struct Activity {

@@ -1,6 +1,6 @@
 //! Registered memory, and pools: layouts bound to it.
 
-mod activity;
+pub mod activity;
 mod alias;
 mod allocate;
 mod drop_report;
@@ -20,6 +20,7 @@ pub use register::Registrar;
 pub use remote::{DevicePaths, Reach, RemotePool, Session};
 
 use crate::error::{Result, bail};
+use crate::primitives::Instant;
 use crate::sys::disk::{File, Stamped};
 use crate::sys::nixl;
 use activity::Activity;
@@ -27,7 +28,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use window::Window;
 
 /// In an exit handler that runs after NIXL's, work with peers can never end.

@@ -2,12 +2,14 @@
 
 use super::signals;
 use crate::error::{Error, Result, catch_panic};
+use crate::primitives::thread::{self, JoinHandle};
 use std::cell::Cell;
-use std::thread::{self, JoinHandle};
 
-thread_local! {
-    static IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
-}
+#[cfg(not(shuttle))]
+thread_local!(static IN_BACKGROUND: Cell<bool> = const { Cell::new(false) });
+// The checker's threads all run on one of the system's, so they need locals of their own.
+#[cfg(shuttle)]
+shuttle::thread_local!(static IN_BACKGROUND: Cell<bool> = Cell::new(false));
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     signals::blocked(|| thread::Builder::new().name(name.to_owned()).spawn(|| scope(body)))
@@ -35,7 +37,7 @@ pub fn join(handle: JoinHandle<()>) {
 }
 
 pub fn is_active() -> bool {
-    IN_BACKGROUND.get()
+    IN_BACKGROUND.with(Cell::get)
 }
 
 /// Runs `work` as background code on the calling thread: no free inside it blocks.
@@ -43,9 +45,9 @@ pub fn scope<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
-            IN_BACKGROUND.set(self.0);
+            IN_BACKGROUND.with(|flag| flag.set(self.0));
         }
     }
-    let _restore = Restore(IN_BACKGROUND.replace(true));
+    let _restore = Restore(IN_BACKGROUND.with(|flag| flag.replace(true)));
     work()
 }

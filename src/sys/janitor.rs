@@ -8,10 +8,10 @@ use super::background;
 use super::fork::Presence;
 use super::starter::Starter;
 use crate::error::catch_panic;
-use parking_lot::Mutex;
+use crate::primitives::Mutex;
+use crate::primitives::thread;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread;
 
 /// Its thread runs only while there is something to free.
 pub struct Janitor {
@@ -62,7 +62,7 @@ fn do_chores(chores: &Mutex<Chores>, _presence: Presence) {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(shuttle)))]
 mod tests {
     use super::*;
     use std::sync::mpsc;

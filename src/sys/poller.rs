@@ -2,10 +2,11 @@
 
 use super::background;
 use crate::error::Result;
-use parking_lot::{Condvar, Mutex};
+use crate::primitives::Instant;
+use crate::primitives::thread::{self, JoinHandle};
+use crate::primitives::{Condvar, Mutex};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How often to look. Naps grow with the time waited, so a wait overshoots by a sixty-fourth at
 /// most and a long one costs almost no CPU.
@@ -142,7 +143,7 @@ impl<T> Drop for Poller<T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(shuttle)))]
 mod tests {
     use super::*;
     use std::sync::atomic::{AtomicBool, Ordering};

@@ -4,7 +4,7 @@
 //! on it. Nobody waits for another key's work, so a held stream never owns what another one needs.
 
 use crate::error::Result;
-use parking_lot::{Condvar, Mutex};
+use crate::primitives::{Condvar, Mutex};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -103,7 +103,7 @@ impl<K, T> Drop for Tenancy<K, T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(shuttle)))]
 mod tests {
     use super::*;
     use crate::error::Error;

@@ -1,7 +1,7 @@
 //! A bounded stock of reusable things, made on first need and returned when their lease drops.
 
 use crate::error::Result;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use crate::primitives::{Condvar, Mutex, MutexGuard};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -89,7 +89,7 @@ impl<T> Drop for Lease<T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(shuttle)))]
 mod tests {
     use super::*;
     use crate::error::Error;

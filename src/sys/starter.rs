@@ -6,9 +6,9 @@
 
 use super::{background, signals};
 use crate::error::{Error, Result, catch_panic};
+use crate::primitives::mpsc;
+use crate::primitives::thread::{self, JoinHandle};
 use std::io;
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
 
 /// It only starts threads, and a context should cost little until it is used.
 const STACK_BYTES: usize = 256 << 10;

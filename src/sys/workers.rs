@@ -7,10 +7,10 @@
 use super::background;
 use super::priority::{Priority, PriorityQueue};
 use crate::error::{Result, catch_panic};
-use parking_lot::{Condvar, Mutex};
+use crate::primitives::atomic::{AtomicUsize, Ordering};
+use crate::primitives::thread::JoinHandle;
+use crate::primitives::{Condvar, Mutex};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::JoinHandle;
 
 pub struct Workers {
     shared: Arc<Shared>,
@@ -151,7 +151,7 @@ impl Drop for Workers {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(shuttle)))]
 mod tests {
     use super::*;
     use crate::error::Error;

@@ -3,6 +3,7 @@
 use super::plan::{End, Limits, Plan, Source, Strided, Tiling};
 use super::request::Request;
 use crate::error::{Error, Result};
+use crate::primitives::atomic::{AtomicBool, Ordering};
 use crate::sys::mapping::SMALL_PAGE;
 use crate::sys::memcpy::Streaming;
 use crate::sys::priority::Priority;
@@ -10,7 +11,6 @@ use crate::sys::workers::Workers;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A job up to this size is done before a worker would have woken.
 const INLINE_JOB: u64 = 256 << 10;

@@ -1,14 +1,17 @@
 //! An operation in progress, and everything that must outlive it.
 
 use crate::error::{Result, bail};
+use crate::primitives::Instant;
+use crate::primitives::OnceLock;
+use crate::primitives::atomic::{AtomicBool, Ordering};
+use crate::primitives::thread;
+use crate::primitives::{Condvar, Mutex};
 use crate::sys::background;
 use crate::sys::cuda::Event;
 use crate::sys::poller::Pace;
 use crate::sys::shelf::Lease;
-use parking_lot::{Condvar, Mutex};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// What an operation uses. It is dropped when the operation ends, before anyone is told so.
 pub type Holds = Vec<Box<dyn Send>>;
@@ -182,7 +185,7 @@ impl Request {
                         nap.min(timeout - waited),
                     );
                 }
-                None => std::thread::yield_now(),
+                None => thread::yield_now(),
             }
         }
     }

@@ -34,7 +34,7 @@ pub struct Resources {
     pub settings: Settings,
     pub log: Arc<Log>,
     pub counters: Counters,
-    pub(super) staging: Arc<Staging>,
+    pub staging: Arc<Staging>,
     workers: OnceCell<Arc<Workers>>,
     herald: OnceCell<Arc<Herald>>,
     disk: OnceCell<Arc<Disk>>,

@@ -5,34 +5,52 @@
 //! the driver in the rest of the process. The `kvlift` command compiles this file too, for its
 //! baselines, so it uses nothing else from the library.
 
-use cudarc::driver::sys::{self, *};
-use libloading::Library;
+use cudarc::driver::sys::*;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 const LIBRARY: &str = "libcuda.so.1";
 
+#[cfg(not(shuttle))]
 macro_rules! entry_points {
     ($($name:ident($($argument:ty),*);)*) => {
         /// Every driver from CUDA 12.0 on has these.
         #[allow(non_snake_case, dead_code, reason = "the library and the command each use a part")]
         pub struct Api {
-            library: Library,
+            library: libloading::Library,
             $(pub $name: unsafe extern "C" fn($($argument),*) -> CUresult,)*
         }
 
         impl Api {
             /// # Safety
             /// `library` is NVIDIA's driver.
-            unsafe fn of(library: Library) -> Result<Self, String> {
+            unsafe fn of(library: libloading::Library) -> Result<Self, String> {
                 // The compiler compares each signature with cudarc's, which comes from `cuda.h`.
-                $(let _: unsafe fn($($argument),*) -> CUresult = sys::$name;)*
+                $(let _: unsafe fn($($argument),*) -> CUresult = cudarc::driver::sys::$name;)*
                 let lacks = |name| format!("the driver lacks {name}; kvlift needs CUDA 12.0 or later");
                 Ok(Self {
                     // SAFETY: the field has the signature that was checked above.
                     $($name: *unsafe { library.get(stringify!($name)) }.map_err(|_| lacks(stringify!($name)))?,)*
                     library,
                 })
+            }
+        }
+    };
+}
+
+/// The model checker's table, which `install_model` fills.
+#[cfg(shuttle)]
+macro_rules! entry_points {
+    ($($name:ident($($argument:ty),*);)*) => {
+        #[allow(non_snake_case, dead_code)]
+        pub struct Api {
+            $(pub $name: unsafe fn($($argument),*) -> CUresult,)*
+        }
+
+        impl Api {
+            #[cfg(test)]
+            pub fn doing_nothing() -> Self {
+                Self { $($name: |$(_: $argument),*| CUresult::CUDA_SUCCESS,)* }
             }
         }
     };
@@ -97,20 +115,33 @@ entry_points! {
     cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
 }
 
-static API: LazyLock<Result<Api, String>> = LazyLock::new(|| {
+static API: OnceLock<Result<Api, String>> = OnceLock::new();
+
+#[cfg(not(shuttle))]
+fn open() -> Result<Api, String> {
     let missing = |_| format!("{LIBRARY} was not found; it comes with the NVIDIA driver");
     // SAFETY: that name is the driver's, and loading it runs only its own initialisers.
-    unsafe { Api::of(Library::new(LIBRARY).map_err(missing)?) }
-});
+    unsafe { Api::of(libloading::Library::new(LIBRARY).map_err(missing)?) }
+}
+
+#[cfg(shuttle)]
+fn open() -> Result<Api, String> {
+    Err(format!("the model checker cannot use {LIBRARY}"))
+}
+
+#[cfg(all(test, shuttle))]
+pub fn install_model(model: fn() -> Api) {
+    API.get_or_init(|| Ok(model()));
+}
 
 /// Loads the driver for good, and does not initialise it.
 pub fn load() -> Result<&'static Api, String> {
-    API.as_ref().map_err(Clone::clone)
+    API.get_or_init(open).as_ref().map_err(Clone::clone)
 }
 
 /// For code that runs only after `load` has succeeded.
 pub fn api() -> &'static Api {
-    API.as_ref().expect("the driver is loaded")
+    API.get().and_then(|api| api.as_ref().ok()).expect("the driver is loaded")
 }
 
 impl Api {
@@ -118,9 +149,15 @@ impl Api {
     ///
     /// # Safety
     /// `F` is the type that `cuda.h` gives it.
+    #[cfg(not(shuttle))]
     pub unsafe fn optional<F: Copy>(&'static self, name: &str) -> Option<F> {
         // SAFETY: the caller vouches for the type, and the library is never unloaded.
         unsafe { self.library.get::<F>(name) }.ok().map(|function| *function)
+    }
+
+    #[cfg(shuttle)]
+    pub unsafe fn optional<F: Copy>(&'static self, _name: &str) -> Option<F> {
+        None
     }
 
     #[cold]

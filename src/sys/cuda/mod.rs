@@ -12,6 +12,8 @@ mod module;
 mod pinned;
 mod stream;
 
+#[cfg(all(test, shuttle))]
+pub use api::{Api, install_model};
 pub use batch::Copies;
 pub use device::{Current, Device};
 pub use memory::{DeviceBuffer, Residence};

@@ -1,12 +1,14 @@
 //! Makes processes that share a file take turns at what they cannot do at once. The locks lie far beyond
 //! the file's end, clear of the caller's locks on ranges. Releases that share a file must agree on where.
 
-use parking_lot::{Condvar, Mutex};
+use crate::primitives::Instant;
+use crate::primitives::thread;
+use crate::primitives::{Condvar, Mutex};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const RETRY: Duration = Duration::from_micros(20);
 /// A process may be stopped in its turn, or die and leave its descriptor to a child.
@@ -91,7 +93,7 @@ impl<'a> Lock<'a> {
                 let reason = format!("another process has kept its lock for {patience:?}");
                 return Err(io::Error::other(reason));
             }
-            std::thread::sleep(RETRY.max(began.elapsed() / 64));
+            thread::sleep(RETRY.max(began.elapsed() / 64));
         }
         Ok(Outcome::Taken)
     }

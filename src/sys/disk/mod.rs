@@ -9,7 +9,7 @@ mod create;
 mod file;
 mod limits;
 mod load;
-mod locks;
+pub mod locks;
 mod losses;
 mod posix;
 mod ring;

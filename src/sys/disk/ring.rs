@@ -5,6 +5,7 @@ use super::limits::DEPTH;
 use super::load::Load;
 use super::{Batch, Direction, Op};
 use crate::error::{Error, Result};
+use crate::primitives::thread::JoinHandle;
 use crate::sys::background;
 use crate::sys::notice::Notice;
 use crate::sys::priority::Priority;
@@ -14,7 +15,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 const WAKE_UP: u64 = u64::MAX;

@@ -5,12 +5,14 @@
 //! it stops the making of CUDA's objects, which UCX does in a context that lets it touch device memory.
 
 use crate::error::Result;
+use crate::primitives::Instant;
+use crate::primitives::Mutex;
+use crate::primitives::thread;
 use crate::sys::poller::Pace;
 use crate::transfer::timeline::{Queue, Signal};
-use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Each takes three or more of the queue's thousand places, and a transfer three besides.
 const MOST_CHUNKS: usize = 128;
@@ -44,7 +46,7 @@ impl Backlog {
             }
             drop(streams);
             queue.current.check_for_fault(queue.stream)?;
-            std::thread::sleep(PACE.nap(start.elapsed()).unwrap_or_default());
+            thread::sleep(PACE.nap(start.elapsed()).unwrap_or_default());
         }
     }
 }

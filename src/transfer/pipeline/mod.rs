@@ -23,4 +23,4 @@ pub use slots::Staging;
 pub use submit::Pipeline;
 
 /// Chunks in flight for one operation.
-const TRACKS: usize = 4;
+pub const TRACKS: usize = 4;

@@ -6,6 +6,7 @@ use super::TRACKS;
 use super::backlog::Backlog;
 use crate::error::{Result, bail};
 use crate::memory::Session;
+use crate::primitives::Mutex;
 use crate::sys::by_size::BySize;
 use crate::sys::cuda::{Device, OwnedStream, PinnedBuffer};
 use crate::sys::mapping::{Mapping, SMALL_PAGE};
@@ -13,7 +14,6 @@ use crate::sys::priority::{Priority, PriorityQueue};
 use crate::sys::seats::{Claim, Seats};
 use crate::sys::shelf::{Lease, Shelf};
 use crate::transfer::route::PEER_CHUNK;
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -90,7 +90,7 @@ impl Staging {
     }
 
     /// A lane whose slots hold `slot_bytes` or more.
-    pub(super) fn claim_lane(
+    pub fn claim_lane(
         &self,
         device: &Arc<Device>,
         stream_id: u64,
@@ -108,7 +108,7 @@ impl Staging {
         Ok(lane)
     }
 
-    pub(super) fn await_lane(
+    pub fn await_lane(
         &self,
         device: &Arc<Device>,
         slot_bytes: u64,
@@ -120,7 +120,7 @@ impl Staging {
         })
     }
 
-    pub(super) fn quota(&self, priority: Priority, peer: Option<&Session>) -> Arc<Quota> {
+    pub fn quota(&self, priority: Priority, peer: Option<&Session>) -> Arc<Quota> {
         let Some(peer) = peer else { return self.by_priority[priority as usize].clone() };
         let key = (peer.agent.clone(), priority);
         let mut by_peer = self.by_peer.lock();

@@ -7,6 +7,7 @@ use super::peer_legs::PeerLegs;
 use super::recipe::{Recipe, RemoteEnd};
 use super::track::{self, Job};
 use crate::error::Result;
+use crate::primitives::Mutex;
 use crate::sys::cuda::PinnedBuffer;
 use crate::transfer::ledger::{Ledger, OnGpu, Verification};
 use crate::transfer::plan::{Chunks, Pattern, Saved};
@@ -14,7 +15,6 @@ use crate::transfer::request::{Holds, Request};
 use crate::transfer::route::{FileEngine, Link, Method};
 use crate::transfer::timeline::{HostWork, Kind, WaitsFor};
 use crate::transfer::{Blocks, Options, Resources};
-use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -12,6 +12,8 @@ use super::slots::{Quota, Slot};
 use crate::checksum::{Feeder, Partial};
 use crate::error::{Error, Result, catch_panic};
 use crate::memory::PoolFile;
+use crate::primitives::Mutex;
+use crate::primitives::atomic::{AtomicUsize, Ordering};
 use crate::sys::background;
 use crate::sys::disk::{Direction, Failure};
 use crate::sys::priority::Priority;
@@ -22,11 +24,9 @@ use crate::transfer::plan::{Chunk, Chunks, Contents, End, Strided};
 use crate::transfer::remote;
 use crate::transfer::request::{Holds, Request};
 use crate::transfer::timeline::Broken;
-use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Small blocks are hashed in tasks of about this size.
 const HASH_TASK_BYTES: u64 = 256 << 10;

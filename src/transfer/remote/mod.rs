@@ -36,6 +36,7 @@ use super::request::Request;
 use crate::error::{Error, Result};
 use crate::memory::{Pool, Reach, Session};
 use crate::peer::{Address, Inbox};
+use crate::primitives::thread::JoinHandle;
 use crate::sys::background;
 use crate::sys::cuda::Device;
 use crate::sys::priority::Priority;
@@ -43,7 +44,6 @@ use crate::sys::workers::Workers;
 use engine::Engine;
 use mailbox::Mailbox;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub struct Network {

@@ -2,9 +2,9 @@
 
 use super::{Pinned, Queue, Timeline};
 use crate::error::Result;
+use crate::primitives::atomic::{AtomicU32, Ordering};
 use crate::sys::shelf::Lease;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 /// The word is never reset: each use counts on from where the one before could have got to.
 pub struct Flag {

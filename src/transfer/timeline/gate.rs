@@ -8,10 +8,13 @@
 use super::flag::Signal;
 use super::{Queue, Timeline};
 use crate::error::{Error, Result, catch_panic};
+use crate::primitives::Instant;
+use crate::primitives::OnceLock;
+use crate::primitives::thread;
 use crate::sys::poller::Pace;
 use crate::transfer::request::{Holds, Request};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 pub const PACE: Pace =
     Pace { spin: Duration::from_micros(200), shortest_nap: Duration::from_micros(10) };
@@ -94,7 +97,7 @@ impl Timeline {
 fn wait_on_host(queue: &Queue, signal: &Signal) {
     let start = Instant::now();
     while !signal.has_reached(1) && queue.current.check_for_fault(queue.stream).is_ok() {
-        PACE.nap(start.elapsed()).map_or_else(std::thread::yield_now, std::thread::sleep);
+        PACE.nap(start.elapsed()).map_or_else(thread::yield_now, thread::sleep);
     }
 }
 

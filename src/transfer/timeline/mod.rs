@@ -14,6 +14,7 @@ pub use slab::{Pinned, Slab};
 
 use super::request::{Holds, Request, Verdict};
 use crate::error::{Error, Result};
+use crate::primitives::Instant;
 use crate::sys::cuda::{Current, Device, Event, OwnedStream, Stream};
 use crate::sys::poller::{Pace, Poller};
 use crate::sys::seats::Seats;
@@ -23,7 +24,7 @@ use gate::Waiter;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub struct Timeline {
     pub device: Arc<Device>,

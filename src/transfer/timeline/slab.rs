@@ -1,8 +1,8 @@
 //! Small pieces of pinned memory, cut from a few large ones. Shelves recycle the pieces.
 
 use crate::error::Result;
+use crate::primitives::Mutex;
 use crate::sys::cuda::{Device, PinnedBuffer};
-use parking_lot::Mutex;
 use std::sync::Arc;
 
 const SLAB_BYTES: u64 = 2 << 20;

@@ -1,13 +1,20 @@
 //! The pollers and the workers.
 
-use super::{Count, any, race};
+use super::harness::{Count, any, checks, race};
+use crate::primitives::mpsc;
+use crate::primitives::thread;
 use crate::sys::poller::{Pace, Poller};
 use crate::sys::priority::Priority;
 use crate::sys::workers::Workers;
-use shuttle::sync::mpsc;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+
+checks! {
+    a_poller_sees_every_item_through: 2000,
+    a_sweep_may_drop_its_poller: 1000,
+    every_task_runs_once: 2000,
+    a_worker_may_drop_its_pool: 1000,
+}
 
 /// Returns whether it has ended.
 type Item = Box<dyn FnMut() -> bool + Send>;
@@ -30,7 +37,7 @@ fn watch(poller: &Poller<Item>, kept: impl Send + 'static) -> mpsc::Receiver<()>
     ended
 }
 
-pub fn a_poller_sees_every_item_through() {
+fn a_poller_sees_every_item_through() {
     let poller = poller();
     let submit = || {
         thread::sleep(any(&[Duration::ZERO, Duration::from_millis(20)]));
@@ -42,7 +49,7 @@ pub fn a_poller_sees_every_item_through() {
     last.inspect(|ended| ended.recv().expect("an item was dropped before it ended"));
 }
 
-pub fn a_sweep_may_drop_its_poller() {
+fn a_sweep_may_drop_its_poller() {
     let (poller, gate) = (Arc::new(poller()), Count::default());
     let (inner, opened) = (poller.clone(), gate.clone());
     poller.watch(Box::new(move || {
@@ -73,7 +80,7 @@ fn spawn<K: Send + 'static>(workers: &Workers, tasks: usize, kept: K) -> impl Fn
     move || assert_eq!(done.recv(), Ok(Ok(())))
 }
 
-pub fn every_task_runs_once() {
+fn every_task_runs_once() {
     let workers = Workers::start("", 2).unwrap();
     race(&[&|| spawn(&workers, 3, ())(), &|| spawn(&workers, any(&[0, 1, 2]), ())()]);
     // The drop must not wait for a task, which may be waiting for its caller.
@@ -87,7 +94,7 @@ pub fn every_task_runs_once() {
     last();
 }
 
-pub fn a_worker_may_drop_its_pool() {
+fn a_worker_may_drop_its_pool() {
     let workers = Arc::new(Workers::start("", 2).unwrap());
     let batches = [1, 2].map(|tasks| spawn(&workers, tasks, workers.clone()));
     drop(workers);

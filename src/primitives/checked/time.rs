@@ -1,9 +1,9 @@
 //! A clock that moves only when a thread naps, so that a schedule always runs the same way.
 
-pub use real_std::time::Duration;
 use std::cell::Cell;
+use std::time::Duration;
 
-real_std::thread_local!(static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+thread_local!(static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) });
 
 pub fn reset() {
     NOW.set(Duration::ZERO);
@@ -19,6 +19,10 @@ pub struct Instant(pub Duration);
 impl Instant {
     pub fn now() -> Self {
         Self(NOW.get())
+    }
+
+    pub fn checked_add(self, time: Duration) -> Option<Self> {
+        self.0.checked_add(time).map(Self)
     }
 
     pub fn elapsed(self) -> Duration {

@@ -1,15 +1,25 @@
 //! How a request ends, and how memory is drained.
 
-use super::{Count, any, race};
+use super::driver::Driver;
+use super::harness::{Count, any, checks, race};
 use crate::error::{Error, Result};
 use crate::memory::activity::Activity;
+use crate::primitives::Instant;
+use crate::primitives::Mutex;
 use crate::sys::background;
 use crate::sys::cuda::{Device, Event, Stream};
+use crate::sys::janitor::Janitor;
 use crate::sys::shelf::Shelf;
+use crate::sys::starter::Starter;
 use crate::transfer::request::{Harm, Request};
-use parking_lot::Mutex;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+checks! {
+    a_host_request_ends_once: 2000,
+    a_gpu_request_ends_once: 2000,
+    nothing_is_in_use_once_drained: 2000,
+}
 
 fn harm(bad: u32) -> Harm {
     Harm { bad: vec![bad], ..Harm::default() }
@@ -61,7 +71,7 @@ impl Drop for FreesCuda {
     }
 }
 
-pub fn a_host_request_ends_once() {
+fn a_host_request_ends_once() {
     let holds = Count::default();
     let request = Request::on_host(vec![Box::new((holds.hold(1), FreesCuda))]);
     let (rival, rivals_bad) = any(&[(true, &[][..]), (false, &[0, 1])]);
@@ -74,11 +84,17 @@ pub fn a_host_request_ends_once() {
     assert!(ended == (rival, rivals_bad.to_vec()) || ended == (failure, vec![1]), "{ended:?}");
 }
 
-pub fn a_gpu_request_ends_once() {
-    let (device, holds, work) = (Device::start(None), Count::default(), Count::default());
-    let (current, running) = (device.enter().unwrap(), work.hold(1));
+fn a_gpu_request_ends_once() {
+    let driver = Driver::start(None);
+    let device = Device::open(0, Janitor::new(Arc::new(Starter::new().unwrap()))).unwrap();
+    let holds = Count::default();
+    let work = Count::default();
+    let running = work.hold(1);
     let event = Shelf::new(1).lease(|| Event::new(&device)).unwrap();
-    current.launch(|| drop(running)).and_then(|()| current.record(Stream, &event)).unwrap();
+    driver.launch(|| drop(running));
+    // SAFETY: the model takes any handle for its one stream.
+    let stream = unsafe { Stream::from_raw(3) };
+    device.enter().unwrap().record(stream, &event).unwrap();
     let held = holds.clone();
     let verdict = move |_| {
         assert_eq!((work.get(), held.get()), (0, 1), "a verdict reads what the work left in holds");
@@ -88,7 +104,7 @@ pub fn a_gpu_request_ends_once() {
     assert_eq!(watch(&request, &holds, &|| drop(request.poll())), (Err(Error::Cancelled), vec![1]));
 }
 
-pub fn nothing_is_in_use_once_drained() {
+fn nothing_is_in_use_once_drained() {
     let (activity, freed) = (Activity::default(), Count::default());
     let touch_and_end = || {
         assert_eq!(freed.get(), 0, "memory was used after it was unregistered");

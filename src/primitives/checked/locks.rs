@@ -1,8 +1,9 @@
 //! `parking_lot`'s interface over shuttle's locks. `shuttle-parking_lot` has no `Condvar`.
 
+use super::thread;
+use super::time::Instant;
 use std::ops::{Deref, DerefMut};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A longer wait never times out, so that a lost wake-up shows as a deadlock.
 const FOREVER: Duration = Duration::from_secs(3600);

@@ -1,19 +1,27 @@
 //! The bounded stocks, and the lock on a sector.
 
-use super::{Count, any, race};
+use super::harness::{Count, any, checks, race};
 use crate::error::{Error, Result};
-use crate::fake::memory::{read, write};
+use crate::primitives::Mutex;
+use crate::primitives::atomic::{AtomicU32, Ordering::SeqCst};
+use crate::primitives::mpsc;
+use crate::primitives::thread;
 use crate::sys::disk::locks::{Lock, Turns};
 use crate::sys::priority::Priority;
 use crate::sys::seats::Seats;
 use crate::sys::shelf::Shelf;
+use crate::transfer::pipeline::Staging;
 use crate::transfer::pipeline::TRACKS;
-use crate::transfer::pipeline::slots::Staging;
-use parking_lot::Mutex;
-use shuttle::sync::mpsc;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::thread;
+
+checks! {
+    a_shelf_is_bounded_and_serves_everyone: 2000,
+    a_lane_has_one_stream_at_a_time: 2000,
+    nobody_waits_for_another_streams_claim: 1000,
+    a_quota_is_bounded_and_serves_everyone: 2000,
+    a_sector_has_one_writer: 1000,
+}
 
 /// Sometimes fails.
 fn make<T: Default>(made: &Count, limit: usize) -> Result<T> {
@@ -25,7 +33,7 @@ fn make<T: Default>(made: &Count, limit: usize) -> Result<T> {
     Ok(T::default())
 }
 
-pub fn a_shelf_is_bounded_and_serves_everyone() {
+fn a_shelf_is_bounded_and_serves_everyone() {
     let (limit, made) = (any(&[1, 2]), Count::default());
     let (shelf, make) = (Shelf::<Count>::new(limit), || make(&made, limit));
     let wait = || drop(shelf.lease(make).map(|users| drop(users.hold(1))));
@@ -35,7 +43,7 @@ pub fn a_shelf_is_bounded_and_serves_everyone() {
     assert_eq!(all.len(), limit);
 }
 
-pub fn a_lane_has_one_stream_at_a_time() {
+fn a_lane_has_one_stream_at_a_time() {
     let (limit, made) = (any(&[1, 2]), Count::default());
     let lanes = Seats::<u8, Count>::new(limit);
     // The stream and the lane of each piece of work in flight.
@@ -59,7 +67,7 @@ pub fn a_lane_has_one_stream_at_a_time() {
     assert_eq!((10..13).filter_map(claim).collect::<Vec<_>>().len(), limit);
 }
 
-pub fn nobody_waits_for_another_streams_claim() {
+fn nobody_waits_for_another_streams_claim() {
     let lanes = Seats::new(2);
     let claim = |stream| lanes.claim(stream, || Ok(())).unwrap().unwrap();
     let stuck = Mutex::new(Some(claim(1)));
@@ -69,31 +77,35 @@ pub fn nobody_waits_for_another_streams_claim() {
     }]);
 }
 
-pub fn a_quota_is_bounded_and_serves_everyone() {
+fn a_quota_is_bounded_and_serves_everyone() {
     // Slots of 0 bytes cannot be made.
     let (staging, out) = (Staging::new(1, any(&[4, 4, 0])), Count::default());
     let ask = || {
         let (sender, given) = mpsc::channel();
         let priority = any(&[Priority::High, Priority::Low]);
-        staging.own_quota().with_slot(priority, move |slot| drop(sender.send(slot)));
+        staging
+            .quota(Priority::Normal, None)
+            .with_slot(priority, move |slot| drop(sender.send(slot)));
         given
     };
     let work = |user| {
         let mut slot = ask().recv().unwrap();
         let _out = out.hold(TRACKS);
         if let Ok(memory) = slot.memory(4) {
-            let address = memory.start;
-            write(address, user);
-            assert_eq!((slot.memory(4), read(address)), (Ok(memory), user), "a slot has two users");
+            // SAFETY: the slot has an aligned word, and only atomic accesses reach it.
+            let word = unsafe { AtomicU32::from_ptr(memory.start as *mut u32) };
+            word.store(user, SeqCst);
+            assert_eq!(slot.memory(4), Ok(memory));
+            assert_eq!(word.load(SeqCst), user, "a slot has two users");
         }
     };
-    race(&[&|| work(1), &|| work(2), &|| work(3), &|| work(4)]);
+    race(&[&|| work(1), &|| work(2), &|| work(3), &|| work(4), &|| work(5), &|| work(6)]);
     assert!(staging.allocated_bytes() <= TRACKS as u64 * staging.slot_bytes);
     let all: Vec<_> = (0..=TRACKS).filter_map(|_| ask().try_recv().ok()).collect();
     assert_eq!(all.len(), TRACKS);
 }
 
-pub fn a_sector_has_one_writer() {
+fn a_sector_has_one_writer() {
     let ours = tempfile::tempfile().unwrap();
     let path = format!("/proc/self/fd/{}", ours.as_raw_fd());
     let (theirs, writers) = (File::options().write(true).open(path).unwrap(), Count::default());

@@ -1,8 +1,7 @@
 //! The checker's threads, whose naps pass on the checker's clock.
 
-pub use shuttle::thread::{JoinHandle, current, panicking, scope, spawn};
-use shuttle::thread::{LocalKey, Scope, ScopedJoinHandle};
-use std::cell::Cell;
+use shuttle::thread::Scope;
+pub use shuttle::thread::{JoinHandle, current, scope, spawn};
 use std::io;
 use std::time::Duration;
 
@@ -33,6 +32,10 @@ impl Builder {
         self
     }
 
+    pub fn stack_size(self, _: usize) -> Self {
+        self
+    }
+
     pub fn spawn(self, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
         Ok(spawn(body))
     }
@@ -42,22 +45,18 @@ impl Builder {
         scope: &'scope Scope<'scope, '_>,
         body: impl FnOnce() -> T + Send + 'scope,
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
-        Ok(scope.spawn(body))
+        Ok(ScopedJoinHandle(scope.spawn(body)))
     }
 }
 
-pub struct LocalFlag(pub &'static LocalKey<Cell<bool>>);
+/// shuttle's own is `Send` only if `T` is `Sync`.
+pub struct ScopedJoinHandle<'scope, T>(shuttle::thread::ScopedJoinHandle<'scope, T>);
 
-impl LocalFlag {
-    pub fn get(&self) -> bool {
-        self.0.with(Cell::get)
-    }
+// SAFETY: it only ever hands its `T` over, as the handle of `std` does.
+unsafe impl<T: Send> Send for ScopedJoinHandle<'_, T> {}
 
-    pub fn set(&self, value: bool) {
-        self.replace(value);
-    }
-
-    pub fn replace(&self, value: bool) -> bool {
-        self.0.with(|flag| flag.replace(value))
+impl<T> ScopedJoinHandle<'_, T> {
+    pub fn join(self) -> std::thread::Result<T> {
+        self.0.join()
     }
 }

@@ -1,6 +1,5 @@
 //! `std::sync`, with a chance to switch threads before each use of an atomic or a `OnceLock`.
 
-pub use real_std::sync::{Arc, Once, Weak, mpsc};
 use std::ops::Deref;
 
 /// For what shuttle lacks: `OnceLock`, and an atomic at a given address.
@@ -17,7 +16,7 @@ impl<T> Deref for Stepped<T> {
     }
 }
 
-pub type OnceLock<T> = Stepped<real_std::sync::OnceLock<T>>;
+pub type OnceLock<T> = Stepped<std::sync::OnceLock<T>>;
 
 impl<T> OnceLock<T> {
     pub fn new() -> Self {
@@ -26,9 +25,9 @@ impl<T> OnceLock<T> {
 }
 
 pub mod atomic {
-    pub use shuttle::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+    pub use shuttle::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-    pub type AtomicU32 = super::Stepped<real_std::sync::atomic::AtomicU32>;
+    pub type AtomicU32 = super::Stepped<std::sync::atomic::AtomicU32>;
 
     impl AtomicU32 {
         pub fn new(value: u32) -> Self {

@@ -1,0 +1,66 @@
+//! Whole pipelines: tracks, workers, staging, the pollers and a stream.
+
+use super::driver::Driver;
+use super::harness::{any, checks};
+use super::rig::{Rig, Trouble};
+use crate::error::Error;
+
+checks! {
+    tracks_share_a_quota: 600,
+    tracks_take_turns_with_a_stream: 600,
+    a_failure_lets_the_stream_go_on: 600,
+}
+
+const TROUBLES: [Trouble; 2] = [Trouble::None, Trouble::Cancel];
+
+fn tracks_share_a_quota() {
+    let mut rig = Rig::new();
+    let trouble = any(&TROUBLES);
+    let first = rig.on_host(trouble);
+    let second = rig.on_host(Trouble::None);
+    if trouble == Trouble::Cancel {
+        first.request.cancel();
+    }
+    for (transfer, is_unlucky) in [(second, false), (first, trouble != Trouble::None)] {
+        match transfer.join() {
+            Err(Error::Cancelled | Error::Io(_) | Error::Internal(_)) if is_unlucky => {}
+            result => result.unwrap(),
+        }
+        assert_eq!(transfer.holds.get(), 0);
+    }
+    rig.check_for_leaks();
+}
+
+fn tracks_take_turns_with_a_stream() {
+    let driver = Driver::start(None);
+    let mut rig = Rig::new();
+    let first = rig.on_stream(&driver, Trouble::None).unwrap();
+    let second = rig.on_stream(&driver, Trouble::None).unwrap();
+    let target = second.target.clone();
+    driver.launch(move || assert!(target.has_arrived(), "the stream went on too soon"));
+    first.join().unwrap();
+    second.join().unwrap();
+    driver.synchronize();
+}
+
+/// The driver refuses a call, a leg fails, or the caller cancels. The lane's next user is none the
+/// worse, and its last user's bytes reach no destination.
+fn a_failure_lets_the_stream_go_on() {
+    let refused_call = any(&[None, Some(any(&Vec::from_iter(0..24)))]);
+    let driver = Driver::start(refused_call);
+    let mut rig = Rig::new();
+    let trouble = any(&TROUBLES);
+    let first = rig.on_stream(&driver, trouble);
+    if let (Ok(first), Trouble::Cancel) = (&first, trouble) {
+        first.request.cancel();
+    }
+    if let Ok(second) = rig.on_stream(&driver, Trouble::None) {
+        second.join().unwrap();
+    }
+    assert!(matches!(
+        first.and_then(|transfer| transfer.join()),
+        Ok(()) | Err(Error::Cancelled | Error::Cuda(_) | Error::Io(_) | Error::Internal(_))
+    ));
+    driver.synchronize();
+    rig.check_for_leaks();
+}
