@@ -2,10 +2,11 @@
 # again with the GPU's storages added.
 
 add_host_and_gpu_tests(completion delivered_digests digests failed_legs fresh_memory inheritance
-    lifetimes pools routes small_transfers stalled strategies vectors)
-foreach(name delivered_digests failed_legs inheritance small_transfers)
+    lifetimes pools route_report routes small_transfers stalled strategies vectors)
+foreach(name delivered_digests failed_legs inheritance route_report small_transfers)
     add_host_and_gpu_variants(${name} peers)
 endforeach()
+target_link_libraries(route_report PRIVATE intercept)
 
 add_host_tests(without_cuda)
 

@@ -12,8 +12,10 @@
 
 void *dlsym(void *handle, const char *name) {
     void *(*const look_up)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC);
-    /* A tail call, since RTLD_NEXT counts from the caller. */
-    if (strncmp(name, "cu", 2) != 0) return look_up(handle, name);
+    /* These two handles search from the caller's place, which only a tail call preserves. UCX and
+     * the sanitizers use them. kvlift passes the driver's own handle. */
+    if (handle == RTLD_NEXT || handle == RTLD_DEFAULT || strncmp(name, "cu", 2) != 0)
+        return look_up(handle, name);
     void *found = look_up(handle, name);
     if (found) found = intercept(name, found);
     /* Without a message for dlerror, NULL would be taken for the function's address. */
