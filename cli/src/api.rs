@@ -12,7 +12,7 @@ use std::ptr::{null, null_mut};
 
 /// For strings that the library returns, which are never NULL and are valid when returned.
 fn text(string: *const c_char) -> String {
-    // SAFETY: as the comment above says.
+    // SAFETY: the caller passes such a string.
     unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
@@ -25,7 +25,8 @@ fn check(status: kvlift_status) -> Result<()> {
 
 /// Makes a call whose last argument is its output.
 fn output<T>(mut value: T, call: impl FnOnce(&mut T) -> kvlift_status) -> Result<T> {
-    check(call(&mut value)).map(|()| value)
+    check(call(&mut value))?;
+    Ok(value)
 }
 
 pub fn version() -> String {
@@ -33,13 +34,12 @@ pub fn version() -> String {
 }
 
 pub fn heads_of_a_rank(kv_heads: u32, tp: u32) -> Result<u32> {
-    let (shard, none) =
-        (kvlift_shard { tp, ..Default::default() }, kvlift_range { start: 0, end: 0 });
+    let shard = kvlift_shard { tp, ..Default::default() };
+    let empty = kvlift_range { start: 0, end: 0 };
+    let mut share = kvlift_share { layers: empty, heads: empty };
     // SAFETY: both pointers come from references.
-    output(kvlift_share { layers: none, heads: none }, |out| unsafe {
-        kvlift_shard_get_share(1, kv_heads, &shard, out)
-    })
-    .map(|share| share.heads.end - share.heads.start)
+    check(unsafe { kvlift_shard_get_share(1, kv_heads, &shard, &mut share) })?;
+    Ok(share.heads.end - share.heads.start)
 }
 
 macro_rules! handle {
@@ -60,6 +60,17 @@ handle!(Memory, kvlift_memory, kvlift_memory_release);
 handle!(Peer, kvlift_peer, kvlift_peer_release);
 handle!(Pool, kvlift_pool, kvlift_pool_release);
 handle!(Request, kvlift_request, kvlift_request_release);
+
+pub struct GpuInfo {
+    pub name: String,
+    pub details: kvlift_gpu_info,
+}
+
+/// A result, with the warnings that were logged while it was made.
+pub struct Logged<T> {
+    pub value: T,
+    pub warnings: Vec<String>,
+}
 
 impl Context {
     pub fn new(device: u32) -> Result<Self> {
@@ -90,12 +101,11 @@ impl Context {
         output(Default::default(), |out| unsafe { kvlift_context_get_info(self.0, out) })
     }
 
-    /// The GPU's name, and the rest of what is known about it.
-    pub fn gpu(&self) -> Result<(String, kvlift_gpu_info)> {
+    pub fn gpu(&self) -> Result<GpuInfo> {
         // SAFETY: the handle is live.
         let info =
             output(Default::default(), |out| unsafe { kvlift_context_get_gpu_info(self.0, out) })?;
-        Ok((text(info.name), info))
+        Ok(GpuInfo { name: text(info.name), details: info })
     }
 
     pub fn allocate(&self, storage: i32, size: usize) -> Result<Memory> {
@@ -122,10 +132,10 @@ impl Context {
         .map(Memory)
     }
 
-    /// The result of `work`, and the warnings that the context logged meanwhile.
-    pub fn with_warnings<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Vec<String>)> {
+    /// Runs `work`, and collects the warnings that the context logs meanwhile.
+    pub fn with_warnings<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<Logged<T>> {
         type Warnings = Mutex<Vec<String>>;
-        unsafe extern "C" fn note(warnings: *mut c_void, level: i32, message: *const c_char) {
+        unsafe extern "C" fn record(warnings: *mut c_void, level: i32, message: *const c_char) {
             if level == KVLIFT_LOG_WARNING {
                 // SAFETY: it is the list below, which outlives the callback.
                 unsafe { &*warnings.cast::<Warnings>() }.lock().push(text(message));
@@ -135,11 +145,11 @@ impl Context {
         let warnings = Box::into_raw(Box::<Warnings>::default());
         // SAFETY: the handle is live. Replacing a callback waits for its last call.
         unsafe {
-            check(kvlift_context_set_log_callback(self.0, Some(note), warnings.cast()))?;
+            check(kvlift_context_set_log_callback(self.0, Some(record), warnings.cast()))?;
             let result = work();
             check(kvlift_context_set_log_callback(self.0, None, null_mut()))?;
             let warnings = Box::from_raw(warnings).into_inner();
-            Ok((result?, warnings))
+            Ok(Logged { value: result?, warnings })
         }
     }
 
@@ -149,7 +159,6 @@ impl Context {
             .map(Pool)
     }
 
-    /// Serves the pool to peers for as long as it lives, and gives the metadata for them.
     /// Starts the transport for peers, as a first export does.
     pub fn start_peers(&self) -> Result<()> {
         let mut metadata = kvlift_metadata { data: null(), size: 0 };
@@ -161,6 +170,7 @@ impl Context {
         Ok(())
     }
 
+    /// Serves the pool to peers for as long as it lives, and gives the metadata for them.
     pub fn export(&self, pool: &Pool) -> Result<Vec<u8>> {
         let mut metadata = kvlift_metadata { data: null(), size: 0 };
         // SAFETY: both handles are live, and the bytes are copied before they are released.
@@ -191,7 +201,7 @@ impl Layout {
     }
 
     /// A layout of one role and one head. The planes' allocations are in order.
-    pub fn with_a_plane_a_layer(
+    pub fn from_layer_planes(
         planes: &[kvlift_plane],
         num_blocks: u32,
         page_size: u32,
@@ -237,16 +247,15 @@ impl Pool {
     }
 
     pub fn blocks<'a>(&'a self, ids: &'a [u32]) -> Blocks<'a> {
-        let (layers, roles, tokens, heads) = (null(), null(), null(), null());
         Blocks(
             kvlift_blocks {
                 pool: self.0,
                 ids: ids.as_ptr(),
                 count: ids.len(),
-                layers,
-                roles,
-                tokens,
-                heads,
+                layers: null(),
+                roles: null(),
+                tokens: null(),
+                heads: null(),
             },
             PhantomData,
         )
@@ -255,7 +264,7 @@ impl Pool {
 
 /// How a transfer would run.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Route {
+pub struct RouteInfo {
     pub strategy: String,
     pub method: String,
     pub direct_io: bool,
@@ -275,6 +284,7 @@ impl<'a> Blocks<'a> {
         Self(kvlift_blocks { heads, ..self.0 }, PhantomData)
     }
 
+    /// The block at one index of the list of ids.
     pub fn only(self, entry: usize) -> Self {
         assert!(entry < self.0.count, "the entry is in the list");
         Self(kvlift_blocks { ids: self.0.ids.wrapping_add(entry), count: 1, ..self.0 }, PhantomData)
@@ -284,7 +294,7 @@ impl<'a> Blocks<'a> {
         self.copy_with_flags(dst, preferences, 0)
     }
 
-    /// No flag names a stream.
+    /// `flags` must not have `KVLIFT_FLAG_STREAM`.
     pub fn copy_with_flags(
         self,
         dst: Blocks,
@@ -325,18 +335,18 @@ impl<'a> Blocks<'a> {
             digests_out,
             ..Default::default()
         };
-        // SAFETY: every other pointer comes from a borrow; the rest is the caller's word.
+        // SAFETY: every other pointer comes from a borrow; the caller vouches for the rest.
         output(null_mut(), |out| unsafe { kvlift_transfer(&self.0, &dst.0, &options, out) })
             .map(Request)
     }
 
-    pub fn route_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<Route> {
+    pub fn route_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<RouteInfo> {
         let options = kvlift_transfer_options { preferences, ..Default::default() };
         // SAFETY: every pointer comes from a borrow.
         let route = output(Default::default(), |out| unsafe {
             kvlift_route(&self.0, &dst.0, &options, out)
         })?;
-        Ok(Route {
+        Ok(RouteInfo {
             strategy: text(kvlift_strategy_name(route.strategy)),
             method: text(kvlift_method_name(route.method)),
             direct_io: route.direct_io != 0,
@@ -358,12 +368,14 @@ impl Request {
 
     /// Waits. Any failure but a mismatch is an error.
     fn mismatches(self) -> Result<Vec<u32>> {
-        let (mut indices, mut count) = (null(), 0);
+        let mut indices = null();
+        let mut count = 0;
         // SAFETY: the handle is live, and its list is copied before it is released.
         unsafe {
             let status = kvlift_request_wait(self.0, KVLIFT_FOREVER);
             if status != KVLIFT_ERR_DIGEST_MISMATCH {
-                return check(status).map(|()| Vec::new());
+                check(status)?;
+                return Ok(Vec::new());
             }
             check(kvlift_request_get_bad_blocks(self.0, &mut indices, &mut count))?;
             ensure!(count > 0, "a request failed with a mismatch, but names no bad block");

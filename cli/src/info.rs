@@ -1,9 +1,9 @@
 //! `kvlift info`.
 
-use crate::api::{Context, Layout, Pool};
-use crate::baseline::Folder;
+use crate::api::{Context, Layout, Logged, Pool};
 use crate::machine::{Gpu, Machine, why_no_nixl};
 use crate::output::{self, size};
+use crate::scratch::Folder;
 use anyhow::Result;
 use kvlift::ffi::*;
 use serde::Serialize;
@@ -59,7 +59,7 @@ impl Disk {
         })?;
         let folder = Folder::open(path)?;
         folder.check_fits(&[PAGE.into()], "trying a file takes")?;
-        let (route, warnings) = context.with_warnings(|| {
+        let Logged { value: route, warnings } = context.with_warnings(|| {
             let scratch = folder.create(PAGE.into())?;
             let file =
                 Pool::new(&layout, &[context.register_file(&scratch.file, 0, PAGE.into())?])?;
@@ -133,11 +133,14 @@ impl fmt::Display for Report {
             }
             Some(mode) => writeln!(out, "huge pages  available ({mode})")?,
         }
-        self.disk.iter().try_for_each(|disk| write!(out, "{disk}"))?;
+        if let Some(disk) = &self.disk {
+            write!(out, "{disk}")?;
+        }
         if let Some(reason) = &self.disk_unknown {
             writeln!(out, "io_uring    unknown: {reason}; name a folder with --disk")?;
         }
-        let (lanes, slot) = (self.staging_lanes, size(self.staging_slot_bytes));
+        let lanes = self.staging_lanes;
+        let slot = size(self.staging_slot_bytes);
         writeln!(out, "staging     up to {lanes} lanes of a kind, each made on first need")?;
         writeln!(out, "            a lane is 4 x {slot}")?;
         match &self.nixl_unavailable {
@@ -153,7 +156,8 @@ impl fmt::Display for Report {
             )?;
             return writeln!(out, "storage     system, file{remote}; pinned and device need a GPU");
         };
-        let (free, total) = (size(gpu.free_bytes), size(gpu.total_bytes));
+        let free = size(gpu.free_bytes);
+        let total = size(gpu.total_bytes);
         writeln!(out, "GPU         {gpu}, {} SMs, {free} free of {total}", gpu.multiprocessors)?;
         match gpu.numa_node {
             Some(node) => writeln!(out, "NUMA        pinned memory goes on node {node}")?,

@@ -1,7 +1,6 @@
 //! The text and the JSON of the files that the command is given.
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use jiter::JsonErrorType;
 use jiter::serde::{Error, JiterDeserializer};
 use serde::de::DeserializeOwned;
 use std::io::Read;
@@ -14,17 +13,7 @@ pub fn decode(bytes: impl Read) -> impl Read {
 /// JSON as Python writes it, where `NaN`, `Infinity` and `-Infinity` are numbers.
 pub fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
     let mut parser = JiterDeserializer::new(text).with_allow_inf_nan();
-    let value = T::deserialize(&mut parser).map_err(clarify)?;
+    let value = T::deserialize(&mut parser)?;
     parser.finish()?;
     Ok(value)
-}
-
-/// The parser takes whatever starts no other value, such as `True`, for a bad number.
-fn clarify(mut error: Error) -> Error {
-    if let Error::Syntax(syntax) = &mut error
-        && syntax.error_type == JsonErrorType::InvalidNumber
-    {
-        syntax.error_type = JsonErrorType::ExpectedSomeValue;
-    }
-    error
 }

@@ -1,6 +1,6 @@
 //! What this machine has to run on.
 
-use crate::api::Context;
+use crate::api::{Context, GpuInfo};
 use anyhow::{Context as _, Result, ensure};
 use kvlift::ffi::KVLIFT_TRANSPORT_AUTOMATIC;
 use serde::Serialize;
@@ -35,12 +35,12 @@ impl Machine {
     /// A GPU that was asked for by number must exist.
     pub fn open(device: Option<u32>, no_gpu: bool) -> Result<Self> {
         let context = Context::new(device.unwrap_or(0))?;
-        let gpu = match (no_gpu, device) {
-            (true, _) => Err("--no-gpu was given".to_owned()),
-            (false, Some(device)) => {
-                Ok(find_gpu(&context, device).with_context(|| format!("--device {device}"))?)
-            }
-            (false, None) => find_gpu(&context, 0).map_err(|error| error.to_string()),
+        let gpu = if no_gpu {
+            Err("--no-gpu was given".to_owned())
+        } else if let Some(device) = device {
+            Ok(find_gpu(&context, device).with_context(|| format!("--device {device}"))?)
+        } else {
+            find_gpu(&context, 0).map_err(|error| error.to_string())
         };
         Ok(Self { context, gpu, available_bytes: available_bytes()? })
     }
@@ -57,9 +57,10 @@ impl Machine {
 
     /// The GPU or the reason for its absence, for a report.
     pub fn describe(&self) -> String {
-        self.gpu
-            .as_ref()
-            .map_or_else(|reason| format!("host memory only ({reason})"), Gpu::to_string)
+        match &self.gpu {
+            Ok(gpu) => gpu.to_string(),
+            Err(reason) => format!("host memory only ({reason})"),
+        }
     }
 }
 
@@ -71,7 +72,7 @@ pub fn why_no_nixl() -> Option<String> {
 }
 
 fn find_gpu(context: &Context, device: u32) -> Result<Gpu> {
-    let (name, info) = context.gpu()?;
+    let GpuInfo { name, details: info } = context.gpu()?;
     Ok(Gpu {
         device,
         name,
@@ -90,8 +91,13 @@ fn available_bytes() -> Result<u64> {
     let field =
         meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
     let kibibytes: u64 = field.context("/proc/meminfo lacks MemAvailable")?.trim().parse()?;
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits =
-        limits.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-    Ok(limits.fold(kibibytes * 1024, u64::min))
+    let mut available = kibibytes * 1024;
+    for path in ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"] {
+        if let Ok(text) = fs::read_to_string(path)
+            && let Ok(limit) = text.trim().parse()
+        {
+            available = available.min(limit);
+        }
+    }
+    Ok(available)
 }

@@ -3,13 +3,17 @@
 mod api;
 mod baseline;
 mod bench;
+mod ends;
+mod error;
 mod info;
 mod machine;
 mod model;
 mod output;
 mod replay;
+mod scratch;
 
 use clap::{Parser, Subcommand};
+use error::WrongBytes;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -47,14 +51,11 @@ enum Command {
     BenchPeer,
 }
 
-/// Bytes did not arrive as they were sent.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct WrongBytes(String);
-
 fn run(arguments: &Arguments) -> anyhow::Result<()> {
     // clap misses this when the two stand on either side of the subcommand.
-    if let Some(device) = arguments.device.filter(|_| arguments.no_gpu) {
+    if let Some(device) = arguments.device
+        && arguments.no_gpu
+    {
         anyhow::bail!("--device is {device}, but cannot be used with --no-gpu");
     }
     let open = || machine::Machine::open(arguments.device, arguments.no_gpu);
@@ -68,7 +69,9 @@ fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
-    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+    let io_error = error.downcast_ref::<io::Error>();
+    let is_output_closed = io_error.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe);
+    if !is_output_closed {
         let _ = writeln!(io::stderr(), "error: {error:#}");
     }
     ExitCode::from(if error.is::<WrongBytes>() { 1 } else { 2 })

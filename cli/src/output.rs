@@ -20,13 +20,20 @@ pub fn progress(steps: usize, unit: &str) -> Result<ProgressBar> {
 }
 
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let size = parse_size::parse_size(text).ok().filter(|size| *size > 0);
-    size.ok_or_else(|| "expected a size above 0, such as 4096, 64KiB or 2GiB".to_owned())
+    match parse_size::parse_size(text) {
+        Ok(size) if size > 0 => Ok(size),
+        _ => Err("expected a size above 0, such as 4096, 64KiB or 2GiB".to_owned()),
+    }
 }
 
 /// In binary units, with no decimals where it is exact.
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string().replace(".00 ", " ")
+}
+
+/// A table's cell, for a figure that may be missing.
+pub fn or_dash(figure: Option<String>) -> String {
+    figure.unwrap_or_else(|| "-".to_owned())
 }
 
 pub fn gigabytes_per_second(bytes: u64, time: Duration) -> f64 {

@@ -5,11 +5,11 @@
 use kvlift_fuzz::{TARGETS, Target};
 use std::sync::LazyLock;
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| {
+static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let wanted = std::env::var("KVLIFT_FUZZ").unwrap_or_default();
-    TARGETS.iter().find(|(name, _)| *name == wanted).expect("KVLIFT_FUZZ names a target").1
+    TARGETS.iter().find(|target| target.name == wanted).expect("KVLIFT_FUZZ names a target")
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    TARGET(input);
+    (TARGET.run)(input);
 });

@@ -7,11 +7,19 @@ use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
 
-/// Says whether the input was accepted, and panics on a fault.
-pub type Target = fn(&[u8]) -> bool;
+pub struct Target {
+    /// Also the name of its folder in `seeds/`.
+    pub name: &'static str,
+    /// Says whether the input was accepted, and panics on a fault.
+    pub run: fn(&[u8]) -> bool,
+}
 
-pub const TARGETS: [(&str, Target); 4] =
-    [("layout", layout), ("metadata", metadata), ("trace", trace), ("model", model)];
+pub const TARGETS: [Target; 4] = [
+    Target { name: "layout", run: layout },
+    Target { name: "metadata", run: metadata },
+    Target { name: "trace", run: trace },
+    Target { name: "model", run: model },
+];
 
 fn last_error() -> String {
     // SAFETY: the library always gives a string.
@@ -20,7 +28,8 @@ fn last_error() -> String {
 
 /// Gives the layout to `check`, and returns its JSON.
 fn reprint(json: &CStr, check: impl FnOnce(*const kvlift_layout)) -> Option<CString> {
-    let (mut layout, mut printed) = (null_mut(), null_mut());
+    let mut layout = null_mut();
+    let mut printed = null_mut();
     // SAFETY: every pointer comes from a reference or the library, and each is released once.
     unsafe {
         let status = kvlift_layout_from_json(json.as_ptr(), &mut layout);
@@ -39,34 +48,30 @@ fn reprint(json: &CStr, check: impl FnOnce(*const kvlift_layout)) -> Option<CStr
 
 /// Each plane ends within its allocation, and in a small layout no byte has two owners.
 fn check_planes(layout: *const kvlift_layout) {
-    let (mut info, mut owned, mut bytes) = (kvlift_layout_info::default(), HashSet::new(), 0);
+    let mut info = kvlift_layout_info::default();
+    let mut owned = HashSet::new();
+    let mut bytes = 0;
     // SAFETY: the layout is live.
     assert_eq!(unsafe { kvlift_layout_get_info(layout, &mut info) }, KVLIFT_OK);
     for index in 0..info.num_layers * info.num_roles {
-        // SAFETY: the layout is live, and zero is valid for every field of a plane.
-        let (plane, size) = unsafe {
-            let (mut plane, mut size): (kvlift_plane, _) = (std::mem::zeroed(), 0);
-            assert_eq!(
-                kvlift_layout_get_plane(
-                    layout,
-                    index / info.num_roles,
-                    index % info.num_roles,
-                    &mut plane
-                ),
-                KVLIFT_OK
-            );
+        let layer = index / info.num_roles;
+        let role = index % info.num_roles;
+        // SAFETY: zero is valid for every field of a plane.
+        let mut plane: kvlift_plane = unsafe { std::mem::zeroed() };
+        let mut size = 0;
+        // SAFETY: the layout is live, and the outputs are locals.
+        unsafe {
+            assert_eq!(kvlift_layout_get_plane(layout, layer, role, &mut plane), KVLIFT_OK);
             assert_eq!(
                 kvlift_layout_get_allocation_size(layout, plane.allocation, &mut size),
                 KVLIFT_OK
             );
-            (plane, size as u128)
-        };
+        }
+        let size = size as u128;
         let counts = [info.num_blocks, info.page_size / plane.tokens_per_cell, info.num_heads]
             .map(u128::from);
-        let (strides, cell) = (
-            [plane.block_stride, plane.token_stride, plane.head_stride].map(u128::from),
-            u128::from(plane.cell_bytes),
-        );
+        let strides = [plane.block_stride, plane.token_stride, plane.head_stride].map(u128::from);
+        let cell = u128::from(plane.cell_bytes);
         let start = |number: u128| {
             let places = [number, number / counts[0], number / counts[0] / counts[1]];
             u128::from(plane.offset)
@@ -86,10 +91,8 @@ fn check_planes(layout: *const kvlift_layout) {
 }
 
 fn layout(input: &[u8]) -> bool {
-    let Some(printed) = CString::new(input).ok().and_then(|json| reprint(&json, check_planes))
-    else {
-        return false;
-    };
+    let Ok(json) = CString::new(input) else { return false };
+    let Some(printed) = reprint(&json, check_planes) else { return false };
     assert_eq!(reprint(&printed, drop).as_ref(), Some(&printed));
     true
 }

@@ -1,6 +1,7 @@
 //! A short, seeded run of each fuzz target, on mutations of the inputs in `seeds/`.
 
 use fastrand::Rng;
+use kvlift_fuzz::{TARGETS, Target};
 use std::{fs, panic};
 
 const CASES: u64 = 6000;
@@ -32,19 +33,21 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
 
 #[test]
 fn no_mutation_of_a_seed_upsets_its_parser() {
-    for (name, target) in kvlift_fuzz::TARGETS {
+    for Target { name, run } in TARGETS {
         let folder = format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
         let mut seeds: Vec<_> = fs::read_dir(folder)
             .unwrap()
             .map(|entry| fs::read(entry.unwrap().path()).unwrap())
             .collect();
         seeds.sort();
-        assert!(seeds.iter().all(|seed| target(seed)), "a seed of {name} is refused");
+        assert!(seeds.iter().all(|seed| run(seed)), "a seed of {name} is refused");
         let accepts = |case: &u64| {
             let rng = &mut Rng::with_seed(*case);
             let mut input = seeds[rng.usize(..seeds.len())].clone();
-            (0..rng.u32(1..4)).for_each(|_| mutate(&mut input, rng));
-            panic::catch_unwind(|| target(&input))
+            for _ in 0..rng.u32(1..4) {
+                mutate(&mut input, rng);
+            }
+            panic::catch_unwind(|| run(&input))
                 .unwrap_or_else(|_| panic!("{name}, case {case}: {}", input.escape_ascii()))
         };
         let accepted = (0..CASES).filter(accepts).count() as u64;

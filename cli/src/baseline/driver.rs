@@ -23,10 +23,11 @@ pub struct Stream(pub(super) CUstream);
 pub(super) struct DeviceBytes(pub u64);
 
 impl Driver {
-    /// The library has found this GPU, so the driver is loaded and initialised.
+    /// The library has found this GPU, so the driver is initialised.
     pub fn open(ordinal: u32) -> Result<Self> {
         cuda::load()?;
-        let (mut device, mut context) = (0, ptr::null_mut());
+        let mut device = 0;
+        let mut context = ptr::null_mut();
         // SAFETY: the outputs are locals, and `PrimaryContext` releases the context.
         unsafe {
             cu!(cuDeviceGet(&mut device, ordinal as i32))?;
@@ -40,40 +41,16 @@ impl Driver {
         cuda::functions().batch_copy_v2.is_some() || cuda::functions().batch_copy_v1.is_some()
     }
 
-    /// One `cuMemcpyBatchAsync` for all.
-    ///
-    /// # Safety
-    /// As `Stream::copy_each`; there is at least one copy.
-    pub unsafe fn copy_batch(&self, copies: &Copies) -> Result<()> {
-        let to = copies.destinations.as_ptr();
-        let from = copies.sources.as_ptr();
-        let sizes = copies.sizes.as_ptr();
-        let count = copies.sizes.len();
-        let attributes =
-            CopyAttributes { source_access_order: IN_STREAM_ORDER, ..Default::default() };
-        let stream = self.stream.0;
-        // SAFETY: the stream is not the legacy one, the lists are equally long and outlive the call,
-        // and the caller vouches for the ranges.
-        let status = unsafe {
-            if let Some(copy) = cuda::functions().batch_copy_v2 {
-                copy(to, from, sizes, count, &attributes, &0, 1, stream)
-            } else if let Some(copy) = cuda::functions().batch_copy_v1 {
-                copy(to, from, sizes, count, &attributes, &0, 1, &mut 0, stream)
-            } else {
-                bail!("the driver has no batch call")
-            }
-        };
-        cuda::check("cuMemcpyBatchAsync", status)
-    }
-
     /// How long `cuMemHostAlloc` takes. The memory is freed again.
     pub fn time_host_alloc(&self, bytes: u64) -> Result<Duration> {
-        let (start, mut memory) = (Instant::now(), ptr::null_mut());
+        let mut memory = ptr::null_mut();
+        let start = Instant::now();
         // SAFETY: the memory is never touched.
         unsafe {
             cu!(cuMemHostAlloc(&mut memory, bytes as usize, 0))?;
             let time = start.elapsed();
-            cu!(cuMemFreeHost(memory)).map(|()| time)
+            cu!(cuMemFreeHost(memory))?;
+            Ok(time)
         }
     }
 }
@@ -96,15 +73,48 @@ impl Stream {
         unsafe { cu!(cuStreamSynchronize(self.0)) }
     }
 
+    /// Calls `enqueue`, and then waits for the stream, even if that call failed part way.
+    pub fn run(&self, enqueue: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let queued = enqueue(self);
+        let synchronized = self.synchronize();
+        queued.and(synchronized)
+    }
+
     /// One `cuMemcpyAsync` for each copy.
     ///
     /// # Safety
     /// The ranges are valid, and nothing else uses the destinations, until the stream is synchronised.
     pub unsafe fn copy_each(&self, copies: &Copies) -> Result<()> {
-        copies.iter().try_for_each(|(from, to, size)| {
+        for copy in copies.iter() {
             // SAFETY: the caller vouches for the ranges.
-            unsafe { cu!(cuMemcpyAsync(to, from, size, self.0)) }
-        })
+            unsafe { cu!(cuMemcpyAsync(copy.to, copy.from, copy.size, self.0)) }?;
+        }
+        Ok(())
+    }
+
+    /// One `cuMemcpyBatchAsync` for all.
+    ///
+    /// # Safety
+    /// As `copy_each`; there is at least one copy.
+    pub unsafe fn copy_batch(&self, copies: &Copies) -> Result<()> {
+        let to = copies.destinations.as_ptr();
+        let from = copies.sources.as_ptr();
+        let sizes = copies.sizes.as_ptr();
+        let count = copies.sizes.len();
+        let attributes =
+            CopyAttributes { source_access_order: IN_STREAM_ORDER, ..Default::default() };
+        // SAFETY: the stream is not the legacy one, the lists are equally long and outlive the call,
+        // and the caller vouches for the ranges.
+        let status = unsafe {
+            if let Some(copy) = cuda::functions().batch_copy_v2 {
+                copy(to, from, sizes, count, &attributes, &0, 1, self.0)
+            } else if let Some(copy) = cuda::functions().batch_copy_v1 {
+                copy(to, from, sizes, count, &attributes, &0, 1, &mut 0, self.0)
+            } else {
+                bail!("the driver has no batch call")
+            }
+        };
+        cuda::check("cuMemcpyBatchAsync", status)
     }
 
     /// # Safety
@@ -118,7 +128,7 @@ impl Stream {
 impl DeviceBytes {
     /// `times` copies of `contents`, end to end.
     pub fn new<T: Copy>(driver: &Driver, contents: &[T], times: usize) -> Result<Self> {
-        let (size, stream) = (size_of_val(contents), driver.stream.0);
+        let size = size_of_val(contents);
         // SAFETY: each copy lies in the new allocation, and has ended before `contents` can go.
         unsafe {
             let mut address = 0;
@@ -126,9 +136,10 @@ impl DeviceBytes {
             let bytes = Self(address);
             for index in 0..times {
                 let to = address + (index * size) as u64;
-                cu!(cuMemcpyHtoDAsync_v2(to, contents.as_ptr().cast(), size, stream))?;
+                cu!(cuMemcpyHtoDAsync_v2(to, contents.as_ptr().cast(), size, driver.stream.0))?;
             }
-            driver.stream.synchronize().map(|()| bytes)
+            driver.stream.synchronize()?;
+            Ok(bytes)
         }
     }
 }

@@ -1,9 +1,8 @@
 //! A model's load on the GPU: cuBLAS multiplying random BF16 matrices, on a stream of its own.
 
-use super::cuda::cu;
-use super::driver::DeviceBytes;
-use super::{Driver, Stream};
-use anyhow::{Context, Result, ensure};
+use super::cuda::{cu, symbol};
+use super::driver::{DeviceBytes, Driver, Stream};
+use anyhow::{Result, bail, ensure};
 use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags};
 use libloading::Library;
 use std::ffi::c_void;
@@ -13,7 +12,7 @@ use std::time::Duration;
 /// The side of a weight matrix.
 const SIDE: i32 = 8192;
 const MATRIX_BYTES: u64 = 2 * (SIDE as u64).pow(2);
-/// They take turns, so that none stays in the cache.
+/// The weight matrices. They take turns, so that none stays in the GPU's cache.
 const WEIGHTS: u64 = 4;
 /// cuBLAS's names for these.
 const OP_N: i32 = 0;
@@ -34,17 +33,13 @@ impl Blas {
     /// It stays loaded.
     pub fn load() -> Result<Self> {
         let names = ["libcublas.so.13", "libcublas.so.12"];
-        // SAFETY: cuBLAS is made to be loaded at run time.
-        let library = names.iter().find_map(|name| unsafe { Library::new(*name) }.ok());
-        let missing = || format!("the loader finds neither {} nor {}", names[0], names[1]);
-        Ok(Self(Box::leak(Box::new(library.with_context(missing)?))))
-    }
-
-    /// # Safety
-    /// `T` is the type that `cublas_api.h` gives the function.
-    unsafe fn function<T: Copy>(&self, name: &str) -> Result<T> {
-        // SAFETY: the caller vouches for the type.
-        Ok(*unsafe { self.0.get::<T>(name.as_bytes()) }?)
+        for name in names {
+            // SAFETY: cuBLAS is made to be loaded at run time.
+            if let Ok(library) = unsafe { Library::new(name) } {
+                return Ok(Self(Box::leak(Box::new(library))));
+            }
+        }
+        bail!("the loader finds neither {} nor {}", names[0], names[1])
     }
 }
 
@@ -56,7 +51,8 @@ pub struct Gemms {
     destroy: unsafe extern "C" fn(Handle) -> i32,
     /// The weights, an input and an output.
     matrices: DeviceBytes,
-    events: [CUevent; 2],
+    start: CUevent,
+    end: CUevent,
 }
 
 fn check(name: &str, status: i32) -> Result<()> {
@@ -71,27 +67,30 @@ impl Gemms {
         let mut rng = fastrand::Rng::with_seed(5);
         let noise: Vec<u16> = (0..1 << 23).map(|_| rng.u16(..) & 0x81ff | 0x3e00).collect();
         let times = ((WEIGHTS + 2) * MATRIX_BYTES) as usize / size_of_val(&noise[..]);
-        let (matrices, stream) = (DeviceBytes::new(driver, &noise, times)?, Stream::new()?);
-        let (mut context, mut handle) = (ptr::null_mut(), ptr::null_mut());
-        let mut events = [ptr::null_mut(); 2];
+        let matrices = DeviceBytes::new(driver, &noise, times)?;
+        let stream = Stream::new()?;
+        let mut context = ptr::null_mut();
+        let mut handle = ptr::null_mut();
+        let mut start = ptr::null_mut();
+        let mut end = ptr::null_mut();
         // SAFETY: the outputs are locals.
         unsafe {
             cu!(cuCtxGetCurrent(&mut context))?;
-            for event in &mut events {
+            for event in [&mut start, &mut end] {
                 cu!(cuEventCreate(event, CUevent_flags::CU_EVENT_DEFAULT as u32))?;
             }
         }
         // SAFETY: each name is given its declared type, and the stream outlives the handle.
         unsafe {
             let create: unsafe extern "C" fn(&mut Handle) -> i32 =
-                blas.function("cublasCreate_v2")?;
+                symbol(blas.0, "cublasCreate_v2")?;
             let set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> i32 =
-                blas.function("cublasSetStream_v2")?;
-            let (gemm, destroy) =
-                (blas.function("cublasGemmEx")?, blas.function("cublasDestroy_v2")?);
+                symbol(blas.0, "cublasSetStream_v2")?;
+            let gemm = symbol(blas.0, "cublasGemmEx")?;
+            let destroy = symbol(blas.0, "cublasDestroy_v2")?;
             check("cublasCreate", create(&mut handle))?;
             check("cublasSetStream", set_stream(handle, stream.handle()))?;
-            Ok(Self { context, stream, handle, gemm, destroy, matrices, events })
+            Ok(Self { context, stream, handle, gemm, destroy, matrices, start, end })
         }
     }
 
@@ -99,12 +98,14 @@ impl Gemms {
     pub fn time(&mut self, tokens: i32, count: u64) -> Result<Duration> {
         assert!(tokens <= SIDE, "the activations fit a matrix");
         let matrix = |index: u64| self.matrices.0 + index * MATRIX_BYTES;
-        let (input, output, kind) = (matrix(WEIGHTS), matrix(WEIGHTS + 1), CUDA_R_16BF);
+        let input = matrix(WEIGHTS);
+        let output = matrix(WEIGHTS + 1);
+        let kind = CUDA_R_16BF;
         let mut milliseconds = 0.0;
         // SAFETY: the handles are ours, and so are the matrices, which have these shapes.
         unsafe {
             cu!(cuCtxSetCurrent(self.context))?;
-            cu!(cuEventRecord(self.events[0], self.stream.0))?;
+            cu!(cuEventRecord(self.start, self.stream.0))?;
             for weights in (0..count).map(|index| matrix(index % WEIGHTS)) {
                 #[rustfmt::skip]
                 check("cublasGemmEx", (self.gemm)(
@@ -112,9 +113,9 @@ impl Gemms {
                     &0.0, output, kind, SIDE, COMPUTE_32F, DEFAULT_ALGORITHM,
                 ))?;
             }
-            cu!(cuEventRecord(self.events[1], self.stream.0))?;
+            cu!(cuEventRecord(self.end, self.stream.0))?;
             self.stream.synchronize()?;
-            cu!(cuEventElapsedTime(&mut milliseconds, self.events[0], self.events[1]))?;
+            cu!(cuEventElapsedTime(&mut milliseconds, self.start, self.end))?;
         }
         Ok(Duration::from_secs_f32(milliseconds / 1e3))
     }
@@ -128,7 +129,8 @@ impl Drop for Gemms {
         // SAFETY: this undoes `new`; cuBLAS waits for its work.
         unsafe {
             (self.destroy)(self.handle);
-            let _ = self.events.map(|event| cu!(cuEventDestroy_v2(event)));
+            let _ = cu!(cuEventDestroy_v2(self.start));
+            let _ = cu!(cuEventDestroy_v2(self.end));
         }
     }
 }

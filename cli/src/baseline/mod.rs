@@ -1,27 +1,16 @@
-//! Plain driver and system calls for the command: the baselines, reading results back without
-//! kvlift, its scratch files, and the life of its peer.
+//! Copies made without kvlift: the baselines of `kvlift bench`, which also reads its results back
+//! with them.
 
 mod copies;
+mod copy_loop;
 mod cuda;
 mod driver;
 mod gemm;
 pub mod nixl;
-mod scratch;
 mod zero_copy;
 
 pub use copies::Copies;
+pub use copy_loop::copy_each;
 pub use driver::{Driver, Stream};
 pub use gemm::{Blas, Gemms};
-pub use scratch::{Folder, Scratch};
 pub use zero_copy::ZeroCopy;
-
-use anyhow::{Context, Result};
-
-/// Has this process killed when the thread that started it ends.
-pub fn die_with_parent() -> Result<()> {
-    // SAFETY: the call takes no pointer.
-    if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
-        return Err(std::io::Error::last_os_error()).context("prctl");
-    }
-    Ok(())
-}

@@ -8,16 +8,17 @@ pub use agent::RawAgent;
 pub struct Registered {
     pub address: u64,
     pub size: u64,
-    pub place: Place,
+    pub device: Device,
 }
 
 /// The ordinal of a GPU, or `None` for host memory.
-pub type Place = Option<u32>;
+pub type Device = Option<u32>;
 
 #[cfg(feature = "nixl")]
 mod agent {
-    use super::{Place, Registered};
-    use crate::baseline::Copies;
+    use super::{Device, Registered};
+    use crate::baseline::copies::Copies;
+    use crate::ends::{End, Ends};
     use anyhow::{Context, Result, ensure};
     use nixl_sys::{
         Agent, AgentConfig, MemType, MemoryRegion, NixlDescriptor, RegistrationHandle, ThreadSync,
@@ -28,8 +29,8 @@ mod agent {
     /// NIXL itself waits for a stopped peer for ever.
     const TIMEOUT: Duration = Duration::from_secs(60);
 
-    fn mem_type(place: Place) -> MemType {
-        if place.is_some() { MemType::Vram } else { MemType::Dram }
+    fn mem_type(device: Device) -> MemType {
+        if device.is_some() { MemType::Vram } else { MemType::Dram }
     }
 
     impl MemoryRegion for Registered {
@@ -44,11 +45,11 @@ mod agent {
 
     impl NixlDescriptor for Registered {
         fn mem_type(&self) -> MemType {
-            mem_type(self.place)
+            mem_type(self.device)
         }
 
         fn device_id(&self) -> u64 {
-            self.place.unwrap_or(0).into()
+            self.device.unwrap_or(0).into()
         }
     }
 
@@ -98,18 +99,21 @@ mod agent {
         pub unsafe fn request<'a>(
             &'a self,
             copies: &Copies,
-            places: [Place; 2],
-            (target, target_end): (&str, usize),
+            devices: Ends<Device>,
+            target: &str,
+            target_end: End,
         ) -> Result<impl Fn() -> Result<()> + use<'a>> {
-            let list = |end: usize| -> Result<XferDescList> {
-                let mut list = XferDescList::new(mem_type(places[end]))?;
-                for (from, to, size) in copies.iter() {
-                    list.add_desc([from, to][end] as usize, size, places[end].unwrap_or(0).into());
+            let list = |end: End| -> Result<XferDescList> {
+                let mut list = XferDescList::new(mem_type(devices[end]))?;
+                for copy in copies.iter() {
+                    let address = if end == End::Src { copy.from } else { copy.to };
+                    list.add_desc(address as usize, copy.size, devices[end].unwrap_or(0).into());
                 }
                 Ok(list)
             };
-            let operation = if target_end == 1 { XferOp::Write } else { XferOp::Read };
-            let (ours, theirs) = (list(1 - target_end)?, list(target_end)?);
+            let operation = if target_end == End::Dst { XferOp::Write } else { XferOp::Read };
+            let ours = list(target_end.other())?;
+            let theirs = list(target_end)?;
             let request = self.agent.create_xfer_req(operation, &ours, &theirs, target, None)?;
             Ok(move || {
                 let began = Instant::now();
@@ -127,8 +131,9 @@ mod agent {
 /// No agent can exist in this build.
 #[cfg(not(feature = "nixl"))]
 mod agent {
-    use super::{Place, Registered};
-    use crate::baseline::Copies;
+    use super::{Device, Registered};
+    use crate::baseline::copies::Copies;
+    use crate::ends::{End, Ends};
     use anyhow::{Result, bail};
 
     pub enum RawAgent {}
@@ -146,8 +151,9 @@ mod agent {
         pub unsafe fn request(
             &self,
             _: &Copies,
-            _: [Place; 2],
-            _: (&str, usize),
+            _: Ends<Device>,
+            _: &str,
+            _: End,
         ) -> Result<fn() -> Result<()>> {
             match *self {}
         }

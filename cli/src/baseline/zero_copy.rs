@@ -1,8 +1,8 @@
 //! Runs `kernels/zero_copy.cu` over a list of copies that is uploaded once.
 
+use super::copies::Copies;
 use super::cuda::cu;
-use super::driver::DeviceBytes;
-use super::{Copies, Driver};
+use super::driver::{DeviceBytes, Driver};
 use anyhow::Result;
 use cudarc::driver::sys::{CUfunction, CUmodule};
 use std::ptr;
@@ -20,9 +20,12 @@ pub struct ZeroCopy<'a> {
 
 impl<'a> ZeroCopy<'a> {
     pub fn new(driver: &'a Driver, copies: &Copies) -> Result<Self> {
-        let table: Vec<_> = copies.iter().map(|(from, to, size)| [from, to, size as u64]).collect();
-        let (regions, count) = (DeviceBytes::new(driver, &table, 1)?, table.len().try_into()?);
-        let (mut module, mut kernel) = (ptr::null_mut(), ptr::null_mut());
+        let table: Vec<_> =
+            copies.iter().map(|copy| [copy.from, copy.to, copy.size as u64]).collect();
+        let regions = DeviceBytes::new(driver, &table, 1)?;
+        let count = table.len().try_into()?;
+        let mut module = ptr::null_mut();
+        let mut kernel = ptr::null_mut();
         // SAFETY: the text ends in a NUL, and the module has that kernel.
         unsafe {
             cu!(cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
@@ -31,30 +34,19 @@ impl<'a> ZeroCopy<'a> {
         }
     }
 
-    /// On the driver's stream.
+    /// Launches the kernel on the driver's stream, and waits for it.
     ///
     /// # Safety
     /// As `Stream::copy_each`, for ranges of device or pinned memory.
-    pub unsafe fn enqueue(&self) -> Result<()> {
+    pub unsafe fn run(&self) -> Result<()> {
         let mut arguments = [ptr::from_ref(&self.regions.0).cast_mut().cast()];
-        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+        let arguments = arguments.as_mut_ptr();
+        let extra = ptr::null_mut();
         let Self { kernel, count, driver, .. } = *self;
         // SAFETY: the kernel takes the table's address, and the caller vouches for what that names.
-        unsafe {
-            cu!(cuLaunchKernel(
-                kernel,
-                count,
-                1,
-                1,
-                THREADS,
-                1,
-                1,
-                0,
-                driver.stream.0,
-                arguments,
-                extra
-            ))
-        }
+        driver.stream.run(|stream| unsafe {
+            cu!(cuLaunchKernel(kernel, count, 1, 1, THREADS, 1, 1, 0, stream.0, arguments, extra))
+        })
     }
 }
 

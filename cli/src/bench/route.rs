@@ -1,6 +1,7 @@
 //! The routes that can be timed, and what is at each end.
 
-use super::job::Role;
+use super::job::PoolKind;
+use crate::ends::{End, Ends};
 use clap::ValueEnum;
 use kvlift::ffi::*;
 use serde::{Deserialize, Serialize};
@@ -32,33 +33,33 @@ pub enum Route {
 
 impl Route {
     /// A remote end has the storage that it has in its owner.
-    pub fn storages(self) -> [i32; 2] {
+    pub fn storages(self) -> Ends<i32> {
         match self {
             Self::DeviceToPinned | Self::DeviceToRemotePinned => {
-                [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED]
+                Ends { src: KVLIFT_STORAGE_DEVICE, dst: KVLIFT_STORAGE_PINNED }
             }
             Self::PinnedToDevice | Self::RemotePinnedToDevice => {
-                [KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_DEVICE]
+                Ends { src: KVLIFT_STORAGE_PINNED, dst: KVLIFT_STORAGE_DEVICE }
             }
             Self::DeviceToDevice | Self::DeviceToRemoteDevice | Self::RemoteDeviceToDevice => {
-                [KVLIFT_STORAGE_DEVICE; 2]
+                Ends { src: KVLIFT_STORAGE_DEVICE, dst: KVLIFT_STORAGE_DEVICE }
             }
-            Self::DeviceToSystem => [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_SYSTEM],
-            Self::SystemToDevice => [KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_DEVICE],
+            Self::DeviceToSystem => Ends { src: KVLIFT_STORAGE_DEVICE, dst: KVLIFT_STORAGE_SYSTEM },
+            Self::SystemToDevice => Ends { src: KVLIFT_STORAGE_SYSTEM, dst: KVLIFT_STORAGE_DEVICE },
             Self::SystemToSystem | Self::SystemToRemoteSystem | Self::RemoteSystemToSystem => {
-                [KVLIFT_STORAGE_SYSTEM; 2]
+                Ends { src: KVLIFT_STORAGE_SYSTEM, dst: KVLIFT_STORAGE_SYSTEM }
             }
-            Self::SystemToFile => [KVLIFT_STORAGE_SYSTEM, KVLIFT_STORAGE_FILE],
-            Self::FileToSystem => [KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_SYSTEM],
-            Self::PinnedToFile => [KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_FILE],
-            Self::FileToPinned => [KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_PINNED],
-            Self::DeviceToFile => [KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_FILE],
-            Self::FileToDevice => [KVLIFT_STORAGE_FILE, KVLIFT_STORAGE_DEVICE],
-            Self::FileToFile => [KVLIFT_STORAGE_FILE; 2],
+            Self::SystemToFile => Ends { src: KVLIFT_STORAGE_SYSTEM, dst: KVLIFT_STORAGE_FILE },
+            Self::FileToSystem => Ends { src: KVLIFT_STORAGE_FILE, dst: KVLIFT_STORAGE_SYSTEM },
+            Self::PinnedToFile => Ends { src: KVLIFT_STORAGE_PINNED, dst: KVLIFT_STORAGE_FILE },
+            Self::FileToPinned => Ends { src: KVLIFT_STORAGE_FILE, dst: KVLIFT_STORAGE_PINNED },
+            Self::DeviceToFile => Ends { src: KVLIFT_STORAGE_DEVICE, dst: KVLIFT_STORAGE_FILE },
+            Self::FileToDevice => Ends { src: KVLIFT_STORAGE_FILE, dst: KVLIFT_STORAGE_DEVICE },
+            Self::FileToFile => Ends { src: KVLIFT_STORAGE_FILE, dst: KVLIFT_STORAGE_FILE },
         }
     }
 
-    pub fn roles(self) -> [Role; 2] {
+    pub fn pool_kinds(self) -> Ends<PoolKind> {
         match self {
             Self::DeviceToPinned
             | Self::DeviceToDevice
@@ -67,35 +68,42 @@ impl Route {
             | Self::DeviceToFile
             | Self::SystemToRemoteSystem
             | Self::DeviceToRemoteDevice
-            | Self::DeviceToRemotePinned => [Role::Runtime, Role::Cache],
+            | Self::DeviceToRemotePinned => Ends { src: PoolKind::Runtime, dst: PoolKind::Cache },
             Self::PinnedToDevice
             | Self::SystemToDevice
             | Self::FileToDevice
             | Self::RemoteSystemToSystem
             | Self::RemoteDeviceToDevice
-            | Self::RemotePinnedToDevice => [Role::Cache, Role::Runtime],
+            | Self::RemotePinnedToDevice => Ends { src: PoolKind::Cache, dst: PoolKind::Runtime },
             Self::SystemToFile | Self::PinnedToFile | Self::FileToFile => {
-                [Role::UpperCache, Role::Cache]
+                Ends { src: PoolKind::UpperCache, dst: PoolKind::Cache }
             }
-            Self::FileToSystem | Self::FileToPinned => [Role::Cache, Role::UpperCache],
+            Self::FileToSystem | Self::FileToPinned => {
+                Ends { src: PoolKind::Cache, dst: PoolKind::UpperCache }
+            }
         }
     }
 
-    /// Which end is in a peer: 0 for the source, or 1 for the destination.
-    pub fn remote_end(self) -> Option<usize> {
+    /// As `pool_kinds`, with `replacement` in place of the runtime's pool.
+    pub fn pool_kinds_with_runtime_as(self, replacement: PoolKind) -> Ends<PoolKind> {
+        self.pool_kinds().map(|kind| if kind == PoolKind::Runtime { replacement } else { kind })
+    }
+
+    /// Which end is in a peer, if either is.
+    pub fn remote_end(self) -> Option<End> {
         match self {
             Self::RemoteSystemToSystem
             | Self::RemoteDeviceToDevice
-            | Self::RemotePinnedToDevice => Some(0),
+            | Self::RemotePinnedToDevice => Some(End::Src),
             Self::SystemToRemoteSystem
             | Self::DeviceToRemoteDevice
-            | Self::DeviceToRemotePinned => Some(1),
+            | Self::DeviceToRemotePinned => Some(End::Dst),
             _ => None,
         }
     }
 
     pub fn has(self, storage: i32) -> bool {
-        self.storages().contains(&storage)
+        self.storages().src == storage || self.storages().dst == storage
     }
 
     pub fn needs_gpu(self) -> bool {
@@ -116,7 +124,7 @@ impl Route {
     }
 
     /// For a route between the GPU and a file, the one with pinned memory in the GPU's place.
-    pub fn pinned_twin(self) -> Option<Self> {
+    pub fn with_pinned_for_device(self) -> Option<Self> {
         match self {
             Self::DeviceToFile => Some(Self::PinnedToFile),
             Self::FileToDevice => Some(Self::FileToPinned),

@@ -1,7 +1,7 @@
 //! The rules of families whose layers keep keys and values.
 
-use super::config::{Config, is_set};
-use super::{Layer, hybrid, latent};
+use super::config::Config;
+use super::layer::Layer;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
@@ -42,20 +42,10 @@ pub fn grouped_by_width(config: &Config) -> Result<Vec<Layer>> {
 
 /// Each query head has keys and values of its own.
 pub fn multi_head(config: &Config) -> Result<Vec<Layer>> {
-    let (heads, stated) = (config.query_heads()?, config.kv_heads()?);
+    let heads = config.query_heads()?;
+    let stated = config.kv_heads()?;
     ensure!(stated == heads, "num_key_value_heads is {stated}, but its family always has {heads}");
     with_heads(config, heads)
-}
-
-/// A file with no `model_type`, whose fields are taken at their word.
-pub fn unnamed(config: &Config) -> Result<Vec<Layer>> {
-    let count = config.layers()?;
-    config.accept_query_fields();
-    let layer = match config.get("kv_lora_rank") {
-        Some(_) => latent::latent_layer(config, 0, 0)?,
-        None => grouped_layer(config)?,
-    };
-    hybrid::where_listed(config, layer, vec![true; count])
 }
 
 pub fn falcon(config: &Config) -> Result<Vec<Layer>> {
@@ -81,8 +71,11 @@ pub fn chatglm(config: &Config) -> Result<Vec<Layer>> {
 }
 
 pub fn dbrx(config: &Config) -> Result<Vec<Layer>> {
-    let attention = config.nested("attn_config")?;
-    with_heads(config, attention.map_or(Ok(1), |attention| attention.count("kv_n_heads", 1))?)
+    let heads = match config.nested("attn_config")? {
+        Some(attention) => attention.count("kv_n_heads", 1)?,
+        None => 1,
+    };
+    with_heads(config, heads)
 }
 
 pub fn mpt(config: &Config) -> Result<Vec<Layer>> {
@@ -110,7 +103,8 @@ pub fn nemotron_nas(config: &Config) -> Result<Vec<Layer>> {
         "block_configs has {} entries, but there are {count} layers",
         blocks.len()
     );
-    let (query_heads, size) = (config.query_heads()?, config.head_size()?);
+    let query_heads = config.query_heads()?;
+    let size = config.head_size()?;
     let mut layers = Vec::new();
     for block in blocks {
         let attention = Config::within("each of block_configs", block)?.nested("attention")?;
@@ -130,8 +124,10 @@ pub fn nemotron_nas(config: &Config) -> Result<Vec<Layer>> {
 
 /// Keys are wider than values, so the two are one row a head. Windowed layers have more heads.
 pub fn mimo_v2(config: &Config) -> Result<Vec<Layer>> {
-    let (heads, count) = (config.kv_heads()?, config.layers()?);
-    let (key, value) = (config.head_size()?, config.count("v_head_dim", 128)?);
+    let heads = config.kv_heads()?;
+    let count = config.layers()?;
+    let key = config.head_size()?;
+    let value = config.count("v_head_dim", 128)?;
     let full = Layer { roles: 1, heads, head_size: key + value };
     let windowed = Layer {
         roles: 1,
@@ -170,7 +166,11 @@ pub fn minimax_m3(config: &Config) -> Result<Vec<Layer>> {
 }
 
 pub fn zero_or_one(value: &Value) -> Option<bool> {
-    value.as_f64().filter(|number| [0.0, 1.0].contains(number)).map(|_| is_set(value))
+    match value.as_f64()? {
+        0.0 => Some(false),
+        1.0 => Some(true),
+        _ => None,
+    }
 }
 
 /// Grouped-query attention, which `per_layer_config` may change for some layers.
@@ -195,7 +195,11 @@ pub fn grouped_per_layer(config: &Config) -> Result<Vec<Layer>> {
 }
 
 /// The last layers read the cache of earlier ones.
-fn without_sharers(config: &Config, mut layers: Vec<Layer>, default: u32) -> Result<Vec<Layer>> {
+fn without_shared_layers(
+    config: &Config,
+    mut layers: Vec<Layer>,
+    default: u32,
+) -> Result<Vec<Layer>> {
     let shared = config.number("num_kv_shared_layers", default)? as usize;
     let count = layers.len();
     ensure!(shared < count, "num_kv_shared_layers is {shared}, but there are {count} layers");
@@ -204,7 +208,7 @@ fn without_sharers(config: &Config, mut layers: Vec<Layer>, default: u32) -> Res
 }
 
 pub fn gemma3n(config: &Config) -> Result<Vec<Layer>> {
-    without_sharers(config, grouped(config)?, 15)
+    without_shared_layers(config, grouped(config)?, 15)
 }
 
 /// Layers with no window have heads of their own. Even where their values come from the keys'
@@ -226,5 +230,5 @@ pub fn gemma4(config: &Config) -> Result<Vec<Layer>> {
             }
         }
     }
-    without_sharers(config, layers, 0)
+    without_shared_layers(config, layers, 0)
 }

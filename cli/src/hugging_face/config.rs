@@ -1,6 +1,6 @@
 //! The fields of a language model's settings, with its family's defaults.
 
-use super::LARGEST_COUNT;
+use crate::shape::LARGEST_COUNT;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 use std::cell::RefCell;
@@ -115,7 +115,10 @@ impl<'a> Config<'a> {
 
     /// A number that may be 0.
     pub fn number(&self, key: &str, default: u32) -> Result<u32> {
-        self.get(key).map_or(Ok(default), |value| whole_number(key, value, 0, LARGEST_COUNT))
+        match self.get(key) {
+            Some(value) => whole_number(key, value, 0, LARGEST_COUNT),
+            None => Ok(default),
+        }
     }
 
     /// A number above 0. With no default, which 0 stands for, the file must have it.
@@ -124,9 +127,9 @@ impl<'a> Config<'a> {
     }
 
     pub fn list(&self, key: &str) -> Result<Option<&'a [Value]>> {
-        let list = |value: &'a Value| value.as_array().map(Vec::as_slice);
-        let found = self.get(key).map(list);
-        found.map(|list| list.with_context(|| format!("{key} must be a list"))).transpose()
+        let Some(value) = self.get(key) else { return Ok(None) };
+        let list = value.as_array().with_context(|| format!("{key} must be a list"))?;
+        Ok(Some(list))
     }
 
     /// The settings under `key`, which have no defaults.
@@ -152,8 +155,11 @@ impl<'a> Config<'a> {
             let (first, other) = *found.get_or_insert((key, number));
             ensure!(number == other, "{first} is {other}, but {key} is {number}");
         }
+        if let Some((_, number)) = found {
+            return Ok(Some(number));
+        }
         let is_missing = !keys.iter().any(|key| self.fields.contains_key(*key));
-        Ok(found.map(|(_, number)| number).or((is_missing && default > 0).then_some(default)))
+        Ok(if is_missing && default > 0 { Some(default) } else { None })
     }
 
     fn required(&self, keys: &[&str], default: u32, limit: u32) -> Result<u32> {
@@ -178,8 +184,10 @@ impl<'a> Config<'a> {
     }
 
     pub fn kv_heads(&self) -> Result<u32> {
-        let heads = self.optional(KV_HEADS, self.defaults.kv_heads, LARGEST_COUNT)?;
-        heads.map_or_else(|| self.query_heads(), Ok)
+        match self.optional(KV_HEADS, self.defaults.kv_heads, LARGEST_COUNT)? {
+            Some(heads) => Ok(heads),
+            None => self.query_heads(),
+        }
     }
 
     /// Marks as read the sizes of attention's inputs, which do not always decide its cache.
@@ -191,13 +199,16 @@ impl<'a> Config<'a> {
     }
 
     pub fn head_size(&self) -> Result<u32> {
-        let size = self.optional(HEAD_SIZE, self.defaults.head_size, LARGEST_COUNT)?;
-        size.map_or_else(|| self.share_of_width(), Ok)
+        match self.optional(HEAD_SIZE, self.defaults.head_size, LARGEST_COUNT)? {
+            Some(size) => Ok(size),
+            None => self.share_of_width(),
+        }
     }
 
     /// For a family that has no setting for the head size.
     pub fn derived_head_size(&self) -> Result<u32> {
-        let (size, stated) = (self.share_of_width()?, self.head_size()?);
+        let size = self.share_of_width()?;
+        let stated = self.head_size()?;
         ensure!(size == stated, "head_dim is {stated}, but hidden_size gives each head {size}");
         Ok(size)
     }

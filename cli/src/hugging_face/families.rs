@@ -4,7 +4,8 @@
 //! 5.27, or, for a family that it lacks, those of vLLM. Add no row without such a check.
 
 use super::config::{Config, Defaults};
-use super::{Layer, attention, hybrid, latent};
+use super::layer::Layer;
+use super::{attention, hybrid, latent, unnamed};
 use anyhow::{Context, Result};
 
 /// Gives the cache of each layer that has one.
@@ -37,7 +38,7 @@ const fn family(name: &'static str, rule: Rule, defaults: [u32; 5]) -> Family {
 /// The numbers are the defaults for layers, query heads, KV heads, `hidden_size` and `head_dim`.
 #[rustfmt::skip]
 const FAMILIES: &[Family] = &[
-    family("",                     attention::unnamed,           [0, 0, 0, 0, 0]),
+    family("",                     unnamed::layers,              [0, 0, 0, 0, 0]),
     family("afmoe",                attention::grouped,           [32, 16, 0, 2048, 128]),
     family("apertus",              attention::grouped,           [32, 32, 0, 4096, 0]),
     family("arcee",                attention::grouped,           [32, 32, 0, 2560, 0]),

@@ -1,9 +1,9 @@
 //! The rules of families in which only some layers have attention. A recurrent layer's state
 //! belongs to a sequence and not to its tokens, so it is left out.
 
-use super::Layer;
 use super::attention::{grouped_layer, zero_or_one};
 use super::config::Config;
+use super::layer::Layer;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
@@ -19,8 +19,9 @@ fn attends(kind: &Value) -> Option<bool> {
 
 /// `layer`, for each layer with attention. `pattern` says which those are, unless a list does.
 pub fn where_listed(config: &Config, layer: Layer, pattern: Vec<bool>) -> Result<Vec<Layer>> {
-    let [first, second] = LISTS.map(|key| config.per_layer(key, pattern.len(), attends));
-    let attending = match (first?, second?) {
+    let first = config.per_layer(LISTS[0], pattern.len(), attends)?;
+    let second = config.per_layer(LISTS[1], pattern.len(), attends)?;
+    let attending = match (first, second) {
         (Some(first), Some(second)) if first != second => {
             bail!("layer_types and layers_block_type disagree")
         }

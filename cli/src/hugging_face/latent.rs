@@ -1,7 +1,8 @@
 //! The rules of families with latent attention (MLA), which keeps one row a token.
 
 use super::config::Config;
-use super::{Layer, hybrid};
+use super::hybrid;
+use super::layer::Layer;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 

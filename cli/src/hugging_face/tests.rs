@@ -158,6 +158,6 @@ fn what_cannot_be_read_is_named() {
         let error = geometry(&text).unwrap_err();
         assert!(error.contains(cause) && error.contains("--kv-heads"), "{text}: {error}");
     }
-    assert!(geometry(r#"{"a": True}"#).is_err_and(|error| error.contains("expected value at")));
+    assert!(geometry(r#"{"a": True}"#).is_err_and(|error| error.contains("not a JSON object") && error.contains("column 7")));
     assert!(geometry("[1]").is_err_and(|error| error.contains("expected a map")));
 }

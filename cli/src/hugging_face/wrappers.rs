@@ -85,7 +85,12 @@ fn nested(settings: &Object) -> Option<&Object> {
     NESTS.iter().find_map(|nest| settings.get(*nest)?.as_object())
 }
 
-pub fn language_model(top: &Object) -> Result<(&Object, Family)> {
+pub struct LanguageModel<'a> {
+    pub settings: &'a Object,
+    pub family: Family,
+}
+
+pub fn language_model(top: &Object) -> Result<LanguageModel<'_>> {
     ensure!(
         !top.get("is_encoder_decoder").is_some_and(is_set),
         "it has is_encoder_decoder, and so two kinds of cache"
@@ -94,14 +99,17 @@ pub fn language_model(top: &Object) -> Result<(&Object, Family)> {
     let find = |table: &[(&str, &'static str)]| {
         table.iter().find(|(wrapper, _)| *wrapper == outer).map(|(_, family)| *family)
     };
-    let (fixed, open) = (find(FIXED), find(OPEN));
+    let fixed = find(FIXED);
+    let open = find(OPEN);
     let Some(mut settings) = nested(top) else {
-        let Some(name) = fixed.or(open) else { return Ok((top, families::find(outer)?)) };
+        let Some(name) = fixed.or(open) else {
+            return Ok(LanguageModel { settings: top, family: families::find(outer)? });
+        };
         // Older files of a wrapper have the language model's settings beside its own.
         if !top.contains_key("num_hidden_layers") {
             bail!("it has no text_config");
         }
-        return Ok((top, families::find(name)?));
+        return Ok(LanguageModel { settings: top, family: families::find(name)? });
     };
     while let Some(inner) = nested(settings) {
         settings = inner;
@@ -113,5 +121,5 @@ pub fn language_model(top: &Object) -> Result<(&Object, Family)> {
         // It may attend to images in layers of its own.
         (None, None, _) => bail!("model_type is {outer:.60}, whose cache is not known here"),
     };
-    Ok((settings, families::find(name)?))
+    Ok(LanguageModel { settings, family: families::find(name)? })
 }

@@ -32,6 +32,12 @@ pub struct Arguments {
     tp: u32,
 }
 
+/// A model before it is split among ranks.
+struct WholeModel {
+    name: String,
+    shapes: Vec<Shape>,
+}
+
 fn count() -> RangedI64ValueParser<u32> {
     value_parser!(u32).range(1..=i64::from(LARGEST_COUNT))
 }
@@ -43,13 +49,13 @@ fn names() -> String {
 impl Arguments {
     /// One rank's share of the model.
     pub fn geometry(&self) -> Result<Geometry> {
-        let (name, shapes) = self.whole_model()?;
+        let WholeModel { name, shapes } = self.whole_model()?;
         let shares =
             shapes.iter().map(|shape| shape_on_rank(*shape, self.tp)).collect::<Result<_>>()?;
         Ok(Geometry::new(name_on_rank(&name, self.tp), shares))
     }
 
-    fn whole_model(&self) -> Result<(String, Vec<Shape>)> {
+    fn whole_model(&self) -> Result<WholeModel> {
         if let Self {
             layers: Some(layers),
             kv_heads: Some(heads),
@@ -58,13 +64,16 @@ impl Arguments {
             ..
         } = *self
         {
-            return Ok(("custom".into(), vec![Shape { layers, roles, heads, head_size }]));
+            return Ok(WholeModel {
+                name: "custom".into(),
+                shapes: vec![Shape { layers, roles, heads, head_size }],
+            });
         }
         let given = &self.model;
         if let Some(model) =
             MODELS.iter().find(|model| given.as_os_str().eq_ignore_ascii_case(model.name))
         {
-            return Ok((model.name.into(), vec![model.shape]));
+            return Ok(WholeModel { name: model.name.into(), shapes: vec![model.shape] });
         }
         let name = given.display().to_string();
         ensure!(
@@ -72,6 +81,7 @@ impl Arguments {
             "--model is {name}, which is no config.json or folder, nor one of {}",
             names()
         );
-        Ok((name, hugging_face::read(given).context("--model")?))
+        let shapes = hugging_face::read(given).context("--model")?;
+        Ok(WholeModel { name, shapes })
     }
 }

@@ -81,6 +81,6 @@ impl Geometry {
             });
             offset += tokens * cell_bytes;
         }
-        Layout::with_a_plane_a_layer(&planes, blocks, page_size).context("the model's layout")
+        Layout::from_layer_planes(&planes, blocks, page_size).context("the model's layout")
     }
 }

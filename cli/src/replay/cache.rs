@@ -19,19 +19,36 @@ impl Tier {
         Self { slots: LruCache::unbounded(), free: (0..slots).rev().collect() }
     }
 
-    /// Finds `id` a slot. Returns it, and the block that was in it.
-    fn admit(&mut self, id: u64) -> (u32, Option<u64>) {
-        let (slot, evicted) = match self.free.pop() {
-            Some(slot) => (slot, None),
-            None => self
-                .slots
-                .pop_lru()
-                .map(|(old, slot)| (slot, Some(old)))
-                .expect("a step fits its tiers"),
+    fn admit(&mut self, id: u64) -> Admission {
+        let admission = match self.free.pop() {
+            Some(slot) => Admission { slot, evicted: None },
+            None => {
+                let (oldest, slot) = self.slots.pop_lru().expect("a step fits its tiers");
+                Admission { slot, evicted: Some(oldest) }
+            }
         };
-        self.slots.push(id, slot);
-        (slot, evicted)
+        self.slots.push(id, admission.slot);
+        admission
     }
+}
+
+/// The slot that a tier gave to a block, and the block that was in it.
+struct Admission {
+    slot: u32,
+    evicted: Option<u64>,
+}
+
+/// A slot in one of the lower tiers.
+struct Location {
+    tier: usize,
+    slot: u32,
+}
+
+/// A block and its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placed {
+    pub id: u64,
+    pub slot: u32,
 }
 
 /// Blocks that go from the slots of one tier to those of another.
@@ -58,7 +75,7 @@ pub struct Step {
     /// From each lower tier to the primary.
     pub loads: Vec<Moves>,
     /// Blocks in no tier, and the primary slot to compute each in.
-    pub misses: Vec<(u64, u32)>,
+    pub misses: Vec<Placed>,
     /// Blocks that left the last tier.
     pub dropped: Vec<u64>,
 }
@@ -80,27 +97,22 @@ impl Cache {
 
     pub fn step(&mut self, ids: &[u64]) -> Step {
         // Hits are claimed first, so that making room for the rest cannot push them out.
-        let claim =
-            |id: &u64| self.primary.slots.get(id).is_none().then(|| take(&mut self.lower, *id))?;
-        let sources: Vec<Option<(usize, u32)>> = ids.iter().map(claim).collect();
-        let none = || self.lower.iter().map(|_| Moves::default()).collect();
-        let mut step = Step { offloads: none(), loads: none(), ..Default::default() };
+        let mut sources = Vec::new();
+        for &id in ids {
+            let is_in_primary = self.primary.slots.get(&id).is_some();
+            sources.push(if is_in_primary { None } else { self.take(id) });
+        }
+        let mut step = Step::default();
+        step.offloads.resize_with(self.lower.len(), Moves::default);
+        step.loads.resize_with(self.lower.len(), Moves::default);
         for (&id, source) in ids.iter().zip(sources) {
             if self.primary.slots.contains(&id) {
                 continue;
             }
-            let (slot, mut evicted) = self.primary.admit(id);
-            let mut above = slot;
-            for (tier, offloads) in self.lower.iter_mut().zip(&mut step.offloads) {
-                let Some(falling) = evicted else { break };
-                let (below, next) = tier.admit(falling);
-                offloads.push(falling, above, below);
-                (above, evicted) = (below, next);
-            }
-            step.dropped.extend(evicted);
+            let slot = self.admit(id, &mut step);
             match source {
-                Some((tier, source)) => step.loads[tier].push(id, source, slot),
-                None => step.misses.push((id, slot)),
+                Some(source) => step.loads[source.tier].push(id, source.slot, slot),
+                None => step.misses.push(Placed { id, slot }),
             }
         }
         for (tier, loads) in self.lower.iter_mut().zip(&step.loads) {
@@ -109,17 +121,36 @@ impl Cache {
         step
     }
 
+    /// Gives `id` a primary slot. Each block that this evicts moves one tier down, as `step` records.
+    fn admit(&mut self, id: u64, step: &mut Step) -> u32 {
+        let mut above = self.primary.admit(id);
+        let primary_slot = above.slot;
+        for (tier, offloads) in self.lower.iter_mut().zip(&mut step.offloads) {
+            let Some(evicted) = above.evicted else { break };
+            let below = tier.admit(evicted);
+            offloads.push(evicted, above.slot, below.slot);
+            above = below;
+        }
+        step.dropped.extend(above.evicted);
+        primary_slot
+    }
+
     /// Drops a block from the lower tiers, so that its next use is a miss.
     pub fn forget(&mut self, id: u64) {
-        if let Some((tier, slot)) = take(&mut self.lower, id) {
+        if let Some(Location { tier, slot }) = self.take(id) {
             self.lower[tier].free.push(slot);
         }
     }
-}
 
-/// Takes `id` out of its tier, and says where it was. The slot is not yet free.
-fn take(tiers: &mut [Tier], id: u64) -> Option<(usize, u32)> {
-    tiers.iter_mut().enumerate().find_map(|(index, tier)| Some((index, tier.slots.pop(&id)?)))
+    /// Takes `id` out of the lower tiers, and says where it was. The slot is not yet free.
+    fn take(&mut self, id: u64) -> Option<Location> {
+        for (index, tier) in self.lower.iter_mut().enumerate() {
+            if let Some(slot) = tier.slots.pop(&id) {
+                return Some(Location { tier: index, slot });
+            }
+        }
+        None
+    }
 }
 
 #[cfg(test)]
@@ -134,18 +165,24 @@ mod tests {
     #[test]
     fn the_least_recently_used_block_goes_down_and_comes_back() {
         let mut cache = Cache::new(2, &[4]);
-        assert_eq!(cache.step(&[10, 11]).misses, [(10, 0), (11, 1)]);
+        assert_eq!(
+            cache.step(&[10, 11]).misses,
+            [Placed { id: 10, slot: 0 }, Placed { id: 11, slot: 1 }]
+        );
         assert_eq!(cache.step(&[10]), cache.step(&[]));
         assert_eq!(cache.step(&[12]).offloads, [one(11, 1, 0)]);
         let step = cache.step(&[11, 11]);
         assert_eq!(step.offloads, [one(10, 0, 1)]);
-        assert_eq!((step.loads, step.misses), (vec![one(11, 0, 0)], vec![]));
+        assert_eq!(step.loads, [one(11, 0, 0)]);
+        assert_eq!(step.misses, []);
     }
 
     #[test]
     fn a_block_falls_tier_by_tier_and_comes_back_in_one_move() {
         let mut cache = Cache::new(1, &[2, 2]);
-        (10..13).for_each(|id| drop(cache.step(&[id])));
+        for id in 10..13 {
+            cache.step(&[id]);
+        }
         assert_eq!(cache.step(&[13]).offloads, [one(12, 0, 0), one(10, 0, 0)]);
         let step = cache.step(&[10]);
         assert_eq!(step.offloads, [one(13, 0, 1), one(11, 1, 1)]);
@@ -153,13 +190,13 @@ mod tests {
         assert!(cache.step(&[14]).dropped.is_empty(), "the load freed a slot");
         assert_eq!(cache.step(&[15]).dropped, [11]);
         cache.forget(12);
-        assert_eq!(cache.step(&[12]).misses, [(12, 0)]);
+        assert_eq!(cache.step(&[12]).misses, [Placed { id: 12, slot: 0 }]);
     }
 
     /// What each slot holds, by tier and slot. The primary tier is 0.
     type Contents = HashMap<(usize, u32), u64>;
 
-    fn carry_out(moves: &Moves, [src, dst]: [usize; 2], contents: &mut Contents) {
+    fn carry_out(moves: &Moves, src: usize, dst: usize, contents: &mut Contents) {
         for ((&id, &from), &to) in moves.ids.iter().zip(&moves.from).zip(&moves.to) {
             assert_eq!(contents.remove(&(src, from)), Some(id));
             assert_eq!(contents.insert((dst, to), id), None, "a cached block was overwritten");
@@ -172,20 +209,21 @@ mod tests {
         let two_tiers: [&[u32]; 4] = [&[1, 2], &[3, 2], &[4, 9], &[9, 5]];
         let three_tiers: [&[u32]; 4] = [&[1, 2, 2], &[2, 4, 9], &[3, 7, 4], &[4, 8, 8]];
         for sizes in two_tiers.into_iter().chain(three_tiers) {
-            let (mut cache, mut contents) = (Cache::new(sizes[0], &sizes[1..]), Contents::new());
+            let mut cache = Cache::new(sizes[0], &sizes[1..]);
+            let mut contents = Contents::new();
             for _ in 0..2000 {
                 let ids: Vec<u64> =
                     (0..rng.usize(..=cache.step_limit)).map(|_| rng.u64(..30)).collect();
                 let Step { offloads, loads, misses, dropped } = cache.step(&ids);
-                assert!(misses.iter().all(|(id, _)| contents.values().all(|held| held != id)));
+                assert!(misses.iter().all(|miss| contents.values().all(|held| *held != miss.id)));
                 contents.retain(|_, id| !dropped.contains(id));
                 for (tier, moves) in offloads.iter().enumerate().rev() {
-                    carry_out(moves, [tier, tier + 1], &mut contents);
+                    carry_out(moves, tier, tier + 1, &mut contents);
                 }
                 for (tier, moves) in loads.iter().enumerate() {
-                    carry_out(moves, [tier + 1, 0], &mut contents);
+                    carry_out(moves, tier + 1, 0, &mut contents);
                 }
-                for (id, slot) in misses {
+                for Placed { id, slot } in misses {
                     assert_eq!(contents.insert((0, slot), id), None);
                 }
                 let in_primary = |id| contents.iter().any(|(at, held)| at.0 == 0 && held == id);

@@ -1,13 +1,10 @@
 //! The third tier's pool, in a file that has no name.
 
-use super::scale::Scale;
+use super::scale::{DISK_ALIGNMENT, Scale};
 use crate::api::{Context, Pool};
-use crate::baseline::{Folder, Scratch};
 use crate::model::{Geometry, Placement};
+use crate::scratch::{Folder, Scratch};
 use anyhow::Result;
-
-/// Each block starts on a multiple of this, so that direct I/O is possible for any block size.
-pub const ALIGNMENT: u32 = 4096;
 
 pub struct Disk {
     pub pool: Pool,
@@ -22,14 +19,14 @@ impl Disk {
         model: &Geometry,
         scale: &Scale,
     ) -> Result<Self> {
-        let placement = Placement::ByBlock { alignment: ALIGNMENT };
+        let placement = Placement::ByBlock { alignment: DISK_ALIGNMENT };
         let layout = model.layout(placement, scale.disk_blocks, scale.tokens_per_id)?;
         let scratch = folder.create(scale.disk_bytes())?;
         let memory = context.register_file(&scratch.file, 0, scale.disk_bytes())?;
         Ok(Self { pool: Pool::new(&layout, &[memory])?, scratch, scale: *scale })
     }
 
-    /// Changes a block behind kvlift's back.
+    /// Changes a block in the file directly, without kvlift.
     pub fn change_block(&self, slot: u32, change: impl FnOnce(&mut [u8])) -> Result<()> {
         let offset = u64::from(slot) * Scale::disk_slot_bytes(self.scale.block_bytes);
         let mut bytes = vec![0; self.scale.block_bytes as usize];

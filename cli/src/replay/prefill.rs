@@ -2,8 +2,8 @@
 //!
 //! No two ids get the same contents, or else loading the wrong block would go unnoticed.
 
-use super::scale::{MATERIAL_BLOCKS, Scale};
-use super::tiers::with_host_block;
+use super::host_block::with_host_block;
+use super::scale::{RANDOM_BLOCKS, Scale, Storages};
 use crate::api::{Context, Pool};
 use crate::model::{Geometry, Placement};
 use anyhow::{Context as _, Result, ensure};
@@ -27,8 +27,8 @@ pub fn labels(requests: &[Vec<u64>]) -> Labels {
 /// A new block starts with its id's label. The rest of it comes from a few random blocks.
 pub struct Prefill {
     labels: Labels,
-    /// Random blocks beside the primary tier.
-    material: Pool,
+    /// Random blocks, in the primary tier's kind of memory.
+    random: Pool,
     /// Random blocks in host memory, where the labels are written.
     labelled: Pool,
     /// The layers that a label lies in: more than one only if they are tiny.
@@ -37,42 +37,47 @@ pub struct Prefill {
 }
 
 impl Prefill {
-    /// `storages` are the primary's and the secondary's, which is host memory.
     pub fn new(
         context: &Context,
-        storages: [i32; 2],
+        storages: Storages,
         model: &Geometry,
         scale: &Scale,
         labels: Labels,
     ) -> Result<Self> {
-        let (ids, block_bytes) = (labels.len(), scale.block_bytes);
+        let ids = labels.len();
+        let block_bytes = scale.block_bytes;
         ensure!(
             block_bytes >= LABEL_BYTES || ids as u64 <= 1 << (8 * block_bytes),
             "the workload has {ids} ids, more than blocks of {block_bytes} bytes can tell apart: \
              raise --tokens-per-id"
         );
         let placement = Placement::ByBlock { alignment: 1 };
-        let layout = model.layout(placement, MATERIAL_BLOCKS, scale.tokens_per_id)?;
-        let [material, labelled] = storages.map(|storage| {
+        let layout = model.layout(placement, RANDOM_BLOCKS, scale.tokens_per_id)?;
+        let allocate = |storage| {
             let pool = context.allocate_pool(&layout, storage);
             pool.context("allocating the blocks that new ones are made from (see --tokens-per-id)")
-        });
-        let (material, labelled) = (material?, labelled?);
-        let all: Vec<u32> = (0..MATERIAL_BLOCKS).collect();
+        };
+        let random = allocate(storages.primary)?;
+        let labelled = allocate(storages.secondary)?;
+        let all: Vec<u32> = (0..RANDOM_BLOCKS).collect();
         for &id in &all {
             with_host_block(&labelled, id, |bytes| {
                 fastrand::Rng::with_seed(id.into()).fill(bytes)
             })?;
         }
-        labelled.blocks(&all).copy_to(material.blocks(&all), &Default::default())?;
+        labelled.blocks(&all).copy_to(random.blocks(&all), &Default::default())?;
 
-        let (mut layers, mut labelled_layers, mut start) = (0, 0, 0);
+        let mut layers = 0;
+        let mut labelled_layers = 0;
+        let mut start = 0;
         for bytes in model.layer_bytes() {
             layers += 1;
-            labelled_layers += u32::from(start < LABEL_BYTES);
+            if start < LABEL_BYTES {
+                labelled_layers += 1;
+            }
             start += bytes * u64::from(scale.tokens_per_id);
         }
-        Ok(Self { labels, material, labelled, labelled_layers, layers })
+        Ok(Self { labels, random, labelled, labelled_layers, layers })
     }
 
     /// Makes the block of each id in its slot of `primary`.
@@ -80,7 +85,7 @@ impl Prefill {
         if ids.is_empty() {
             return Ok(());
         }
-        let batch = MATERIAL_BLOCKS as usize;
+        let batch = RANDOM_BLOCKS as usize;
         for (ids, slots) in ids.chunks(batch).zip(slots.chunks(batch)) {
             self.write_labels(primary, ids, slots)?;
         }
@@ -88,8 +93,9 @@ impl Prefill {
         for start in self.labelled_layers..self.layers {
             let layer = kvlift_range { start, end: start + 1 };
             let picks: Vec<u32> =
-                pickers.iter_mut().map(|picker| picker.u32(..MATERIAL_BLOCKS)).collect();
-            let (from, to) = (self.material.blocks(&picks), primary.blocks(slots));
+                pickers.iter_mut().map(|picker| picker.u32(..RANDOM_BLOCKS)).collect();
+            let from = self.random.blocks(&picks);
+            let to = primary.blocks(slots);
             from.layers(&layer).copy_to(to.layers(&layer), &Default::default())?;
         }
         Ok(())
@@ -105,7 +111,8 @@ impl Prefill {
             })?;
         }
         let layers = kvlift_range { start: 0, end: self.labelled_layers };
-        let (from, to) = (self.labelled.blocks(&sources), primary.blocks(slots));
+        let from = self.labelled.blocks(&sources);
+        let to = primary.blocks(slots);
         from.layers(&layers).copy_to(to.layers(&layers), &Default::default())
     }
 }

@@ -1,7 +1,7 @@
-//! What a replay counts, and how it is told.
+//! What a replay counts, and its report.
 
 use super::scale::Scale;
-use crate::api;
+use crate::api::RouteInfo;
 use crate::model::Geometry;
 use crate::output::{gigabytes_per_second, size};
 use serde::Serialize;
@@ -10,7 +10,7 @@ use std::fmt;
 use std::time::Duration;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Counts {
     pub requests: u64,
     pub references: u64,
     pub misses: u64,
@@ -22,8 +22,8 @@ pub struct Tally {
     pub mismatches: Vec<Mismatch>,
 }
 
-impl Tally {
-    pub fn mismatch(&mut self, id: u64, found_by: Check) {
+impl Counts {
+    pub fn add_mismatch(&mut self, id: u64, found_by: Check) {
         self.mismatches.push(Mismatch { request: self.requests + 1, id, found_by });
     }
 }
@@ -34,7 +34,7 @@ pub struct Traffic {
     /// From each submit to its completion.
     pub time: Duration,
     /// Blocks by route.
-    pub routes: BTreeMap<api::Route, u64>,
+    pub routes: BTreeMap<RouteInfo, u64>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -102,19 +102,19 @@ struct Flow {
     bytes: u64,
     seconds: f64,
     gb_per_s: f64,
-    routes: Vec<Route>,
+    routes: Vec<RouteCount>,
 }
 
 #[derive(Serialize)]
-struct Route {
+struct RouteCount {
     #[serde(flatten)]
-    taken: api::Route,
+    taken: RouteInfo,
     blocks: u64,
 }
 
 impl Report {
-    pub fn new(setup: Setup, tally: Tally, elapsed: Duration) -> Self {
-        let Tally {
+    pub fn new(setup: Setup, counts: Counts, elapsed: Duration) -> Self {
+        let Counts {
             requests,
             references,
             misses,
@@ -124,12 +124,12 @@ impl Report {
             spills,
             disk_loads,
             mismatches,
-        } = tally;
+        } = counts;
         let share = |blocks: u64| Share { blocks, rate: blocks as f64 / references as f64 };
         let flow = |Traffic { blocks, time, routes }| {
             let bytes = blocks * setup.scale.block_bytes;
             let routes =
-                routes.into_iter().map(|(taken, blocks)| Route { taken, blocks }).collect();
+                routes.into_iter().map(|(taken, blocks)| RouteCount { taken, blocks }).collect();
             Flow {
                 blocks,
                 bytes,
@@ -169,11 +169,12 @@ impl fmt::Display for Flow {
             return write!(out, "nothing");
         }
         write!(out, "{} blocks, {} at {:.1} GB/s", self.blocks, size(self.bytes), self.gb_per_s)?;
-        self.routes.iter().try_for_each(|Route { taken, blocks }| {
-            let api::Route { strategy, method, direct_io } = taken;
+        for RouteCount { taken, blocks } in &self.routes {
+            let RouteInfo { strategy, method, direct_io } = taken;
             let direct = if *direct_io { ", direct" } else { "" };
-            write!(out, "\n             {blocks} by {strategy} ({method}{direct})")
-        })
+            write!(out, "\n             {blocks} by {strategy} ({method}{direct})")?;
+        }
+        Ok(())
     }
 }
 
@@ -199,7 +200,8 @@ impl fmt::Display for Report {
             model.name,
             size(model.bytes_per_token)
         )?;
-        let (tokens, block) = (scale.tokens_per_id, size(scale.block_bytes));
+        let tokens = scale.tokens_per_id;
+        let block = size(scale.block_bytes);
         let basis = &self.setup.trace_tokens_per_id_basis;
         match scale.trace_tokens_per_id {
             Some(of) => {
@@ -219,10 +221,12 @@ impl fmt::Display for Report {
         writeln!(out, "secondary  {}", tier(scale.secondary_blocks, self.setup.secondary_storage))?;
         let disk = self.setup.disk_folder.as_ref();
         if let Some(folder) = disk {
-            let (blocks, bytes) = (scale.disk_blocks, size(scale.disk_bytes()));
+            let blocks = scale.disk_blocks;
+            let bytes = size(scale.disk_bytes());
             writeln!(out, "disk       {blocks} blocks, {bytes} in {folder}")?;
         }
-        let disk_hits = disk.map_or(String::new(), |_| format!("{} disk, ", self.disk_hits));
+        let disk_hits =
+            if disk.is_some() { format!("{} disk, ", self.disk_hits) } else { String::new() };
         writeln!(
             out,
             "hits       {} primary, {} secondary, {disk_hits}{} missed",
@@ -234,8 +238,11 @@ impl fmt::Display for Report {
             writeln!(out, "to disk    {}", self.spills)?;
             writeln!(out, "from disk  {}", self.disk_loads)?;
         }
-        let spilled =
-            disk.map_or(String::new(), |_| format!(" and {} spilled", self.spills.blocks));
+        let spilled = if disk.is_some() {
+            format!(" and {} spilled", self.spills.blocks)
+        } else {
+            String::new()
+        };
         writeln!(
             out,
             "verified   {} loaded{spilled} blocks by BLAKE3: {} mismatches",
@@ -243,8 +250,11 @@ impl fmt::Display for Report {
             self.mismatches.len()
         )?;
         if disk.is_some() && !self.mismatches.is_empty() {
-            let [spill, load, checksum] = [Check::Spill, Check::DiskLoad, Check::Checksum]
-                .map(|check| self.mismatches.iter().filter(|bad| bad.found_by == check).count());
+            let found_by =
+                |check| self.mismatches.iter().filter(|bad| bad.found_by == check).count();
+            let spill = found_by(Check::Spill);
+            let load = found_by(Check::DiskLoad);
+            let checksum = found_by(Check::Checksum);
             writeln!(
                 out,
                 "             {spill} going to disk, {load} coming from it, {checksum} after loading"

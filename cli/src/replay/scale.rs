@@ -1,10 +1,11 @@
 //! Fits a replay to the machine: the size of a block, and how many each tier holds.
 
-use super::Arguments;
-use crate::baseline::Folder;
+use super::arguments::Arguments;
 use crate::machine::Machine;
 use crate::model::Geometry;
+use crate::scratch::Folder;
 use anyhow::{Result, ensure};
+use kvlift::ffi::{KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED, KVLIFT_STORAGE_SYSTEM};
 use kvlift_cli::trace::IdSize;
 use serde::Serialize;
 
@@ -12,7 +13,25 @@ use serde::Serialize;
 const WANTED_SECONDARY_BLOCKS: u64 = 8192;
 const USUAL_PAGE_SIZES: [u32; 5] = [16, 8, 4, 2, 1];
 /// Random blocks from which new ones are put together.
-pub const MATERIAL_BLOCKS: u32 = 16;
+pub const RANDOM_BLOCKS: u32 = 16;
+/// Each block on disk starts on a multiple of this, so that direct I/O is possible for any block size.
+pub const DISK_ALIGNMENT: u32 = 4096;
+
+/// The kinds of memory of the first two tiers. The secondary is always host memory.
+#[derive(Clone, Copy)]
+pub struct Storages {
+    pub primary: i32,
+    pub secondary: i32,
+}
+
+impl Storages {
+    pub fn of(machine: &Machine) -> Self {
+        match machine.gpu {
+            Ok(_) => Self { primary: KVLIFT_STORAGE_DEVICE, secondary: KVLIFT_STORAGE_PINNED },
+            Err(_) => Self { primary: KVLIFT_STORAGE_SYSTEM, secondary: KVLIFT_STORAGE_SYSTEM },
+        }
+    }
+}
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Scale {
@@ -36,14 +55,13 @@ impl Scale {
         distinct_ids: usize,
     ) -> Result<Self> {
         let host = machine.available_bytes;
-        let (primary, secondary) = match &machine.gpu {
-            Ok(gpu) => ((gpu.free_bytes / 4).min(2 << 30), (host / 4).min(32 << 30)),
-            Err(_) => ((host / 16).min(512 << 20), (host / 4).min(4 << 30)),
+        let usual_primary = match &machine.gpu {
+            Ok(gpu) => (gpu.free_bytes / 4).min(2 << 30),
+            Err(_) => (host / 16).min(512 << 20),
         };
-        let (primary, secondary) = (
-            arguments.primary_size.unwrap_or(primary),
-            arguments.secondary_size.unwrap_or(secondary),
-        );
+        let usual_secondary = (host / 4).min(if machine.gpu.is_ok() { 32 << 30 } else { 4 << 30 });
+        let primary = arguments.primary_size.unwrap_or(usual_primary);
+        let secondary = arguments.secondary_size.unwrap_or(usual_secondary);
         let bytes_of = |tokens: u32| u64::from(tokens) * model.bytes_per_token;
         let whole = id_size.tokens.unwrap_or(u32::MAX);
         let fitting = USUAL_PAGE_SIZES
@@ -58,7 +76,7 @@ impl Scale {
         );
         let block_bytes = bytes_of(tokens_per_id);
 
-        // Slots that could never be filled are left out. A step needs two below for each above.
+        // Slots that could never be filled are left out. A step needs two lower slots for each block.
         let most = (2 * distinct_ids as u64).min(u32::MAX.into());
         let blocks = |flag: &str, bytes: u64, least: u64, slot_bytes: u64| {
             let needed = least * slot_bytes;
@@ -81,13 +99,15 @@ impl Scale {
             block_bytes,
             primary_blocks: blocks("--primary-size", primary, 1, block_bytes)?,
             secondary_blocks: blocks("--secondary-size", secondary, 2, block_bytes)?,
-            disk_blocks: folder.map_or(Ok(0), disk_blocks)?,
+            disk_blocks: match folder {
+                Some(folder) => disk_blocks(folder)?,
+                None => 0,
+            },
         };
         let primary_on_host = if machine.gpu.is_ok() { 0 } else { scale.primary_blocks };
-        let on_host: u64 = [scale.secondary_blocks, primary_on_host, 2 * MATERIAL_BLOCKS]
-            .map(u64::from)
-            .iter()
-            .sum();
+        let on_host = u64::from(scale.secondary_blocks)
+            + u64::from(primary_on_host)
+            + u64::from(2 * RANDOM_BLOCKS);
         machine.check_host_fits(
             on_host.saturating_mul(block_bytes),
             "the tiers' sizes and --tokens-per-id",
@@ -101,7 +121,7 @@ impl Scale {
     }
 
     pub fn disk_slot_bytes(block_bytes: u64) -> u64 {
-        block_bytes.next_multiple_of(super::disk::ALIGNMENT.into())
+        block_bytes.next_multiple_of(DISK_ALIGNMENT.into())
     }
 
     pub fn disk_bytes(&self) -> u64 {

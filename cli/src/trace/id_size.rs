@@ -46,14 +46,15 @@ impl Sizes {
     }
 }
 
-/// Some traces give an id to a prompt's last, partly filled block, and others do not.
-pub struct Evidence {
+/// Narrows the size down, request by request. Some traces give an id to a prompt's last, partly
+/// filled block, and others do not.
+pub struct IdSizeFinder {
     stated: Option<u32>,
     with_partial_blocks: Sizes,
     with_whole_blocks: Sizes,
     with_either: Sizes,
     /// The first request whose length fits no size that the earlier ones do.
-    misfit: Option<String>,
+    conflict: Option<String>,
     /// The first length that is no whole number.
     unreadable: Option<String>,
     has_lengths: bool,
@@ -64,14 +65,14 @@ fn whole_number(value: &Value) -> Option<u32> {
     u32::try_from(number as i64).ok()
 }
 
-impl Evidence {
+impl IdSizeFinder {
     pub fn new() -> Self {
         Self {
             stated: None,
             with_partial_blocks: Sizes::ALL,
             with_whole_blocks: Sizes::ALL,
             with_either: Sizes::ALL,
-            misfit: None,
+            conflict: None,
             unreadable: None,
             has_lengths: false,
         }
@@ -83,13 +84,18 @@ impl Evidence {
             self.add_stated(value)?;
         }
         let length = record.input_length.as_ref().or(record.input.as_ref());
-        if let (Some(length), Some(ids @ 1..)) = (length, record.hash_ids.as_ref().map(Vec::len)) {
-            self.add_length(length, ids as u64, request);
+        if let Some(length) = length
+            && let Some(ids) = &record.hash_ids
+            && !ids.is_empty()
+        {
+            self.add_length(length, ids.len() as u64, request);
         }
-        match (self.stated, &self.misfit) {
-            (Some(stated), Some(misfit)) => bail!("block_size is {stated}, but {misfit}"),
-            _ => Ok(()),
+        if let Some(stated) = self.stated
+            && let Some(conflict) = &self.conflict
+        {
+            bail!("block_size is {stated}, but {conflict}");
         }
+        Ok(())
     }
 
     fn add_stated(&mut self, value: &Value) -> Result<()> {
@@ -120,12 +126,12 @@ impl Evidence {
         self.with_partial_blocks.narrow(Sizes { least: length.div_ceil(ids), most });
         self.with_whole_blocks.narrow(Sizes { least, most: length / ids });
         self.with_either.narrow(Sizes { least, most });
-        if self.with_either.is_empty() && self.misfit.is_none() {
-            self.misfit = Some(format!("request {request} has {ids} ids for {length} tokens"));
+        if self.with_either.is_empty() && self.conflict.is_none() {
+            self.conflict = Some(format!("request {request} has {ids} ids for {length} tokens"));
         }
     }
 
-    pub fn conclude(self) -> IdSize {
+    pub fn finish(self) -> IdSize {
         let unknown = |basis| IdSize { tokens: None, basis };
         if let Some(tokens) = self.stated {
             return IdSize::known(tokens, "the trace's block_size");
@@ -133,8 +139,10 @@ impl Evidence {
         if let Some(cause) = self.unreadable {
             return unknown(cause);
         }
-        if let Some(misfit) = self.misfit {
-            return unknown(format!("{misfit}, and no size fits that and the requests before it"));
+        if let Some(conflict) = self.conflict {
+            return unknown(format!(
+                "{conflict}, and no size fits that and the requests before it"
+            ));
         }
         if !self.has_lengths {
             return IdSize::known(USUAL_TOKENS, "assumed, as the trace gives no lengths");
@@ -159,6 +167,7 @@ impl Evidence {
         }
         let power = least.next_power_of_two();
         let basis = format!("the only power of two from {least} to {most}, which the lengths fit");
-        (power <= most && 2 * power > most).then(|| IdSize::known(power as u32, &basis))
+        let is_only_power = power <= most && 2 * power > most;
+        if is_only_power { Some(IdSize::known(power as u32, &basis)) } else { None }
     }
 }

@@ -1,19 +1,20 @@
 //! Cuts a trace into its JSON objects: one a line, or a session that is the whole file.
 
 use crate::input;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiter::serde::Error;
 use jiter::{Jiter, JsonErrorType};
 use serde::Deserialize;
 use serde_json::Value;
 use std::io::{BufRead, Read};
 
+const FORMAT: &str = "a trace has one JSON object a line, as {\"hash_ids\": [0, 1]}";
 const LONGEST_LINE: usize = 16 << 20;
 /// Each request of an agent lists all of its blocks, so published sessions are far over a line's limit.
 const LARGEST_SESSION: usize = 1 << 30;
 
 /// A request, which has `hash_ids`, or a session or a subagent, which has `requests`. Timestamps
-/// are not needed: a replay runs flat out.
+/// are not needed: a replay does not pause between requests.
 #[derive(Deserialize)]
 #[serde(expecting = "a request, as {\"hash_ids\": [0, 1]}")]
 pub struct Record {
@@ -86,22 +87,19 @@ impl<R: BufRead> Records<R> {
         Ok(())
     }
 
+    /// The first record may go on past its line, if it is a session.
     fn parse(&mut self) -> Result<Record> {
         let line = self.line;
-        ensure!(
-            self.text.trim_ascii_start().starts_with(b"{"),
-            "line {line}: expected one JSON object a line, as {{\"hash_ids\": [0, 1]}}"
-        );
         let is_first = std::mem::take(&mut self.is_first);
         let text = self.text.trim_ascii_end();
         let error = match input::parse_json(text) {
             Ok(record) => return Ok(record),
             Err(error) if is_first && is_cut_short(&error) => locate(&error, text, line),
-            Err(error) => return Err(locate(&error, text, line)),
+            Err(error) => bail!("{}; {FORMAT}", locate(&error, text, line)),
         };
         self.extend(LONGEST_LINE, Until::FileEnd)?;
         if !is_session(&self.text) {
-            return Err(anyhow!("{error}; a request must be on one line"));
+            bail!("{error}; a request must be on one line, and {FORMAT}");
         }
         self.read_session(Until::FileEnd)?;
         input::parse_json(&self.text).map_err(|error| locate(&error, &self.text, line))
@@ -114,7 +112,8 @@ enum Until {
     FileEnd,
 }
 
-/// Whether an object with `requests` starts here. The text may end anywhere after that key.
+/// Whether an object with `requests` starts here: only a session may pass the limits of a line. The
+/// text may end anywhere after that key.
 fn is_session(text: &[u8]) -> bool {
     let mut parser = Jiter::new(text).with_allow_inf_nan();
     let mut found = parser.next_object().map(|key| key.map(|key| key == "requests"));

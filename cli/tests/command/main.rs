@@ -67,7 +67,7 @@ fn bad_input_is_named() {
         (kvlift("replay --generated --tp 3", None), "--tp is 3"),
         (
             kvlift("replay --generated --model ../LICENSE", None),
-            "--model: ../LICENSE: expected value at line",
+            "--model: ../LICENSE: it is not a JSON object: invalid number at line",
         ),
         (kvlift("replay --generated --model src", None), "src/config.json: No such file"),
         (kvlift("replay --generated --layers 2 --kv-heads 2", None), "--head-size <N>"),

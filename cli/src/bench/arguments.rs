@@ -1,0 +1,107 @@
+//! The flags of `kvlift bench`.
+
+use super::route::Route;
+use crate::output::parse_size;
+use clap::{ValueEnum, value_parser};
+use kvlift::ffi::*;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Which routes to time [default: all that this machine has, unless --studies is given]
+    #[arg(long, value_delimiter = ',')]
+    pub routes: Vec<Route>,
+    /// Which studies to run on the GPU [default: all, unless --routes is given]
+    #[arg(long, value_delimiter = ',')]
+    pub studies: Vec<Study>,
+    /// Time the file routes too, on files in this folder that leave nothing behind
+    #[arg(long, value_name = "DIR")]
+    pub disk: Option<PathBuf>,
+    /// The contiguous bytes of one layer's keys in one block
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = parse_size, default_value = "1KiB,4KiB,32KiB,2MiB")]
+    pub regions: Vec<u64>,
+    /// The bytes that one transfer moves
+    #[arg(long, value_parser = parse_size, default_value = "256MiB")]
+    pub size: u64,
+    /// Layers in a block; fewer are used where that would leave under 16 blocks
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=16_384), default_value_t = 32)]
+    pub layers: u64,
+    /// Give the fully contiguous pool consecutive ids, not random ones
+    #[arg(long)]
+    pub consecutive_cache: bool,
+    /// How kvlift moves bytes on GPU routes
+    #[arg(long, default_value = "automatic")]
+    gpu_method: Method,
+    /// The size of a slot of staging on local routes [default: the library's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub staging_slot_size: Option<u64>,
+    /// How bytes reach the peer, which is a second process on this machine
+    #[arg(long, default_value = "automatic")]
+    pub transport: Transport,
+    /// On peer routes, make both pools fully contiguous, and give raw NIXL one descriptor a block
+    #[arg(long)]
+    pub whole_blocks: bool,
+    /// On peer routes, let NIXL touch device memory, by RDMA or CUDA IPC
+    #[arg(long)]
+    pub gpu_rdma: bool,
+    /// On peer routes, let NIXL write from pool to pool (KVLIFT_FLAG_PEER_IN_PLACE)
+    #[arg(long)]
+    pub in_place: bool,
+    /// Timed runs of each way, after one to warm up; slow ways stop early
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = 15)]
+    pub repeats: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[repr(i32)]
+enum Method {
+    Automatic = KVLIFT_METHOD_AUTOMATIC,
+    #[value(name = "copy_engine")]
+    CopyEngine = KVLIFT_METHOD_COPY_ENGINE,
+    Kernel = KVLIFT_METHOD_KERNEL,
+    Staged = KVLIFT_METHOD_STAGED,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[repr(i32)]
+pub enum Transport {
+    /// The default, which is a copy between the two processes
+    Automatic = KVLIFT_TRANSPORT_AUTOMATIC,
+    /// TCP on loopback
+    Tcp = KVLIFT_TRANSPORT_TCP,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Study {
+    /// Real models' blocks across the link
+    Models,
+    /// NHD to HND, and head ranges
+    Conversion,
+    /// Both directions at once
+    Duplex,
+    /// Percentiles of time in submit, and to completion
+    Latency,
+    /// One block a call, back to back
+    Calls,
+    /// Transfers with digests
+    Verified,
+    /// Digests of device blocks
+    Checksum,
+    /// The slowdown of matrix products meanwhile; needs cuBLAS
+    Gemm,
+    /// Allocating a pinned pool of 16 times --size
+    Pinning,
+}
+
+impl Arguments {
+    pub fn preferences(&self) -> kvlift_preferences {
+        kvlift_preferences { gpu_method: self.gpu_method as i32, ..Default::default() }
+    }
+
+    pub fn wants_all(&self) -> bool {
+        self.routes.is_empty() && self.studies.is_empty()
+    }
+}

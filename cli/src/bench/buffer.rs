@@ -1,0 +1,120 @@
+//! The memory or file behind a pool, read and written without kvlift.
+
+use crate::api::{Context, Layout, Memory, Pool};
+use crate::baseline::{Copies, Driver, copy_each};
+use crate::scratch::{Folder, Scratch};
+use anyhow::{Context as _, Result};
+use kvlift::ffi::*;
+use std::ptr;
+use std::rc::Rc;
+
+/// What buffers are made with.
+#[derive(Clone, Copy)]
+pub struct Environment<'a> {
+    pub context: &'a Context,
+    pub driver: Option<&'a Rc<Driver>>,
+    pub folder: Option<&'a Folder>,
+}
+
+pub struct Buffer {
+    /// Present if the buffer is device memory.
+    driver: Option<Rc<Driver>>,
+    storage: i32,
+    /// The address of the first byte, or 0 in a file.
+    pub base: u64,
+    pub size: u64,
+    backing: Backing,
+}
+
+enum Backing {
+    Memory { _owner: Memory },
+    File(Scratch),
+}
+
+impl Buffer {
+    pub fn new(environment: Environment, storage: i32, size: u64) -> Result<Self> {
+        let driver =
+            if storage == KVLIFT_STORAGE_DEVICE { environment.driver.cloned() } else { None };
+        if storage == KVLIFT_STORAGE_FILE {
+            let file = environment.folder.context("a file needs --disk")?.create(size)?;
+            return Ok(Self { driver, storage, base: 0, size, backing: Backing::File(file) });
+        }
+        let memory = environment.context.allocate(storage, size as usize)?;
+        let base = memory.address()?;
+        Ok(Self { driver, storage, base, size, backing: Backing::Memory { _owner: memory } })
+    }
+
+    pub fn scratch(&self) -> Option<&Scratch> {
+        match &self.backing {
+            Backing::File(scratch) => Some(scratch),
+            Backing::Memory { .. } => None,
+        }
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.scratch().is_some()
+    }
+
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let size = bytes.len() as u64;
+        let from = self.locate(offset, size);
+        if let Some(scratch) = self.scratch() {
+            return scratch.read(offset, bytes);
+        }
+        // SAFETY: `locate` checked our range, and the other is borrowed exclusively.
+        unsafe {
+            copy_each(self.driver.as_deref(), &Copies::one(from, bytes.as_mut_ptr() as u64, size))
+        }
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let size = bytes.len() as u64;
+        let to = self.locate(offset, size);
+        if let Some(scratch) = self.scratch() {
+            return scratch.write(offset, bytes);
+        }
+        // SAFETY: `locate` checked our range, and the command runs one copy at a time.
+        unsafe { copy_each(self.driver.as_deref(), &Copies::one(bytes.as_ptr() as u64, to, size)) }
+    }
+
+    pub fn fill(&self, value: u8) -> Result<()> {
+        if let Some(scratch) = self.scratch() {
+            return scratch.write(0, &vec![value; self.size as usize]);
+        }
+        if let Some(driver) = &self.driver {
+            // SAFETY: the range is the buffer's, and the command runs one copy at a time.
+            return driver.stream.run(|stream| unsafe { stream.fill(self.base, self.size, value) });
+        }
+        // SAFETY: as above, in host memory.
+        unsafe { ptr::write_bytes(self.base as *mut u8, value, self.size as usize) };
+        Ok(())
+    }
+
+    /// A pool whose allocations, of `each` bytes, lie end to end from the buffer's start.
+    ///
+    /// # Safety
+    /// The pool is not used after the buffer is dropped.
+    pub unsafe fn pool(
+        &self,
+        context: &Context,
+        layout: &Layout,
+        allocations: u64,
+        each: u64,
+    ) -> Result<Pool> {
+        let mut memories = Vec::new();
+        for index in 0..allocations {
+            let start = self.locate(index * each, each);
+            memories.push(match self.scratch() {
+                Some(scratch) => context.register_file(&scratch.file, start, each)?,
+                // SAFETY: `locate` checked the range, and the caller keeps it allocated.
+                None => unsafe { context.register(self.storage, start, each as usize) }?,
+            });
+        }
+        Pool::new(layout, &memories)
+    }
+
+    fn locate(&self, offset: u64, size: u64) -> u64 {
+        assert!(offset + size <= self.size, "a range lies in its buffer");
+        self.base + offset
+    }
+}

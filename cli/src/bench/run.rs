@@ -1,0 +1,171 @@
+//! Chooses the routes and studies that can run, checks that they fit the machine, and runs them.
+
+use super::arguments::{Arguments, Study};
+use super::buffer::Environment;
+use super::file::{FileBench, FileReport, staging};
+use super::gpu::{MemoryBench, StudyInputs, run_study};
+use super::job::{Job, POOL_PER_JOB};
+use super::peer::{PeerBench, PeerReport};
+use super::reference::Reference;
+use super::report::Report;
+use super::route::Route;
+use crate::api::Context;
+use crate::baseline::Driver;
+use crate::ends::{End, Ends};
+use crate::machine::{Machine, why_no_nixl};
+use crate::output;
+use crate::scratch::Folder;
+use anyhow::{Context as _, Result, bail};
+use clap::ValueEnum;
+use kvlift::ffi::KVLIFT_STORAGE_FILE;
+use std::rc::Rc;
+
+pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
+    // NIXL is loaded only if a peer route may run.
+    let wants_peer = arguments.wants_all() || has_peer(&arguments.routes);
+    let peers_unavailable = if wants_peer { why_no_nixl() } else { None };
+    let routes = choose_routes(arguments, machine, peers_unavailable.as_deref())?;
+    let studies = choose_studies(arguments, machine)?;
+    let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
+    check_fits(&routes, arguments.size, machine, folder.as_ref())?;
+    let mut jobs = Vec::new();
+    for &region in &arguments.regions {
+        jobs.push(Job::new(arguments.size, region, arguments.layers, arguments.consecutive_cache)?);
+    }
+
+    let gpu = machine.gpu.as_ref().ok();
+    let driver = match gpu {
+        Some(gpu) => Some(Rc::new(Driver::open(gpu.device)?)),
+        None => None,
+    };
+    let device = gpu.map_or(0, |gpu| gpu.device);
+    let context = Context::with_staging(device, arguments.staging_slot_size.unwrap_or(0))?;
+    let environment =
+        Environment { context: &context, driver: driver.as_ref(), folder: folder.as_ref() };
+    let reference = Reference::new(arguments.size);
+
+    let mut memory_rows = Vec::new();
+    let mut file_rows = Vec::new();
+    let mut staging_rows = Vec::new();
+    let mut peer_rows = Vec::new();
+    let progress = output::progress(routes.len() * jobs.len() + studies.len(), "cases")?;
+    for &route in &routes {
+        if route.is_staged_file() {
+            staging_rows.push(staging::measure(route, environment, device)?);
+        }
+        if route.needs_peer() {
+            let bench = PeerBench::start(route, environment, device, &reference, arguments)?;
+            for job in &jobs {
+                peer_rows.push(bench.compare(job).with_context(|| format!("on {route}"))?);
+                progress.inc(1);
+            }
+        } else if route.needs_disk() {
+            let bench = FileBench::new(route, environment, &reference, arguments)?;
+            for job in &jobs {
+                file_rows.push(bench.compare(job)?);
+                progress.inc(1);
+            }
+        } else {
+            let bench = MemoryBench::new(route, environment, &reference, arguments)?;
+            for job in &jobs {
+                memory_rows.push(bench.compare(job)?);
+                progress.inc(1);
+            }
+        }
+    }
+    let mut tables = Vec::new();
+    if let Some(driver) = &driver {
+        let inputs = StudyInputs { machine, environment, driver, reference: &reference, arguments };
+        for &study in studies {
+            tables.push(run_study(study, &inputs)?);
+            progress.inc(1);
+        }
+    }
+    drop(progress);
+
+    let files = match &folder {
+        Some(folder) if !file_rows.is_empty() => Some(FileReport {
+            folder: folder.path.display().to_string(),
+            results: file_rows,
+            staging: staging_rows,
+        }),
+        _ => None,
+    };
+    let report = Report {
+        hardware: machine.describe(),
+        host_threads: machine.context.info()?.host_threads,
+        consecutive_cache: arguments.consecutive_cache,
+        results: memory_rows,
+        files,
+        peers: has_peer(&routes).then_some(PeerReport::new(arguments, peer_rows)),
+        peers_unavailable,
+        studies: tables,
+    };
+    output::print(&report, json)
+}
+
+fn has_peer(routes: &[Route]) -> bool {
+    routes.iter().any(|route| route.needs_peer())
+}
+
+/// The studies that were named, or else all that can run.
+fn choose_studies<'a>(arguments: &'a Arguments, machine: &Machine) -> Result<&'a [Study]> {
+    match &machine.gpu {
+        Ok(_) if arguments.wants_all() => Ok(Study::value_variants()),
+        Err(reason) if !arguments.studies.is_empty() => bail!("--studies needs a GPU: {reason}"),
+        _ => Ok(&arguments.studies),
+    }
+}
+
+/// The routes that were named, or else all that can run.
+fn choose_routes(
+    arguments: &Arguments,
+    machine: &Machine,
+    peers_unavailable: Option<&str>,
+) -> Result<Vec<Route>> {
+    let wanted = if arguments.wants_all() { Route::value_variants() } else { &arguments.routes };
+    let mut routes = Vec::new();
+    for &route in wanted {
+        let missing = match &machine.gpu {
+            Err(reason) if route.needs_gpu() => Some(format!("a GPU: {reason}")),
+            _ if route.needs_disk() && arguments.disk.is_none() => Some("--disk DIR".into()),
+            _ if route.needs_peer() => peers_unavailable.map(|reason| format!("a peer: {reason}")),
+            _ => None,
+        };
+        match missing {
+            None => routes.push(route),
+            Some(_) if arguments.wants_all() => {}
+            Some(missing) => bail!("--routes has {route}, which needs {missing}"),
+        }
+    }
+    Ok(routes)
+}
+
+fn check_fits(
+    routes: &[Route],
+    job_bytes: u64,
+    machine: &Machine,
+    folder: Option<&Folder>,
+) -> Result<()> {
+    let pool_bytes = job_bytes.saturating_mul(POOL_PER_JOB);
+    if let Some(folder) = folder {
+        for &route in routes {
+            let pools = file_sizes(route, Ends { src: pool_bytes, dst: pool_bytes });
+            folder.check_fits(&pools, &format!("--size is {job_bytes}, so {route} would take"))?;
+            if route.is_staged_file() {
+                let cause = format!("--routes has {route}, whose measure of staging takes");
+                folder.check_fits(&file_sizes(route, staging::largest_buffers()), &cause)?;
+            }
+        }
+    }
+    // A route has two pools, and each process has a `Reference`.
+    let processes = if has_peer(routes) { 2 } else { 1 };
+    let host_pools = 2 + processes * Reference::POOL_COPIES;
+    machine.check_host_fits(pool_bytes.saturating_mul(host_pools), "--size")
+}
+
+/// The sizes at those ends of the route that are files.
+fn file_sizes(route: Route, sizes: Ends<u64>) -> Vec<u64> {
+    let is_file = |end: &End| route.storages()[*end] == KVLIFT_STORAGE_FILE;
+    [End::Src, End::Dst].into_iter().filter(is_file).map(|end| sizes[end]).collect()
+}
