@@ -1,4 +1,4 @@
-// Errors, timeouts, streams and ownership: what the rest of kvlift.hpp is made of.
+// Errors, timeouts, streams and handle ownership, on which the rest of kvlift.hpp is built.
 // SPDX-License-Identifier: Apache-2.0
 
 #pragma once
@@ -17,7 +17,8 @@
 #include <type_traits>
 #include <vector>
 
-// Inline code has struct sizes built in, so the linker must not mix that of two releases in one process.
+// Each minor version gets an inline namespace of its own. Struct sizes are compiled into the inline
+// functions, so the linker must not merge functions from two releases in one process.
 #define KVLIFT_PASTE_VERSION(major, minor) v##major##_##minor
 #define KVLIFT_EXPAND_VERSION(major, minor) KVLIFT_PASTE_VERSION(major, minor)
 #define KVLIFT_CPP_VERSION KVLIFT_EXPAND_VERSION(KVLIFT_VERSION_MAJOR, KVLIFT_VERSION_MINOR)
@@ -33,7 +34,7 @@ using Stream = CUstream_st *;
 inline const char *version() noexcept { return kvlift_version(); }
 inline const char *status_name(kvlift_status status) noexcept { return kvlift_status_name(status); }
 
-/// `what()` is the status's name and then the message.
+/// The exception for every failure. `what()` is the name of the status, followed by the message.
 class Error : public std::runtime_error {
 public:
     Error(kvlift_status status, const std::string &message)
@@ -47,12 +48,14 @@ private:
     kvlift_status status_;
 };
 
-/// Throws if a call of the C API, just made on this thread, has failed.
+/// Throws `Error` if `status` is a failure. Call it straight after the C call, on the same thread,
+/// since it reads that thread's last error message.
 inline void check(kvlift_status status) {
     if (status != KVLIFT_OK) throw Error(status, kvlift_last_error());
 }
 
-/// Any `std::chrono::duration`, rounded up. A negative one is zero, and one past 584 years never ends.
+/// Converts from any `std::chrono::duration`, rounding up to nanoseconds. A negative duration
+/// counts as zero, and one of more than 584 years means no timeout.
 class Timeout {
 public:
     template <class Rep, class Period>
@@ -74,17 +77,18 @@ private:
 
 inline constexpr Timeout forever = std::chrono::duration<uint64_t, std::nano>(KVLIFT_FOREVER);
 
-/// The types of parameters and bases. Their conversions are part of the API, and their names are not.
+/// Parameter types and base classes. The conversions that they allow are part of the API, but their
+/// names are not.
 namespace detail {
 
-/// A struct of kvlift.h that starts as its `_INIT` macro would make it.
+/// A struct of kvlift.h, initialised as its `_INIT` macro would do it.
 template <class Struct>
 struct Sized : Struct {
     Sized() noexcept : Struct{} { this->struct_size = sizeof(Struct); }
     Sized(const Struct &other) noexcept : Struct(other) {}
 };
 
-/// Calls a function whose last parameter is its output.
+/// Calls a C function whose last parameter is its output. Returns that output, or throws.
 template <class Output, class Function, class... Arguments>
 Output output_of(Function function, Arguments... arguments) {
     Output output{};
@@ -98,17 +102,19 @@ std::string string_of(Function function, Arguments... arguments) {
     return text.get();
 }
 
-/// False if the wait timed out.
+/// Returns false if a wait timed out, and throws for any other failure.
 inline bool in_time(kvlift_status status) {
     if (status == KVLIFT_ERR_TIMEOUT) return false;
     check(status);
     return true;
 }
 
-/// For option structs, in which 0 would mean the default.
+/// Converts a timeout for an option struct. There 0 means the default, so a zero timeout becomes 1
+/// ns.
 inline uint64_t nonzero_ns(Timeout timeout) noexcept { return timeout.ns() ? timeout.ns() : 1; }
 
-/// The C API takes these arrays without a length, and would read past a short one.
+/// Throws unless an array has the length needed. The C API takes some arrays without a length, and
+/// would read past the end of a short one.
 inline void check_length(const char *name, size_t length, size_t needed) {
     if (length == needed) return;
     throw Error(KVLIFT_ERR_INVALID_ARGUMENT,
@@ -138,7 +144,8 @@ public:
     std::vector<Value> values;
 };
 
-/// A block id from any integer type. One that does not fit is refused, never wrapped.
+/// A block id, converted from any integer type. A value that does not fit in 32 unsigned bits
+/// throws.
 struct Id {
     template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
     Id(Integer id) : value(static_cast<uint32_t>(id)) {
@@ -154,12 +161,12 @@ using Ids = List<uint32_t, Id>;
 template <class Raw, void (*Release)(Raw *)>
 class Handle {
 public:
-    /// An empty handle, as one that was moved from. Calls on it throw.
+    /// Makes an empty handle, like one that was moved from. Calls on it throw.
     Handle() = default;
-    /// Takes over a handle from the C API.
+    /// Takes ownership of a handle from the C API.
     explicit Handle(Raw *raw) noexcept : raw_(raw) {}
 
-    /// Lends the handle to the C API.
+    /// Returns the C handle, and keeps ownership of it.
     Raw *get() const noexcept { return raw_.get(); }
     explicit operator bool() const noexcept { return get() != nullptr; }
 
@@ -170,7 +177,7 @@ private:
     std::unique_ptr<Raw, Deleter> raw_;
 };
 
-/// One of a list of handles.
+/// A handle that is borrowed as one element of a list.
 template <class Raw>
 struct Lent {
     template <void (*Release)(Raw *)>
@@ -182,7 +189,8 @@ struct Lent {
 template <class Raw>
 using Handles = List<Raw *, Lent<Raw>>;
 
-/// An exception cannot unwind through the library, and has no caller to go to.
+/// Runs a user's callback and discards what it throws, since an exception cannot unwind through the
+/// library.
 template <class Function>
 void discarding_exceptions(Function &&function) noexcept {
     try {

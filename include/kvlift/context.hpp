@@ -1,4 +1,4 @@
-// A context, what it makes, and its peers.
+// The context, the calls that create pools in it, and its peers.
 // SPDX-License-Identifier: Apache-2.0
 
 #pragma once
@@ -16,7 +16,7 @@ using Counters = detail::Sized<kvlift_counters>;
 using GpuInfo = detail::Sized<kvlift_gpu_info>;
 using PeerInfo = detail::Sized<kvlift_peer_info>;
 
-/// As `kvlift_nixl_options`. Empty means the default.
+/// The fields of `kvlift_nixl_options`. An empty field means the default.
 struct NixlOptions {
     int32_t transport = KVLIFT_TRANSPORT_AUTOMATIC;
     std::string library{};
@@ -24,7 +24,7 @@ struct NixlOptions {
     std::optional<Timeout> timeout{};
 };
 
-/// As `kvlift_context_options`. Zero means the default.
+/// The fields of `kvlift_context_options`. Zero means the default.
 struct ContextOptions {
     uint32_t device = 0;
     uint64_t worker_id = 0;
@@ -36,7 +36,7 @@ struct ContextOptions {
     std::optional<NixlOptions> nixl{};
 };
 
-/// What a peer sent.
+/// A notification that a peer sent.
 struct Notification {
     uint64_t worker_id = 0;
     std::string data{};
@@ -54,16 +54,17 @@ public:
         return Request(detail::output_of<kvlift_request *>(kvlift_peer_notify, get(), bytes.data(), bytes.size()));
     }
 
-    /// Makes the peer lost now.
+    /// Marks the peer as lost, so that its requests fail with `KVLIFT_ERR_PEER`.
     void remove() const { check(kvlift_peer_remove(get())); }
 };
 
 class Context : public detail::Handle<kvlift_context, kvlift_context_release> {
 public:
-    /// Gets one of `KVLIFT_LOG_*`, and a message that is valid during the call.
+    /// Receives one of `KVLIFT_LOG_*`, and a message that is valid only during the call.
     using LogCallback = std::function<void(int32_t level, std::string_view message)>;
 
-    /// Unlike the other handles' default constructors, this makes an object.
+    /// Creates a context with the default options. The other handles' default constructors make
+    /// empty handles.
     Context() : Context(ContextOptions{}) {}
     explicit Context(const ContextOptions &options) : Handle(make(options)) {}
     explicit Context(kvlift_context *raw) : Handle(raw) {}
@@ -80,15 +81,17 @@ public:
 
     ContextInfo info() const { return detail::output_of<ContextInfo>(kvlift_context_get_info, get()); }
     Preferences preferences() const { return detail::output_of<Preferences>(kvlift_context_get_preferences, get()); }
-    /// Starts CUDA, or throws `KVLIFT_ERR_CUDA_UNAVAILABLE`.
+    /// Describes the GPU, starting CUDA if needed. Throws `KVLIFT_ERR_CUDA_UNAVAILABLE` if it
+    /// cannot start.
     GpuInfo gpu_info() const { return detail::output_of<GpuInfo>(kvlift_context_get_gpu_info, get()); }
 
     Counters counters(int32_t src_storage, int32_t dst_storage) const {
         return detail::output_of<Counters>(kvlift_context_get_counters, get(), src_storage, dst_storage);
     }
 
-    /// The callback is used until it is replaced or this handle is destroyed, even if pools live on. An
-    /// empty one discards the log. It must not submit or wait for work; what it throws is discarded.
+    /// Sets the log callback. It is used until it is replaced or this handle is destroyed, even if
+    /// the context's pools live longer. An empty callback discards the log. The callback must not
+    /// submit work or wait for it, and what it throws is discarded.
     void set_log_callback(LogCallback callback) const {
         Log::Shared shared = std::make_shared<const LogCallback>(std::move(callback));
         if (log_) log_->exchange(shared);
@@ -113,8 +116,8 @@ public:
         return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_allocate, get(), layout.get(), storage));
     }
 
-    /// A pool over the caller's memory: `{{address, size}}`, or a vector with a `View` for each of the
-    /// layout's allocations. Call `Pool::unregister` before freeing them.
+    /// Makes a pool over the caller's memory. Pass `{{address, size}}`, or a vector with one `View`
+    /// for each of the layout's allocations. Call `Pool::unregister` before freeing that memory.
     Pool register_pool(const Layout &layout, int32_t storage, const std::vector<View> &memories) const {
         return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_register, get(), layout.get(), storage, memories.data(),
                                                      memories.size()));
@@ -125,7 +128,8 @@ public:
         return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_open_file, get(), layout.get(), path.c_str(), mode));
     }
 
-    /// Lets peers read and write these pools, and gives the bytes for their `import_peer`.
+    /// Lets peers read and write these pools. Returns the metadata that a peer passes to
+    /// `import_peer`.
     std::string export_pools(const detail::Handles<kvlift_pool> &pools) const {
         auto metadata =
             detail::output_of<kvlift_metadata>(kvlift_context_export, get(), pools.values.data(), pools.values.size());
@@ -137,7 +141,8 @@ public:
         return Peer(detail::output_of<kvlift_peer *>(kvlift_peer_import, get(), metadata.data(), metadata.size()));
     }
 
-    /// The oldest notification from any peer, or nothing if none came in time.
+    /// Takes the oldest notification from any peer, or returns nothing if none arrives before the
+    /// timeout.
     std::optional<Notification> wait_notification(Timeout timeout = forever) const {
         kvlift_notification *raw = nullptr;
         if (!detail::in_time(kvlift_context_wait_notification(get(), timeout.ns(), &raw))) return std::nullopt;
@@ -147,11 +152,12 @@ public:
                             std::vector<Digest>(raw->digests, raw->digests + raw->digest_count)};
     }
 
-    /// Readable while a notification is waiting.
+    /// Returns a file descriptor that is readable while a notification is waiting.
     int notification_fd() const { return detail::output_of<int>(kvlift_context_get_notification_fd, get()); }
 
 private:
-    /// A call holds its own reference, so that a callback may replace itself.
+    /// Holds the log callback. Each call keeps its own reference to the callback, so that a
+    /// callback may replace itself.
     class Log {
     public:
         using Shared = std::shared_ptr<const LogCallback>;

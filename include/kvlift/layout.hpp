@@ -19,12 +19,12 @@ using Plane = kvlift_plane;
 using Range = kvlift_range;
 using Share = kvlift_share;
 
-/// As `kvlift_tensor`: `{"L|FBTHD", {32, 2, 4096, 16, 8, 128}, 2}`.
+/// The fields of `kvlift_tensor`. For example: `{"L|FBTHD", {32, 2, 4096, 16, 8, 128}, 2}`.
 struct Tensor {
     std::string axes{};
     std::vector<int64_t> shape{};
     uint32_t element_bytes = 0;
-    /// Empty means dense.
+    /// If empty, the tensor is contiguous.
     std::vector<int64_t> strides{};
     int32_t dtype = KVLIFT_DTYPE_UNNAMED;
     uint32_t allocation = 0;
@@ -32,12 +32,13 @@ struct Tensor {
     uint32_t tokens_per_cell = 1;
 };
 
-/// As `kvlift_shard`.
+/// The fields of `kvlift_shard`.
 struct Shard {
     uint32_t tp = 1;
     uint32_t pp = 1;
     uint32_t rank = 0;
-    /// Empty means an even split, with `spare_layers`.
+    /// The number of layers in each pipeline stage. If empty, they are split evenly, and
+    /// `spare_layers` says which stages get the remainder.
     std::vector<uint32_t> stage_layers{};
     int32_t spare_layers = KVLIFT_SPARE_LAYERS_FIRST;
 };
@@ -82,7 +83,7 @@ public:
     using Handle::Handle;
     Layout() = default;
 
-    /// Of a named kind.
+    /// Makes a layout of a named kind, one of `KVLIFT_LAYOUT_*`.
     explicit Layout(const LayoutConfig &config) : Layout(make(kvlift_layout_new, &config)) {}
 
     static Layout from_preset(const std::string &preset, const PresetConfig &config) {
@@ -141,7 +142,7 @@ inline Share share_of(uint32_t num_layers, uint32_t num_kv_heads, const Shard &s
     return detail::output_of<Share>(kvlift_shard_get_share, num_layers, num_kv_heads, &raw);
 }
 
-/// What one rank owes another, as the ranges to select in each one's own pool.
+/// The layers and heads that one rank must send to another, as ranges in each rank's own pool.
 struct Owed {
     Share in_src, in_dst;
 };

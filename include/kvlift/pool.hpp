@@ -14,31 +14,34 @@ using BlockDescriptor = detail::Sized<kvlift_block_descriptor>;
 using MemoryInfo = detail::Sized<kvlift_memory_info>;
 using View = kvlift_view;
 
-/// Which bytes an operation is about. It has its own copy of the ids, and borrows the pool.
+/// A selection: the bytes that an operation works on. It has its own copy of the ids, but the pool
+/// must outlive it.
 ///
-/// Each range is half-open, and gives a new selection: `all.layer(3).tokens(0, 5)` leaves `all` as it was.
+/// Ranges are half-open. Setting one returns a new selection: `all.layer(3).tokens(0, 5)` leaves
+/// `all` unchanged.
 class Blocks {
 public:
     Blocks(const kvlift_pool *pool, detail::Ids ids)
         : pool_(pool), ids_(std::make_shared<const std::vector<uint32_t>>(std::move(ids.values))) {}
-    // Copies share the ids. With no move, no selection is ever left without them.
+    // Copies share the ids. There is no move constructor, so that no selection is ever left without
+    // ids.
     Blocks(const Blocks &) = default;
     Blocks &operator=(const Blocks &) = default;
 
     [[nodiscard]] Blocks layer(uint32_t index) const { return layers(index, index + 1); }
     [[nodiscard]] Blocks layers(uint32_t start, uint32_t end) const { return with(&Blocks::layers_, {start, end}); }
     [[nodiscard]] Blocks roles(uint32_t start, uint32_t end) const { return with(&Blocks::roles_, {start, end}); }
-    /// Counts through the listed blocks taken end to end.
+    /// Tokens are counted through the listed blocks as if those lay end to end.
     [[nodiscard]] Blocks tokens(uint32_t start, uint32_t end) const { return with(&Blocks::tokens_, {start, end}); }
     [[nodiscard]] Blocks heads(uint32_t start, uint32_t end) const { return with(&Blocks::heads_, {start, end}); }
-    /// Layers and heads at once, as `owed` gives them.
+    /// Selects the layers and heads of a `Share`, such as one that `owed` returns.
     [[nodiscard]] Blocks share(const Share &part) const {
         return with(&Blocks::layers_, part.layers).with(&Blocks::heads_, part.heads);
     }
 
     const std::vector<uint32_t> &ids() const noexcept { return *ids_; }
 
-    /// For the C API. It points into this object.
+    /// Returns the C struct, whose pointers are valid only as long as this object.
     kvlift_blocks get() const & noexcept {
         return {pool_, ids_->data(), ids_->size(), raw(layers_), raw(roles_), raw(tokens_), raw(heads_)};
     }
@@ -64,10 +67,11 @@ public:
 
     MemoryInfo info() const { return detail::output_of<MemoryInfo>(kvlift_memory_get_info, get()); }
 
-    /// Closes its pools to new work and waits for the work in flight; then the range may be freed.
-    /// Destroying a handle does neither.
+    /// Refuses new work on every pool over this memory, and waits for the work in flight. The
+    /// memory may then be freed. Destroying the handle does not do this.
     void unregister() const { check(kvlift_memory_unregister(get(), KVLIFT_FOREVER)); }
-    /// False if work is still in flight: keep the range, and call again.
+    /// Like `unregister`, but returns false if work is still in flight at the timeout. Then keep
+    /// the memory allocated, and call again.
     [[nodiscard]] bool unregister_for(Timeout timeout) const {
         return detail::in_time(kvlift_memory_unregister(get(), timeout.ns()));
     }
@@ -79,19 +83,21 @@ class Pool : public detail::Handle<kvlift_pool, kvlift_pool_release> {
 public:
     using Handle::Handle;
     Pool() = default;
-    // It would never be unregistered.
+    // A `ScopedPool` cannot be moved into a plain `Pool`, which would never unregister it.
     Pool(ScopedPool &&) = delete;
     Pool &operator=(ScopedPool &&) = delete;
 
-    /// One memory for each of the layout's allocations: `{memory}`, or a container of them.
+    /// Binds a layout to one memory for each of its allocations. Pass `{memory}`, or a container of
+    /// memories.
     Pool(const Layout &layout, const detail::Handles<kvlift_memory> &memories)
         : Handle(detail::output_of<kvlift_pool *>(kvlift_pool_new, layout.get(), memories.values.data(),
                                                   memories.values.size())) {}
 
-    /// Ids of any integer type: a braced list, a contiguous container, or `{pointer, count}`.
+    /// Selects blocks by ids of any integer type. Pass a braced list, a contiguous container, or
+    /// `{pointer, count}`.
     Blocks blocks(detail::Ids ids) const & { return {get(), std::move(ids)}; }
     Blocks block(detail::Id id) const & { return blocks({id}); }
-    // The selection would outlive the pool.
+    // Not allowed on a temporary pool, since the selection would outlive it.
     void blocks(detail::Ids) const && = delete;
     void block(detail::Id) const && = delete;
 
@@ -113,18 +119,21 @@ public:
 
     void set_block_set_id(uint64_t id) const { check(kvlift_pool_set_block_set_id(get(), id)); }
 
-    /// Makes the writes to a file pool that have ended durable.
+    /// For a file pool: makes the writes of all requests that have ended durable.
     void sync() const { check(kvlift_pool_sync(get())); }
 
-    /// Unregisters each of its memories, which closes other pools over them too.
+    /// Calls `Memory::unregister` for each of the pool's memories, which also closes any other
+    /// pools over them.
     void unregister() const { check(kvlift_pool_unregister(get(), KVLIFT_FOREVER)); }
-    /// False if work is still in flight: keep the ranges, and call again.
+    /// Like `unregister`, but returns false if work is still in flight at the timeout. Then keep
+    /// the memory allocated, and call again.
     [[nodiscard]] bool unregister_for(Timeout timeout) const {
         return detail::in_time(kvlift_pool_unregister(get(), timeout.ns()));
     }
 };
 
-/// A pool whose destructor unregisters it, and so waits for its work. Declare it after its memory's owner.
+/// A pool whose destructor unregisters it, and so waits for its work. Declare it after the object
+/// that owns its memory, so that it is destroyed first.
 class ScopedPool : public Pool {
 public:
     explicit ScopedPool(Pool pool) noexcept : Pool(std::move(pool)) {}

@@ -8,7 +8,8 @@
 #include <algorithm>
 #include <optional>
 
-// Outside the namespace, as the type is, so that containers of digests compare too.
+// These are in the global namespace, as `kvlift_digest` is, so that comparing containers of digests
+// finds them.
 inline bool operator==(const kvlift_digest &a, const kvlift_digest &b) noexcept {
     return std::equal(std::begin(a.bytes), std::end(a.bytes), std::begin(b.bytes));
 }
@@ -28,16 +29,17 @@ inline std::string to_hex(const Digest &digest) {
 /// Destroying a request neither cancels the work nor waits for it.
 class Request : public detail::Handle<kvlift_request, kvlift_request_release> {
 public:
-    /// Gets the failure, or nothing after a success.
+    /// Receives the request's failure, or an empty optional if it succeeded.
     using Callback = std::function<void(const std::optional<Error> &failure)>;
 
     using Handle::Handle;
 
-    /// Each of these three throws the request's failure, if it has failed.
+    /// Waits for the request to end. If it failed, this throws its error, and so do `wait_for` and
+    /// `poll`.
     void wait() const { check(kvlift_request_wait(get(), KVLIFT_FOREVER)); }
-    /// False if it is still running: leave its blocks alone.
+    /// Returns false if the request is still running at the timeout. Then leave its blocks alone.
     [[nodiscard]] bool wait_for(Timeout timeout) const { return detail::in_time(kvlift_request_wait(get(), timeout.ns())); }
-    /// False if it is still running.
+    /// Returns whether the request has ended, without waiting.
     [[nodiscard]] bool poll() const { return detail::output_of<bool>(kvlift_request_poll, get()); }
 
     /// Calls `callback` once, on a thread of kvlift's, when the request ends. What it throws is discarded.
@@ -48,17 +50,20 @@ public:
         static_cast<void>(owned.release());
     }
 
-    /// Readable once the request has ended. It is closed with this handle.
+    /// Returns a file descriptor that is readable once the request has ended. It is closed with
+    /// this handle.
     int fd() const { return detail::output_of<int>(kvlift_request_get_fd, get()); }
 
     void cancel() const { check(kvlift_request_cancel(get())); }
 
-    /// Indices into the source's ids, or with `hash_destination` the destination's. These throw `KVLIFT_ERR_TIMEOUT` while the request is running.
+    /// These two return positions in the source's list of ids, or with `hash_destination` in the
+    /// destination's. They throw `KVLIFT_ERR_TIMEOUT` while the request is running.
     std::vector<uint32_t> bad_blocks() const { return list(kvlift_request_get_bad_blocks); }
     std::vector<uint32_t> unsettled_blocks() const { return list(kvlift_request_get_unsettled_blocks); }
 
-    /// Waits for `checksum_async`, or a transfer `with_digests`, and gives one digest a source block. A
-    /// failure is thrown by `wait`, not by this: a block that did not arrive whole has zeros.
+    /// Waits for a `checksum_async`, or a transfer `with_digests`, and returns one digest for each
+    /// hashed block. Unlike `wait`, this does not throw if the request failed: a block that did not
+    /// arrive whole has a digest of zeros.
     std::vector<Digest> digests() const {
         static_cast<void>(kvlift_request_wait(get(), KVLIFT_FOREVER));
         return list(kvlift_request_get_digests);

@@ -22,13 +22,14 @@ inline std::string to_json(const Preferences &preferences) {
 inline const char *strategy_name(int32_t strategy) noexcept { return kvlift_strategy_name(strategy); }
 inline const char *method_name(int32_t method) noexcept { return kvlift_method_name(method); }
 
-/// How work is ordered with a stream: not at all, as `cudaMemcpyAsync` is, or by `start_after`.
+/// How work is ordered with a stream: not at all (the default), like `cudaMemcpyAsync`, or as
+/// `start_after` says.
 class StreamOrder {
 public:
     StreamOrder() = default;
     StreamOrder(Stream stream) noexcept : flags_(KVLIFT_FLAG_STREAM), stream_(stream) {}
 
-    /// One of the C API's option structs, with this order.
+    /// Returns one of the C API's option structs, with its stream and flags set for this order.
     template <class Options>
     Options options() const noexcept {
         detail::Sized<Options> raw;
@@ -62,17 +63,19 @@ public:
     TransferOptions &preferences(const Preferences &value) { return set(preferences_, value); }
     /// Hashes each source block as it moves, for `Request::digests`.
     TransferOptions &with_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_KEEP_DIGESTS); }
-    /// One a source block. A mismatch fails the request.
+    /// Checks each source block against its digest here. A mismatch fails the request.
     TransferOptions &expect_digests(detail::List<Digest> digests) { return set(expected_, std::move(digests.values)); }
-    /// Digests and bad blocks go by the destination's blocks, and the digests are of the bytes delivered.
+    /// Hashes the destination's blocks, as delivered, in place of the source's. Digests and bad
+    /// blocks then follow the destination's ids.
     TransferOptions &hash_destination() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_HASH_DESTINATION); }
-    /// Saves a copy with a peer. After a failure, leave both ends of `Request::unsettled_blocks` alone.
+    /// Lets a transfer with a peer write from pool to pool, which saves a copy. After a failure,
+    /// leave both the source and the destination of `Request::unsettled_blocks` alone.
     TransferOptions &peer_in_place() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_PEER_IN_PLACE); }
-    /// Bytes for the remote pool's owner, once every block has arrived.
+    /// Sends these bytes to the remote pool's owner, once every block has arrived.
     TransferOptions &notify(std::string bytes) { return set(notification_, std::move(bytes)); }
     /// Puts each source block's digest in the notification.
     TransferOptions &send_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_SEND_DIGESTS); }
-    /// For each answer of a peer.
+    /// How long to wait for each answer from the peer, in place of the context's timeout.
     TransferOptions &peer_timeout(Timeout timeout) { return set(raw_.peer_timeout_ns, detail::nonzero_ns(timeout)); }
 
 private:
@@ -109,19 +112,21 @@ private:
     std::optional<std::string> notification_;
 };
 
-/// Starts a copy. A refusal is thrown here, and a failure once bytes are moving by the request.
+/// Starts a copy. This throws if the arguments are refused. A later failure is thrown when you wait
+/// for the request.
 [[nodiscard]] inline Request transfer(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
     kvlift_request *request = nullptr;
     options.call(kvlift_transfer, src, dst, &request);
     return Request(request);
 }
 
-/// With no request: a failure after this has returned reaches only the log callback and the counters.
+/// Starts a copy and returns no request. A failure after this returns reaches only the log callback
+/// and the counters.
 inline void transfer_detached(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
     options.call(kvlift_transfer, src, dst, nullptr);
 }
 
-/// What `transfer` would do. Nothing moves.
+/// Reports the route that `transfer` would take, and moves nothing.
 inline RouteInfo route(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
     RouteInfo info;
     options.call(kvlift_route, src, dst, &info);
@@ -149,7 +154,7 @@ inline Request fill_pattern(const Blocks &blocks, int32_t pattern, uint8_t value
     return detail::fill_pattern(blocks, KVLIFT_FILL_SEQUENCE, 0, order);
 }
 
-/// One digest a block. It returns when all are done.
+/// Computes one digest for each block, and returns when all are done.
 inline std::vector<Digest> checksum(const Blocks &blocks, StreamOrder order = {}) {
     const kvlift_blocks raw = blocks.get();
     const auto options = order.options<kvlift_checksum_options>();
@@ -158,7 +163,7 @@ inline std::vector<Digest> checksum(const Blocks &blocks, StreamOrder order = {}
     return digests;
 }
 
-/// The result is `Request::digests`.
+/// Starts computing one digest for each block. Get them from `Request::digests`.
 [[nodiscard]] inline Request checksum_async(const Blocks &blocks, StreamOrder order = {}) {
     const kvlift_blocks raw = blocks.get();
     const auto options = order.options<kvlift_checksum_options>();
