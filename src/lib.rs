@@ -8,16 +8,26 @@ compile_error!("kvlift supports 64-bit Linux only");
 
 mod checksum;
 mod context;
+mod disk;
 mod error;
 #[doc(hidden)]
 pub mod ffi;
+mod gpu;
+mod host;
 mod json;
 mod layout;
 mod log;
 mod memory;
 #[cfg(all(test, shuttle))]
 mod model;
+mod nixl;
 mod peer;
+mod pipeline;
+mod plan;
 mod primitives;
+mod request;
+mod staging;
+mod stream;
+mod sync;
 mod sys;
 mod transfer;

@@ -1,6 +1,5 @@
 //! A context's log: the only way the library reports anything outside a call's own status.
 
-use crate::sys::background;
 use parking_lot::ReentrantMutex;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -27,8 +26,7 @@ impl Log {
         let guard = self.0.lock();
         let sink = guard.borrow().clone();
         if let Some(sink) = sink {
-            // What the sink releases must not wait for threads that may be waiting to log.
-            background::scope(|| sink(level, message));
+            sink(level, message);
         }
     }
 }

@@ -10,9 +10,9 @@ const GATHER_BYTES: usize = 64 << 10;
 
 /// A hash in progress, which owes nothing to the memory that it has read.
 #[derive(Default)]
-pub struct Partial(Hasher);
+pub struct PartialHash(Hasher);
 
-impl Partial {
+impl PartialHash {
     pub fn digest(&self) -> Digest {
         *self.0.finalize().as_bytes()
     }
@@ -31,7 +31,7 @@ impl Feeder {
     /// Each range is host memory that stays valid and unchanged during this call.
     pub unsafe fn feed(
         &mut self,
-        Partial(hasher): &mut Partial,
+        PartialHash(hasher): &mut PartialHash,
         ranges: impl FnOnce(&mut dyn FnMut(u64, u64)),
     ) {
         let mut flush = |range: Range<u64>| {
@@ -95,7 +95,7 @@ mod tests {
                         [rng.usize(..4)];
                 ranges.push(&memory[start..end]);
             }
-            let mut hash = Partial::default();
+            let mut hash = PartialHash::default();
             // SAFETY: the ranges are borrowed from `memory`.
             unsafe {
                 feeder.feed(&mut hash, |add| {

@@ -6,11 +6,15 @@ pub use peers::Peer;
 
 use crate::error::{Result, bail};
 use crate::layout::Layout;
-use crate::memory::{self, Memory, Pool, PoolRegistry, Registrar, Storage};
+use crate::memory;
+use crate::memory::{Memory, Pool, PoolRegistry, Registrar, Storage};
+use crate::peer::NixlSettings;
+use crate::plan::{Policy, Preferences};
+use crate::stream::Order;
 use crate::sys::cuda::Device;
-use crate::sys::disk::OpenMode;
+use crate::sys::file::OpenMode;
 use crate::sys::stdio;
-use crate::transfer::{NixlSettings, Options, Order, Preferences, Resources, Settings};
+use crate::transfer::{Engine, Options, Settings};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
@@ -24,7 +28,7 @@ const STAGING_GRAIN: u64 = 4096;
 
 pub struct Context {
     /// Work in flight keeps these too, so releasing a context never waits for that work.
-    pub resources: Arc<Resources>,
+    pub engine: Arc<Engine>,
     pub preferences: Preferences,
     pub worker_id: u64,
     pools: PoolRegistry,
@@ -69,7 +73,7 @@ impl Context {
         }
         stdio::occupy();
         Ok(Self {
-            resources: Arc::new(Resources::new(settings, nixl, preferences)?),
+            engine: Arc::new(Engine::new(settings, nixl, preferences)?),
             preferences,
             worker_id,
             pools: PoolRegistry::default(),
@@ -90,9 +94,9 @@ impl Context {
     /// Starts what transfers of this storage need of CUDA, so that no submit has to.
     pub fn device_for(&self, storage: Storage) -> Result<Arc<Device>> {
         if storage == Storage::Device {
-            self.resources.gpu()?;
+            self.engine.gpu()?;
         }
-        Ok(self.resources.timeline()?.device.clone())
+        Ok(self.engine.scheduler()?.device.clone())
     }
 
     /// # Safety
@@ -125,8 +129,10 @@ impl Context {
 
     /// So that no submit has to.
     fn start_file_io(&self) -> Result<()> {
-        self.resources.disk()?;
-        self.resources.posix(self.preferences);
+        self.engine.disk()?;
+        if self.preferences.policy == Policy::PreferNixl {
+            self.engine.posix();
+        }
         Ok(())
     }
 
@@ -154,8 +160,8 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.resources.collect();
-        self.resources.log.set_sink(None);
+        self.engine.collect();
+        self.engine.log.set_sink(None);
     }
 }
 

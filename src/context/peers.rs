@@ -3,8 +3,8 @@
 use super::Context;
 use crate::error::{Error, Result, bail};
 use crate::memory::{Pool, Session, Storage};
-use crate::peer::{Address, ExportedPool, Metadata, Notification};
-use crate::transfer::{Admission, Greeting, Request, Task};
+use crate::peer::{Address, ExportedPool, Greeting, Metadata, Notification, Task};
+use crate::request::Request;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,11 +20,11 @@ impl Context {
     /// The pools are this context's.
     pub fn export(&self, pools: &[Arc<Pool>]) -> Result<Vec<u8>> {
         for (index, pool) in pools.iter().enumerate() {
-            if matches!(pool.storage, Storage::File | Storage::Remote) {
+            if matches!(pool.storage(), Storage::File | Storage::Remote) {
                 bail!(
                     Unsupported,
                     "pools[{index}] is a {} pool, but only memory can be exported",
-                    pool.storage
+                    pool.storage()
                 );
             }
         }
@@ -33,10 +33,10 @@ impl Context {
             .enumerate()
             .map(|(index, pool)| pool.begin(&format!("pools[{index}]")))
             .collect::<Result<Vec<_>>>()?;
-        let network = self.resources.network()?;
+        let network = self.engine.network()?;
         let export = |pool: &Arc<Pool>| {
-            let gpu = (pool.storage == Storage::Device)
-                .then(|| self.resources.gpu().cloned())
+            let gpu = (pool.storage() == Storage::Device)
+                .then(|| self.engine.gpu().cloned())
                 .transpose()?;
             ExportedPool::of(pool, network.export(pool.clone(), gpu)?)
         };
@@ -48,7 +48,7 @@ impl Context {
     /// Returns once the peer has answered.
     pub fn import(&self, metadata: &[u8]) -> Result<Peer> {
         let Metadata { agent, worker_id, address, pools } = Metadata::from_bytes(metadata)?;
-        let network = self.resources.network()?;
+        let network = self.engine.network()?;
         if network.agent_name == agent {
             bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
         }
@@ -62,8 +62,8 @@ impl Context {
     }
 
     fn greet(&self, session: &Arc<Session>, address: &Address) -> Result<()> {
-        let (nixl, began) = (self.resources.nixl()?, Instant::now());
-        let device = self.resources.network()?.device.as_ref();
+        let (nixl, began) = (self.engine.peers()?, Instant::now());
+        let device = self.engine.network()?.device.as_ref();
         for tries in 0..MOST_GREETINGS {
             // Starting an agent takes long and may call CUDA, so the peers' thread leaves that to us.
             let spare = (tries > 0).then(|| nixl.start_port(device)).transpose();
@@ -89,19 +89,15 @@ impl Context {
         peer.session.check()?;
         let notification = Notification { worker_id: self.worker_id, bytes, digests: Vec::new() };
         let request = self.tell(&peer.session, Task::Notify(notification))?;
-        self.resources.log_failure(&request);
+        self.engine.log_failure(&request);
         Ok(request)
     }
 
     fn tell(&self, session: &Arc<Session>, task: Task) -> Result<Arc<Request>> {
-        let (request, timeout) = (
-            Request::on_host(vec![Box::new(Admission::new(&self.resources)?)]),
-            self.resources.nixl()?.settings.timeout,
-        );
+        let (request, timeout) =
+            (Request::on_host(self.engine.admit()?), self.engine.peers()?.settings.timeout);
         let to_finish = request.clone();
-        self.resources
-            .network()?
-            .tell(session, task, timeout, move |result| to_finish.finish(result));
+        self.engine.network()?.tell(session, task, timeout, move |result| to_finish.finish(result));
         Ok(request)
     }
 }

@@ -3,8 +3,8 @@ use super::pool::kvlift_pool;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::layout::Ranges;
-use crate::sys::room;
-use crate::transfer::Blocks;
+use crate::plan::Blocks;
+use crate::sys::preflight;
 use std::sync::Arc;
 
 /// The most ids in one `kvlift_blocks`.
@@ -50,7 +50,7 @@ impl kvlift_blocks {
             bail!(OutOfRange, "{name}.count is {count}, but the limit is {KVLIFT_MAX_BLOCK_COUNT}");
         }
         if count > FEW_IDS {
-            room::check_memory(count * BYTES_PER_ID, || format!("the {count} ids of {name}"))?;
+            preflight::check_memory(count * BYTES_PER_ID, || format!("the {count} ids of {name}"))?;
         }
         let within = |error| Error::InvalidArgument(format!("{name}.{error}"));
         let range = |range: *const kvlift_range, field| {

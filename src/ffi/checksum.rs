@@ -1,23 +1,15 @@
 use super::arguments::{Out, borrow, extensible, read_options};
 use super::blocks::kvlift_blocks;
-use super::digests::{Kept, receiver};
+use super::digests::{kvlift_digest, write_digests};
 use super::options::{kvlift_stream, read_order};
 use super::request::kvlift_request;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::error::Result;
-use crate::transfer::{self, Blocks, Receiver, Request, Verification};
+use crate::plan::Blocks;
+use crate::request::RequestHandle;
+use crate::transfer::Operation;
 use std::ffi::c_char;
-use std::ptr::null_mut;
-use std::sync::Arc;
-
-/// The BLAKE3 hash of a block's selected bytes in logical order: by layer, role, token and head.
-/// Equal contents give an equal digest in every layout and storage.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct kvlift_digest {
-    pub bytes: [u8; 32],
-}
 
 /// The size of a digest in hexadecimal: 64 characters and a NUL.
 pub const KVLIFT_DIGEST_HEX_SIZE: usize = 65;
@@ -53,11 +45,9 @@ pub unsafe extern "C" fn kvlift_checksum(
         if !blocks.selection.ids.is_empty() {
             Out::new(digests, "digests")?;
         }
-        let kept = Kept::default();
-        start(context, &blocks, options, receiver(null_mut(), Some(kept.clone())), true)?.join()?;
-        if let Some((write, found)) = receiver(digests.cast(), None).zip(kept.get()) {
-            write(found);
-        }
+        let handle = start(context, &blocks, options, true)?;
+        handle.request.join()?;
+        write_digests(digests, handle.digests()?);
         Ok(())
     })
 }
@@ -78,16 +68,9 @@ pub unsafe extern "C" fn kvlift_checksum_async(
     // keeps writers away until the request ends.
     guard(|| unsafe {
         let out = Out::new(request, "request")?;
-        let ((context, blocks), kept) = (kvlift_blocks::read(blocks, "blocks")?, Kept::default());
-        let request =
-            start(context, &blocks, options, receiver(null_mut(), Some(kept.clone())), false)?;
-        context.resources.log_failure(&request);
-        out.give(kvlift_request::new(
-            request,
-            context.clone(),
-            blocks.selection.ids.len(),
-            Some(kept),
-        ))
+        let (context, blocks) = kvlift_blocks::read(blocks, "blocks")?;
+        let inner = start(context, &blocks, options, false)?;
+        out.give(kvlift_request { inner, context: context.clone() })
     })
 }
 
@@ -96,15 +79,14 @@ unsafe fn start(
     context: &Context,
     blocks: &Blocks,
     options: *const kvlift_checksum_options,
-    receiver: Option<Receiver>,
     blocking: bool,
-) -> Result<Arc<Request>> {
+) -> Result<RequestHandle> {
     // SAFETY: the caller's contract is these calls'.
     unsafe {
         let given = read_options(options, "options")?;
-        let options = context.options(read_order(given.flags, 0, given.stream)?);
-        let verification = Verification { receiver, ..Default::default() };
-        transfer::checksum(&context.resources, blocks, options, verification, blocking)
+        let mut options = context.options(read_order(given.flags, 0, given.stream)?);
+        options.preferences.force_blocking = blocking;
+        Operation::checksum(&context.engine, blocks, options)?.submit()
     }
 }
 

@@ -5,7 +5,9 @@ use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::log::{Level, Sink};
 use crate::memory::Storage;
-use crate::transfer::{Preferences, Settings};
+use crate::plan::Preferences;
+use crate::sys::background;
+use crate::transfer::Settings;
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
@@ -142,17 +144,17 @@ pub unsafe extern "C" fn kvlift_context_get_info(
         let (context, out) =
             unsafe { (&borrow(context, "context")?.0, OutStruct::new(info, "info")?) };
         let Settings { device, host_threads, staging_lanes, staging_slot_bytes } =
-            context.resources.settings;
+            context.engine.settings;
         let worker_id = context.worker_id;
-        let (host_staging_bytes, device_staging_bytes) = context.resources.staging_used();
+        let usage = &context.engine.staging.usage;
         out.write(kvlift_context_info {
             device,
             worker_id,
             host_threads,
             staging_lanes,
             staging_slot_bytes,
-            host_staging_bytes,
-            device_staging_bytes,
+            host_staging_bytes: usage.host_bytes(),
+            device_staging_bytes: usage.device_bytes(),
             ..Default::default()
         })
     })
@@ -228,11 +230,15 @@ pub unsafe extern "C" fn kvlift_context_set_log_callback(
                     Level::Error => KVLIFT_LOG_ERROR,
                     Level::Warning => KVLIFT_LOG_WARNING,
                 };
+                let message = c_string(message);
+                // What the callback releases must not wait for threads that may be waiting to log.
                 // SAFETY: the caller keeps the callback and its data usable from any thread.
-                unsafe { callback(user_data as *mut c_void, level, c_string(message).as_ptr()) }
+                background::scope(|| unsafe {
+                    callback(user_data as *mut c_void, level, message.as_ptr())
+                })
             })
         });
-        context.0.resources.log.set_sink(sink);
+        context.0.engine.log.set_sink(sink);
         Ok(())
     })
 }

@@ -2,7 +2,7 @@ use super::arguments::{OutStruct, borrow, extensible};
 use super::context::kvlift_context;
 use super::memory::STORAGES;
 use super::status::{guard, kvlift_status};
-use crate::transfer::Totals;
+use crate::request::Totals;
 
 /// A context's transfers on one route, since it was made. Refused calls and fills are not counted.
 #[repr(C)]
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn kvlift_context_get_counters(
             STORAGES.parse(dst_storage, "dst_storage")?,
         ];
         let Totals { requests, in_flight, bytes, failures, cancellations } =
-            context.0.resources.counters.read(route);
+            context.0.engine.counters.read(route);
         out.write(kvlift_counters {
             requests,
             in_flight,

@@ -20,7 +20,7 @@ pub struct kvlift_memory {
 
 impl Drop for kvlift_memory {
     fn drop(&mut self) {
-        self.context.resources.collect();
+        self.context.engine.collect();
     }
 }
 
@@ -210,7 +210,7 @@ pub unsafe extern "C" fn kvlift_memory_unregister(
     guard(|| {
         // SAFETY: the header's contract covers the pointer.
         let handle = unsafe { borrow(memory, "memory") }?;
-        handle.context.resources.collect();
+        handle.context.engine.collect();
         Memory::unregister(std::slice::from_ref(&handle.memory), timeout(timeout_ns))
     })
 }
@@ -229,10 +229,10 @@ pub unsafe extern "C" fn kvlift_pool_unregister(
     guard(|| {
         // SAFETY: the header's contract covers the pointer.
         let handle = unsafe { borrow(pool, "pool") }?;
-        if handle.pool.remote.is_some() {
+        if handle.pool.remote().is_some() {
             bail!(Unsupported, "pool is remote, and can be unregistered only by its owner");
         }
-        handle.context.resources.collect();
+        handle.context.engine.collect();
         Memory::unregister(handle.pool.memories(), timeout(timeout_ns))
     })
 }

@@ -33,6 +33,7 @@ pub use blocks::*;
 pub use checksum::*;
 pub use context::*;
 pub use counters::*;
+pub use digests::*;
 pub use file::*;
 pub use layout::*;
 pub use memory::*;

@@ -1,7 +1,7 @@
 use super::arguments::{Constants, borrow_path, borrow_text, constants, extensible, read_struct};
 use super::request::timeout;
 use crate::error::{Result, bail};
-use crate::transfer::{NixlSettings, Transport};
+use crate::peer::{NixlSettings, Transport};
 use std::ffi::c_char;
 use std::time::Duration;
 

@@ -1,10 +1,11 @@
 use super::arguments::{Out, borrow, borrow_array, release};
-use super::checksum::kvlift_digest;
 use super::context::kvlift_context;
+use super::digests::kvlift_digest;
 use super::peer::kvlift_peer;
 use super::request::{kvlift_request, timeout};
 use super::status::{guard, kvlift_status};
 use crate::peer::{MAX_NOTIFICATION_BYTES, Notification};
+use crate::request::RequestHandle;
 use std::ffi::{c_int, c_void};
 
 /// The most bytes in a notification, counting 32 for each digest.
@@ -52,7 +53,10 @@ pub unsafe extern "C" fn kvlift_peer_notify(
             .context
             .notify(&handle.peer, borrow_array(data.cast(), size, "data")?.to_vec())?;
         out.map_or(Ok(()), |out| {
-            out.give(kvlift_request::new(request, handle.context.clone(), 0, None))
+            out.give(kvlift_request {
+                inner: RequestHandle::new(request, 0, false),
+                context: handle.context.clone(),
+            })
         })
     })
 }
@@ -73,7 +77,7 @@ pub unsafe extern "C" fn kvlift_context_wait_notification(
         // SAFETY: the header's contract covers both pointers.
         let (context, out) =
             unsafe { (borrow(context, "context")?, Out::new(notification, "notification")?) };
-        let contents = context.0.resources.nixl()?.inbox.take(timeout(timeout_ns))?;
+        let contents = context.0.engine.peers()?.inbox.take(timeout(timeout_ns))?;
         let Notification { worker_id, ref bytes, ref digests } = contents;
         let view = kvlift_notification {
             struct_size: size_of::<kvlift_notification>() as u32,
@@ -101,7 +105,7 @@ pub unsafe extern "C" fn kvlift_context_get_notification_fd(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (context, out) = unsafe { (borrow(context, "context")?, Out::new(fd, "fd")?) };
-        out.write(context.0.resources.nixl()?.inbox.notice.fd())
+        out.write(context.0.engine.peers()?.inbox.event_fd.fd())
     })
 }
 

@@ -1,12 +1,14 @@
 use super::arguments::{Constants, borrow_array, borrow_optional_array, constants, extensible};
-use super::checksum::kvlift_digest;
-use super::digests::{Kept, receiver};
+use super::digests::{kvlift_digest, write_digests};
 use super::preferences::kvlift_preferences;
+use crate::checksum::Digest;
 use crate::error::{Result, bail};
-use crate::peer::Notification;
+use crate::peer::{Announcement, Notification};
+use crate::plan::{End, Pattern};
+use crate::request::Verification;
+use crate::stream::Order;
+use crate::sync::Priority;
 use crate::sys::cuda::Stream;
-use crate::sys::priority::Priority;
-use crate::transfer::{End, Order, Pattern, Verification};
 use std::ffi::c_void;
 
 /// A `cudaStream_t` or `CUstream` of the context's GPU. 0 and `cudaStreamLegacy` are the legacy
@@ -122,32 +124,38 @@ impl kvlift_transfer_options {
     }
 
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
-    pub(super) unsafe fn verification(
-        &self,
-        count: usize,
-        worker_id: u64,
-        kept: Option<Kept>,
-    ) -> Result<Verification> {
+    pub(super) unsafe fn verification(&self, count: usize) -> Result<Verification> {
         // SAFETY: the caller vouches for it.
         let expected =
             unsafe { borrow_optional_array(self.expected_digests, count, "expected_digests") }?;
+        let array = self.digests_out as usize;
         // SAFETY: the caller vouches for it.
-        let receiver = unsafe { receiver(self.digests_out.cast(), kept) };
+        let receiver = move |digests: &[Digest]| unsafe { write_digests(array as *mut _, digests) };
+        Ok(Verification {
+            end: self.listed_end(),
+            expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
+            receiver: if array == 0 { None } else { Some(Box::new(receiver)) },
+            keep: self.flags & KVLIFT_FLAG_KEEP_DIGESTS != 0,
+        })
+    }
+
+    /// For a transfer of `count` blocks. `notification` is NULL or has `notification_size` bytes.
+    pub(super) unsafe fn announcement(
+        &self,
+        count: usize,
+        worker_id: u64,
+    ) -> Result<Option<Announcement>> {
         let with_digests = self.flags & KVLIFT_FLAG_SEND_DIGESTS != 0;
         Notification::check_size(self.notification_size, if with_digests { count } else { 0 })?;
         // SAFETY: the caller vouches for it.
         let bytes = unsafe {
             borrow_array(self.notification.cast(), self.notification_size, "options.notification")
-        }?
-        .to_vec();
-        let notification = Notification { worker_id, bytes, digests: Vec::new() };
-        Ok(Verification {
-            end: self.listed_end(),
-            notification: (with_digests || !self.notification.is_null())
-                .then_some((notification, with_digests)),
-            expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
-            receiver,
-        })
+        }?;
+        if !with_digests && self.notification.is_null() {
+            return Ok(None);
+        }
+        let notification = Notification { worker_id, bytes: bytes.to_vec(), digests: Vec::new() };
+        Ok(Some(Announcement { notification, with_digests }))
     }
 }
 

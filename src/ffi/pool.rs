@@ -18,7 +18,7 @@ pub struct kvlift_pool {
 
 impl Drop for kvlift_pool {
     fn drop(&mut self) {
-        self.context.resources.collect();
+        self.context.engine.collect();
     }
 }
 
@@ -47,10 +47,10 @@ extensible!(kvlift_block_descriptor, "KVLIFT_BLOCK_DESCRIPTOR_INIT");
 
 impl kvlift_pool {
     fn view(&self, location: Location) -> Result<kvlift_view> {
-        if self.pool.remote.is_some() {
+        if self.pool.remote().is_some() {
             bail!(Unsupported, "pool is remote and has no addresses here");
         }
-        if self.pool.file.is_some() {
+        if self.pool.file().is_some() {
             bail!(
                 Unsupported,
                 "pool is in a file and has no addresses: use kvlift_layout_get_region"
@@ -170,7 +170,7 @@ pub unsafe extern "C" fn kvlift_pool_get_memory(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(memory, "memory")?) };
-        if handle.pool.remote.is_some() {
+        if handle.pool.remote().is_some() {
             bail!(Unsupported, "pool is remote and has no memory here");
         }
         let memories = handle.pool.memories();
@@ -238,14 +238,14 @@ pub unsafe extern "C" fn kvlift_pool_get_descriptor(
         let (handle, out) =
             unsafe { (borrow(pool, "pool")?, OutStruct::new(descriptor, "descriptor")?) };
         handle.pool.layout().check_block(block)?;
-        let remote = handle.pool.remote.as_ref();
+        let remote = handle.pool.remote();
         out.write(kvlift_block_descriptor {
             block_id: block,
             block_set_id: handle.pool.block_set_id(),
             worker_id: remote.map_or(handle.context.worker_id, |remote| remote.session.worker_id),
             owner_storage: STORAGES
-                .number(remote.map_or(handle.pool.storage, |remote| remote.owner_storage)),
-            storage: STORAGES.number(handle.pool.storage),
+                .number(remote.map_or(handle.pool.storage(), |remote| remote.owner_storage)),
+            storage: STORAGES.number(handle.pool.storage()),
             ..Default::default()
         })
     })

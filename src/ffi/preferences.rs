@@ -6,7 +6,7 @@ use super::route::{
 };
 use super::status::{guard, kvlift_status};
 use crate::error::{Result, bail};
-use crate::transfer::{GpuMethod, Policy, Preferences};
+use crate::plan::{GpuMethod, Policy, Preferences};
 use std::ffi::c_char;
 
 /// Native paths between memories and to files; NIXL for peers, and for GPUDirect Storage if allowed.

@@ -1,47 +1,19 @@
 use super::arguments::{Out, borrow, release};
-use super::checksum::kvlift_digest;
-use super::digests::Kept;
+use super::digests::kvlift_digest;
 use super::options::kvlift_stream;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::error::{Result, bail};
+use crate::request::{BlockReport, MAX_IN_FLIGHT, RequestHandle};
 use crate::sys::cuda::Stream;
-use crate::sys::notice::Notice;
-use crate::transfer::{Harm, Request};
-use once_cell::sync::OnceCell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// A transfer, fill or checksum in progress, and then its result.
 pub struct kvlift_request {
-    request: Arc<Request>,
-    /// The length of the id list that its digests and bad blocks go by.
-    blocks: usize,
-    digests: Option<Kept>,
-    notice: OnceCell<Arc<Notice>>,
-    context: Arc<Context>,
-}
-
-impl kvlift_request {
-    pub(super) fn new(
-        request: Arc<Request>,
-        context: Arc<Context>,
-        blocks: usize,
-        digests: Option<Kept>,
-    ) -> Self {
-        Self { request, blocks, digests, notice: OnceCell::new(), context }
-    }
-
-    fn new_notice(&self) -> Result<Arc<Notice>> {
-        let notice = Arc::new(Notice::new()?);
-        // Weak, so that the descriptor closes with the handle and leaves the caller's epoll set.
-        let weak = Arc::downgrade(&notice);
-        self.context.resources.on_end_promptly(&self.request, move |_| {
-            weak.upgrade().iter().for_each(|notice| notice.raise())
-        })?;
-        Ok(notice)
-    }
+    pub(super) inner: RequestHandle,
+    pub(super) context: Arc<Context>,
 }
 
 /// Gets a request's final status; if that is a failure, `kvlift_last_error` has its message.
@@ -50,7 +22,7 @@ pub type kvlift_request_callback =
 
 /// The most requests that one context can have in flight.
 pub const KVLIFT_MAX_REQUESTS_IN_FLIGHT: usize = 65536;
-const _: () = assert!(KVLIFT_MAX_REQUESTS_IN_FLIGHT == crate::transfer::MAX_IN_FLIGHT);
+const _: () = assert!(KVLIFT_MAX_REQUESTS_IN_FLIGHT == MAX_IN_FLIGHT);
 
 /// A timeout that never comes.
 pub const KVLIFT_FOREVER: u64 = u64::MAX;
@@ -72,9 +44,9 @@ pub unsafe extern "C" fn kvlift_request_poll(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(request, "request")?, Out::new(done, "done")?) };
-        let result = handle.request.poll();
-        out.write(result.is_some())?;
-        result.unwrap_or(Ok(()))
+        let outcome = handle.inner.request.poll();
+        out.write(outcome.is_some())?;
+        outcome.map_or(Ok(()), |outcome| outcome.result)
     })
 }
 
@@ -90,7 +62,7 @@ pub unsafe extern "C" fn kvlift_request_wait(
     timeout_ns: u64,
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointer.
-    guard(|| unsafe { borrow(request, "request") }?.request.wait(timeout(timeout_ns)))
+    guard(|| unsafe { borrow(request, "request") }?.inner.request.wait(timeout(timeout_ns)))
 }
 
 /// Makes later work on `stream` wait for a request to end, and does not block the host. The stream
@@ -109,7 +81,7 @@ pub unsafe extern "C" fn kvlift_stream_wait_request(
         // SAFETY: the header's contract covers the pointer and the stream.
         let (handle, stream) =
             unsafe { (borrow(request, "request")?, Stream::from_raw(stream as usize)) };
-        handle.context.resources.timeline()?.make_wait(stream, &handle.request)
+        handle.context.engine.scheduler()?.make_wait(stream, &handle.inner.request)
     })
 }
 
@@ -131,8 +103,8 @@ pub unsafe extern "C" fn kvlift_request_add_callback(
         let (handle, user_data) = (unsafe { borrow(request, "request") }?, user_data as usize);
         let Some(callback) = callback else { bail!(InvalidArgument, "callback is NULL") };
         // The callback may release the handle before this call has returned.
-        let (resources, request) = (handle.context.resources.clone(), handle.request.clone());
-        resources.call_back(&request, move |result| {
+        let (engine, request) = (handle.context.engine.clone(), handle.inner.request.clone());
+        engine.call_back(&request, move |result| {
             // SAFETY: the caller keeps the callback and its data usable from any thread.
             unsafe { callback(user_data as *mut c_void, guard(|| result)) }
         })
@@ -152,7 +124,8 @@ pub unsafe extern "C" fn kvlift_request_get_fd(
     guard(|| {
         // SAFETY: the header's contract covers both pointers.
         let (handle, out) = unsafe { (borrow(request, "request")?, Out::new(fd, "fd")?) };
-        out.write(handle.notice.get_or_try_init(|| handle.new_notice())?.fd())
+        let engine = &handle.context.engine;
+        out.write(handle.inner.event_fd(|request| engine.watch_closely(request))?.fd())
     })
 }
 
@@ -168,7 +141,7 @@ pub unsafe extern "C" fn kvlift_request_get_fd(
 pub unsafe extern "C" fn kvlift_request_cancel(request: *const kvlift_request) -> kvlift_status {
     guard(|| {
         // SAFETY: the header's contract covers the pointer.
-        unsafe { borrow(request, "request") }?.request.cancel();
+        unsafe { borrow(request, "request") }?.inner.request.cancel();
         Ok(())
     })
 }
@@ -190,17 +163,7 @@ pub unsafe extern "C" fn kvlift_request_get_digests(
         let (handle, digests, count) = unsafe {
             (borrow(request, "request")?, Out::new(digests, "digests")?, Out::new(count, "count")?)
         };
-        let Some(kept) = &handle.digests else {
-            bail!(
-                Unsupported,
-                "request keeps no digests: a transfer needs KVLIFT_FLAG_KEEP_DIGESTS"
-            )
-        };
-        if handle.request.poll().is_none() {
-            bail!(Timeout, "the request is still running");
-        }
-        // Only a request that failed before its work could begin has none yet.
-        let kept = kept.get_or_init(|| vec![Default::default(); handle.blocks]);
+        let kept = handle.inner.digests()?;
         digests.write(kept.as_ptr().cast()).and(count.write(kept.len()))
     })
 }
@@ -219,7 +182,7 @@ pub unsafe extern "C" fn kvlift_request_get_bad_blocks(
     count: *mut usize,
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the three pointers.
-    guard(|| unsafe { list_blocks(request, indices, count, |harm| &harm.bad) })
+    guard(|| unsafe { list_blocks(request, indices, count, |report| &report.bad) })
 }
 
 /// Reports those of the bad blocks that may still be written: a push's, in the peer's pool, or a pull's
@@ -236,7 +199,7 @@ pub unsafe extern "C" fn kvlift_request_get_unsettled_blocks(
     count: *mut usize,
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the three pointers.
-    guard(|| unsafe { list_blocks(request, indices, count, Harm::still_unsettled) })
+    guard(|| unsafe { list_blocks(request, indices, count, BlockReport::still_unsettled) })
 }
 
 /// The pointers are as the header's contract says.
@@ -244,15 +207,13 @@ unsafe fn list_blocks(
     request: *const kvlift_request,
     indices: *mut *const u32,
     count: *mut usize,
-    pick: fn(&Harm) -> &[u32],
+    pick: fn(&BlockReport) -> &[u32],
 ) -> Result<()> {
     // SAFETY: the caller vouches for them.
     let (handle, indices, count) = unsafe {
         (borrow(request, "request")?, Out::new(indices, "indices")?, Out::new(count, "count")?)
     };
-    let Some(listed) = handle.request.harm(handle.blocks).map(pick) else {
-        bail!(Timeout, "the request is still running")
-    };
+    let listed = pick(handle.inner.report()?);
     indices.write(listed.as_ptr()).and(count.write(listed.len()))
 }
 

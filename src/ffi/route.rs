@@ -4,7 +4,9 @@ use super::options::kvlift_transfer_options;
 use super::status::{guard, kvlift_status};
 use super::transfer::with_transfer;
 use crate::error::Result;
-use crate::transfer::{FileEngine, FilePath, Link, Method, Operation, Path, RemotePath, Route};
+use crate::memory::Pool;
+use crate::plan::{FileEngine, FilePath, GpuCopy, GpuDirection, Method, Path, PeerPath, Route};
+use crate::transfer::Operation;
 use std::ffi::c_char;
 
 /// Between system or pinned memories.
@@ -71,57 +73,67 @@ pub struct kvlift_route_info {
 }
 extensible!(kvlift_route_info, "KVLIFT_ROUTE_INFO_INIT");
 
-fn strategy(route: Route) -> i32 {
+fn strategy(route: &Route) -> i32 {
     let by_nixl =
         |writes| if writes { KVLIFT_STRATEGY_NIXL_WRITE } else { KVLIFT_STRATEGY_NIXL_READ };
-    let link = match route.path {
-        Path::Host => return KVLIFT_STRATEGY_MEMCPY,
-        Path::File(FilePath { writes, .. }) if route.file_engine == Some(FileEngine::Nixl) => {
-            return by_nixl(writes);
+    match route.path {
+        Path::Host => KVLIFT_STRATEGY_MEMCPY,
+        Path::Gpu(GpuCopy { direction, .. }) | Path::Bounce(direction) => {
+            cuda_strategy(direction, route.blocking)
         }
-        Path::Gds { writes } | Path::Remote(RemotePath { pushes: writes, .. }) => {
-            return by_nixl(writes);
-        }
-        Path::NixlCopy => return KVLIFT_STRATEGY_NIXL_WRITE,
-        Path::File(FilePath { writes: false, .. }) => return KVLIFT_STRATEGY_FILE_READ,
-        Path::File(FilePath { writes: true, .. }) => return KVLIFT_STRATEGY_FILE_WRITE,
-        Path::Gpu(link, _) | Path::Bounce(link) => link,
-    };
-    match (link, route.blocking) {
-        (Link::HostToDevice, false) => KVLIFT_STRATEGY_CUDA_ASYNC_H2D,
-        (Link::DeviceToHost, false) => KVLIFT_STRATEGY_CUDA_ASYNC_D2H,
-        (Link::DeviceToDevice, false) => KVLIFT_STRATEGY_CUDA_ASYNC_D2D,
-        (Link::HostToDevice, true) => KVLIFT_STRATEGY_CUDA_BLOCKING_H2D,
-        (Link::DeviceToHost, true) => KVLIFT_STRATEGY_CUDA_BLOCKING_D2H,
-        (Link::DeviceToDevice, true) => KVLIFT_STRATEGY_CUDA_BLOCKING_D2D,
+        Path::File(FilePath { writes, engine: FileEngine::Nixl, .. }) => by_nixl(writes),
+        Path::File(FilePath { writes: false, .. }) => KVLIFT_STRATEGY_FILE_READ,
+        Path::File(FilePath { writes: true, .. }) => KVLIFT_STRATEGY_FILE_WRITE,
+        Path::NixlCopy => KVLIFT_STRATEGY_NIXL_WRITE,
+        Path::Gds { writes } => by_nixl(writes),
+        Path::Peer(path) => by_nixl(path.pushes),
     }
 }
 
-fn describe(operation: &Operation) -> Result<kvlift_route_info> {
-    let (route, (bytes, runs)) = (operation.route()?, operation.size());
-    let method = match route.path {
+fn cuda_strategy(direction: GpuDirection, blocking: bool) -> i32 {
+    match direction {
+        GpuDirection::HostToDevice if blocking => KVLIFT_STRATEGY_CUDA_BLOCKING_H2D,
+        GpuDirection::DeviceToHost if blocking => KVLIFT_STRATEGY_CUDA_BLOCKING_D2H,
+        GpuDirection::DeviceToDevice if blocking => KVLIFT_STRATEGY_CUDA_BLOCKING_D2D,
+        GpuDirection::HostToDevice => KVLIFT_STRATEGY_CUDA_ASYNC_H2D,
+        GpuDirection::DeviceToHost => KVLIFT_STRATEGY_CUDA_ASYNC_D2H,
+        GpuDirection::DeviceToDevice => KVLIFT_STRATEGY_CUDA_ASYNC_D2D,
+    }
+}
+
+fn method(path: Path) -> i32 {
+    match path {
         Path::Host => KVLIFT_METHOD_CPU,
-        Path::Gpu(_, Method::CopyEngine) => KVLIFT_METHOD_COPY_ENGINE,
-        Path::Gpu(_, Method::Kernel) => KVLIFT_METHOD_KERNEL,
-        Path::Gpu(_, Method::Staged) => KVLIFT_METHOD_STAGED,
+        Path::Gpu(copy) => match copy.method {
+            Method::CopyEngine => KVLIFT_METHOD_COPY_ENGINE,
+            Method::Kernel => KVLIFT_METHOD_KERNEL,
+            Method::Staged => KVLIFT_METHOD_STAGED,
+        },
         Path::Bounce(_) => KVLIFT_METHOD_BOUNCE,
-        Path::File(_) => match route.file_engine.expect("a file route has an engine") {
+        Path::File(path) => match path.engine {
             FileEngine::Ring => KVLIFT_METHOD_IO_URING,
             FileEngine::Threads => KVLIFT_METHOD_IO_THREADS,
             FileEngine::Nixl => KVLIFT_METHOD_POSIX,
         },
         Path::Gds { .. } => KVLIFT_METHOD_GDS,
-        Path::NixlCopy | Path::Remote(RemotePath { pushes: true, .. }) => KVLIFT_METHOD_UCX,
-        Path::Remote(RemotePath { pushes: false, .. }) => KVLIFT_METHOD_OWNER_WRITES,
-    };
+        Path::NixlCopy | Path::Peer(PeerPath { pushes: true, .. }) => KVLIFT_METHOD_UCX,
+        Path::Peer(PeerPath { pushes: false, .. }) => KVLIFT_METHOD_OWNER_WRITES,
+    }
+}
+
+fn describe(operation: &Operation) -> Result<kvlift_route_info> {
+    operation.check_stream()?;
+    let route = operation.route();
+    let files: Vec<_> = operation.query().pools().into_iter().filter_map(Pool::file).collect();
+    let direct_io = !files.is_empty() && files.iter().all(|file| file.direct.is_some());
     Ok(kvlift_route_info {
         strategy: strategy(route),
-        method,
-        hops: route.hops(),
+        method: method(route.path),
+        hops: if route.is_staged() { 2 } else { 1 },
         blocking: route.blocking.into(),
-        direct_io: operation.has_direct_io().into(),
-        bytes,
-        runs,
+        direct_io: direct_io.into(),
+        bytes: operation.plan().bytes(),
+        runs: operation.plan().run_count(),
         ..Default::default()
     })
 }
@@ -140,7 +152,7 @@ pub unsafe extern "C" fn kvlift_route(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the four pointers.
     guard(|| unsafe {
-        with_transfer(src, dst, options, |_, operation, _| {
+        with_transfer(src, dst, options, |_, operation| {
             OutStruct::new(info, "info")?.write(describe(&operation)?)
         })
     })

@@ -1,6 +1,5 @@
 use super::arguments::{Out, check_reserved, read_options};
 use super::blocks::kvlift_blocks;
-use super::digests::Kept;
 use super::options::{
     KVLIFT_FLAG_HASH_DESTINATION, KVLIFT_FLAG_KEEP_DIGESTS, KVLIFT_FLAG_PEER_IN_PLACE,
     KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options, kvlift_transfer_options, read_order,
@@ -18,7 +17,7 @@ pub(super) unsafe fn with_transfer(
     src: *const kvlift_blocks,
     dst: *const kvlift_blocks,
     options: *const kvlift_transfer_options,
-    then: impl FnOnce(&Arc<Context>, Operation, Option<Kept>) -> Result<()>,
+    then: impl FnOnce(&Arc<Context>, Operation) -> Result<()>,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointers, and for those inside the structs.
     unsafe {
@@ -43,14 +42,13 @@ pub(super) unsafe fn with_transfer(
             priority: PRIORITIES.parse(given.priority, "options.priority")?,
             preferences: kvlift_preferences::read_or(given.preferences, context.preferences)?,
         };
-        let kept = (given.flags & KVLIFT_FLAG_KEEP_DIGESTS != 0).then(Kept::default);
-        let listed = [&src, &dst][given.listed_end() as usize];
-        let verification =
-            given.verification(listed.selection.ids.len(), context.worker_id, kept.clone())?;
+        let ends = [&src, &dst];
+        let count = ends[given.listed_end() as usize].selection.ids.len();
+        let verification = given.verification(count)?;
+        let announcement = given.announcement(count, context.worker_id)?;
         then(
             context,
-            Operation::transfer(&context.resources, [&src, &dst], options, verification)?,
-            kept,
+            Operation::transfer(&context.engine, ends, options, verification, announcement)?,
         )
     }
 }
@@ -59,26 +57,25 @@ pub(super) unsafe fn with_transfer(
 unsafe fn submit(
     context: &Arc<Context>,
     operation: Operation,
-    kept: Option<Kept>,
     request: *mut *mut kvlift_request,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
     let out = unsafe { Out::optional(request, "request") }?;
-    let (blocks, blocking) = (operation.listed_blocks(), operation.is_blocking());
-    if out.is_none() && kept.is_some() {
+    let blocking = operation.route().blocking;
+    if out.is_none() && operation.keeps_digests() {
         bail!(InvalidArgument, "request is NULL, but options.flags has KVLIFT_FLAG_KEEP_DIGESTS");
     }
-    if out.is_none() && !blocking && operation.gives_digests() {
+    if out.is_none() && !blocking && operation.verification().receiver.is_some() {
         bail!(
             InvalidArgument,
             "request is NULL, but only a request can say when options.digests_out is written"
         );
     }
     // SAFETY: the caller leaves the blocks alone.
-    let request = unsafe { operation.submit() }?;
+    let inner = unsafe { operation.submit() }?;
     match out {
-        Some(out) => out.give(kvlift_request::new(request, context.clone(), blocks, kept)),
-        None if blocking => request.join(),
+        Some(out) => out.give(kvlift_request { inner, context: context.clone() }),
+        None if blocking => inner.request.join(),
         None => Ok(()),
     }
 }
@@ -110,9 +107,7 @@ pub unsafe extern "C" fn kvlift_transfer(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointers, and the comment above the blocks.
     guard(|| unsafe {
-        with_transfer(src, dst, options, |context, operation, kept| {
-            submit(context, operation, kept, request)
-        })
+        with_transfer(src, dst, options, |context, operation| submit(context, operation, request))
     })
 }
 
@@ -134,8 +129,7 @@ pub unsafe extern "C" fn kvlift_fill(
         let options = context.options(read_order(given.flags, 0, given.stream)?);
         submit(
             context,
-            Operation::fill(&context.resources, &blocks, given.pattern()?, options)?,
-            None,
+            Operation::fill(&context.engine, &blocks, given.pattern()?, options)?,
             request,
         )
     })

@@ -6,6 +6,7 @@
 
 mod disjoint;
 mod dtype;
+mod id_set;
 mod json;
 mod named;
 mod planes;
@@ -16,6 +17,7 @@ mod shard;
 mod tensors;
 
 pub use dtype::Dtype;
+pub use id_set::IdSet;
 pub use named::{Config, HeadOrder, Kind};
 pub use planes::{Dimensions, MAX_LAYERS, MAX_ROLES};
 pub use presets::{Geometry, Padding};

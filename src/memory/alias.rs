@@ -1,6 +1,6 @@
 //! Finds which pools share bytes when they are made, so that a transfer only has to look it up.
 
-use super::window::{Backing, Place, Window};
+use super::window::{Container, Place, Window};
 use crate::error::{Result, bail};
 use crate::layout::Layout;
 use iset::IntervalMap;
@@ -26,30 +26,30 @@ pub enum Alias {
 pub struct Extent {
     pub layout: Arc<Layout>,
     /// What its addresses are offsets in.
-    pub backing: Backing,
+    pub container: Container,
     /// The start of each allocation.
     pub bases: Vec<u64>,
     /// The used part of each allocation, ascending and disjoint.
     pub spans: Vec<Range<u64>>,
-    /// The parts of those that have another backing too, ascending. Any two are at disjoint or equal addresses.
+    /// The parts of those that have another container too, ascending. Any two are at disjoint or equal addresses.
     pub mapped: Vec<Window>,
 }
 
 impl Extent {
     fn windows(&self) -> impl Iterator<Item = Window> {
-        let direct = self.spans.iter().map(|span| Window::direct(self.backing, span.clone()));
+        let direct = self.spans.iter().map(|span| Window::direct(self.container, span.clone()));
         direct.chain(self.mapped.iter().cloned())
     }
 
     /// Every name that the bytes at these addresses have.
     pub fn windows_over(&self, range: Range<u64>) -> impl Iterator<Item = Window> {
         let first = self.mapped.partition_point(|window| window.addresses.end <= range.start);
-        let direct = Window::direct(self.backing, range.clone());
+        let direct = Window::direct(self.container, range.clone());
         let mapped = self.mapped[first..].iter().map_while(move |window| window.within(&range));
         [direct].into_iter().chain(mapped)
     }
 
-    /// The places where an allocation starts, in each backing that has all of it in one stretch.
+    /// The places where an allocation starts, in each container that has all of it in one stretch.
     fn starts_of(&self, allocation: usize) -> impl Iterator<Item = Place> {
         let base = self.bases[allocation];
         let span = base..base + self.layout.allocations()[allocation];
@@ -62,7 +62,7 @@ impl Extent {
         let starts_alike = |allocation| {
             self.starts_of(allocation).any(|own| other.starts_of(allocation).any(|it| it == own))
         };
-        let same_addresses = self.backing == other.backing && self.bases == other.bases;
+        let same_addresses = self.container == other.container && self.bases == other.bases;
         // Equal planes make equally many allocations.
         let twins = self.layout.has_planes_of(&other.layout)
             && (same_addresses || (0..self.bases.len()).all(starts_alike));
@@ -101,8 +101,8 @@ impl PoolRegistry {
         let mut index = self.0.lock();
         let serial = index.made;
         index.made += 1;
-        let aliases = match extent.backing {
-            Backing::Peers => BTreeMap::new(),
+        let aliases = match extent.container {
+            Container::Peers => BTreeMap::new(),
             _ => index.insert(serial, &extent)?,
         };
         Ok(Registration { serial, extent, aliases, index: self.0.clone() })

@@ -4,7 +4,7 @@ use super::stamp::Stamp;
 use super::{Memory, Storage};
 use crate::error::{Error, Result, bail};
 use crate::layout::{Layout, Plane};
-use crate::sys::disk::{Alignment, File, Gaps, OpenMode, Openers, STAMP_BYTES, Section, Stamped};
+use crate::sys::file::{Alignment, File, Gaps, OpenMode, Openers, STAMP_BYTES, Section, Stamped};
 use std::path::Path;
 use std::sync::Arc;
 

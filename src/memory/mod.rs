@@ -15,13 +15,13 @@ pub use alias::{Alias, PoolRegistry};
 pub use allocate::allocate;
 pub use drop_report::{DropReport, Dropped};
 pub use file::{PoolFile, open_file};
-pub use pool::{Pool, PoolUse};
+pub use pool::{Backing, Pool, PoolUse};
 pub use register::Registrar;
 pub use remote::{DevicePaths, Reach, RemotePool, Session};
 
 use crate::error::{Result, bail};
 use crate::primitives::Instant;
-use crate::sys::disk::{File, Stamped};
+use crate::sys::file::{File, Stamped};
 use crate::sys::nixl;
 use activity::Activity;
 use parking_lot::Mutex;

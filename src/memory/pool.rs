@@ -2,19 +2,26 @@
 
 use super::activity::Activity;
 use super::alias::{Alias, Extent, PoolRegistry, Registration};
-use super::window::{Backing, Window};
+use super::window::{Container, Window};
 use super::{Memory, PoolFile, RemotePool, Storage, file};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Location};
-use crate::sys::disk::Direction;
+use crate::sys::file::Direction;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+/// Where a pool's bytes are kept.
+pub enum Backing {
+    System,
+    Pinned,
+    Device,
+    File(PoolFile),
+    Remote(RemotePool),
+}
+
 pub struct Pool {
-    pub storage: Storage,
-    pub file: Option<PoolFile>,
-    pub remote: Option<RemotePool>,
+    backing: Backing,
     registration: Registration,
     memories: Vec<Arc<Memory>>,
     seams: Vec<u64>,
@@ -26,16 +33,44 @@ pub struct Pool {
 pub struct PoolUse(Arc<Pool>);
 
 impl Pool {
+    /// A pool in this process's memory or in a file.
     pub fn new(
         registry: &PoolRegistry,
         layout: Arc<Layout>,
         memories: Vec<Arc<Memory>>,
     ) -> Result<Self> {
+        Self::with_owner(registry, layout, memories, None)
+    }
+
+    /// The memories are addresses in the peer.
+    pub fn in_peer(
+        registry: &PoolRegistry,
+        layout: Arc<Layout>,
+        memories: Vec<Arc<Memory>>,
+        remote: RemotePool,
+    ) -> Result<Self> {
+        Self::with_owner(registry, layout, memories, Some(remote))
+    }
+
+    fn with_owner(
+        registry: &PoolRegistry,
+        layout: Arc<Layout>,
+        memories: Vec<Arc<Memory>>,
+        remote: Option<RemotePool>,
+    ) -> Result<Self> {
         Self::check_memory_count(&layout, memories.len())?;
         file::check_is_one(&memories)?;
         let spans = used_spans(&layout, &memories)?;
         let mapped = used_windows(&layout, &memories)?;
-        let file = file::pool_file(&layout, &memories)?;
+        let backing = match memories[0].storage {
+            Storage::System => Backing::System,
+            Storage::Pinned => Backing::Pinned,
+            Storage::Device => Backing::Device,
+            Storage::File => {
+                Backing::File(file::pool_file(&layout, &memories)?.expect("file memory has a file"))
+            }
+            Storage::Remote => Backing::Remote(remote.expect("only an import makes remote memory")),
+        };
         let activity = Arc::<Activity>::default();
         if let Some(index) = memories.iter().position(|memory| !memory.attach(&activity)) {
             bail!(InvalidArgument, "memories[{index}] has been unregistered");
@@ -46,16 +81,14 @@ impl Pool {
             memories.iter().flat_map(|memory| &memory.seams).chain(&bases).copied().collect();
         seams.sort_unstable();
         seams.dedup();
-        let backing = match (&file, memories[0].storage) {
-            (Some(file), _) => Backing::File(file.file.identity),
-            (None, Storage::Remote) => Backing::Peers,
-            (None, _) => Backing::Process,
+        let container = match &backing {
+            Backing::System | Backing::Pinned | Backing::Device => Container::Process,
+            Backing::File(section) => Container::File(section.file.identity),
+            Backing::Remote(_) => Container::Peers,
         };
-        let registration = registry.add(Extent { layout, backing, bases, spans, mapped })?;
+        let registration = registry.add(Extent { layout, container, bases, spans, mapped })?;
         Ok(Self {
-            storage: memories[0].storage,
-            file,
-            remote: None,
+            backing,
             block_set_id: AtomicU64::new(registration.serial),
             registration,
             memories,
@@ -73,6 +106,28 @@ impl Pool {
             );
         }
         Ok(())
+    }
+
+    pub fn backing(&self) -> &Backing {
+        &self.backing
+    }
+
+    pub fn storage(&self) -> Storage {
+        match self.backing {
+            Backing::System => Storage::System,
+            Backing::Pinned => Storage::Pinned,
+            Backing::Device => Storage::Device,
+            Backing::File(_) => Storage::File,
+            Backing::Remote(_) => Storage::Remote,
+        }
+    }
+
+    pub fn file(&self) -> Option<&PoolFile> {
+        if let Backing::File(file) = &self.backing { Some(file) } else { None }
+    }
+
+    pub fn remote(&self) -> Option<&RemotePool> {
+        if let Backing::Remote(remote) = &self.backing { Some(remote) } else { None }
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -122,11 +177,11 @@ impl Pool {
     }
 
     pub fn sync(&self) -> Result<()> {
-        let Some(file) = &self.file else {
+        let Some(file) = self.file() else {
             bail!(
                 Unsupported,
                 "pool is in {} memory, and only a file can be made durable",
-                self.storage
+                self.storage()
             );
         };
         file.sync()
@@ -142,7 +197,7 @@ impl Pool {
 
     /// `name` is the argument that gave this pool.
     pub fn check_allows(&self, direction: Direction, name: &str) -> Result<()> {
-        if let Some(remote) = &self.remote {
+        if let Some(remote) = self.remote() {
             return remote.session.check();
         }
         for memory in &self.memories {

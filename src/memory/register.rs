@@ -1,6 +1,6 @@
 //! Takes the caller's memory, after checking that all of it is what the caller says.
 
-use super::window::{Backing, Place, Window};
+use super::window::{Container, Place, Window};
 use super::{Memory, Storage};
 use crate::error::{Error, Result, bail};
 use crate::sys::areas::{Area, Areas};
@@ -166,7 +166,7 @@ impl Claim {
                 && let Some(handle) = current.physical_allocation(next)
             {
                 // `cuMemMap` always maps an allocation from its start.
-                let start = Place { backing: Backing::Gpu(handle), offset: 0 };
+                let start = Place { container: Container::Gpu(handle), offset: 0 };
                 memory.mapped.push(Window { addresses: piece.clone(), start, private: false });
             }
             next = piece.end;
@@ -179,13 +179,13 @@ impl Claim {
 }
 
 fn windows_of(area: &Area, file: &MappedFile) -> impl Iterator<Item = Window> {
-    let backings: Vec<_> = match file.system_v_id() {
-        Some(id) => vec![Backing::SystemV(id)],
-        None => file.identities().map(Backing::File).collect(),
+    let containers: Vec<_> = match file.system_v_id() {
+        Some(id) => vec![Container::SystemV(id)],
+        None => file.identities().map(Container::File).collect(),
     };
-    backings.into_iter().map(|backing| Window {
+    containers.into_iter().map(|container| Window {
         addresses: area.range.clone(),
-        start: Place { backing, offset: area.offset },
+        start: Place { container, offset: area.offset },
         private: !area.shared,
     })
 }

@@ -3,7 +3,7 @@
 
 use crate::error::{Result, bail};
 use crate::layout::{Dtype, Layout, Plane};
-use crate::sys::disk::{STAMP_BYTES, STAMP_MAGIC, StampBytes};
+use crate::sys::file::{STAMP_BYTES, STAMP_MAGIC, StampBytes};
 use std::ops::Range;
 
 const CURRENT_VERSION: u64 = 1;

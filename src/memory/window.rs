@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// Something that holds bytes, at offsets from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Backing {
+pub enum Container {
     /// Its offsets are this process's addresses.
     Process,
     /// Its offsets are addresses in any peer: no transfer has two remote ends.
@@ -18,23 +18,23 @@ pub enum Backing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    pub backing: Backing,
+    pub container: Container,
     pub offset: u64,
 }
 
-/// Addresses that show a stretch of a backing.
+/// Addresses that show a stretch of a container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
     pub addresses: Range<u64>,
     pub start: Place,
-    /// A private mapping: it may show what others write to the backing, but never writes there.
+    /// A private mapping: it may show what others write to the container, but never writes there.
     pub private: bool,
 }
 
 impl Window {
-    /// For addresses that are offsets in `backing`.
-    pub fn direct(backing: Backing, addresses: Range<u64>) -> Self {
-        Self { start: Place { backing, offset: addresses.start }, addresses, private: false }
+    /// For addresses that are offsets in `container`.
+    pub fn direct(container: Container, addresses: Range<u64>) -> Self {
+        Self { start: Place { container, offset: addresses.start }, addresses, private: false }
     }
 
     pub fn places(&self) -> Range<Place> {

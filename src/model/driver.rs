@@ -5,11 +5,14 @@
 
 use crate::primitives::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use crate::primitives::{mpsc, thread};
-use crate::sys::cuda::{Api, install_model};
+use crate::sys::cuda::Api;
+use crate::sys::cuda::{DeferredFree, Device, Stream, install_model};
+use crate::sys::starter::Starter;
 use cudarc::driver::sys::CUresult::{self, *};
 use cudarc::driver::sys::{CUdeviceptr, CUevent, CUstream};
 use std::cell::{Cell, RefCell};
 use std::ptr;
+use std::sync::Arc;
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -31,6 +34,15 @@ impl Driver {
         STREAM.set(Some(stream));
         CALLS_UNTIL_REFUSAL.set(refused_call);
         Self(())
+    }
+
+    pub fn open_device(&self) -> Arc<Device> {
+        Device::open(0, DeferredFree::new(Arc::new(Starter::new().unwrap()))).unwrap()
+    }
+
+    pub fn stream(&self) -> Stream {
+        // SAFETY: the model takes any handle for its one stream.
+        unsafe { Stream::from_raw(3) }
     }
 
     /// Queues the caller's own work, which is never refused.

@@ -11,19 +11,21 @@ checks! {
     a_failure_lets_the_stream_go_on: 600,
 }
 
-const TROUBLES: [Trouble; 2] = [Trouble::None, Trouble::Cancel];
+const TROUBLES: [Trouble; 4] =
+    [Trouble::None, Trouble::Cancel, Trouble::FailChunk(0), Trouble::FailChunk(2)];
 
 fn tracks_share_a_quota() {
-    let mut rig = Rig::new();
-    let trouble = any(&TROUBLES);
-    let first = rig.on_host(trouble);
-    let second = rig.on_host(Trouble::None);
+    let trouble = any(&[any(&TROUBLES), any(&TROUBLES), any(&TROUBLES), Trouble::NoMemory]);
+    let mut rig = Rig::on_host(trouble);
+    let first = rig.start_on_host(trouble);
+    let second = rig.start_on_host(Trouble::None);
     if trouble == Trouble::Cancel {
         first.request.cancel();
     }
     for (transfer, is_unlucky) in [(second, false), (first, trouble != Trouble::None)] {
         match transfer.join() {
-            Err(Error::Cancelled | Error::Io(_) | Error::Internal(_)) if is_unlucky => {}
+            Err(Error::Cancelled | Error::Io(_)) if is_unlucky => {}
+            Err(Error::Internal(_)) if trouble == Trouble::NoMemory => {}
             result => result.unwrap(),
         }
         assert_eq!(transfer.holds.get(), 0);
@@ -33,9 +35,9 @@ fn tracks_share_a_quota() {
 
 fn tracks_take_turns_with_a_stream() {
     let driver = Driver::start(None);
-    let mut rig = Rig::new();
-    let first = rig.on_stream(&driver, Trouble::None).unwrap();
-    let second = rig.on_stream(&driver, Trouble::None).unwrap();
+    let mut rig = Rig::with_gpu(&driver);
+    let first = rig.start_on_stream(&driver, Trouble::None).unwrap();
+    let second = rig.start_on_stream(&driver, Trouble::None).unwrap();
     let target = second.target.clone();
     driver.launch(move || assert!(target.has_arrived(), "the stream went on too soon"));
     first.join().unwrap();
@@ -48,18 +50,18 @@ fn tracks_take_turns_with_a_stream() {
 fn a_failure_lets_the_stream_go_on() {
     let refused_call = any(&[None, Some(any(&Vec::from_iter(0..24)))]);
     let driver = Driver::start(refused_call);
-    let mut rig = Rig::new();
+    let mut rig = Rig::with_gpu(&driver);
     let trouble = any(&TROUBLES);
-    let first = rig.on_stream(&driver, trouble);
+    let first = rig.start_on_stream(&driver, trouble);
     if let (Ok(first), Trouble::Cancel) = (&first, trouble) {
         first.request.cancel();
     }
-    if let Ok(second) = rig.on_stream(&driver, Trouble::None) {
+    if let Ok(second) = rig.start_on_stream(&driver, Trouble::None) {
         second.join().unwrap();
     }
     assert!(matches!(
         first.and_then(|transfer| transfer.join()),
-        Ok(()) | Err(Error::Cancelled | Error::Cuda(_) | Error::Io(_) | Error::Internal(_))
+        Ok(()) | Err(Error::Cancelled | Error::Cuda(_) | Error::Io(_))
     ));
     driver.synchronize();
     rig.check_for_leaks();

@@ -2,14 +2,23 @@
 
 use super::driver::Driver;
 use super::harness::{Count, any};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::gpu::{Gpu, GpuHop};
+use crate::host::CopyHop;
 use crate::layout::{Dimensions, Dtype, Layout, Plane, PlaneShape};
-use crate::memory::{self, Pool, PoolRegistry, Storage};
-use crate::sys::cuda::Stream;
-use crate::transfer::pipeline::{Pipeline, Place, Recipe};
-use crate::transfer::plan::Source;
-use crate::transfer::*;
-use std::sync::{Arc, OnceLock};
+use crate::memory;
+use crate::memory::{Pool, PoolRegistry, Storage};
+use crate::pipeline::{GpuSide, Pipeline};
+use crate::plan::{
+    Blocks, Chunks, End, GpuCopy, GpuDirection, Hop, HostMove, Leg, Method, PipelineRoute, Saved,
+    Source, Waypoint,
+};
+use crate::request::{BlockResults, Holds, Request, Verification};
+use crate::staging::{HostHop, LegDone, LegFailure, Staging};
+use crate::stream::{BacklogRule, HostOrder, Order, Scheduler, WaitsFor, WorkClass};
+use crate::sync::{Priority, Workers};
+use std::ops::Range;
+use std::sync::Arc;
 
 const CHUNK_BYTES: u64 = 64;
 /// What an earlier request left in staging.
@@ -19,10 +28,41 @@ const STALE: u8 = 0xee;
 pub enum Trouble {
     None,
     Cancel,
+    /// The first host hop fails its n-th leg.
+    FailChunk(usize),
+    /// Staging cannot be allocated.
+    NoMemory,
+}
+
+/// Fails one chunk in any of the ways that a hop can, and moves the others.
+struct FailingHop {
+    inner: CopyHop,
+    legs_started: Count,
+    failing_leg: usize,
+}
+
+impl HostHop for FailingHop {
+    unsafe fn start(&self, leg: Leg, slot: Range<u64>, done: LegDone) {
+        if self.legs_started.add() != self.failing_leg {
+            // SAFETY: the caller's contract is this call's.
+            return unsafe { self.inner.start(leg, slot, done) };
+        }
+        let error = Error::Io("a leg failed".into());
+        let start = leg.to[0].planes[0];
+        let destination = start..start + CHUNK_BYTES;
+        let failure = match any(&[0, 1, 2]) {
+            0 => LegFailure::of_chunk(error),
+            1 => LegFailure::Blocks { error, entries: vec![0], unfilled: vec![destination] },
+            _ => LegFailure::Fatal(error),
+        };
+        self.inner.workers.call(Priority::Normal, || done(Err(failure)));
+    }
 }
 
 pub struct Rig {
-    resources: Arc<Resources>,
+    workers: Arc<Workers>,
+    staging: Staging,
+    gpu: Option<Arc<Gpu>>,
     registry: PoolRegistry,
     targets: Vec<Target>,
 }
@@ -40,7 +80,7 @@ pub struct Transfer {
     pub target: Target,
     /// 1 while the transfer keeps its pools.
     pub holds: Count,
-    digest: Option<Arc<OnceLock<[u8; 32]>>>,
+    is_hashed: bool,
 }
 
 impl Target {
@@ -66,23 +106,36 @@ impl Transfer {
         self.request.join()?;
         assert_eq!(self.holds.get(), 0, "a request ended with its pools still held");
         assert!(self.target.has_arrived());
-        if let Some(digest) = &self.digest {
-            assert_eq!(digest.get(), Some(blake3::hash(&self.target.bytes).as_bytes()));
+        if self.is_hashed {
+            let report = self.request.poll().unwrap().blocks.unwrap();
+            assert_eq!(report.digests, [*blake3::hash(&self.target.bytes).as_bytes()]);
         }
         Ok(())
     }
 }
 
 impl Rig {
-    pub fn new() -> Self {
-        let settings = Settings {
-            device: 0,
-            host_threads: 2,
-            staging_lanes: 1,
-            staging_slot_bytes: CHUNK_BYTES,
-        };
-        let resources = Arc::new(Resources::new(settings, None, Default::default()).unwrap());
-        Self { resources, registry: PoolRegistry::default(), targets: Vec::new() }
+    pub fn on_host(trouble: Trouble) -> Self {
+        // Slots of 0 bytes cannot be made.
+        let slot_bytes = if trouble == Trouble::NoMemory { 0 } else { CHUNK_BYTES };
+        Self {
+            workers: Arc::new(Workers::start("", 2).unwrap()),
+            staging: Staging::new(1, slot_bytes, Arc::default()),
+            gpu: None,
+            registry: PoolRegistry::default(),
+            targets: Vec::new(),
+        }
+    }
+
+    pub fn with_gpu(driver: &Driver) -> Self {
+        let rig = Self::on_host(Trouble::None);
+        let device = driver.open_device();
+        let lane = rig.staging.host.pinned.claim(&device, 0, CHUNK_BYTES).unwrap();
+        // SAFETY: the lane is ours while it is claimed.
+        unsafe { (lane.address() as *mut u8).write_bytes(STALE, lane.size() as usize) };
+        let scheduler = Arc::new(Scheduler::new(device).unwrap());
+        let gpu = Gpu::new(scheduler, rig.staging.device.clone()).unwrap();
+        Self { gpu: Some(Arc::new(gpu)), ..rig }
     }
 
     /// One block with a token for each chunk.
@@ -127,72 +180,115 @@ impl Rig {
         }
     }
 
-    pub fn on_host(&mut self, trouble: Trouble) -> Transfer {
+    pub fn start_on_host(&mut self, trouble: Trouble) -> Transfer {
         let target = self.new_target();
         target.fill_source();
-        self.start(target, [Place::Host, Place::Host], Order::Unordered, trouble).unwrap()
+        let (pipeline, transfer) = self.prepare(target, None, trouble);
+        // SAFETY: the rig keeps both pools, and nothing else uses them.
+        unsafe { pipeline.start_on_host(HostOrder::Unordered) }.unwrap();
+        transfer
     }
 
     /// The stream writes the source just before, so a transfer that starts early goes wrong.
-    pub fn on_stream(&mut self, driver: &Driver, trouble: Trouble) -> Result<Transfer> {
-        if self.targets.is_empty() {
-            let device = &self.resources.timeline()?.device;
-            let lane = self.resources.staging.claim_lane(device, 0, CHUNK_BYTES)?;
-            // SAFETY: the lane is ours while it is claimed.
-            unsafe { (lane.address() as *mut u8).write_bytes(STALE, lane.size() as usize) };
-        }
+    pub fn start_on_stream(&mut self, driver: &Driver, trouble: Trouble) -> Result<Transfer> {
         let target = self.new_target();
         let to_fill = target.clone();
         driver.launch(move || to_fill.fill_source());
-        let places = if any(&[true, false]) {
-            [Place::Host, Place::Device]
-        } else {
-            [Place::Device, Place::Host]
+        let direction = any(&[GpuDirection::HostToDevice, GpuDirection::DeviceToHost]);
+        let copy = GpuCopy { direction, method: Method::CopyEngine };
+        let gpu = self.gpu.as_ref().unwrap();
+        let gpu_side = GpuSide {
+            scheduler: &gpu.scheduler,
+            lanes: &self.staging.host.pinned,
+            hops: vec![Arc::new(GpuHop::new(gpu.clone(), copy, [&target.src, &target.dst], None))],
+            order: Order::Within(driver.stream()),
+            class: WorkClass { direction, priority: Priority::Normal, waits_for: WaitsFor::Host },
+            blocking: false,
+            backlog: BacklogRule::NoStream,
         };
-        // SAFETY: the model takes any handle for its one stream.
-        let stream = unsafe { Stream::from_raw(3) };
-        self.start(target, places, Order::Within(stream), trouble)
+        let (pipeline, transfer) = self.prepare(target, Some(copy), trouble);
+        // SAFETY: the rig keeps both pools, and the model's device memory is the host's.
+        unsafe { pipeline.start_with_gpu(gpu_side) }?;
+        Ok(transfer)
     }
 
-    fn start(
+    fn prepare(
         &self,
         target: Target,
-        [src, dst]: [Place; 2],
-        order: Order,
-        _: Trouble,
-    ) -> Result<Transfer> {
-        let (staged, hashed) = any(&[(true, true), (true, false), (false, true)]);
-        let digest = hashed.then(Arc::<OnceLock<_>>::default);
-        let receiver = digest
-            .clone()
-            .map(|digest| -> Receiver { Box::new(move |digests| digest.set(digests[0]).unwrap()) });
-        let [from, to] = [&target.src, &target.dst].map(|pool| Blocks {
-            pool,
-            selection: pool.layout().select("", &[0], &Default::default()).unwrap(),
-        });
-        let holds = Count::default();
-        let preferences = Preferences { gpu_method: GpuMethod::CopyEngine, ..Default::default() };
-        let pipeline = Pipeline {
-            resources: &self.resources,
-            ends: [&from, &to],
-            pattern: None,
-            recipe: Recipe { src, source: Source::Memory, dst: Some(dst), staged, hashed },
-            bytes: target.bytes.len() as u64,
-            options: Options {
-                order,
-                priority: Default::default(),
-                preferences,
-                timeout: None,
-                peer_in_place: false,
-            },
-            verification: Verification { receiver, ..Default::default() },
-            on_gpu: None,
-            blocking: false,
-            reported: None,
-            file_engine: None,
+        gpu: Option<GpuCopy>,
+        trouble: Trouble,
+    ) -> (Pipeline, Transfer) {
+        let route = any_route(&target, gpu);
+        let request = Request::on_host(Holds::new());
+        let outer = match any(&[false, true]) {
+            false => request.clone(),
+            true => Request::wrap(&request, |outcome, outer| outer.finish_with(outcome)),
         };
-        // SAFETY: the rig keeps both pools, and nothing else uses them.
-        let request = unsafe { pipeline.submit(vec![Box::new(holds.hold(1))]) }?;
-        Ok(Transfer { request, target, holds, digest })
+        let mut host_hops: Vec<Box<dyn HostHop>> = Vec::new();
+        for index in 0..route.host_hops.len() {
+            let inner = CopyHop {
+                workers: self.workers.clone(),
+                priority: Priority::Normal,
+                request: request.clone(),
+            };
+            host_hops.push(match trouble {
+                Trouble::FailChunk(failing_leg) if index == 0 => {
+                    Box::new(FailingHop { inner, legs_started: Count::default(), failing_leg })
+                }
+                _ => Box::new(inner),
+            });
+        }
+        let is_hashed = route.hashed_at.is_some();
+        let holds = Count::default();
+        let pipeline = Pipeline {
+            route,
+            host_hops,
+            priority: Priority::Normal,
+            workers: self.workers.clone(),
+            quota: self.staging.host.pageable.quota(Priority::Normal, None),
+            results: BlockResults::new(
+                1,
+                Verification { keep: is_hashed, ..Default::default() },
+                None,
+            ),
+            request,
+            outer: outer.clone(),
+            holds: vec![Box::new(holds.hold(1))],
+        };
+        (pipeline, Transfer { request: outer, target, holds, is_hashed })
+    }
+}
+
+/// A route that is staged, hashed or both. The GPU makes the first hop or the last, if it is given.
+fn any_route(target: &Target, gpu: Option<GpuCopy>) -> PipelineRoute {
+    let is_staged = any(&[true, true, false]);
+    let is_hashed = !is_staged || any(&[true, false]);
+    let mut waypoints = vec![Waypoint::Pool(End::Src), Waypoint::Pool(End::Dst)];
+    if is_staged {
+        waypoints.insert(1, Waypoint::Slot(None));
+    }
+    let hop = |pair: &[Waypoint]| Hop {
+        from: pair[0],
+        to: pair[1],
+        source: Source::Memory,
+        how: HostMove::Copy,
+    };
+    let mut host_hops: Vec<_> = waypoints.windows(2).map(hop).collect();
+    let mut gpu_hops = Vec::new();
+    if let Some(copy) = gpu {
+        let is_load = copy.direction == GpuDirection::HostToDevice;
+        gpu_hops.push(host_hops.remove(if is_load { host_hops.len() - 1 } else { 0 }).by(copy));
+        waypoints.retain(|waypoint| !is_load || *waypoint != Waypoint::Pool(End::Dst));
+    }
+    let saved = [&target.src, &target.dst].map(|pool| {
+        let selection = pool.layout().select("", &[0], &Default::default()).unwrap();
+        Saved::new(pool.layout().clone(), Blocks { pool, selection }.placed())
+    });
+    PipelineRoute {
+        chunks: Chunks::new(saved, End::Src, None, CHUNK_BYTES, false),
+        slot_bytes: is_staged.then_some(CHUNK_BYTES),
+        host_hops,
+        gpu_hops,
+        hashed_at: waypoints.pop().filter(|_| is_hashed),
     }
 }

@@ -2,21 +2,19 @@
 
 use super::harness::{Count, any, checks, race};
 use crate::error::{Error, Result};
+use crate::plan::TRACKS;
 use crate::primitives::Mutex;
 use crate::primitives::atomic::{AtomicU32, Ordering::SeqCst};
 use crate::primitives::mpsc;
 use crate::primitives::thread;
-use crate::sys::disk::locks::{Lock, Turns};
-use crate::sys::priority::Priority;
-use crate::sys::seats::Seats;
-use crate::sys::shelf::Shelf;
-use crate::transfer::pipeline::Staging;
-use crate::transfer::pipeline::TRACKS;
+use crate::staging::Staging;
+use crate::sync::{FreeList, KeyedFreeList, Priority};
+use crate::sys::file::locks::{Lock, Turns};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
 checks! {
-    a_shelf_is_bounded_and_serves_everyone: 2000,
+    a_free_list_is_bounded_and_serves_everyone: 2000,
     a_lane_has_one_stream_at_a_time: 2000,
     nobody_waits_for_another_streams_claim: 1000,
     a_quota_is_bounded_and_serves_everyone: 2000,
@@ -33,19 +31,18 @@ fn make<T: Default>(made: &Count, limit: usize) -> Result<T> {
     Ok(T::default())
 }
 
-fn a_shelf_is_bounded_and_serves_everyone() {
+fn a_free_list_is_bounded_and_serves_everyone() {
     let (limit, made) = (any(&[1, 2]), Count::default());
-    let (shelf, make) = (Shelf::<Count>::new(limit), || make(&made, limit));
-    let wait = || drop(shelf.lease(make).map(|users| drop(users.hold(1))));
-    race(&[&wait, &wait, &wait, &|| _ = shelf.try_lease(make).map(|users| drop(users.hold(1)))]);
-    let all: Vec<_> =
-        (0..=limit).filter_map(|_| shelf.try_lease(|| Ok(Count::default()))).collect();
+    let (list, make) = (FreeList::<Count>::new(limit), || make(&made, limit));
+    let wait = || drop(list.lease(make).map(|users| drop(users.hold(1))));
+    race(&[&wait, &wait, &wait, &|| _ = list.try_lease(make).map(|users| drop(users.hold(1)))]);
+    let all: Vec<_> = (0..=limit).filter_map(|_| list.try_lease(|| Ok(Count::default()))).collect();
     assert_eq!(all.len(), limit);
 }
 
 fn a_lane_has_one_stream_at_a_time() {
     let (limit, made) = (any(&[1, 2]), Count::default());
-    let lanes = Seats::<u8, Count>::new(limit);
+    let lanes = KeyedFreeList::<u8, Count>::new(limit);
     // The stream and the lane of each piece of work in flight.
     let in_flight = Mutex::new(Vec::new());
     let submit = |stream| {
@@ -55,12 +52,12 @@ fn a_lane_has_one_stream_at_a_time() {
         assert!(all.iter().all(|(other, lane)| (*other == stream) == (*lane == work.1)));
         all.push(work);
         drop(all);
-        let tenancy = claim.tenancy();
+        let counted = claim.in_flight();
         drop((queueing, claim));
         let mut all = in_flight.lock();
         let index = all.iter().position(|other| *other == work).unwrap();
         all.remove(index);
-        drop((all, tenancy));
+        drop((all, counted));
     };
     race(&[&|| submit(0), &|| submit(0), &|| submit(any(&[0, 1])), &|| submit(2)]);
     let claim = |stream| lanes.claim(stream, || Ok(Default::default())).unwrap();
@@ -68,7 +65,7 @@ fn a_lane_has_one_stream_at_a_time() {
 }
 
 fn nobody_waits_for_another_streams_claim() {
-    let lanes = Seats::new(2);
+    let lanes = KeyedFreeList::new(2);
     let claim = |stream| lanes.claim(stream, || Ok(())).unwrap().unwrap();
     let stuck = Mutex::new(Some(claim(1)));
     race(&[&|| drop(claim(1)), &|| {
@@ -79,11 +76,15 @@ fn nobody_waits_for_another_streams_claim() {
 
 fn a_quota_is_bounded_and_serves_everyone() {
     // Slots of 0 bytes cannot be made.
-    let (staging, out) = (Staging::new(1, any(&[4, 4, 0])), Count::default());
+    let slot_bytes = any(&[4, 4, 0]);
+    let staging = Staging::new(1, slot_bytes, Default::default());
+    let out = Count::default();
     let ask = || {
         let (sender, given) = mpsc::channel();
         let priority = any(&[Priority::High, Priority::Low]);
         staging
+            .host
+            .pageable
             .quota(Priority::Normal, None)
             .with_slot(priority, move |slot| drop(sender.send(slot)));
         given
@@ -100,7 +101,7 @@ fn a_quota_is_bounded_and_serves_everyone() {
         }
     };
     race(&[&|| work(1), &|| work(2), &|| work(3), &|| work(4), &|| work(5), &|| work(6)]);
-    assert!(staging.allocated_bytes() <= TRACKS as u64 * staging.slot_bytes);
+    assert!(staging.usage.host_bytes() <= TRACKS as u64 * slot_bytes);
     let all: Vec<_> = (0..=TRACKS).filter_map(|_| ask().try_recv().ok()).collect();
     assert_eq!(all.len(), TRACKS);
 }

@@ -3,9 +3,7 @@
 use super::harness::{Count, any, checks, race};
 use crate::primitives::mpsc;
 use crate::primitives::thread;
-use crate::sys::poller::{Pace, Poller};
-use crate::sys::priority::Priority;
-use crate::sys::workers::Workers;
+use crate::sync::{Pace, Poller, Priority, Workers};
 use std::sync::Arc;
 use std::time::Duration;
 

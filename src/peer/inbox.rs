@@ -2,7 +2,7 @@
 
 use crate::checksum::Digest;
 use crate::error::{Result, bail};
-use crate::sys::notice::Notice;
+use crate::sys::event_fd::EventFd;
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -42,12 +42,12 @@ pub struct Inbox {
     waiting: Mutex<(VecDeque<Notification>, usize)>,
     arrived: Condvar,
     /// Raised while any is waiting.
-    pub notice: Notice,
+    pub event_fd: EventFd,
 }
 
 impl Inbox {
     pub fn new() -> Result<Self> {
-        Ok(Self { waiting: Mutex::default(), arrived: Condvar::new(), notice: Notice::new()? })
+        Ok(Self { waiting: Mutex::default(), arrived: Condvar::new(), event_fd: EventFd::new()? })
     }
 
     pub fn deliver(&self, notification: Notification) -> Result<()> {
@@ -61,7 +61,7 @@ impl Inbox {
         }
         *bytes += notification.size();
         waiting.push_back(notification);
-        self.notice.raise();
+        self.event_fd.raise();
         self.arrived.notify_one();
         Ok(())
     }
@@ -75,7 +75,7 @@ impl Inbox {
         };
         *bytes -= notification.size();
         if waiting.is_empty() {
-            self.notice.lower();
+            self.event_fd.lower();
         }
         Ok(notification)
     }

@@ -3,7 +3,7 @@
 //! The envelope is `MAGIC`, the version (4 bytes) and the body's size (8), both little-endian, then
 //! the body in postcard's format, then the BLAKE3 hash of all that.
 
-use super::Address;
+use super::address::Address;
 use crate::error::{Error, Result, bail};
 use crate::layout::Layout;
 use crate::memory::{Memory, Pool, PoolRegistry, Reach, RemotePool, Session, Storage};
@@ -103,7 +103,7 @@ impl Metadata {
 
 impl ExportedPool {
     pub fn of(pool: &Pool, reach: Reach) -> Result<Self> {
-        let (serial, block_set_id, storage) = (pool.serial(), pool.block_set_id(), pool.storage);
+        let (serial, block_set_id, storage) = (pool.serial(), pool.block_set_id(), pool.storage());
         Ok(Self {
             serial,
             block_set_id,
@@ -122,9 +122,9 @@ impl ExportedPool {
         }
         let memory = |(base, size): (&u64, &u64)| Arc::new(Memory::remote(*base, *size));
         let memories = self.bases.iter().zip(layout.allocations()).map(memory).collect();
-        let mut pool = Pool::new(registry, layout, memories).map_err(damaged)?;
         let Self { serial, storage: owner_storage, reach, .. } = *self;
-        pool.remote = Some(RemotePool { session: session.clone(), serial, owner_storage, reach });
+        let remote = RemotePool { session: session.clone(), serial, owner_storage, reach };
+        let pool = Pool::in_peer(registry, layout, memories, remote).map_err(damaged)?;
         pool.set_block_set_id(self.block_set_id);
         Ok(pool)
     }
@@ -159,7 +159,7 @@ mod tests {
             (PoolRegistry::default(), Session::new(agent, worker_id, DevicePaths::All));
         let opened = pools.iter().map(|pool| {
             let pool = pool.open(&registry, &session).unwrap();
-            let RemotePool { serial, owner_storage, reach, .. } = *pool.remote.as_ref().unwrap();
+            let RemotePool { serial, owner_storage, reach, .. } = *pool.remote().unwrap();
             let shape = (pool.layout().blocks, pool.layout().roles);
             (serial, pool.block_set_id(), owner_storage, reach, shape, pool.bases().to_vec())
         });

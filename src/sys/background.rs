@@ -1,4 +1,4 @@
-//! The library's own threads. They take no signal, and leave CUDA resources for the `Janitor` to free.
+//! The library's own threads. They take no signal, and leave CUDA engine for the `DeferredFree` to free.
 
 use super::signals;
 use crate::error::{Error, Result, catch_panic};

@@ -9,9 +9,9 @@ static PRESENT: AtomicUsize = AtomicUsize::new(0);
 static STRANDED: AtomicBool = AtomicBool::new(false);
 
 /// While one of these exists, a child cannot use kvlift.
-pub struct Presence(());
+pub struct ForkGuard(());
 
-impl Default for Presence {
+impl Default for ForkGuard {
     fn default() -> Self {
         extern "C" fn in_child() {
             STRANDED.fetch_or(PRESENT.load(Ordering::SeqCst) > 0, Ordering::Relaxed);
@@ -24,7 +24,7 @@ impl Default for Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for ForkGuard {
     fn drop(&mut self) {
         PRESENT.fetch_sub(1, Ordering::SeqCst);
     }

@@ -1,16 +1,15 @@
 //! Refuses an operation that could write a wrong byte, before any byte moves.
 
-use super::Blocks;
-use super::plan::for_each_range;
 use crate::error::{Error, Result, bail};
-use crate::layout::{Plane, Selection};
+use crate::layout::{IdSet, Plane, Selection};
 use crate::memory::Alias;
-use crate::sys::disk::Direction;
-use std::collections::{HashMap, HashSet};
+use crate::plan::{Blocks, for_each_range};
+use crate::sys::file::Direction;
+use std::collections::HashMap;
 use std::ops::Range;
 
 pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
-    if src.pool.remote.is_some() && dst.pool.remote.is_some() {
+    if src.pool.remote().is_some() && dst.pool.remote().is_some() {
         bail!(Unsupported, "src.pool and dst.pool are both remote: one end must be local");
     }
     same_shape(&src.selection, &dst.selection)?;
@@ -34,7 +33,7 @@ pub fn checksum(src: &Blocks) -> Result<()> {
 }
 
 fn local(blocks: &Blocks, done: &str) -> Result<()> {
-    if blocks.pool.remote.is_some() {
+    if blocks.pool.remote().is_some() {
         bail!(
             Unsupported,
             "{}.pool is remote, and can be {done} only by its owner",
@@ -95,15 +94,17 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
 fn destination(dst: &Blocks) -> Result<IdSet> {
     let Selection { name, ids, layout, .. } = dst.selection;
     dst.pool.check_allows(Direction::Write, name)?;
-    let (seen, mut entries) = (IdSet::of(layout.blocks, ids), HashMap::new());
-    let repeat = |(second, id): (usize, &u32)| Some((entries.insert(*id, second)?, second, *id));
-    if seen.len() < ids.len()
-        && let Some((first, second, id)) = ids.iter().enumerate().find_map(repeat)
-    {
-        bail!(
-            Overlap,
-            "{name}.ids[{first}] and {name}.ids[{second}] are both {id}: a block may be written once"
-        );
+    let seen = IdSet::of(layout.blocks, ids);
+    if seen.len() < ids.len() {
+        let mut entries = HashMap::new();
+        for (second, id) in ids.iter().enumerate() {
+            if let Some(first) = entries.insert(*id, second) {
+                bail!(
+                    Overlap,
+                    "{name}.ids[{first}] and {name}.ids[{second}] are both {id}: a block may be written once"
+                );
+            }
+        }
     }
     Ok(seen)
 }
@@ -157,41 +158,4 @@ fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
         }
     });
     found.map_or(Ok(()), |(entry, other)| Err(clash(&src.selection, entry, &dst.selection, other)))
-}
-
-/// A bitmap where clearing one costs no more than the ids do, else a hash set.
-enum IdSet {
-    Dense(Vec<u64>),
-    Sparse(HashSet<u32>),
-}
-
-impl IdSet {
-    fn of(blocks: u32, ids: &[u32]) -> Self {
-        let count = blocks.div_ceil(64) as usize;
-        if count > 64 * (ids.len() + 1) {
-            return Self::Sparse(ids.iter().copied().collect());
-        }
-        let mut words = vec![0; count];
-        ids.iter().for_each(|id| words[*id as usize / 64] |= 1 << (id % 64));
-        Self::Dense(words)
-    }
-
-    fn len(&self) -> usize {
-        match self {
-            Self::Dense(words) => {
-                words.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
-            }
-            Self::Sparse(ids) => ids.len(),
-        }
-    }
-
-    /// `id` may be of a twin with more blocks.
-    fn contains(&self, id: u32) -> bool {
-        match self {
-            Self::Dense(words) => {
-                words.get(id as usize / 64).is_some_and(|word| word >> (id % 64) & 1 == 1)
-            }
-            Self::Sparse(ids) => ids.contains(&id),
-        }
-    }
 }

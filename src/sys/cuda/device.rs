@@ -2,9 +2,9 @@
 
 use super::api::api;
 use super::batch::BatchCall;
+use super::deferred_free::DeferredFree;
 use super::driver::{self, cu};
 use crate::error::{Error, Result, bail};
-use crate::sys::janitor::Janitor;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
@@ -20,7 +20,7 @@ pub struct Device {
     /// False once the driver has said that it does not support `cuMemHostRegister`.
     pub(super) registers_host_memory: AtomicBool,
     pub(super) batch: Option<BatchCall>,
-    janitor: Janitor,
+    deferred_free: DeferredFree,
     pub ordinal: u32,
     pub name: CString,
     pub driver_version: u32,
@@ -36,7 +36,7 @@ pub struct Current<'a> {
 }
 
 impl Device {
-    pub fn open(ordinal: u32, janitor: Janitor) -> Result<Arc<Self>> {
+    pub fn open(ordinal: u32, deferred_free: DeferredFree) -> Result<Arc<Self>> {
         let driver_version = driver::load()? as u32;
         let mut count = 0;
         // SAFETY: the driver is loaded, and `count` outlives the call.
@@ -74,7 +74,7 @@ impl Device {
             context_id,
             registers_host_memory: AtomicBool::new(registers_host_memory != 0),
             batch: BatchCall::find(),
-            janitor,
+            deferred_free,
             ordinal,
             name: text(&name).to_owned(),
             driver_version,
@@ -137,7 +137,7 @@ impl Device {
     /// with it.
     pub(super) fn dispose(self: &Arc<Self>, free: impl FnOnce() -> Result<()> + Send + 'static) {
         let device = self.clone();
-        self.janitor.dispose(move || drop(device.enter().and_then(|_current| free())));
+        self.deferred_free.dispose(move || drop(device.enter().and_then(|_current| free())));
     }
 }
 
@@ -149,7 +149,8 @@ impl Drop for Device {
     fn drop(&mut self) {
         let handle = self.handle;
         // SAFETY: this balances the retain in `open`; every resource holds the device until freed.
-        self.janitor.dispose(move || drop(unsafe { cu!(cuDevicePrimaryCtxRelease_v2(handle)) }));
+        self.deferred_free
+            .dispose(move || drop(unsafe { cu!(cuDevicePrimaryCtxRelease_v2(handle)) }));
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod api;
 mod batch;
+mod deferred_free;
 mod device;
 mod driver;
 mod green;
@@ -15,6 +16,7 @@ mod stream;
 #[cfg(all(test, shuttle))]
 pub use api::{Api, install_model};
 pub use batch::Copies;
+pub use deferred_free::DeferredFree;
 pub use device::{Current, Device};
 pub use memory::{DeviceBuffer, Residence};
 pub use module::{Kernel, Module};

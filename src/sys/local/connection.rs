@@ -4,7 +4,7 @@
 //! which an agent's address names.
 
 use super::socket::{self, MOST_RANGES, Socket};
-use super::{AGENTS_HERE, Flight, Ranges};
+use super::{AGENTS_HERE, PendingIo, Ranges};
 use crate::error::{Error, Result, bail};
 use crate::sys::nixl::{Run, Space};
 use serde::{Deserialize, Serialize};
@@ -125,10 +125,10 @@ impl Connection {
 
     /// # Safety
     /// As `Agent::write`.
-    pub unsafe fn write(&mut self, runs: &[Run]) -> Result<Flight> {
+    pub unsafe fn write(&mut self, runs: &[Run]) -> Result<PendingIo> {
         // SAFETY: the caller's contract is this call's.
         if runs.chunks(MOST_RANGES).all(|runs| unsafe { self.write_directly(runs) }) {
-            return Ok(Flight::landed());
+            return Ok(PendingIo::landed());
         }
         let target = |run: &Run| Target { space: run.other.0, range: other_end(run) };
         let targets = postcard::to_stdvec(&runs.iter().map(target).collect::<Vec<_>>());
@@ -136,7 +136,7 @@ impl Connection {
         let source = |run| Piece { range: local_end(run), _frame: Vec::new() };
         self.outgoing.extend(runs.iter().map(source));
         self.writes_sent += 1;
-        Ok(Flight { number: self.writes_sent, landed: self.writes_landed.clone() })
+        Ok(PendingIo { number: self.writes_sent, landed: self.writes_landed.clone() })
     }
 
     /// Returns whether all of it was written.
@@ -290,10 +290,10 @@ mod tests {
 
         let registered = Ranges::default();
         registered.0.lock().insert(Space::Host(7), 9..10);
-        assert!(!flight.has_landed());
+        assert!(!flight.has_ended());
         theirs.write_all(b"\x03\0\0\0\0\x01\x02\0\0\0ho").unwrap();
         assert_eq!(ours.receive(&registered).unwrap(), [b"ho"]);
-        assert!(flight.has_landed());
+        assert!(flight.has_ended());
 
         theirs.write_all(write).unwrap();
         assert!(ours.receive(&registered).unwrap_err().to_string().contains("not registered"));
@@ -312,7 +312,7 @@ mod tests {
         let other = (Space::Host(2), addresses(&mut bystander).start);
         // SAFETY: both ends may be written, and the connection is never flushed.
         let flight = unsafe { ours.write(&[Run { local, other, size: 2 }]) }.unwrap();
-        assert!(!flight.has_landed());
+        assert!(!flight.has_ended());
         assert_eq!(bystander, [0; 2]);
     }
 }

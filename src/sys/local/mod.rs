@@ -52,18 +52,18 @@ impl Drop for Registration {
 }
 
 /// A write. Dropping it does not stop it, but `Agent::forget` does.
-pub struct Flight {
+pub struct PendingIo {
     number: u64,
     /// How many of its connection's writes have landed.
     landed: Arc<AtomicU64>,
 }
 
-impl Flight {
+impl PendingIo {
     fn landed() -> Self {
         Self { number: 0, landed: Arc::default() }
     }
 
-    pub fn has_landed(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         self.landed.load(Ordering::Relaxed) >= self.number
     }
 }
@@ -171,7 +171,7 @@ impl Agent {
     /// # Safety
     /// The runs are host memory, and their other ends were lent for this write. Their local ends stay
     /// valid until the flight has landed, or the other agent is forgotten, or this one is dropped.
-    pub unsafe fn write(&self, runs: &[Run], other: &str) -> Result<Flight> {
+    pub unsafe fn write(&self, runs: &[Run], other: &str) -> Result<PendingIo> {
         // SAFETY: the caller's contract is this call's.
         self.connections.lock().with(other, |connection| unsafe { connection.write(runs) })
     }

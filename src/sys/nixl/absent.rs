@@ -2,7 +2,7 @@
 
 use super::{Backend, Run, Space};
 use crate::error::{Result, bail};
-use crate::sys::disk::Direction;
+use crate::sys::file::Direction;
 use std::convert::Infallible;
 use std::ops::Range;
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::path::Path;
 pub struct Library(Infallible);
 pub struct Agent(Infallible);
 pub struct Registration(#[allow(dead_code)] Infallible);
-pub struct Flight(Infallible);
+pub struct PendingIo(Infallible);
 
 pub fn has_stopped() -> bool {
     false
@@ -48,7 +48,7 @@ impl Agent {
     pub fn forget(&self, _: &str) {
         match self.0 {}
     }
-    pub unsafe fn post(&self, _: Direction, _: &[Run], _: &str) -> Result<Flight> {
+    pub unsafe fn post(&self, _: Direction, _: &[Run], _: &str) -> Result<PendingIo> {
         match self.0 {}
     }
     pub fn send(&self, _: &str, _: &[u8]) -> Result<()> {
@@ -59,8 +59,8 @@ impl Agent {
     }
 }
 
-impl Flight {
-    pub fn has_landed(&self) -> Result<bool> {
+impl PendingIo {
+    pub fn has_ended(&self) -> Result<bool> {
         match self.0 {}
     }
 }

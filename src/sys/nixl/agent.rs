@@ -4,8 +4,8 @@ use super::library::{Library, enter, stop_calls_at_exit};
 use super::settings::Settings;
 use super::{Backend, Run, Space, devices, plugins, ucx, unique_name};
 use crate::error::{Error, Result, bail};
-use crate::sys::disk::Direction;
-use crate::sys::room;
+use crate::sys::file::Direction;
+use crate::sys::preflight;
 use nixl_sys::{
     AgentConfig, MemType, MemoryRegion, NixlDescriptor, NixlError, NotificationMap, RegDescList,
     RegistrationHandle, ThreadSync, XferDescList, XferOp, XferRequest,
@@ -51,13 +51,13 @@ pub struct Agent {
     listeners: Vec<SocketAddr>,
 }
 
-/// This and `Flight` each keep their agent, so they may be dropped in any order with it.
+/// This and `PendingIo` each keep their agent, so they may be dropped in any order with it.
 pub struct Registration {
     _handle: Owned<RegistrationHandle>,
 }
 
 /// A posted request. Dropping it does not stop it.
-pub struct Flight {
+pub struct PendingIo {
     request: Owned<XferRequest>,
     agent: Owned<nixl_sys::Agent>,
 }
@@ -102,9 +102,9 @@ impl NixlDescriptor for Region {
 
 impl Agent {
     pub fn start(_: Library, backend: Backend) -> Result<Self> {
-        room::check_threads(3, "NIXL")?;
-        room::check_memory(STARTING_BYTES, || "starting NIXL".into())?;
-        room::check_descriptors(STARTING_DESCRIPTORS, "starting NIXL")?;
+        preflight::check_threads(3, "NIXL")?;
+        preflight::check_memory(STARTING_BYTES, || "starting NIXL".into())?;
+        preflight::check_descriptors(STARTING_DESCRIPTORS, "starting NIXL")?;
         let name = unique_name()?;
         let settings = Settings::of(backend)?;
         let (agent, listeners) = ucx::listeners_made_by(|| Self::create(&name, &settings));
@@ -169,7 +169,7 @@ impl Agent {
 
     /// `learn`, for the description of the agent itself.
     pub fn connect(&self, other: &str, description: &[u8]) -> Result<()> {
-        room::check_descriptors(CONNECTING_DESCRIPTORS, "connecting")?;
+        preflight::check_descriptors(CONNECTING_DESCRIPTORS, "connecting")?;
         self.learn(other, description)
     }
 
@@ -193,7 +193,12 @@ impl Agent {
     /// # Safety
     /// There is a run. Their memory stays valid until the flight has landed or failed, and nothing
     /// else uses what is written.
-    pub unsafe fn post(&self, direction: Direction, runs: &[Run], other: &str) -> Result<Flight> {
+    pub unsafe fn post(
+        &self,
+        direction: Direction,
+        runs: &[Run],
+        other: &str,
+    ) -> Result<PendingIo> {
         let list = |end: fn(&Run) -> (Space, u64)| {
             let mut list = XferDescList::new(end(&runs[0]).0.parts().0)?;
             for run in runs {
@@ -207,7 +212,7 @@ impl Agent {
             let (local, others) = (list(|run| run.local)?, list(|run| run.other)?);
             let request = self.agent.create_xfer_req(operation, &local, &others, other, None)?;
             self.agent.post_xfer_req(&request, None)?;
-            Ok(Flight { request: own(request), agent: own(self.agent.clone()) })
+            Ok(PendingIo { request: own(request), agent: own(self.agent.clone()) })
         })
     }
 
@@ -230,8 +235,8 @@ impl Agent {
     }
 }
 
-impl Flight {
-    pub fn has_landed(&self) -> Result<bool> {
+impl PendingIo {
+    pub fn has_ended(&self) -> Result<bool> {
         call("finish a transfer", || self.agent.get_xfer_status(&self.request))
             .map(|status| status.is_success())
     }

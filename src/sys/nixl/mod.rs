@@ -18,10 +18,10 @@ mod settings;
 mod ucx;
 
 #[cfg(not(feature = "nixl"))]
-pub use absent::{Agent, Flight, Library, Registration, has_stopped};
+pub use absent::{Agent, Library, PendingIo, Registration, has_stopped};
 #[cfg(feature = "nixl")]
 pub use {
-    agent::{Agent, Flight, Registration},
+    agent::{Agent, PendingIo, Registration},
     library::{Library, has_stopped},
 };
 

@@ -6,7 +6,7 @@
 use super::library::{is_calling, open};
 use super::objects::{self, Object};
 use crate::error::{Error, Result};
-use crate::sys::room;
+use crate::sys::preflight;
 use crate::sys::sockets::{self, Socket};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
@@ -114,7 +114,7 @@ unsafe extern "C" fn accept(
     }
     // SAFETY: the same. UCX's listeners do not block.
     let take = || unsafe { libc::accept4(listener, address, size, libc::SOCK_CLOEXEC) };
-    let room = room::check_descriptors(ACCEPTING_DESCRIPTORS, "a peer");
+    let room = preflight::check_descriptors(ACCEPTING_DESCRIPTORS, "a peer");
     match room.map(|()| sockets::open(take)) {
         Ok(Ok(socket)) => return socket.fd,
         Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}

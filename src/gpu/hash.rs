@@ -1,0 +1,249 @@
+//! Hashes device blocks with `kernels/blake3.cu`. Only digests cross the link: those of the blocks,
+//! and for blocks over 256 KiB those of their parts, which a second launch merges.
+
+use super::divisor::Divisor;
+use crate::checksum::Digest;
+use crate::error::Result;
+use crate::layout::MAX_ROLES;
+use crate::plan::{Fork, GpuDigests, HashInput, MAX_HASH_STARTS, Stretch};
+use crate::request::DigestReader;
+use crate::stream::{Pinned, Queue, Scheduler};
+use crate::sync::{FreeList, Lease};
+use crate::sys::cuda::{Kernel, Module};
+use std::ops::Range;
+use std::sync::Arc;
+
+const PTX: &str = include_str!("../../kernels/blake3.ptx");
+/// These two are the kernel's constants.
+const THREADS: u64 = 256;
+const TABLE_WORDS: usize = 448;
+const _: () = assert!(TABLE_WORDS - MAX_HASH_STARTS == 16);
+const CHUNK: u64 = 1024;
+const DIGEST: u64 = size_of::<Digest>() as u64;
+/// The digests that each kind of buffer has room for.
+const BUFFER_DIGESTS: [u64; 5] = [32, 256, 1024, 2048, MOST_DIGESTS];
+const MOST_DIGESTS: u64 = 8192;
+
+/// For `Hasher::enqueue`: every block of the id list.
+pub const ALL_ENTRIES: Range<usize> = 0..usize::MAX;
+
+pub struct Hasher {
+    scheduler: Arc<Scheduler>,
+    _module: Module,
+    leaves: Kernel,
+    parents: Kernel,
+    /// Pinned memory for the results of one launch.
+    buffers: [Arc<FreeList<Pinned>>; BUFFER_DIGESTS.len()],
+}
+
+/// Blocks to hash, and room for their digests. Work that writes those keeps this.
+pub struct Hashing {
+    pub fork: Option<Fork>,
+    inputs: Vec<HashInput>,
+    shift: isize,
+    groups: Vec<Group>,
+}
+
+/// The blocks that one launch hashes.
+struct Group {
+    /// An index into the inputs, and a range of that input's ids.
+    input: usize,
+    ids: Range<usize>,
+    /// It starts with the blocks' digests, and goes on with those of their parts.
+    buffer: Lease<Pinned>,
+}
+
+/// The nodes in each level of a block's tree that takes a launch, from its chunks up.
+fn levels(input: &HashInput) -> impl Iterator<Item = u64> {
+    std::iter::successors(Some(input.bytes().div_ceil(CHUNK)), |nodes| {
+        (*nodes > THREADS).then(|| nodes.div_ceil(THREADS))
+    })
+}
+
+impl Hasher {
+    pub fn load(scheduler: Arc<Scheduler>) -> Result<Self> {
+        let module = Module::load(&scheduler.device, PTX)?;
+        let (leaves, parents) = (module.kernel(c"leaves")?, module.kernel(c"parents")?);
+        Ok(Self {
+            scheduler,
+            _module: module,
+            leaves,
+            parents,
+            buffers: BUFFER_DIGESTS.map(|_| FreeList::new(usize::MAX)),
+        })
+    }
+
+    /// Finds room for the digests.
+    pub fn prepare(&self, digests: GpuDigests) -> Result<Arc<Hashing>> {
+        let GpuDigests { inputs, shift, fork } = digests;
+        let mut groups = Vec::new();
+        for (index, input) in inputs.iter().enumerate() {
+            let digests_per_block: u64 = levels(input).map(|nodes| nodes.div_ceil(THREADS)).sum();
+            let ids_in_table = 2 * (TABLE_WORDS - input.starts.len());
+            let most_blocks = ids_in_table.min((MOST_DIGESTS / digests_per_block) as usize);
+            let count = input.ids.len();
+            // Launches of equal size leave the GPU idle the least.
+            let step = count.div_ceil(count.div_ceil(most_blocks));
+            for first in (0..count).step_by(step) {
+                let ids = first..count.min(first + step);
+                let buffer = self.lease_buffer(digests_per_block * ids.len() as u64)?;
+                groups.push(Group { input: index, ids, buffer });
+            }
+        }
+        Ok(Arc::new(Hashing { fork, inputs, shift, groups }))
+    }
+
+    fn lease_buffer(&self, digests: u64) -> Result<Lease<Pinned>> {
+        let class = BUFFER_DIGESTS.partition_point(|room| *room < digests);
+        self.buffers[class].lease(|| self.scheduler.slab.cut(BUFFER_DIGESTS[class] * DIGEST))
+    }
+
+    /// Hashes the inputs that start at these entries of the id list.
+    ///
+    /// # Safety
+    /// The blocks are device memory. They, `self` and `hashing` are kept until the stream has run this.
+    pub unsafe fn enqueue(
+        &self,
+        queue: &Queue,
+        hashing: &Hashing,
+        entries: Range<usize>,
+    ) -> Result<()> {
+        for group in &hashing.groups {
+            let input = &hashing.inputs[group.input];
+            if entries.contains(&input.entries.start) {
+                // SAFETY: the caller's contract is this call's.
+                unsafe { self.enqueue_group(queue, input, group) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As `enqueue`.
+    unsafe fn enqueue_group(&self, queue: &Queue, input: &HashInput, group: &Group) -> Result<()> {
+        let blocks = group.ids.len() as u64;
+        let mut level_below = None;
+        let mut spare = group.buffer.address + blocks * DIGEST;
+        for nodes in levels(input) {
+            let parts = nodes.div_ceil(THREADS);
+            let width = nodes.next_power_of_two().min(THREADS);
+            let out = if parts == 1 { group.buffer.address } else { spare };
+            spare += blocks * parts * DIGEST;
+            let level = TreeLevel {
+                out,
+                blocks: blocks as u32,
+                nodes: nodes as u32,
+                groups: Divisor::new(parts),
+                width: width as u32,
+            };
+            let grid = ((blocks * parts * width).div_ceil(THREADS) as u32, THREADS as u32);
+            // SAFETY: each argument mirrors its kernel's. They read the blocks or the level below,
+            // and write within the buffer, which `prepare` sized for every level.
+            unsafe {
+                match level_below.replace(out) {
+                    None => {
+                        let leaves = Leaves::new(level, input, &input.ids[group.ids.clone()]);
+                        queue.current.launch(queue.stream, self.leaves, grid, &leaves)
+                    }
+                    Some(input) => queue.current.launch(
+                        queue.stream,
+                        self.parents,
+                        grid,
+                        &Parents { level, input },
+                    ),
+                }
+            }?;
+        }
+        Ok(())
+    }
+}
+
+impl Hashing {
+    /// The reader is for when the kernels have run.
+    pub fn into_reader(self: Arc<Self>) -> DigestReader {
+        Box::new(move |digests| {
+            for group in &self.groups {
+                let first = self.inputs[group.input].entries.start + group.ids.start;
+                let target =
+                    &mut digests[first.wrapping_add_signed(self.shift)..][..group.ids.len()];
+                let computed = group.buffer.address as *const Digest;
+                // SAFETY: the buffer is ours, and starts with that many digests.
+                unsafe { target.as_mut_ptr().copy_from_nonoverlapping(computed, target.len()) };
+            }
+        })
+    }
+}
+
+/// The kernels' arguments, documented there.
+#[repr(C)]
+struct TreeLevel {
+    out: u64,
+    blocks: u32,
+    nodes: u32,
+    groups: Divisor,
+    width: u32,
+}
+
+#[repr(C)]
+struct Parents {
+    level: TreeLevel,
+    input: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct KernelStretch {
+    strides: [u64; 3],
+    run: Divisor,
+    inner: Divisor,
+    end: u32,
+    unused: u32,
+}
+
+#[repr(C)]
+struct Leaves {
+    level: TreeLevel,
+    layer: Divisor,
+    bytes: u32,
+    stretch_count: u32,
+    start_count: u32,
+    stretches: [KernelStretch; MAX_ROLES as usize],
+    unused: u64,
+    table: [u64; TABLE_WORDS],
+}
+
+const _: () = assert!(size_of::<Leaves>() == 4096);
+
+impl Leaves {
+    fn new(level: TreeLevel, input: &HashInput, ids: &[u32]) -> Self {
+        let mut job = Self {
+            level,
+            layer: Divisor::new(input.layer_bytes()),
+            bytes: input.bytes() as u32,
+            stretch_count: input.stretches.len() as u32,
+            start_count: input.starts.len() as u32,
+            stretches: Default::default(),
+            unused: 0,
+            table: [0; TABLE_WORDS],
+        };
+        let mut end = 0;
+        for (target, &Stretch { bytes, run, inner_count, strides }) in
+            job.stretches.iter_mut().zip(&input.stretches)
+        {
+            end += bytes as u32;
+            *target = KernelStretch {
+                strides,
+                run: Divisor::new(run),
+                inner: Divisor::new(inner_count),
+                end,
+                unused: 0,
+            };
+        }
+        let (starts, words) = job.table.split_at_mut(input.starts.len());
+        starts.copy_from_slice(&input.starts);
+        for (word, pair) in words[..ids.len().div_ceil(2)].iter_mut().zip(ids.chunks(2)) {
+            *word = u64::from(pair[0]) | u64::from(pair[pair.len() - 1]) << 32;
+        }
+        job
+    }
+}

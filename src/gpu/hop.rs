@@ -1,0 +1,55 @@
+//! A pipeline's hop between the GPU and memory that it can reach.
+
+use super::executor::Gpu;
+use super::hash::{ALL_ENTRIES, Hashing};
+use super::job::GpuJob;
+use crate::error::Result;
+use crate::memory::Pool;
+use crate::plan::{GpuCopy, Leg};
+use crate::request::Holds;
+use crate::staging::StreamHop;
+use crate::stream::Queue;
+use std::sync::Arc;
+
+pub struct GpuHop {
+    gpu: Arc<Gpu>,
+    copy: GpuCopy,
+    /// Those of both pools, ascending.
+    seams: Vec<u64>,
+    /// Runs after the last chunk.
+    hashing: Option<Arc<Hashing>>,
+}
+
+impl GpuHop {
+    pub fn new(
+        gpu: Arc<Gpu>,
+        copy: GpuCopy,
+        pools: [&Pool; 2],
+        hashing: Option<Arc<Hashing>>,
+    ) -> Self {
+        let in_memory =
+            pools.into_iter().filter(|pool| pool.file().is_none() && pool.remote().is_none());
+        let mut seams: Vec<u64> = in_memory.flat_map(Pool::seams).copied().collect();
+        seams.sort_unstable();
+        Self { gpu, copy, seams, hashing }
+    }
+}
+
+impl StreamHop for GpuHop {
+    unsafe fn enqueue(&self, leg: &Leg, queue: &Queue, holds: &mut Holds) -> Result<()> {
+        let job = GpuJob {
+            plan: &leg.plan(),
+            copy: self.copy,
+            seams: [&self.seams; 2],
+            may_allocate: true,
+        };
+        // SAFETY: the caller vouches for both ends, and keeps `self`, which keeps the GPU's kernels.
+        unsafe { self.gpu.enqueue(queue, &job, holds) }
+    }
+
+    unsafe fn enqueue_end(&self, queue: &Queue) -> Result<()> {
+        let Some(hashing) = &self.hashing else { return Ok(()) };
+        // SAFETY: the blocks are a device pool's, and the caller keeps that and `self`.
+        unsafe { self.gpu.hasher.enqueue(queue, hashing, ALL_ENTRIES) }
+    }
+}

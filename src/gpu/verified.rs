@@ -1,0 +1,77 @@
+//! Queues a copy between the GPU and memory that it can reach, with the GPU's hashing of it.
+//!
+//! A long copy across the link leaves the SMs idle, so most of the hashing runs beside it on a second
+//! stream: all of a source, or as much of a destination as has arrived.
+
+use super::executor::Gpu;
+use super::hash::{ALL_ENTRIES, Hashing};
+use super::job::GpuJob;
+use crate::error::Result;
+use crate::plan::{Blocks, Fork, GpuDirection, Plan};
+use crate::request::Holds;
+use crate::stream::{Order, Queue, WaitsFor, WorkClass};
+use crate::sync::Priority;
+use std::ops::Range;
+
+pub struct VerifiedCopy<'a> {
+    pub gpu: &'a Gpu,
+    pub job: GpuJob<'a>,
+    /// The two ends that the job's plan was made of.
+    pub ends: [&'a Blocks<'a>; 2],
+    /// Of the end on the device.
+    pub hashing: &'a Hashing,
+}
+
+impl VerifiedCopy<'_> {
+    /// # Safety
+    /// As `Gpu::enqueue`. `holds` keeps the hashing too.
+    pub unsafe fn enqueue(&self, queue: &Queue, holds: &mut Holds) -> Result<()> {
+        // SAFETY: the caller vouches for the blocks, and `queue` is made to wait for the second stream.
+        let hash = |queue: &Queue, entries: Range<usize>| unsafe {
+            self.gpu.hasher.enqueue(queue, self.hashing, entries)
+        };
+        // SAFETY: the caller's contract is this call's.
+        let copy = |tokens, holds: &mut Holds| unsafe { self.enqueue_tokens(queue, tokens, holds) };
+        let all_tokens = self.ends[0].selection.token_count();
+        let Some(Fork { tokens, entry }) = self.hashing.fork else {
+            copy(0..all_tokens, holds)?;
+            return hash(queue, ALL_ENTRIES);
+        };
+        if tokens > 0 {
+            copy(0..tokens, holds)?;
+        }
+        let class = WorkClass {
+            direction: GpuDirection::DeviceToDevice,
+            priority: Priority::Normal,
+            waits_for: WaitsFor::Copy,
+        };
+        let second = self.gpu.scheduler.queue_for(Order::After(queue.stream), class, holds);
+        copy(tokens..all_tokens, holds)?;
+        let Ok(second) = second else { return hash(queue, ALL_ENTRIES) };
+        let hashed = hash(&second, 0..entry).and_then(|()| hash(queue, entry..usize::MAX));
+        // After a failure too: whoever waits for `queue` must have waited for the second stream.
+        hashed.and(second.lead(queue))
+    }
+
+    /// # Safety
+    /// As `enqueue`.
+    unsafe fn enqueue_tokens(
+        &self,
+        queue: &Queue,
+        tokens: Range<u64>,
+        holds: &mut Holds,
+    ) -> Result<()> {
+        let part;
+        let mut job = self.job;
+        if tokens != (0..self.ends[0].selection.token_count()) {
+            let [src, dst] = self.ends.map(|end| Blocks {
+                pool: end.pool,
+                selection: end.selection.narrowed(tokens.clone()),
+            });
+            part = Plan::new(src.placed(), dst.placed(), None);
+            job.plan = &part;
+        }
+        // SAFETY: this is the caller's job, or a part of it.
+        unsafe { self.gpu.enqueue(queue, &job, holds) }
+    }
+}

@@ -1,0 +1,152 @@
+//! Runs a plan whose ends are both host memory.
+
+use super::memcpy::Streaming;
+use crate::error::{Error, Result};
+use crate::plan::{End, Limits, Plan, Source, Strided, Tiling};
+use crate::primitives::atomic::{AtomicBool, Ordering};
+use crate::request::{Holds, Request};
+use crate::stream::{Broken, HostOrder, HostWork};
+use crate::sync::{Priority, Workers};
+use crate::sys::mapping::SMALL_PAGE;
+use std::ptr;
+use std::sync::Arc;
+
+/// A job up to this size is done before a worker would have woken.
+const INLINE_JOB: u64 = 256 << 10;
+/// One turn of a worker.
+const TILE: u64 = 512 << 10;
+/// A job this large would flush the caches, so its stores bypass them.
+const STREAMING_JOB: u64 = 8 << 20;
+/// A shorter run has too few whole cache lines to stream.
+const STREAMING_RUN: u64 = 256;
+
+/// A plan cut into tasks.
+pub struct HostJob {
+    plan: Plan,
+    /// One for each of the plan's copies.
+    tiled: Vec<TiledCopy>,
+    tasks: usize,
+    bytes: u64,
+}
+
+/// Each tile is a task.
+struct TiledCopy {
+    tiling: Tiling,
+    first_task: usize,
+}
+
+impl HostJob {
+    /// # Safety
+    /// Until the job has ended, its ranges are valid host memory that nothing else writes, and
+    /// nothing else reads its destinations, which overlap no other range of the plan.
+    pub unsafe fn new(mut plan: Plan) -> Self {
+        let bytes = plan.bytes();
+        let mut tasks = 0;
+        let mut tiled = Vec::new();
+        for copy in &mut plan.copies {
+            let mut limits = Limits::bytes(TILE);
+            // A read that misses the TLB stalls the copy and a streaming store does not, so short
+            // runs are read in the order of their addresses.
+            if bytes >= STREAMING_JOB && copy.run <= SMALL_PAGE {
+                copy.sort_blocks(End::Src);
+                if copy.src.block_stride < SMALL_PAGE && copy.blocks() as u64 * copy.run >= TILE / 8
+                {
+                    limits.planes = 1;
+                }
+            }
+            let tiling = Tiling::new(copy, limits);
+            tiled.push(TiledCopy { tiling, first_task: tasks });
+            tasks += tiling.count();
+        }
+        Self { bytes, plan, tiled, tasks }
+    }
+
+    /// Runs the job as a whole operation, in its order. On an error nothing is running.
+    pub fn start(
+        self,
+        workers: Arc<Workers>,
+        order: HostOrder,
+        priority: Priority,
+        holds: Holds,
+    ) -> Result<Arc<Request>> {
+        let request = Request::on_host(holds);
+        let to_finish = request.clone();
+        let start = move |reached: Result<()>| match reached {
+            Ok(()) => self.run(&workers, priority, to_finish),
+            Err(error) => to_finish.finish(Err(error)),
+        };
+        order.start(HostWork { request: &request, broken: Broken::default(), start })?;
+        Ok(request)
+    }
+
+    /// Finishes `request` when the job ends, which for a small job is before this returns.
+    fn run(self, workers: &Workers, priority: Priority, request: Arc<Request>) {
+        if request.is_cancelled() {
+            request.finish(Err(Error::Cancelled));
+        } else if self.bytes <= INLINE_JOB {
+            self.plan.copies.iter().for_each(|copy| self.write(copy));
+            request.finish(Ok(()));
+        } else {
+            self.spawn(workers, priority, Some(request.clone()), move |result| {
+                request.finish(result)
+            });
+        }
+    }
+
+    /// Runs the job on the workers. Tasks that start after `request` is cancelled do nothing.
+    pub fn spawn(
+        self,
+        workers: &Workers,
+        priority: Priority,
+        request: Option<Arc<Request>>,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        let tasks = self.tasks;
+        let skipped = Arc::new(AtomicBool::new(false));
+        let to_set = skipped.clone();
+        let work = move |task| {
+            if request.as_ref().is_some_and(|request| request.is_cancelled()) {
+                to_set.store(true, Ordering::Relaxed);
+            } else {
+                self.run_task(task);
+            }
+        };
+        workers.spawn(priority, tasks, work, move |result| match result {
+            Ok(()) if skipped.load(Ordering::Relaxed) => done(Err(Error::Cancelled)),
+            result => done(result),
+        });
+    }
+
+    fn run_task(&self, task: usize) {
+        let copy = self.tiled.partition_point(|tiled| tiled.first_task <= task) - 1;
+        let TiledCopy { tiling, first_task } = self.tiled[copy];
+        self.write(&tiling.tile(&self.plan.copies[copy], task - first_task));
+    }
+
+    /// Each tile of the plan is written once, by one thread.
+    fn write(&self, tile: &Strided) {
+        match self.plan.source {
+            Source::Memory if self.bytes >= STREAMING_JOB && tile.run >= STREAMING_RUN => {
+                let mut streaming = Streaming::default();
+                // SAFETY: `new`'s caller vouched for the ranges, and none is written twice.
+                tile.for_each_run(|from, to, size| unsafe {
+                    streaming.copy(from as *const u8, to as *mut u8, size as usize);
+                });
+            }
+            // SAFETY: `new`'s caller vouched for both ranges.
+            Source::Memory => tile.for_each_run(|from, to, size| unsafe {
+                ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, size as usize);
+            }),
+            // SAFETY: `new`'s caller vouched for the destination.
+            Source::Constant(value) => tile.for_each_run(|_, to, size| unsafe {
+                ptr::write_bytes(to as *mut u8, value, size as usize);
+            }),
+            Source::Address => tile.for_each_run(|from, to, size| {
+                for i in 0..size as usize {
+                    // SAFETY: `new`'s caller vouched for the destination.
+                    unsafe { (to as *mut u8).add(i).write((from as u8).wrapping_add(i as u8)) };
+                }
+            }),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The executor for host memory: copies and fills on the CPU.
+
+mod hop;
+mod job;
+mod memcpy;
+
+pub use hop::CopyHop;
+pub use job::HostJob;

@@ -1,0 +1,40 @@
+//! A set of block ids that costs a step per id, however many blocks the pool has.
+
+use std::collections::HashSet;
+
+/// A bitmap where clearing one costs no more than the ids do, else a hash set.
+pub enum IdSet {
+    Dense(Vec<u64>),
+    Sparse(HashSet<u32>),
+}
+
+impl IdSet {
+    pub fn of(blocks: u32, ids: &[u32]) -> Self {
+        let count = blocks.div_ceil(64) as usize;
+        if count > 64 * (ids.len() + 1) {
+            return Self::Sparse(ids.iter().copied().collect());
+        }
+        let mut words = vec![0; count];
+        ids.iter().for_each(|id| words[*id as usize / 64] |= 1 << (id % 64));
+        Self::Dense(words)
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Dense(words) => {
+                words.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
+            }
+            Self::Sparse(ids) => ids.len(),
+        }
+    }
+
+    /// `id` may be of a twin with more blocks.
+    pub fn contains(&self, id: u32) -> bool {
+        match self {
+            Self::Dense(words) => {
+                words.get(id as usize / 64).is_some_and(|word| word >> (id % 64) & 1 == 1)
+            }
+            Self::Sparse(ids) => ids.contains(&id),
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Turns selections into a `Plan`: a few strided copies with their id lists.
+//!
+//! Planning touches no memory or device, so it is testable anywhere. It costs a step per id and a
+//! step per plane, never one per region or cell.
+
+use super::blocks::Placed;
+use super::strided::{End, Side, Strided};
+use crate::layout::{MAX_ROLES, Piece, Plane, PlaneShape, Selection};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// What a source address stands for. A fill is a copy from an imaginary source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The byte stored there.
+    Memory,
+    Constant(u8),
+    /// The low byte of the address itself.
+    Address,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    Constant(u8),
+    /// Byte i of a region is (block + layer + i) mod 256.
+    Sequence,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub source: Source,
+    pub copies: Vec<Strided>,
+}
+
+/// Pairs of blocks that all exchange the same token ranges.
+struct Pairing<'a> {
+    entries: Entries,
+    src_ids: Cow<'a, [u32]>,
+    dst_ids: Cow<'a, [u32]>,
+    src_token: u32,
+    dst_token: u32,
+    tokens: u32,
+}
+
+/// Where some source blocks stand in the caller's id list.
+#[derive(Clone)]
+pub enum Entries {
+    From(usize),
+    Listed(Vec<usize>),
+}
+
+impl Entries {
+    pub fn get(&self, block: usize) -> usize {
+        match self {
+            Self::From(first) => first + block,
+            Self::Listed(entries) => entries[block],
+        }
+    }
+}
+
+/// A copy whose axes are still token and head, and which bytes of the source it stands for.
+pub struct Part {
+    pub copy: Strided,
+    pub entries: Entries,
+    /// Where each of the copy's planes stands among the selected ones; ascending.
+    pub planes: Vec<u32>,
+    pub token: u32,
+}
+
+impl Plan {
+    /// Both sides select equally many layers, roles, tokens and heads, with equal cell sizes. For
+    /// a fill they are the same blocks.
+    pub fn new(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Self {
+        let copies =
+            parts(src, dst, pattern).into_iter().map(|part| part.copy.simplified()).collect();
+        Self { source: Source::of(pattern), copies }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.copies.iter().map(Strided::bytes).sum()
+    }
+
+    /// How many contiguous copies this would be, with neighbours merged.
+    pub fn run_count(&self) -> u64 {
+        self.copies.iter().map(Strided::run_count).sum()
+    }
+
+    /// About how many it would be between one end and staging buffers of `buffer_bytes`.
+    pub fn staged_run_count(&self, end: End, buffer_bytes: u64) -> u64 {
+        self.copies.iter().map(|copy| copy.staged_run_count(end, buffer_bytes)).sum()
+    }
+}
+
+impl Source {
+    pub fn of(pattern: Option<Pattern>) -> Self {
+        match pattern {
+            None => Self::Memory,
+            Some(Pattern::Constant(value)) => Self::Constant(value),
+            Some(Pattern::Sequence) => Self::Address,
+        }
+    }
+}
+
+/// Visits the address ranges that a selection covers, each with its entry in the id list.
+pub fn for_each_range(blocks: Placed, mut visit: impl FnMut(usize, Range<u64>)) {
+    for Part { copy, entries, .. } in parts(blocks, blocks, None) {
+        let copy = copy.simplified();
+        for block in 0..copy.blocks() {
+            copy.for_each_run_of(block, |address, _, size| {
+                visit(entries.get(block), address..address + size)
+            });
+        }
+    }
+}
+
+/// Cuts the selected tokens wherever either side moves to its next block.
+fn pair_blocks<'a>(src: &Selection<'a>, dst: &Selection<'a>) -> Vec<Pairing<'a>> {
+    if src.is_empty() {
+        return Vec::new();
+    }
+    let (src_page, dst_page) = (u64::from(src.layout.tokens), u64::from(dst.layout.tokens));
+    if src_page == dst_page && src.tokens.start % src_page == dst.tokens.start % dst_page {
+        let pair = |(from, to): (Piece, Piece)| Pairing {
+            entries: Entries::From(from.entries.start),
+            src_ids: src.ids[from.entries].into(),
+            dst_ids: dst.ids[to.entries].into(),
+            src_token: from.tokens.start,
+            dst_token: to.tokens.start,
+            tokens: from.tokens.end - from.tokens.start,
+        };
+        return src.pieces().zip(dst.pieces()).map(pair).collect();
+    }
+    // The cuts repeat, so there are at most as many kinds of pair as tokens in the two pages.
+    let mut kinds = BTreeMap::<[u64; 3], (Vec<usize>, Vec<u32>)>::new();
+    let (mut from, mut to) = (src.tokens.start, dst.tokens.start);
+    while from < src.tokens.end {
+        let (src_token, dst_token) = (from % src_page, to % dst_page);
+        let tokens = (src_page - src_token).min(dst_page - dst_token).min(src.tokens.end - from);
+        let (entries, dst_ids) = kinds.entry([src_token, dst_token, tokens]).or_default();
+        entries.push((from / src_page) as usize);
+        dst_ids.push(dst.ids[(to / dst_page) as usize]);
+        (from, to) = (from + tokens, to + tokens);
+    }
+    let pair = |(kind, (entries, dst_ids)): ([u64; 3], (Vec<usize>, Vec<u32>))| {
+        let [src_token, dst_token, tokens] = kind.map(|count| count as u32);
+        let src_ids = entries.iter().map(|entry| src.ids[*entry]).collect();
+        Pairing {
+            entries: Entries::Listed(entries),
+            src_ids,
+            dst_ids: dst_ids.into(),
+            src_token,
+            dst_token,
+            tokens,
+        }
+    };
+    kinds.into_iter().map(pair).collect()
+}
+
+/// One part for each pairing and each pair of plane shapes.
+pub fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
+    let plane_count = src.selection.layers.len() * src.selection.roles.len();
+    let side = |ids: &[u32], shape: PlaneShape, room| Side {
+        ids: ids.into(),
+        planes: Vec::with_capacity(room),
+        block_stride: shape.block_stride,
+        strides: [shape.token_stride, shape.head_stride],
+    };
+    let mut parts: Vec<Part> = Vec::new();
+    for pairing in pair_blocks(src.selection, dst.selection) {
+        let mut kinds: Vec<(&PlaneShape, &PlaneShape, usize)> = Vec::new();
+        for (index, ((layer, from), (_, to))) in
+            (0..).zip(src.selection.planes().zip(dst.selection.planes()))
+        {
+            let rows = rows(from, pairing.src_token..pairing.src_token + pairing.tokens);
+            if rows == 0 {
+                continue;
+            }
+            // Shapes repeat with the roles, so a match is recent or there is none worth looking for.
+            let recent = kinds
+                .iter()
+                .rev()
+                .take(MAX_ROLES as usize)
+                .find(|kind| (kind.0, kind.1) == (&from.shape, &to.shape));
+            let part = recent.map(|kind| kind.2).unwrap_or_else(|| {
+                let room = if kinds.is_empty() { plane_count } else { 0 };
+                let copy = Strided {
+                    counts: [rows, src.selection.heads.len() as u64],
+                    run: from.shape.cell,
+                    src: side(&pairing.src_ids, from.shape, room),
+                    dst: side(&pairing.dst_ids, to.shape, room),
+                };
+                parts.push(Part {
+                    copy,
+                    entries: pairing.entries.clone(),
+                    planes: Vec::with_capacity(room),
+                    token: pairing.src_token,
+                });
+                kinds.push((&from.shape, &to.shape, parts.len() - 1));
+                parts.len() - 1
+            });
+            let Part { copy, planes, .. } = &mut parts[part];
+            planes.push(index);
+            copy.dst.planes.push(dst.first_cell(to, pairing.dst_token));
+            if pattern == Some(Pattern::Sequence) {
+                // Each source address is then block + layer + its offset within its region.
+                copy.src.block_stride = 1;
+                copy.src
+                    .planes
+                    .push(u64::from(layer) + cell_offset(from, pairing.src_token, src.selection));
+            } else {
+                copy.src.planes.push(src.first_cell(from, pairing.src_token));
+            }
+        }
+    }
+    parts
+}
+
+/// The row of cells that a range starting at `token` begins with. A cell of several tokens goes with
+/// its first, so that a chunk may end anywhere.
+fn row(plane: &Plane, token: u32) -> u64 {
+    match plane.shape.tokens_per_cell {
+        1 => token.into(),
+        tokens => token.div_ceil(tokens).into(),
+    }
+}
+
+pub fn rows(plane: &Plane, tokens: Range<u32>) -> u64 {
+    row(plane, tokens.end) - row(plane, tokens.start)
+}
+
+impl Placed<'_> {
+    /// The address of the first selected head of `token`, in block 0.
+    pub fn first_cell(&self, plane: &Plane, token: u32) -> u64 {
+        self.bases[plane.allocation as usize]
+            + plane.offset
+            + cell_offset(plane, token, self.selection)
+    }
+}
+
+fn cell_offset(plane: &Plane, token: u32, selection: &Selection) -> u64 {
+    row(plane, token) * plane.shape.token_stride
+        + u64::from(selection.heads.start) * plane.shape.head_stride
+}

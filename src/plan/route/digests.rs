@@ -1,0 +1,101 @@
+//! Decides whether the GPU computes an operation's digests, and when.
+
+use super::gpu::GpuDirection;
+use crate::layout::Selection;
+use crate::memory::Storage;
+use crate::plan::blocks::Blocks;
+use crate::plan::hash_input::HashInput;
+use crate::plan::strided::End;
+
+/// Below this many slots of staging, a second stream costs about what it saves.
+const LONG_COPY: u64 = 4;
+/// The link takes longer over one of this many parts than hashing the others does.
+const PARTS: u64 = 8;
+
+/// Digests that the GPU computes.
+pub struct GpuDigests {
+    pub inputs: Vec<HashInput>,
+    /// From an index in the hashed id list to one in the list that the digests go by.
+    pub shift: isize,
+    pub fork: Option<Fork>,
+}
+
+/// Where a second stream starts to hash beside a long copy across the link, which leaves the SMs idle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fork {
+    /// The selected tokens that are copied before it starts.
+    pub tokens: u64,
+    /// It hashes the entries of the device's id list that come before this one.
+    pub entry: usize,
+}
+
+impl GpuDigests {
+    /// The GPU hashes the listed end if that is device memory. A destination there stands in for a
+    /// source whose blocks have the same tokens.
+    pub fn choose(ends: [&Blocks; 2], listed: End, fork: Option<Fork>) -> Option<Self> {
+        let listed = ends[listed as usize];
+        let hashed =
+            [listed, ends[1]].into_iter().find(|end| end.pool.storage() == Storage::Device)?;
+        let page = u64::from(listed.selection.layout.tokens);
+        let listed_start = listed.selection.tokens.start;
+        let hashed_start = hashed.selection.tokens.start;
+        if page != u64::from(hashed.selection.layout.tokens)
+            || listed_start % page != hashed_start % page
+        {
+            return None;
+        }
+        let inputs = HashInput::all_of(hashed.placed(), fork.map_or(0, |fork| fork.entry))?;
+        let shift = (listed_start / page) as isize - (hashed_start / page) as isize;
+        inputs.iter().all(HashInput::fits_kernel).then_some(Self { inputs, shift, fork })
+    }
+}
+
+impl Fork {
+    pub fn choose(
+        direction: GpuDirection,
+        dst: &Selection,
+        bytes: u64,
+        slot_bytes: u64,
+    ) -> Option<Self> {
+        let page = u64::from(dst.layout.tokens);
+        let entry = (dst.tokens.end - dst.token_count().div_ceil(PARTS)) / page;
+        match direction {
+            _ if bytes < LONG_COPY * slot_bytes => None,
+            GpuDirection::DeviceToHost => Some(Self { tokens: 0, entry: usize::MAX }),
+            GpuDirection::HostToDevice if entry * page > dst.tokens.start => {
+                Some(Self { tokens: entry * page - dst.tokens.start, entry: entry as usize })
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::{Dimensions, Dtype, Layout, Plane, PlaneShape, Ranges};
+
+    #[test]
+    fn a_load_forks_between_two_blocks_with_an_eighth_or_more_to_go() {
+        let dimensions =
+            Dimensions { num_blocks: 1, num_layers: 1, num_roles: 1, page_size: 4, num_heads: 1 };
+        let shape = PlaneShape {
+            cell: 1,
+            block_stride: 4,
+            token_stride: 1,
+            head_stride: 0,
+            tokens_per_cell: 1,
+        };
+        let plane = Plane { allocation: 0, offset: 0, shape, dtype: Dtype::Unnamed };
+        let layout = Layout::from_planes(dimensions, vec![plane], None, 1).unwrap();
+        let fork = |tokens, bytes| {
+            let dst = layout
+                .select("dst", &[0; 20], &Ranges { tokens: Some(tokens), ..Default::default() })
+                .unwrap();
+            Fork::choose(GpuDirection::HostToDevice, &dst, bytes, 10)
+                .map(|fork| (fork.tokens, fork.entry))
+        };
+        assert_eq!([fork(0..64, 40), fork(0..64, 39)], [Some((56, 14)), None]);
+        assert_eq!([fork(7..10, 40), fork(8..12, 40), fork(5..5, 40)], [Some((1, 2)), None, None]);
+    }
+}

@@ -1,0 +1,26 @@
+//! Decides how a plan runs: its hops, where it hashes, and its engines. Nothing decides again.
+//!
+//! `docs/performance.md` has the measurements behind each threshold.
+
+mod choice;
+mod digests;
+mod file;
+mod gpu;
+mod leg;
+mod path;
+mod peer;
+mod pipeline;
+mod query;
+mod tier;
+
+pub use choice::{Executor, Route};
+pub use digests::{Fork, GpuDigests};
+pub use file::{FileEngine, FilePath};
+pub use gpu::{GpuDirection, Method, MethodChooser};
+pub use leg::Leg;
+#[cfg(all(test, shuttle))]
+pub use leg::{Hop, Waypoint};
+pub use path::{GpuCopy, Path};
+pub use peer::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK, PeerPath};
+pub use pipeline::{HostMove, PipelineRoute, TRACKS};
+pub use query::{Capabilities, NixlBackend, NixlUses, RouteQuery, Work};

@@ -1,0 +1,200 @@
+//! Decides a pipeline's chunks, its hops, and where the CPU hashes.
+
+use super::file::FileEngine;
+use super::gpu::{GpuDirection, Method, MethodChooser};
+use super::leg::{Hop, Waypoint};
+use super::path::{GpuCopy, Path, PathChooser};
+use super::peer::PeerPath;
+use super::query::{RouteQuery, Work};
+use crate::memory::Storage;
+use crate::plan::chunks::{Chunks, Saved};
+use crate::plan::copies::Source;
+use crate::plan::preferences::GpuMethod;
+use crate::plan::strided::End;
+use std::sync::Arc;
+
+/// The chunks that a pipeline has under way at once.
+pub const TRACKS: usize = 4;
+
+/// An operation is cut into about this many chunks, so that its first and last, which overlap with
+/// nothing, are a small part of it.
+const WANTED_CHUNKS: u64 = 32;
+const SMALLEST_CHUNK: u64 = 1 << 20;
+
+/// How host threads make a hop.
+#[derive(Clone, Copy, Debug)]
+pub enum HostMove {
+    Copy,
+    /// From the source's file.
+    Read(FileEngine),
+    /// To the destination's file.
+    Write(FileEngine),
+    Peer(PeerPath),
+}
+
+pub struct PipelineRoute {
+    pub chunks: Chunks,
+    /// What a chunk needs of its slot, at most. `None` if the chunks pass through no staging.
+    pub slot_bytes: Option<u64>,
+    pub host_hops: Vec<Hop<HostMove>>,
+    /// These all come before the host's hops, or all after them.
+    pub gpu_hops: Vec<Hop<GpuCopy>>,
+    /// Where the CPU hashes, if it does: as late on the bytes' way as the host sees them.
+    pub hashed_at: Option<Waypoint>,
+}
+
+impl PipelineRoute {
+    /// The way that the chunks cross between the GPU and the host, if they do.
+    pub fn gpu_direction(&self) -> Option<GpuDirection> {
+        self.gpu_hops.last().map(|hop| hop.how.direction)
+    }
+
+    pub fn peer_path(&self) -> Option<PeerPath> {
+        self.host_hops.iter().find_map(|hop| match hop.how {
+            HostMove::Peer(path) => Some(path),
+            HostMove::Copy | HostMove::Read(_) | HostMove::Write(_) => None,
+        })
+    }
+}
+
+/// What a pipeline's route is made from.
+pub struct PipelineChooser<'a> {
+    pub query: &'a RouteQuery<'a>,
+    pub paths: &'a PathChooser<'a>,
+    pub path: Path,
+    pub staged: bool,
+    /// For the GPU's hops between a pool and staging.
+    pub methods: MethodChooser,
+}
+
+impl PipelineChooser<'_> {
+    pub fn choose(&self) -> PipelineRoute {
+        let hashed = self.paths.hashed_on_cpu.is_some();
+        let waypoints = self.waypoints();
+        let copies_in_slot = if waypoints.contains(&Waypoint::Reordered) { 2 } else { 1 };
+        let chunk_bytes = self.chunk_bytes(copies_in_slot);
+        let saved = self.query.ends.map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
+        // Whole blocks hash side by side, where the parts of one would have to take turns.
+        let whole_blocks = hashed && !self.staged && self.peer_path().is_none();
+        let pattern = self.query.work.pattern();
+        let last_on_host = waypoints.iter().rfind(|waypoint| self.storage_at(**waypoint).is_host());
+        let mut route = PipelineRoute {
+            chunks: Chunks::new(saved, self.query.listed, pattern, chunk_bytes, whole_blocks),
+            slot_bytes: self
+                .staged
+                .then(|| chunk_bytes.min(self.paths.plan.bytes()) * copies_in_slot),
+            host_hops: Vec::new(),
+            gpu_hops: Vec::new(),
+            hashed_at: last_on_host.copied().filter(|_| hashed),
+        };
+        for (index, pair) in waypoints.windows(2).enumerate() {
+            let source = if index == 0 { self.paths.plan.source } else { Source::Memory };
+            self.add_hop(&mut route, Hop { from: pair[0], to: pair[1], source, how: () });
+        }
+        route
+    }
+
+    fn peer_path(&self) -> Option<PeerPath> {
+        if let Path::Peer(path) = self.path { Some(path) } else { None }
+    }
+
+    /// Staging and a fill's pattern count as system memory.
+    fn storage_at(&self, waypoint: Waypoint) -> Storage {
+        match waypoint {
+            Waypoint::Pool(End::Src) if self.query.work.pattern().is_some() => Storage::System,
+            Waypoint::Pool(end) => self.paths.tiers[end as usize].storage,
+            Waypoint::Slot(_) | Waypoint::Reordered => Storage::System,
+        }
+    }
+
+    /// Where the bytes lie, one place after another.
+    fn waypoints(&self) -> Vec<Waypoint> {
+        let src = Waypoint::Pool(End::Src);
+        let dst = Waypoint::Pool(End::Dst);
+        let like_src = Waypoint::Slot(Some(End::Src));
+        if self.query.work == Work::Checksum {
+            return match self.storage_at(src) {
+                _ if !self.staged => vec![src],
+                Storage::File => vec![src, like_src],
+                _ => vec![src, Waypoint::Slot(None)],
+            };
+        }
+        // Staging is laid out like a file, or else like the host's end: the GPU is the best at scattering.
+        match (self.storage_at(src), self.storage_at(dst)) {
+            _ if !self.staged => vec![src, dst],
+            // The last hop only fetches the blocks for the CPU to hash.
+            (Storage::Device, Storage::Device) => vec![src, dst, Waypoint::Slot(None)],
+            (Storage::File, Storage::File) => vec![src, like_src, Waypoint::Reordered, dst],
+            (Storage::File, _) | (_, Storage::Device) => vec![src, like_src, dst],
+            _ => vec![src, Waypoint::Slot(Some(End::Dst)), dst],
+        }
+    }
+
+    /// The most bytes in a chunk.
+    fn chunk_bytes(&self, copies_in_slot: u64) -> u64 {
+        let mut wanted_chunks = WANTED_CHUNKS;
+        let mut limit = self.paths.capabilities.staging_slot_bytes / copies_in_slot;
+        if let Some(path) = self.peer_path() {
+            // A route of one hop has no legs to overlap, and those on a GPU take less time than a message.
+            if self.paths.hashed_on_cpu.is_none() && (path.is_in_place() || path.on_gpus) {
+                wanted_chunks = TRACKS as u64;
+            }
+            limit = if path.on_gpus { path.chunk_bytes() } else { limit.min(path.chunk_bytes()) };
+        }
+        (self.paths.plan.bytes() / wanted_chunks).max(SMALLEST_CHUNK).next_power_of_two().min(limit)
+    }
+
+    fn add_hop(&self, route: &mut PipelineRoute, hop: Hop<()>) {
+        let from = self.storage_at(hop.from);
+        let to = self.storage_at(hop.to);
+        let how = match self.peer_path() {
+            Some(path) if from == Storage::Remote || to == Storage::Remote => HostMove::Peer(path),
+            _ if from == Storage::File => HostMove::Read(self.file_engine()),
+            _ if to == Storage::File => HostMove::Write(self.file_engine()),
+            _ if from.is_host() && to.is_host() => HostMove::Copy,
+            _ => {
+                let direction = match (from, to) {
+                    (Storage::Device, Storage::Device) => GpuDirection::DeviceToDevice,
+                    (Storage::Device, _) => GpuDirection::DeviceToHost,
+                    _ => GpuDirection::HostToDevice,
+                };
+                let method = self.gpu_method(&route.chunks, hop, direction);
+                route.gpu_hops.push(hop.by(GpuCopy { direction, method }));
+                return;
+            }
+        };
+        route.host_hops.push(hop.by(how));
+    }
+
+    fn file_engine(&self) -> FileEngine {
+        match self.path {
+            Path::File(path) => path.engine,
+            _ => FileEngine::choose(self.paths.plan, self.paths.tiers, self.paths.capabilities),
+        }
+    }
+
+    /// One method serves every chunk of a hop. It is chosen for the one in the middle.
+    fn gpu_method(&self, chunks: &Chunks, hop: Hop<()>, direction: GpuDirection) -> Method {
+        if let Path::Gpu(copy) = self.path
+            && copy.direction == direction
+        {
+            return copy.method;
+        }
+        let count = chunks.count();
+        let middle = (count > 0).then(|| Arc::new(chunks.get((count - 1) / 2)));
+        // An empty plan would pass for one long run.
+        let Some(sample) = middle.and_then(|chunk| hop.leg(&chunk, 0)).map(|leg| leg.plan()) else {
+            return match self.methods.wanted {
+                GpuMethod::CopyEngine => Method::CopyEngine,
+                GpuMethod::Automatic | GpuMethod::Kernel | GpuMethod::Staged => Method::Kernel,
+            };
+        };
+        let mut runs = sample.run_count();
+        if count > 1 {
+            // Other chunks may be more scattered, and the copy engine is very slow on short runs.
+            let whole = self.paths.plan;
+            runs = runs.max(sample.bytes() / (whole.bytes() / whole.run_count()));
+        }
+        self.methods.choose_for_runs(&sample, runs, direction)
+    }
+}

@@ -1,0 +1,140 @@
+//! What a route is chosen from: what the caller asks, and what the context can do.
+
+use crate::memory::{DevicePaths, Pool, RemotePool, Storage};
+use crate::plan::blocks::Blocks;
+use crate::plan::copies::Pattern;
+use crate::plan::preferences::{Policy, Preferences};
+use crate::plan::strided::End;
+use crate::sys::cuda::Stream;
+
+/// The kind of an operation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    Copy,
+    Fill(Pattern),
+    Checksum,
+}
+
+impl Work {
+    pub fn pattern(self) -> Option<Pattern> {
+        match self {
+            Self::Fill(pattern) => Some(pattern),
+            Self::Copy | Self::Checksum => None,
+        }
+    }
+}
+
+pub struct RouteQuery<'a> {
+    /// The source and the destination. A fill and a checksum have their one end as both.
+    pub ends: [&'a Blocks<'a>; 2],
+    pub work: Work,
+    /// The end whose ids the digests and the bad blocks go by.
+    pub listed: End,
+    pub needs_digests: bool,
+    pub preferences: Preferences,
+    /// The caller's stream that will wait for the work, if any.
+    pub held_stream: Option<Stream>,
+    /// A peer may go on using our pool after the request has failed.
+    pub peer_in_place: bool,
+}
+
+/// A way for NIXL to run a whole operation within this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NixlBackend {
+    /// Between memories.
+    Ucx,
+    /// Between the GPU and a file.
+    Gds,
+}
+
+/// The parts of NIXL that an operation may use. Each costs time to start, so the others are not tried.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NixlUses {
+    pub backend: Option<NixlBackend>,
+    /// File I/O through its POSIX backend.
+    pub files: bool,
+    /// Our device memory, in a transfer with a peer.
+    pub gpu_for_peer: bool,
+}
+
+/// What the context can do for one operation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capabilities {
+    /// The driver has `cuMemcpyBatchAsync`.
+    pub batch_copy: bool,
+    pub io_uring: bool,
+    /// Those of `RouteQuery::nixl_uses` that work.
+    pub nixl: NixlUses,
+    pub staging_slot_bytes: u64,
+}
+
+impl RouteQuery<'_> {
+    pub fn pools(&self) -> [&Pool; 2] {
+        self.ends.map(|end| &**end.pool)
+    }
+
+    /// The first of the two pools that has this storage.
+    pub fn pool_in(&self, storage: Storage) -> Option<&Pool> {
+        self.pools().into_iter().find(|pool| pool.storage() == storage)
+    }
+
+    pub fn remote(&self) -> Option<&RemotePool> {
+        self.pools().into_iter().find_map(Pool::remote)
+    }
+
+    /// The length of the id list that digests and bad blocks go by.
+    pub fn listed_count(&self) -> usize {
+        self.ends[self.listed as usize].selection.ids.len()
+    }
+
+    /// What the preferences allow.
+    pub fn nixl_uses(&self) -> NixlUses {
+        let has_file = self.pool_in(Storage::File).is_some();
+        NixlUses {
+            backend: self.nixl_backend(),
+            files: has_file && self.preferences.policy == Policy::PreferNixl,
+            gpu_for_peer: self.lets_nixl_touch_gpus(),
+        }
+    }
+
+    fn is_plain_copy(&self) -> bool {
+        self.work == Work::Copy && !self.needs_digests
+    }
+
+    fn nixl_backend(&self) -> Option<NixlBackend> {
+        let Preferences { policy, allow_gds, .. } = self.preferences;
+        if !self.is_plain_copy() || policy == Policy::PreferNative {
+            return None;
+        }
+        match self.pool_in(Storage::File).and_then(Pool::file) {
+            Some(file) => {
+                let has_gpu = self.pool_in(Storage::Device).is_some();
+                // GPUDirect Storage fails every block if one is lost.
+                (allow_gds && has_gpu && !file.is_partly_lost()).then_some(NixlBackend::Gds)
+            }
+            None => {
+                let is_local = self.pool_in(Storage::Remote).is_none();
+                (policy == Policy::PreferNixl && is_local).then_some(NixlBackend::Ucx)
+            }
+        }
+    }
+
+    /// Whether NIXL may read or write the device memory of a transfer with a peer.
+    pub fn lets_nixl_touch_gpus(&self) -> bool {
+        let Some(remote) = self.remote() else {
+            return false;
+        };
+        let has_path = match remote.session.device_paths {
+            DevicePaths::None => false,
+            DevicePaths::BetweenGpus => {
+                remote.owner_storage == Storage::Device && self.pool_in(Storage::Device).is_some()
+            }
+            DevicePaths::All => true,
+        };
+        // UCX may call CUDA for device memory, so it touches none that a stream is waiting for.
+        has_path
+            && self.is_plain_copy()
+            && self.preferences.allow_gpu_rdma
+            && self.held_stream.is_none()
+    }
+}

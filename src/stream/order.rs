@@ -1,0 +1,44 @@
+//! How an operation is ordered with other work.
+
+use crate::plan::GpuDirection;
+use crate::sync::Priority;
+use crate::sys::cuda::Stream;
+
+/// How an operation stands to the work on a caller's stream.
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    Unordered,
+    /// After the stream's earlier work, and before its later work.
+    Within(Stream),
+    /// After the stream's earlier work only.
+    After(Stream),
+}
+
+impl Order {
+    pub fn stream(self) -> Option<Stream> {
+        match self {
+            Self::Unordered => None,
+            Self::Within(stream) | Self::After(stream) => Some(stream),
+        }
+    }
+}
+
+/// GPU work that is not within a caller's stream goes on one of ours. Work of one class shares a
+/// stream, and so runs in turn; other classes run beside it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct WorkClass {
+    pub direction: GpuDirection,
+    pub priority: Priority,
+    pub waits_for: WaitsFor,
+}
+
+/// What can make work on a stream take long, and so must not hold up work that does not need it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WaitsFor {
+    Nothing,
+    /// It hashes beside a copy across PCIe, and starts when that has got far enough.
+    Copy,
+    Host,
+    /// By the address of its session.
+    Peer(usize),
+}
