@@ -27,7 +27,8 @@ else()
 endif()
 set(kvlift_notices "${PROJECT_BINARY_DIR}/package/THIRD_PARTY_LICENSES")
 install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" \"-Dcargo=${KVLIFT_CARGO}\" \"-Dsource=${PROJECT_SOURCE_DIR}\"
-    \"-Doutput=${kvlift_notices}\" -P \"${CMAKE_CURRENT_LIST_DIR}/notices.cmake\" COMMAND_ERROR_IS_FATAL ANY)"
+    \"-Dwith_command=${KVLIFT_COMMAND}\" \"-Doutput=${kvlift_notices}\"
+    -P \"${CMAKE_CURRENT_LIST_DIR}/notices.cmake\" COMMAND_ERROR_IS_FATAL ANY)"
     COMPONENT kvlift_runtime)
 install(FILES LICENSE "${kvlift_notices}" DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/kvlift" COMPONENT kvlift_runtime)
 if(KVLIFT_COMMAND)

@@ -1,7 +1,11 @@
-# Writes the licences of the crates that the library and the command link to the file `output`. The caller also sets
-# `cargo` and `source`, the checkout. It runs at install, when cargo has fetched every crate.
-execute_process(COMMAND "${cargo}" tree --locked --package kvlift --package kvlift-cli
-    --edges normal,no-proc-macro --prefix none --format "{p}: {l}"
+# Writes the licences of the crates that kvlift links to the file `output`. The caller also sets
+# `cargo`; `source`, the checkout; and `with_command`, to include the command's crates. It runs at
+# install, when cargo has fetched them.
+set(packages --package kvlift)
+if(with_command)
+    list(APPEND packages --package kvlift-cli)
+endif()
+execute_process(COMMAND "${cargo}" tree --locked ${packages} --edges normal,no-proc-macro --prefix none --format "{p}: {l}"
     WORKING_DIRECTORY "${source}" OUTPUT_VARIABLE tree COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "[^ \n]+ v[^ :]+: [^(\n]*[^ (\n]" crates "${tree}")
 list(REMOVE_DUPLICATES crates)
