@@ -46,8 +46,14 @@ fn whole_blocks_get_one_descriptor_each() {
     assert!(text.contains("one descriptor a block") && text.contains("system-to-remote"), "{text}");
 }
 
-/// A benchmark that runs for many minutes, and the id of its peer once that has threads.
-fn start_long_bench() -> (Child, String) {
+struct LongBench {
+    bench: Child,
+    /// The process id of its peer.
+    peer: String,
+}
+
+/// Starts a benchmark that runs for many minutes, and waits until its peer has threads.
+fn start_long_bench() -> LongBench {
     let regions = ["4KiB"; 10_000].join(",");
     let words = format!("bench --routes system-to-remote-system --size 1MiB --regions {regions}");
     let mut bench = command(&words).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -57,7 +63,7 @@ fn start_long_bench() -> (Child, String) {
         for process in fs::read_dir("/proc").unwrap().flatten() {
             let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
             if status.contains(&parent) && !status.contains("Threads:\t1\n") {
-                return (bench, process.file_name().into_string().unwrap());
+                return LongBench { bench, peer: process.file_name().into_string().unwrap() };
             }
         }
         sleep(Duration::from_millis(10));
@@ -73,7 +79,7 @@ fn signal(name: &str, id: &str) {
 #[test]
 #[ignore = "needs NIXL: set KVLIFT_NIXL_LIBRARY"]
 fn even_a_stopped_peer_dies_with_the_command() {
-    let (mut bench, peer) = start_long_bench();
+    let LongBench { mut bench, peer } = start_long_bench();
     signal("STOP", &peer);
     bench.kill().unwrap();
     bench.wait().unwrap();

@@ -116,8 +116,8 @@ fn a_killed_replay_leaves_no_file() {
     let words = "replay --generated --requests 100000 --model smollm2-135m --tokens-per-id 1 \
                  --primary-size 1MiB --secondary-size 1MiB --disk-size 8MiB --disk";
     let mut child = command(words).arg(folder.path()).stdout(Stdio::null()).spawn().unwrap();
-    let (descriptors, real) =
-        (format!("/proc/{}/fd", child.id()), folder.path().canonicalize().unwrap());
+    let descriptors = format!("/proc/{}/fd", child.id());
+    let real = folder.path().canonicalize().unwrap();
     let is_the_tier = |link: &Path| {
         fs::read_link(link).is_ok_and(|target| target.starts_with(&real))
             && link.metadata().is_ok_and(|file| file.len() > 0)
