@@ -24,13 +24,16 @@ fn for_each_batch(
     seams: [&[u64]; 2],
     mut send: impl FnMut(&Copies) -> Result<()>,
 ) -> Result<()> {
-    let (mut batch, mut result) = (Copies::default(), Ok(()));
+    let mut batch = Copies::default();
+    let mut result = Ok(());
     for copy in copies {
         copy.for_each_run(|mut from, mut to, mut left| {
             while left > 0 && result.is_ok() {
                 let size = left.min(until_seam(seams[0], from)).min(until_seam(seams[1], to));
                 batch.push(from, to, size);
-                (from, to, left) = (from + size, to + size, left - size);
+                from += size;
+                to += size;
+                left -= size;
                 if batch.sizes.len() == BATCH {
                     result = send(&std::mem::take(&mut batch));
                 }

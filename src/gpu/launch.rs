@@ -14,15 +14,15 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 const PTX: &str = include_str!("../../kernels/strided.ptx");
-/// Each kernel's access width, and the words in its table. The first that fits a job is used.
-const VARIANTS: [(u64, usize); 7] = [
-    (16, 48),
-    (16, 176),
-    (16, TABLE_WORDS),
-    (8, TABLE_WORDS),
-    (4, TABLE_WORDS),
-    (2, TABLE_WORDS),
-    (1, TABLE_WORDS),
+/// The first that fits a copy is used.
+const VARIANTS: [Variant; 7] = [
+    Variant { width: 16, table_words: 48 },
+    Variant { width: 16, table_words: 176 },
+    Variant { width: 16, table_words: TABLE_WORDS },
+    Variant { width: 8, table_words: TABLE_WORDS },
+    Variant { width: 4, table_words: TABLE_WORDS },
+    Variant { width: 2, table_words: TABLE_WORDS },
+    Variant { width: 1, table_words: TABLE_WORDS },
 ];
 const TABLE_WORDS: usize = 496;
 /// The kernel's constant.
@@ -34,6 +34,14 @@ const MAX_TABLES: usize = 64;
 const THREADS: u32 = 512;
 /// The fewest that fill the link; each more would only be taken from the model.
 const NARROW_CTAS: u64 = 8;
+
+/// One build of the kernel.
+#[derive(Clone, Copy)]
+struct Variant {
+    /// The bytes of each access.
+    width: u64,
+    table_words: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spread {
@@ -75,46 +83,51 @@ impl Kernels {
         mut holds: Option<&mut Holds>,
     ) -> Result<()> {
         let launch = |tile: &Strided, table: Option<u64>| {
-            let (job, width, grid) = Job::new(tile, source, spread, table);
+            let width = access_width(tile, source);
+            let argument = Argument::new(tile, source, width, spread, table);
             let words = 2 * tile.planes() + if table.is_some() { 0 } else { tile.blocks() };
-            let fits = VARIANTS.iter().position(|variant| variant.0 == width && variant.1 >= words);
-            // SAFETY: `Job` starts with the kernel's argument, and reaches the tile's ranges only.
-            unsafe {
-                current.launch(
-                    stream,
-                    self.variants[fits.expect("each width has a full table")],
-                    grid,
-                    &job,
-                )
-            }
+            let fits = |variant: &Variant| variant.width == width && variant.table_words >= words;
+            let kernel =
+                self.variants[VARIANTS.iter().position(fits).expect("each width has a full table")];
+            let grid = (argument.ctas(spread), THREADS);
+            // SAFETY: `Argument` starts with the kernel's argument, and reaches the tile's ranges only.
+            unsafe { current.launch(stream, kernel, grid, &argument) }
         };
         for tile in
             copy.tiles(Limits { bytes: MAX_BYTES, blocks: IDS_PER_TABLE, planes: MAX_PLANES })
         {
             let inline_ids = TABLE_WORDS - 2 * tile.planes();
             let make_table = || self.scheduler.slab.cut(8 * IDS_PER_TABLE as u64);
-            let holds = holds.as_mut().filter(|_| tile.blocks() > inline_ids);
-            match holds.and_then(|holds| Some((holds, self.tables.try_lease(make_table)?))) {
-                Some((holds, table)) => {
-                    let address = table.address;
-                    // SAFETY: the lease makes the table ours alone, and it has `IDS_PER_TABLE` words.
-                    write_ids(&tile, unsafe {
-                        std::slice::from_raw_parts_mut(address as *mut u64, IDS_PER_TABLE)
-                    });
-                    holds.push(Box::new(table));
-                    launch(&tile, Some(address))?;
+            if tile.blocks() > inline_ids
+                && let Some(holds) = &mut holds
+                && let Some(table) = self.tables.try_lease(make_table)
+            {
+                let address = table.address;
+                // SAFETY: the lease makes the table ours alone, and it has `IDS_PER_TABLE` words.
+                let words =
+                    unsafe { std::slice::from_raw_parts_mut(address as *mut u64, IDS_PER_TABLE) };
+                write_ids(&tile, words);
+                holds.push(Box::new(table));
+                launch(&tile, Some(address))?;
+            } else {
+                for part in tile.tiles(Limits { blocks: inline_ids, ..Limits::bytes(MAX_BYTES) }) {
+                    launch(&part, None)?;
                 }
-                None => tile
-                    .tiles(Limits { blocks: inline_ids, ..Limits::bytes(MAX_BYTES) })
-                    .try_for_each(|part| launch(&part, None))?,
             }
         }
         Ok(())
     }
 }
 
-fn name_of((width, words): (u64, usize)) -> CString {
-    CString::new(format!("strided_{width}_{words}")).expect("the name has no NUL")
+fn access_width(tile: &Strided, source: Source) -> u64 {
+    match source {
+        Source::Memory => tile.access_width(&tile.src).min(tile.access_width(&tile.dst)),
+        Source::Constant(_) | Source::Address => tile.access_width(&tile.dst),
+    }
+}
+
+fn name_of(Variant { width, table_words }: Variant) -> CString {
+    CString::new(format!("strided_{width}_{table_words}")).expect("the name has no NUL")
 }
 
 fn write_ids(tile: &Strided, words: &mut [u64]) {
@@ -127,7 +140,7 @@ fn write_ids(tile: &Strided, words: &mut [u64]) {
 
 /// The kernel's argument, documented there.
 #[repr(C)]
-struct Job {
+struct Argument {
     strides: [[u64; 3]; 2],
     ids: u64,
     divisors: [Divisor; 5],
@@ -138,36 +151,28 @@ struct Job {
     table: [u64; TABLE_WORDS],
 }
 
-const _: () = assert!(size_of::<Job>() == 4096);
+const _: () = assert!(size_of::<Argument>() == 4096);
 
-impl Job {
-    /// Also returns the access width, and the numbers of CTAs and threads.
-    fn new(
-        tile: &Strided,
-        source: Source,
-        spread: Spread,
-        ids: Option<u64>,
-    ) -> (Self, u64, (u32, u32)) {
-        let width = match source {
-            Source::Memory => tile.access_width(&tile.src).min(tile.access_width(&tile.dst)),
-            Source::Constant(_) | Source::Address => tile.access_width(&tile.dst),
-        };
-        let (block, total) = (tile.block_bytes() / width, tile.bytes() / width);
-        let (span, most_ctas) = match spread {
+impl Argument {
+    /// `ids` is the address of a table that has them, if they are not to go in the argument.
+    fn new(tile: &Strided, source: Source, width: u64, spread: Spread, ids: Option<u64>) -> Self {
+        let block = tile.block_bytes() / width;
+        let total = tile.bytes() / width;
+        let span = match spread {
             // Each CTA fetches its ids, and fetches of one line across the link take turns.
-            Spread::Wide => (if ids.is_some() { 8192 } else { 4096 }, u64::MAX),
-            Spread::Narrow => {
-                (total.div_ceil(NARROW_CTAS).next_multiple_of(32).min(65_536), NARROW_CTAS)
-            }
+            Spread::Wide if ids.is_some() => 8192,
+            Spread::Wide => 4096,
+            Spread::Narrow => total.div_ceil(NARROW_CTAS).next_multiple_of(32).min(65_536),
         };
         let span = span.min((WINDOW - 1) * block);
-        let (source, constant) = match source {
-            Source::Memory => (0, 0),
-            Source::Constant(value) => (1, value.into()),
-            Source::Address => (2, 0),
+        let constant = if let Source::Constant(value) = source { value.into() } else { 0 };
+        let source = match source {
+            Source::Memory => 0,
+            Source::Constant(_) => 1,
+            Source::Address => 2,
         };
         let strides = |side: &Side| [side.block_stride, side.strides[0], side.strides[1]];
-        let mut job = Self {
+        let mut argument = Self {
             strides: [strides(&tile.src), strides(&tile.dst)],
             ids: ids.unwrap_or(0),
             divisors: [
@@ -184,7 +189,7 @@ impl Job {
             constant,
             table: [0; TABLE_WORDS],
         };
-        let (planes, inline_ids) = job.table.split_at_mut(2 * tile.planes());
+        let (planes, inline_ids) = argument.table.split_at_mut(2 * tile.planes());
         for (pair, (from, to)) in
             planes.chunks_exact_mut(2).zip(tile.src.planes.iter().zip(&tile.dst.planes))
         {
@@ -193,7 +198,15 @@ impl Job {
         if ids.is_none() {
             write_ids(tile, inline_ids);
         }
-        (job, width, (total.div_ceil(span).min(most_ctas) as u32, THREADS))
+        argument
+    }
+
+    fn ctas(&self, spread: Spread) -> u32 {
+        let spans = self.total.div_ceil(self.span);
+        match spread {
+            Spread::Wide => spans,
+            Spread::Narrow => spans.min(NARROW_CTAS as u32),
+        }
     }
 }
 

@@ -204,7 +204,7 @@ impl Rig {
             order: Order::Within(driver.stream()),
             class: WorkClass { direction, priority: Priority::Normal, waits_for: WaitsFor::Host },
             blocking: false,
-            backlog: BacklogRule::NoStream,
+            backlog: BacklogRule::Never,
         };
         let (pipeline, transfer) = self.prepare(target, Some(copy), trouble);
         // SAFETY: the rig keeps both pools, and the model's device memory is the host's.

@@ -59,7 +59,9 @@ impl Copier {
         // A file is registered as a whole.
         regions.dedup_by(|next, kept| {
             let joined = next.range.start < kept.range.end || storage == Storage::File;
-            kept.range.end = kept.range.end.max(if joined { next.range.end } else { 0 });
+            if joined {
+                kept.range.end = kept.range.end.max(next.range.end);
+            }
             joined
         });
         regions

@@ -343,7 +343,7 @@ impl Track {
         let blocks = current.chunk.entries.len();
         let per_task =
             (HASH_TASK_BYTES * blocks as u64 / current.chunk.bytes().max(1)).max(1) as usize;
-        // The batch can outlive its last task, and must not keep the request from ending.
+        // This closure can outlive its last task, and must not keep the request from ending.
         let shared = Arc::downgrade(running);
         let earlier_hash = Mutex::new(self.hash.take());
         let work = move |task: usize| {

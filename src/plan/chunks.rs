@@ -99,9 +99,8 @@ impl Chunks {
         };
         let tokens = at(entries.start, tokens.start) - lead.tokens.start
             ..at(entries.end - 1, tokens.end) - lead.tokens.start;
-        let [lead, other] = [lead, other].map(|side| side.narrowed(tokens.clone()));
-        let [lead, other] = [(&lead, 0), (&other, 1)]
-            .map(|(selection, end)| Placed { selection, bases: &self.ends[end].bases });
+        let lead = Placed { selection: &lead.narrowed(tokens.clone()), bases: &self.ends[0].bases };
+        let other = Placed { selection: &other.narrowed(tokens), bases: &self.ends[1].bases };
 
         let cut = |mut part: Part| {
             let [first, end] = [planes.start, planes.end]
@@ -109,19 +108,16 @@ impl Chunks {
             let planes = first as u64..end as u64;
             part.planes = part.planes[first..end].to_vec();
             let bytes = bytes.start..bytes.end.min(part.copy.run);
-            (!planes.is_empty() && !bytes.is_empty()).then(|| {
-                part.copy = part.copy.cut([
-                    0..part.copy.blocks() as u64,
-                    planes,
-                    0..part.copy.counts[0],
-                    heads.clone(),
-                    bytes,
-                ]);
-                if self.leading == End::Dst {
-                    std::mem::swap(&mut part.copy.src, &mut part.copy.dst);
-                }
-                part
-            })
+            if planes.is_empty() || bytes.is_empty() {
+                return None;
+            }
+            let blocks = 0..part.copy.blocks() as u64;
+            let rows = 0..part.copy.counts[0];
+            part.copy = part.copy.cut([blocks, planes, rows, heads.clone(), bytes]);
+            if self.leading == End::Dst {
+                std::mem::swap(&mut part.copy.src, &mut part.copy.dst);
+            }
+            Some(part)
         };
         Chunk {
             entries,
@@ -168,49 +164,70 @@ impl Chunk {
 
     /// Where each block's bytes are in a placement.
     pub fn contents(&self, placement: &Placement) -> Contents {
-        let (mut copies, mut pieces) = (Vec::new(), Vec::new());
+        let mut contents = Contents { parts: Vec::new(), shares: Vec::new() };
         for (index, (part, side)) in self.parts.iter().zip(placement).enumerate() {
-            copies.push((
-                part.copy.between(side.clone(), side.clone()).with_axes_folded(),
-                part.planes.clone(),
-            ));
-            pieces.extend(
-                (0..part.copy.blocks())
-                    .map(|block| (part.entries.get(block), part.token, index, block)),
-            );
+            let copy = part.copy.between(side.clone(), side.clone()).with_axes_folded();
+            contents.parts.push(PlacedPart { copy, planes: part.planes.clone() });
+            for block in 0..part.copy.blocks() {
+                let entry = part.entries.get(block);
+                contents.shares.push(Share { entry, token: part.token, part: index, block });
+            }
         }
-        pieces.sort_unstable();
-        Contents { copies, pieces }
+        contents.shares.sort_unstable();
+        contents
     }
 }
 
+/// Where the bytes of each of a chunk's blocks lie.
 pub struct Contents {
-    /// Each with where its planes stand among the selected ones.
-    copies: Vec<(Strided, Vec<u32>)>,
-    /// Entry and first token, then the copy and the block within it; ascending.
-    pieces: Vec<(usize, u32, usize, usize)>,
+    parts: Vec<PlacedPart>,
+    /// Ascending.
+    shares: Vec<Share>,
+}
+
+struct PlacedPart {
+    /// From the placement onto itself.
+    copy: Strided,
+    /// Where each of the copy's planes stands among the selected ones.
+    planes: Vec<u32>,
+}
+
+/// What one part has of one block of the leading end.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Share {
+    entry: usize,
+    token: u32,
+    part: usize,
+    /// Among the part's blocks.
+    block: usize,
+}
+
+/// One plane of a share. These sort into logical order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SharePlane {
+    selected_plane: u32,
+    share: Share,
+    /// Among the part's planes.
+    plane: usize,
 }
 
 impl Contents {
     /// Visits the (address, size) ranges of one block of the leading end, in logical order.
     pub fn for_each_range(&self, entry: usize, mut visit: impl FnMut(u64, u64)) {
-        let [first, end] =
-            [entry, entry + 1].map(|entry| self.pieces.partition_point(|piece| piece.0 < entry));
-        let mut stretches = Vec::new();
-        for &(_, token, copy, block) in &self.pieces[first..end] {
-            stretches.extend(
-                self.copies[copy]
-                    .1
-                    .iter()
-                    .enumerate()
-                    .map(|(own, plane)| (*plane, token, copy, block, own)),
-            );
+        let first = self.shares.partition_point(|share| share.entry < entry);
+        let mut planes = Vec::new();
+        for &share in self.shares[first..].iter().take_while(|share| share.entry == entry) {
+            let selected = self.parts[share.part].planes.iter().enumerate();
+            planes.extend(selected.map(|(plane, &selected_plane)| SharePlane {
+                selected_plane,
+                share,
+                plane,
+            }));
         }
-        stretches.sort_unstable();
-        for (.., copy, block, plane) in stretches {
-            self.copies[copy]
-                .0
-                .for_each_run_in(block, plane, |address, _, size| visit(address, size));
+        planes.sort_unstable();
+        for SharePlane { share, plane, .. } in planes {
+            let copy = &self.parts[share.part].copy;
+            copy.for_each_run_in(share.block, plane, |address, _, size| visit(address, size));
         }
     }
 }

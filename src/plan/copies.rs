@@ -38,9 +38,28 @@ struct Pairing<'a> {
     entries: Entries,
     src_ids: Cow<'a, [u32]>,
     dst_ids: Cow<'a, [u32]>,
+    cut: Cut,
+}
+
+/// Tokens that lie in one block on either side, and where they start in each.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cut {
     src_token: u32,
     dst_token: u32,
     tokens: u32,
+}
+
+#[derive(Default)]
+struct CutBlocks {
+    src_entries: Vec<usize>,
+    dst_ids: Vec<u32>,
+}
+
+/// The part that planes of these two shapes go to.
+struct PartOfShapes<'a> {
+    from: &'a PlaneShape,
+    to: &'a PlaneShape,
+    part: usize,
 }
 
 /// Where some source blocks stand in the caller's id list.
@@ -119,42 +138,53 @@ fn pair_blocks<'a>(src: &Selection<'a>, dst: &Selection<'a>) -> Vec<Pairing<'a>>
     if src.is_empty() {
         return Vec::new();
     }
-    let (src_page, dst_page) = (u64::from(src.layout.tokens), u64::from(dst.layout.tokens));
+    let src_page = u64::from(src.layout.tokens);
+    let dst_page = u64::from(dst.layout.tokens);
     if src_page == dst_page && src.tokens.start % src_page == dst.tokens.start % dst_page {
         let pair = |(from, to): (Piece, Piece)| Pairing {
             entries: Entries::From(from.entries.start),
             src_ids: src.ids[from.entries].into(),
             dst_ids: dst.ids[to.entries].into(),
-            src_token: from.tokens.start,
-            dst_token: to.tokens.start,
-            tokens: from.tokens.end - from.tokens.start,
+            cut: Cut {
+                src_token: from.tokens.start,
+                dst_token: to.tokens.start,
+                tokens: from.tokens.end - from.tokens.start,
+            },
         };
         return src.pieces().zip(dst.pieces()).map(pair).collect();
     }
     // The cuts repeat, so there are at most as many kinds of pair as tokens in the two pages.
-    let mut kinds = BTreeMap::<[u64; 3], (Vec<usize>, Vec<u32>)>::new();
-    let (mut from, mut to) = (src.tokens.start, dst.tokens.start);
-    while from < src.tokens.end {
-        let (src_token, dst_token) = (from % src_page, to % dst_page);
-        let tokens = (src_page - src_token).min(dst_page - dst_token).min(src.tokens.end - from);
-        let (entries, dst_ids) = kinds.entry([src_token, dst_token, tokens]).or_default();
-        entries.push((from / src_page) as usize);
-        dst_ids.push(dst.ids[(to / dst_page) as usize]);
-        (from, to) = (from + tokens, to + tokens);
-    }
-    let pair = |(kind, (entries, dst_ids)): ([u64; 3], (Vec<usize>, Vec<u32>))| {
-        let [src_token, dst_token, tokens] = kind.map(|count| count as u32);
-        let src_ids = entries.iter().map(|entry| src.ids[*entry]).collect();
-        Pairing {
-            entries: Entries::Listed(entries),
-            src_ids,
-            dst_ids: dst_ids.into(),
-            src_token,
-            dst_token,
-            tokens,
-        }
+    let mut by_cut = BTreeMap::<Cut, CutBlocks>::new();
+    for_each_cut(src, dst, |cut, src_entry, dst_entry| {
+        let blocks = by_cut.entry(cut).or_default();
+        blocks.src_entries.push(src_entry);
+        blocks.dst_ids.push(dst.ids[dst_entry]);
+    });
+    let pair = |(cut, blocks): (Cut, CutBlocks)| Pairing {
+        src_ids: blocks.src_entries.iter().map(|entry| src.ids[*entry]).collect(),
+        entries: Entries::Listed(blocks.src_entries),
+        dst_ids: blocks.dst_ids.into(),
+        cut,
     };
-    kinds.into_iter().map(pair).collect()
+    by_cut.into_iter().map(pair).collect()
+}
+
+/// Visits the cuts in order, each with the entries of its two blocks in the id lists.
+fn for_each_cut(src: &Selection, dst: &Selection, mut visit: impl FnMut(Cut, usize, usize)) {
+    let src_page = u64::from(src.layout.tokens);
+    let dst_page = u64::from(dst.layout.tokens);
+    let mut from = src.tokens.start;
+    let mut to = dst.tokens.start;
+    while from < src.tokens.end {
+        let src_token = from % src_page;
+        let dst_token = to % dst_page;
+        let tokens = (src_page - src_token).min(dst_page - dst_token).min(src.tokens.end - from);
+        let cut =
+            Cut { src_token: src_token as u32, dst_token: dst_token as u32, tokens: tokens as u32 };
+        visit(cut, (from / src_page) as usize, (to / dst_page) as usize);
+        from += tokens;
+        to += tokens;
+    }
 }
 
 /// One part for each pairing and each pair of plane shapes.
@@ -168,11 +198,12 @@ pub fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
     };
     let mut parts: Vec<Part> = Vec::new();
     for pairing in pair_blocks(src.selection, dst.selection) {
-        let mut kinds: Vec<(&PlaneShape, &PlaneShape, usize)> = Vec::new();
+        let Cut { src_token, dst_token, tokens } = pairing.cut;
+        let mut kinds: Vec<PartOfShapes> = Vec::new();
         for (index, ((layer, from), (_, to))) in
             (0..).zip(src.selection.planes().zip(dst.selection.planes()))
         {
-            let rows = rows(from, pairing.src_token..pairing.src_token + pairing.tokens);
+            let rows = rows(from, src_token..src_token + tokens);
             if rows == 0 {
                 continue;
             }
@@ -181,8 +212,8 @@ pub fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
                 .iter()
                 .rev()
                 .take(MAX_ROLES as usize)
-                .find(|kind| (kind.0, kind.1) == (&from.shape, &to.shape));
-            let part = recent.map(|kind| kind.2).unwrap_or_else(|| {
+                .find(|kind| *kind.from == from.shape && *kind.to == to.shape);
+            let part = recent.map(|kind| kind.part).unwrap_or_else(|| {
                 let room = if kinds.is_empty() { plane_count } else { 0 };
                 let copy = Strided {
                     counts: [rows, src.selection.heads.len() as u64],
@@ -194,22 +225,26 @@ pub fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
                     copy,
                     entries: pairing.entries.clone(),
                     planes: Vec::with_capacity(room),
-                    token: pairing.src_token,
+                    token: src_token,
                 });
-                kinds.push((&from.shape, &to.shape, parts.len() - 1));
+                kinds.push(PartOfShapes {
+                    from: &from.shape,
+                    to: &to.shape,
+                    part: parts.len() - 1,
+                });
                 parts.len() - 1
             });
             let Part { copy, planes, .. } = &mut parts[part];
             planes.push(index);
-            copy.dst.planes.push(dst.first_cell(to, pairing.dst_token));
+            copy.dst.planes.push(dst.first_cell(to, dst_token));
             if pattern == Some(Pattern::Sequence) {
                 // Each source address is then block + layer + its offset within its region.
                 copy.src.block_stride = 1;
                 copy.src
                     .planes
-                    .push(u64::from(layer) + cell_offset(from, pairing.src_token, src.selection));
+                    .push(u64::from(layer) + cell_offset(from, src_token, src.selection));
             } else {
-                copy.src.planes.push(src.first_cell(from, pairing.src_token));
+                copy.src.planes.push(src.first_cell(from, src_token));
             }
         }
     }

@@ -29,21 +29,31 @@ pub struct HashInput {
     pub starts: Vec<u64>,
 }
 
+#[derive(Clone, Copy)]
+struct Axis {
+    count: u64,
+    stride: u64,
+}
+
 impl Stretch {
     fn of(plane: &Plane, rows: u64, heads: u64) -> Self {
-        let (shape, mut inner) =
-            (plane.shape, [(rows, plane.shape.token_stride), (heads, plane.shape.head_stride)]);
+        let shape = plane.shape;
+        let mut outer = Axis { count: rows, stride: shape.token_stride };
+        let mut inner = Axis { count: heads, stride: shape.head_stride };
         let mut run = shape.cell;
+        // An inner axis with no gaps becomes part of the run.
         for _ in 0..2 {
-            if inner[1].0 == 1 || inner[1].1 == run {
-                (run, inner) = (run * inner[1].0, [(1, 0), inner[0]]);
+            if inner.count == 1 || inner.stride == run {
+                run *= inner.count;
+                inner = outer;
+                outer = Axis { count: 1, stride: 0 };
             }
         }
         Self {
             bytes: rows * heads * shape.cell,
             run,
-            inner_count: inner[1].0,
-            strides: [shape.block_stride, inner[0].1, inner[1].1],
+            inner_count: inner.count,
+            strides: [shape.block_stride, outer.stride, inner.stride],
         }
     }
 }
@@ -51,7 +61,8 @@ impl Stretch {
 impl HashInput {
     /// `None` if the layers differ in shape. No input has entries on both sides of `cut`.
     pub fn all_of(blocks: Placed, cut: usize) -> Option<Vec<Self>> {
-        let (selection, roles) = (blocks.selection, blocks.selection.roles.len());
+        let selection = blocks.selection;
+        let roles = selection.roles.len();
         let first_layer: Vec<&Plane> =
             selection.planes().take(roles).map(|(_, plane)| plane).collect();
         if !selection

@@ -18,6 +18,7 @@ pub use chunks::{Chunk, Contents};
 pub use chunks::{Chunks, Saved};
 pub use copies::{Pattern, Plan, Source, for_each_range};
 pub use hash_input::{HashInput, MAX_HASH_STARTS, Stretch};
+pub use packing::ThroughBuffer;
 pub use preferences::{GpuMethod, Policy, Preferences};
 pub use route::{
     Capabilities, Executor, FileEngine, FilePath, Fork, GpuCopy, GpuDigests, GpuDirection,

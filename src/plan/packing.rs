@@ -3,6 +3,12 @@
 use super::strided::{End, Side, Strided, per_group};
 use super::tiling::{Limits, Tiling};
 
+/// A copy, as two that meet in a buffer.
+pub struct ThroughBuffer {
+    pub inward: Strided,
+    pub outward: Strided,
+}
+
 impl Strided {
     pub fn side(&self, end: End) -> &Side {
         match end {
@@ -15,13 +21,12 @@ impl Strided {
     ///
     /// The buffer is laid out like the `mirrored` end without its gaps. So the copy between the two
     /// is a few long runs, and all scattering and reordering falls to the other copy.
-    pub fn through(&self, buffer: u64, mirrored: End) -> (Strided, Strided) {
+    pub fn through(&self, buffer: u64, mirrored: End) -> ThroughBuffer {
         let packed = self.packed(buffer, Some(mirrored));
-        let (inward, outward) = (
-            self.between(self.src.clone(), packed.clone()),
-            self.between(packed, self.dst.clone()),
-        );
-        (inward.simplified(), outward.simplified())
+        ThroughBuffer {
+            inward: self.between(self.src.clone(), packed.clone()).simplified(),
+            outward: self.between(packed, self.dst.clone()).simplified(),
+        }
     }
 
     /// The copy of one end onto itself, which has that end's longest runs.
@@ -47,26 +52,29 @@ impl Strided {
     /// come the other axes, the blocks, and the other planes. With no end to mirror, each block is
     /// whole and in this copy's own order.
     pub(super) fn packed(&self, buffer: u64, mirrored: Option<End>) -> Side {
-        let (ids, blocks) = ((0..self.blocks() as u32).collect(), self.blocks() as u64);
-        let Some(model) = mirrored.map(|end| self.side(end)) else {
-            let planes = (0..self.planes() as u64)
-                .map(|plane| buffer + plane * self.region_bytes())
-                .collect();
-            return Side {
-                ids,
-                planes,
-                block_stride: self.block_bytes(),
-                strides: [self.counts[1] * self.run, self.run],
-            };
-        };
+        let ids = (0..self.blocks() as u32).collect();
+        match mirrored {
+            Some(end) => self.packed_like(self.side(end), ids, buffer),
+            None => {
+                let start_of = |plane| buffer + plane * self.region_bytes();
+                let planes = (0..self.planes() as u64).map(start_of).collect();
+                let strides = [self.counts[1] * self.run, self.run];
+                Side { ids, planes, block_stride: self.block_bytes(), strides }
+            }
+        }
+    }
+
+    fn packed_like(&self, model: &Side, ids: Vec<u32>, buffer: u64) -> Side {
         let mut order: Vec<usize> = (0..self.planes()).collect();
         order.sort_by_key(|plane| model.planes[*plane]);
         let mut axes: Vec<usize> = (0..2).filter(|axis| self.counts[*axis] > 1).collect();
         axes.sort_by_key(|axis| std::cmp::Reverse(model.strides[*axis]));
 
+        let mut planes = vec![buffer; self.planes()];
+        let mut strides = [0; 2];
         // `size` is the bytes laid out so far, for each `group` of planes in `order`.
-        let (mut size, mut group, mut strides, mut planes) =
-            (self.run, 1, [0; 2], vec![buffer; self.planes()]);
+        let mut size = self.run;
+        let mut group = 1;
         let mut contiguous = true;
         loop {
             if let Some(axis) = axes.pop_if(|axis| !contiguous || model.strides[*axis] == size) {
@@ -80,16 +88,16 @@ impl Strided {
             let leaders: Vec<u64> =
                 order.iter().step_by(group).map(|plane| model.planes[*plane]).collect();
             let more = per_group(&leaders, size);
-            order
-                .iter()
-                .enumerate()
-                .for_each(|(place, plane)| planes[*plane] += (place / group % more) as u64 * size);
-            (size, group, contiguous) = (size * more as u64, group * more, more > 1);
+            for (place, plane) in order.iter().enumerate() {
+                planes[*plane] += (place / group % more) as u64 * size;
+            }
+            size *= more as u64;
+            group *= more;
+            contiguous = more > 1;
         }
-        order
-            .iter()
-            .enumerate()
-            .for_each(|(place, plane)| planes[*plane] += (place / group) as u64 * blocks * size);
+        for (place, plane) in order.iter().enumerate() {
+            planes[*plane] += (place / group) as u64 * self.blocks() as u64 * size;
+        }
         Side { ids, planes, block_stride: size, strides }
     }
 }

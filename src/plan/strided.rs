@@ -52,11 +52,16 @@ impl Side {
 
 /// The largest k for which the addresses come in groups of k, each `spacing` after the last.
 pub fn per_group(addresses: &[u64], spacing: u64) -> usize {
-    let mut breaks =
-        (1..addresses.len()).filter(|&next| addresses[next] != addresses[next - 1] + spacing);
-    breaks
-        .try_fold(addresses.len(), |group, at| Some(gcd(group, at)).filter(|group| *group > 1))
-        .unwrap_or(1)
+    let mut group = addresses.len();
+    for next in 1..addresses.len() {
+        if addresses[next] != addresses[next - 1] + spacing {
+            group = gcd(group, next);
+            if group == 1 {
+                break;
+            }
+        }
+    }
+    group
 }
 
 fn gcd(a: usize, b: usize) -> usize {
@@ -89,27 +94,27 @@ impl Strided {
     pub fn checked_bytes(&self) -> Option<u64> {
         let factors =
             [self.blocks() as u64, self.planes() as u64, self.counts[0], self.counts[1], self.run];
-        let paired = (self.src.ids.len(), self.src.planes.len()) == (self.blocks(), self.planes());
+        let paired = self.src.ids.len() == self.blocks() && self.src.planes.len() == self.planes();
         factors.into_iter().try_fold(1, u64::checked_mul).filter(|bytes| paired && *bytes > 0)
     }
 
     /// For a well-formed copy: whether each plane of `side` lies within one of the ascending spans.
     pub fn lies_within(&self, side: &Side, spans: &[Range<u64>]) -> bool {
-        let last = [
-            side.ids.iter().max().map_or(0, |id| u64::from(*id)),
-            self.counts[0] - 1,
-            self.counts[1] - 1,
-        ];
-        let mut steps = last.into_iter().zip([side.block_stride, side.strides[0], side.strides[1]]);
-        let length = steps
-            .try_fold(self.run, |sum, (last, stride)| sum.checked_add(last.checked_mul(stride)?));
+        let Some(length) = self.checked_plane_length(side) else { return false };
         side.planes.iter().all(|start| {
-            let (span, end) = (
-                spans.get(spans.partition_point(|span| span.end <= *start)),
-                length.and_then(|length| start.checked_add(length)),
-            );
-            span.zip(end).is_some_and(|(span, end)| span.start <= *start && end <= span.end)
+            let Some(end) = start.checked_add(length) else { return false };
+            let span = spans.get(spans.partition_point(|span| span.end <= *start));
+            span.is_some_and(|span| span.start <= *start && end <= span.end)
         })
+    }
+
+    /// From the start of one of `side`'s planes to the end of its last run, unless that overflows.
+    fn checked_plane_length(&self, side: &Side) -> Option<u64> {
+        let last_id = side.ids.iter().max().map_or(0, |id| u64::from(*id));
+        self.run
+            .checked_add(last_id.checked_mul(side.block_stride)?)?
+            .checked_add((self.counts[0] - 1).checked_mul(side.strides[0])?)?
+            .checked_add((self.counts[1] - 1).checked_mul(side.strides[1])?)
     }
 
     /// The same copy with the longest runs, written in the destination's address order.
@@ -147,12 +152,14 @@ impl Strided {
                 self.run *= std::mem::replace(&mut self.counts[1], 1);
             }
             if self.counts[1] == 1 {
-                (self.src.strides[1], self.dst.strides[1]) = (0, 0);
+                self.src.strides[1] = 0;
+                self.dst.strides[1] = 0;
                 self.swap_axes();
             }
         }
         if self.counts[0] == 1 {
-            (self.src.strides[0], self.dst.strides[0]) = (0, 0);
+            self.src.strides[0] = 0;
+            self.dst.strides[0] = 0;
         }
         self
     }
@@ -195,10 +202,10 @@ impl Strided {
 
     /// How many runs `for_each_run` gives.
     pub fn run_count(&self) -> u64 {
-        let merged = match self.blocks_can_merge() {
-            true => (1..self.blocks()).filter(|&block| self.follows_previous(block)).count(),
-            false => 0,
-        };
+        let mut merged = 0;
+        if self.blocks_can_merge() {
+            merged = (1..self.blocks()).filter(|&block| self.follows_previous(block)).count();
+        }
         (self.blocks() - merged) as u64 * self.planes() as u64 * self.counts[0] * self.counts[1]
     }
 
@@ -228,7 +235,7 @@ impl Strided {
         plane: usize,
         mut visit: impl FnMut(u64, u64, u64),
     ) {
-        let (src, dst) = (&self.src, &self.dst);
+        let Self { src, dst, .. } = self;
         for outer in 0..self.counts[0] {
             let from = src.planes[plane] + src.block_offset(block) + outer * src.strides[0];
             let to = dst.planes[plane] + dst.block_offset(block) + outer * dst.strides[0];

@@ -3,6 +3,7 @@
 use super::blocks::Placed;
 use super::chunks::{Chunks, Saved};
 use super::copies::{Part, Pattern, Plan, parts};
+use super::packing::ThroughBuffer;
 use super::strided::{End, Strided};
 use super::tiling::Limits;
 use crate::layout::{
@@ -153,7 +154,7 @@ proptest! {
         let mut staged = Vec::new();
         for tile in plan.copies.iter().flat_map(|copy| copy.tiles(Limits { bytes, blocks, planes })) {
             prop_assert!(tile.bytes() <= bytes && tile.blocks() <= blocks && tile.planes() <= planes);
-            let (inward, outward) = tile.through(BUFFER, if mirror_src { End::Src } else { End::Dst });
+            let ThroughBuffer { inward, outward } = tile.through(BUFFER, if mirror_src { End::Src } else { End::Dst });
             let buffer: HashMap<u64, u64> = byte_moves(&inward).into_iter().map(|(from, to)| (to, from)).collect();
             prop_assert!(sorted(buffer.keys().copied()).into_iter().eq(BUFFER..BUFFER + tile.bytes()));
             staged.extend(byte_moves(&outward).into_iter().map(|(from, to)| (buffer[&from], to)));
@@ -243,7 +244,7 @@ fn a_staging_buffer_crosses_to_packed_memory_in_one_run() {
     let ids = [(0..2048).step_by(2).collect(), (0..1024).collect()];
     let copy = &large_plan([KINDS[2], KINDS[0]], ids).copies[0];
     let tiles: Vec<_> = copy.tiles(Limits::bytes(16 << 20)).collect();
-    assert!(tiles.iter().all(|tile| tile.through(BUFFER, End::Dst).1.run_count() == 1));
+    assert!(tiles.iter().all(|tile| tile.through(BUFFER, End::Dst).outward.run_count() == 1));
     assert_eq!(copy.staged_run_count(End::Dst, 16 << 20), tiles.len() as u64);
 }
 
@@ -270,7 +271,7 @@ fn every_preset_crosses_to_staging_in_long_runs() {
         let [Part { copy, .. }] = &parts(placed, placed, None)[..] else {
             panic!("{name} has several shapes")
         };
-        let (inward, outward) = copy.through(BUFFER, End::Dst);
+        let ThroughBuffer { inward, outward } = copy.through(BUFFER, End::Dst);
         // With consecutive ids, only what lies outside the block axis parts the runs.
         let expected = match name {
             _ if name.ends_with(".lhbt") => 6 * 4 * 16,

@@ -36,7 +36,8 @@ impl Tiling {
     /// Each extent is at least 1.
     pub(super) fn over(extents: [u64; 5], limits: Limits) -> Self {
         let caps = [limits.blocks as u64, limits.planes as u64, u64::MAX, u64::MAX, u64::MAX];
-        let (mut steps, mut bytes) = ([1; 5], 1);
+        let mut steps = [1; 5];
+        let mut bytes = 1;
         for axis in (0..5).rev() {
             steps[axis] = extents[axis].min(caps[axis]).min(limits.bytes / bytes);
             bytes *= steps[axis];
@@ -53,7 +54,8 @@ impl Tiling {
     }
 
     pub(super) fn ranges(&self, index: usize) -> [Range<u64>; 5] {
-        let (mut ranges, mut rest) = ([const { 0..0 }; 5], index as u64);
+        let mut ranges = [const { 0..0 }; 5];
+        let mut rest = index as u64;
         for axis in (0..5).rev() {
             let across = self.extents[axis].div_ceil(self.steps[axis]);
             let start = rest % across * self.steps[axis];

@@ -23,18 +23,18 @@ const PACE: Pace = Pace { spin: Duration::ZERO, shortest_nap: Duration::from_mic
 #[derive(Clone, Copy)]
 pub enum BacklogRule {
     /// It has no peer.
-    NoStream,
-    LegacyStream,
+    Never,
+    OnLegacyStream,
     /// Its context lets NIXL touch device memory.
-    EveryStream,
+    Always,
 }
 
 impl BacklogRule {
     pub fn applies_to(self, stream: Stream) -> bool {
         match self {
-            Self::NoStream => false,
-            Self::LegacyStream => stream.is_legacy(),
-            Self::EveryStream => true,
+            Self::Never => false,
+            Self::OnLegacyStream => stream.is_legacy(),
+            Self::Always => true,
         }
     }
 }

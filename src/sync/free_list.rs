@@ -1,4 +1,4 @@
-//! A bounded stock of reusable things, made on first need and returned when their lease drops.
+//! A bounded stock of reusable items, made on first need and returned when their lease drops.
 
 use crate::error::Result;
 use crate::primitives::{Condvar, Mutex, MutexGuard};
@@ -42,13 +42,16 @@ impl<T> FreeList<T> {
     /// Leases an item if that takes no waiting and no error.
     pub fn try_lease(self: &Arc<Self>, make: impl FnOnce() -> Result<T>) -> Option<Lease<T>> {
         let stock = self.stock.lock();
-        (!stock.free.is_empty() || stock.unmade > 0).then(|| self.take(stock, make).ok())?
+        if stock.free.is_empty() && stock.unmade == 0 {
+            return None;
+        }
+        self.take(stock, make).ok()
     }
 
     /// Leases an item that has been made already.
     pub fn lease_free(self: &Arc<Self>) -> Option<Lease<T>> {
-        let item = self.stock.lock().free.pop();
-        item.is_some().then(|| Lease { item, list: self.clone() })
+        let item = self.stock.lock().free.pop()?;
+        Some(Lease { item: Some(item), list: self.clone() })
     }
 
     fn take(

@@ -29,7 +29,10 @@ pub struct Claim<K, T> {
 }
 
 /// Keeps an item for its key while work on it is in flight.
-pub struct InFlight<K, T>(Arc<KeyedFreeList<K, T>>, usize);
+pub struct InFlight<K, T> {
+    list: Arc<KeyedFreeList<K, T>>,
+    index: usize,
+}
 
 impl<K: PartialEq, T> KeyedFreeList<K, T> {
     pub fn new(limit: usize) -> Arc<Self> {
@@ -64,8 +67,10 @@ impl<K: PartialEq, T> KeyedFreeList<K, T> {
                 None => return Ok(None),
             };
         let entry = &mut entries[index];
-        (entry.in_flight, entry.claimed) = (entry.in_flight + 1, true);
-        let mut claim = Claim { item: entry.item.clone(), entry: InFlight(self.clone(), index) };
+        entry.in_flight += 1;
+        entry.claimed = true;
+        let mut claim =
+            Claim { item: entry.item.clone(), entry: InFlight { list: self.clone(), index } };
         drop(entries);
         if claim.item.is_none() {
             claim.item = Some(Arc::new(make()?));
@@ -77,9 +82,9 @@ impl<K: PartialEq, T> KeyedFreeList<K, T> {
 
 impl<K, T> Claim<K, T> {
     pub fn in_flight(&self) -> InFlight<K, T> {
-        let InFlight(list, index) = &self.entry;
+        let InFlight { list, index } = &self.entry;
         list.entries.lock()[*index].in_flight += 1;
-        InFlight(list.clone(), *index)
+        InFlight { list: list.clone(), index: *index }
     }
 }
 
@@ -93,7 +98,7 @@ impl<K, T> Deref for Claim<K, T> {
 
 impl<K, T> Drop for Claim<K, T> {
     fn drop(&mut self) {
-        let InFlight(list, index) = &self.entry;
+        let InFlight { list, index } = &self.entry;
         list.entries.lock()[*index].claimed = false;
         list.unclaimed.notify_all();
     }
@@ -101,7 +106,7 @@ impl<K, T> Drop for Claim<K, T> {
 
 impl<K, T> Drop for InFlight<K, T> {
     fn drop(&mut self) {
-        self.0.entries.lock()[self.1].in_flight -= 1;
+        self.list.entries.lock()[self.index].in_flight -= 1;
     }
 }
 

@@ -46,14 +46,14 @@ pub struct Poller<T> {
 }
 
 struct Shared<T> {
-    inbox: Mutex<Inbox<T>>,
+    arrivals: Mutex<Arrivals<T>>,
     wake: Condvar,
     watched: Mutex<Vec<T>>,
     sweep: fn(&mut Vec<T>),
     pace: Pace,
 }
 
-struct Inbox<T> {
+struct Arrivals<T> {
     items: Vec<T>,
     /// The thread has nothing to watch, and sleeps until it is woken.
     parked: bool,
@@ -66,9 +66,9 @@ const LINGER: Duration = Duration::from_millis(20);
 impl<T: Send + 'static> Poller<T> {
     /// `sweep` removes the items that have ended. It gets them oldest first, and must not panic.
     pub fn start(name: &str, pace: Pace, sweep: fn(&mut Vec<T>)) -> Result<Self> {
-        let inbox = Mutex::new(Inbox { items: Vec::new(), parked: false, closing: false });
+        let arrivals = Mutex::new(Arrivals { items: Vec::new(), parked: false, closing: false });
         let shared = Arc::new(Shared {
-            inbox,
+            arrivals,
             wake: Condvar::new(),
             watched: Mutex::default(),
             sweep,
@@ -79,9 +79,9 @@ impl<T: Send + 'static> Poller<T> {
     }
 
     pub fn watch(&self, item: T) {
-        let mut inbox = self.shared.inbox.lock();
-        inbox.items.push(item);
-        if inbox.parked || self.shared.pace.is_eager() {
+        let mut arrivals = self.shared.arrivals.lock();
+        arrivals.items.push(item);
+        if arrivals.parked || self.shared.pace.is_eager() {
             self.shared.wake.notify_one();
         }
     }
@@ -99,7 +99,7 @@ impl<T> Shared<T> {
     fn sweep_once(&self) -> bool {
         let mut watched = self.watched.lock();
         let old = watched.len();
-        watched.append(&mut self.inbox.lock().items);
+        watched.append(&mut self.arrivals.lock().items);
         let all = watched.len();
         (self.sweep)(&mut watched);
         old != all || watched.len() != all
@@ -113,22 +113,22 @@ impl<T> Shared<T> {
             }
             // Both locks, so that `sweep_now` cannot move an item out of sight between the looks.
             let watched = self.watched.lock();
-            let mut inbox = self.inbox.lock();
-            let idle = watched.is_empty() && inbox.items.is_empty();
+            let mut arrivals = self.arrivals.lock();
+            let idle = watched.is_empty() && arrivals.items.is_empty();
             drop(watched);
             let waited = last_news.elapsed();
-            if idle && inbox.closing {
+            if idle && arrivals.closing {
                 return;
             } else if idle && (waited >= LINGER || self.pace.is_eager()) {
-                inbox.parked = true;
-                self.wake.wait(&mut inbox);
-                inbox.parked = false;
-            } else if !inbox.items.is_empty() && self.pace.is_eager() {
+                arrivals.parked = true;
+                self.wake.wait(&mut arrivals);
+                arrivals.parked = false;
+            } else if !arrivals.items.is_empty() && self.pace.is_eager() {
                 continue;
             } else if let Some(nap) = self.pace.nap(waited) {
-                self.wake.wait_for(&mut inbox, nap);
+                self.wake.wait_for(&mut arrivals, nap);
             } else {
-                drop(inbox);
+                drop(arrivals);
                 thread::yield_now();
             }
         }
@@ -140,10 +140,10 @@ impl<T> Drop for Poller<T> {
     fn drop(&mut self) {
         // The lock is taken when this drop is part of a sweep.
         let watching = self.shared.watched.try_lock().is_none_or(|watched| !watched.is_empty());
-        let mut inbox = self.shared.inbox.lock();
-        inbox.closing = true;
-        let idle = !watching && inbox.items.is_empty() && !background::is_active();
-        drop(inbox);
+        let mut arrivals = self.shared.arrivals.lock();
+        arrivals.closing = true;
+        let idle = !watching && arrivals.items.is_empty() && !background::is_active();
+        drop(arrivals);
         self.shared.wake.notify_one();
         if let Some(thread) = self.thread.take().filter(|_| idle) {
             background::join(thread);

@@ -1,4 +1,4 @@
-//! Whose turn it is.
+//! Priorities, and a queue that serves the highest first.
 
 use std::collections::VecDeque;
 

@@ -1,6 +1,6 @@
 //! A pool of threads, for copying and hashing host memory and for blocking I/O.
 //!
-//! Work comes as batches of short, numbered tasks. Batches of one priority take turns task by
+//! Work comes as groups of short, numbered tasks. Groups of one priority take turns task by
 //! task, so a small transfer never waits for a large one to end; work-stealing pools finish what
 //! they have started first.
 
@@ -25,12 +25,12 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    queue: PriorityQueue<Arc<Batch>>,
+    queue: PriorityQueue<Arc<TaskGroup>>,
     busy: usize,
     closing: bool,
 }
 
-struct Batch {
+struct TaskGroup {
     priority: Priority,
     tasks: usize,
     next: AtomicUsize,
@@ -44,7 +44,7 @@ struct Progress {
     done: Option<Box<dyn FnOnce(Result<()>) + Send>>,
 }
 
-impl Batch {
+impl TaskGroup {
     /// Runs the next task, if there is one. Returns whether any is left to take.
     fn step(&self) -> bool {
         let task = self.next.fetch_add(1, Ordering::Relaxed);
@@ -95,7 +95,7 @@ impl Workers {
         }
         let progress =
             Mutex::new(Progress { left: tasks, result: Ok(()), done: Some(Box::new(done)) });
-        let batch = Arc::new(Batch {
+        let group = Arc::new(TaskGroup {
             priority,
             tasks,
             next: AtomicUsize::new(0),
@@ -103,7 +103,7 @@ impl Workers {
             progress,
         });
         for _ in 0..tasks.min(self.threads.len()) {
-            self.shared.state.lock().queue.push(priority, batch.clone());
+            self.shared.state.lock().queue.push(priority, group.clone());
             self.shared.wake.notify_one();
         }
     }
@@ -118,7 +118,7 @@ impl Shared {
     fn serve(&self) {
         let mut state = self.state.lock();
         loop {
-            let Some(batch) = state.queue.pop() else {
+            let Some(group) = state.queue.pop() else {
                 if state.closing {
                     return;
                 }
@@ -127,11 +127,11 @@ impl Shared {
             };
             state.busy += 1;
             drop(state);
-            let unfinished = batch.step().then_some(batch);
+            let unfinished = group.step().then_some(group);
             state = self.state.lock();
             state.busy -= 1;
-            if let Some(batch) = unfinished {
-                state.queue.push(batch.priority, batch);
+            if let Some(group) = unfinished {
+                state.queue.push(group.priority, group);
             }
         }
     }

@@ -146,12 +146,12 @@ impl<'a> Launch<'a> {
             )));
         }
         let mut waits_for = WaitsFor::Host;
-        let mut backlog = BacklogRule::NoStream;
+        let mut backlog = BacklogRule::Never;
         if let Some(remote) = self.query.remote() {
             waits_for = WaitsFor::Peer(Arc::as_ptr(&remote.session).addr());
             let nixl_calls_cuda = self.engine.network()?.device.is_some();
             backlog =
-                if nixl_calls_cuda { BacklogRule::EveryStream } else { BacklogRule::LegacyStream };
+                if nixl_calls_cuda { BacklogRule::Always } else { BacklogRule::OnLegacyStream };
         }
         Ok(Some(GpuSide {
             scheduler: &gpu.scheduler,

@@ -48,46 +48,56 @@ fn source(src: &Blocks) -> Result<()> {
 }
 
 fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
-    let counts = |side: &Selection| {
-        (side.layers.len(), side.roles.len(), side.token_count(), side.heads.len())
-    };
-    let describe = |side: &Selection, plane: usize| {
-        let (layers, roles, tokens, heads) = counts(side);
-        let plane = side.planes().nth(plane).map(|(_, plane)| plane);
-        let cell = plane.map_or(0, |plane| plane.shape.cell);
-        let mut details = plane
-            .filter(|plane| !plane.dtype.is_unnamed())
-            .map_or(String::new(), |plane| format!(", {}", plane.dtype));
-        if let Some(tokens @ 2..) = plane.map(|plane| plane.shape.tokens_per_cell) {
-            details += &format!(", {tokens} tokens a cell");
-        }
-        let (name, blocks, page) = (side.name, side.ids.len(), side.layout.tokens);
-        format!(
-            "{name} selects {layers} layers x {roles} roles x {tokens} tokens x {heads} heads of {cell} \
-             bytes (count {blocks}, page size {page}{details})"
-        )
-    };
-    let unlike = |((_, a), (_, b)): ((_, &Plane), (_, &Plane))| {
-        (a.shape.cell, a.shape.tokens_per_cell) != (b.shape.cell, b.shape.tokens_per_cell)
+    let differ = |a: &Plane, b: &Plane| {
+        a.shape.cell != b.shape.cell
+            || a.shape.tokens_per_cell != b.shape.tokens_per_cell
             || !a.dtype.goes_with(b.dtype)
     };
-    let unequal_cells = src.planes().zip(dst.planes()).position(unlike);
-    if counts(src) != counts(dst) {
-        let plane = unequal_cells.unwrap_or(0);
-        bail!(ShapeMismatch, "{}, but {}", describe(src, plane), describe(dst, plane));
+    let unequal_cells = src.planes().zip(dst.planes()).position(|((_, a), (_, b))| differ(a, b));
+    let both = |plane| format!("{}, but {}", describe(src, plane), describe(dst, plane));
+    if src.layers.len() != dst.layers.len()
+        || src.roles.len() != dst.roles.len()
+        || src.token_count() != dst.token_count()
+        || src.heads.len() != dst.heads.len()
+    {
+        bail!(ShapeMismatch, "{}", both(unequal_cells.unwrap_or(0)));
     }
     if let Some(plane) = unequal_cells {
         let layer = src.layers.start as usize + plane / src.roles.len();
         let role = src.roles.start as usize + plane % src.roles.len();
         bail!(
             ShapeMismatch,
-            "{}, but {}: the cells differ in layer {layer}, role {role} of {}",
-            describe(src, plane),
-            describe(dst, plane),
+            "{}: the cells differ in layer {layer}, role {role} of {}",
+            both(plane),
             src.name
         );
     }
     Ok(())
+}
+
+/// What a side selects, with the cells of the selected plane of that index.
+fn describe(side: &Selection, plane: usize) -> String {
+    let mut cell = 0;
+    let mut details = String::new();
+    if let Some((_, plane)) = side.planes().nth(plane) {
+        cell = plane.shape.cell;
+        if !plane.dtype.is_unnamed() {
+            details += &format!(", {}", plane.dtype);
+        }
+        if plane.shape.tokens_per_cell > 1 {
+            details += &format!(", {} tokens a cell", plane.shape.tokens_per_cell);
+        }
+    }
+    format!(
+        "{} selects {} layers x {} roles x {} tokens x {} heads of {cell} bytes (count {}, page size {}{details})",
+        side.name,
+        side.layers.len(),
+        side.roles.len(),
+        side.token_count(),
+        side.heads.len(),
+        side.ids.len(),
+        side.layout.tokens
+    )
 }
 
 /// Checks that the blocks may be written, each once, and returns their ids.
@@ -114,7 +124,8 @@ fn intersect<T: Ord + Copy>(a: &Range<T>, b: &Range<T>) -> bool {
 }
 
 fn clash(src: &Selection, src_entry: usize, dst: &Selection, dst_entry: usize) -> Error {
-    let (from, to) = (src.ids[src_entry], dst.ids[dst_entry]);
+    let from = src.ids[src_entry];
+    let to = dst.ids[dst_entry];
     Error::Overlap(format!(
         "dst.ids[{dst_entry}] (block {to}) overlaps src.ids[{src_entry}] (block {from}) in memory: \
          a transfer may not write what it reads"
@@ -148,14 +159,17 @@ fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
         written.extend(windows.map(|window| (window.places(), entry)));
     });
     written.sort_unstable_by_key(|(range, _)| range.start);
-    let mut found = None;
+    let mut result = Ok(());
     for_each_range(src.placed(), |entry, range| {
         for read in src.pool.windows_over(range).map(|window| window.places()) {
-            let next = written.get(written.partition_point(|(range, _)| range.end <= read.start));
-            found = found.or(next
-                .filter(|(range, _)| intersect(range, &read))
-                .map(|(_, other)| (entry, *other)));
+            let next = written.partition_point(|(range, _)| range.end <= read.start);
+            if result.is_ok()
+                && let Some((range, other)) = written.get(next)
+                && intersect(range, &read)
+            {
+                result = Err(clash(&src.selection, entry, &dst.selection, *other));
+            }
         }
     });
-    found.map_or(Ok(()), |(entry, other)| Err(clash(&src.selection, entry, &dst.selection, other)))
+    result
 }

@@ -1,4 +1,5 @@
-//! Decides which ends of a transfer with a peer NIXL touches in place, and which are packed.
+//! Decides which pools of a transfer with a peer the transport reads or writes directly, and which are
+//! first copied to or from a slot.
 //!
 //! A NIXL write cannot be stopped, so it can outlast a request that has given up on the peer. It must
 //! then neither write our pool, nor put whatever our pool or staging holds by then into the peer's. So
@@ -26,7 +27,9 @@ const FEW_RUNS: u64 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerPath {
     pub pushes: bool,
+    /// The transport reads or writes our pool directly, with no slot between.
     pub local_in_place: bool,
+    /// The same, for the peer's pool.
     pub remote_in_place: bool,
     /// Both ends are device memory that NIXL reaches, so whatever is packed stays on the GPUs.
     pub on_gpus: bool,
@@ -55,20 +58,21 @@ impl PeerPath {
 
     pub fn choose(plan: &Plan, tiers: [Tier; 2], private_copy: bool, pool_to_pool: bool) -> Self {
         let pushes = tiers[1].storage == Storage::Remote;
-        let (local, remote) = if pushes { (End::Src, End::Dst) } else { (End::Dst, End::Src) };
+        let local = if pushes { End::Src } else { End::Dst };
+        let remote = local.other();
         let on_gpus = tiers.iter().all(|tier| tier.reach != Reach::Staged && tier.on_gpu);
-        let (long_run, chunk) =
-            if on_gpus { (LONG_GPU_RUN, LONG_PEER_CHUNK) } else { (LONG_RUN, PEER_CHUNK) };
+        let long_run = if on_gpus { LONG_GPU_RUN } else { LONG_RUN };
+        let chunk = if on_gpus { LONG_PEER_CHUNK } else { PEER_CHUNK };
         let are_long = |runs: u64| runs <= FEW_RUNS || plan.bytes() / runs >= long_run;
         let suits = |end: End| {
             tiers[end as usize].reach == Reach::InPlace
                 && are_long(plan.staged_run_count(end, chunk))
         };
-        let (as_it_is, storage) = (are_long(plan.run_count()), tiers[local as usize].storage);
+        let storage = tiers[local as usize].storage;
 
         let local_suits = suits(local) && !private_copy;
         let remote_suits = suits(remote);
-        let direct = pool_to_pool && as_it_is && local_suits && remote_suits;
+        let direct = pool_to_pool && are_long(plan.run_count()) && local_suits && remote_suits;
         // Whether our pool and an exchange's slot are one copy apart.
         let reaches_slot = on_gpus || storage.is_host() && !private_copy;
 
