@@ -2,18 +2,20 @@
 
 use super::limits::LARGEST_OP;
 use crate::error::{Error, Result};
+use crate::memory::{FileState, Section};
 use crate::sync::Priority;
-use crate::sys::file::{Alignment, Direction, Section, Sight};
+use crate::sys::file::{Alignment, Direction};
 use parking_lot::Mutex;
 use rangemap::RangeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Writes that start within this time share one look at the file. The check after them is what
+/// Writes that start within this time share one check of the file. The check after them is what
 /// decides; this one only keeps most of them out of a file that is not the pool's any more.
-const ADMISSION_LIFE: Duration = Duration::from_micros(200);
+const WRITE_CHECK_LIFE: Duration = Duration::from_micros(200);
 
+/// One read or write: `size` bytes at `offset` in the file, and at `address` in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Op {
     pub offset: u64,
@@ -57,16 +59,17 @@ pub struct Batch {
     pub(super) is_cancelled: Box<dyn Fn() -> bool + Send + Sync>,
     /// Digests will tell whether what is read is right, so a mere suspicion of loss fails nothing.
     pub is_verified: bool,
-    /// Present once a write has been let through.
-    admission: Mutex<Option<Admission>>,
+    /// Present once the file has passed a check before a write.
+    write_check: Mutex<Option<WriteCheck>>,
 }
 
 #[derive(Clone, Copy)]
-struct Admission {
+struct WriteCheck {
     /// The file before the first write.
-    first: Sight,
-    /// The latest look: when it was, and the offset that no write may pass.
+    first: FileState,
+    /// When the file was last checked.
     at: Instant,
+    /// The offset that no write may pass, as of then.
     end: u64,
 }
 
@@ -106,17 +109,15 @@ impl Batch {
             ops: Vec::new(),
             is_cancelled: Box::new(is_cancelled),
             is_verified: false,
-            admission: Mutex::default(),
+            write_check: Mutex::default(),
         }
     }
 
     pub fn push(&mut self, offset: u64, address: u64, size: u64) {
-        let part = |done| Op {
-            offset: offset + done,
-            address: address + done,
-            size: LARGEST_OP.min(size - done),
-        };
-        self.ops.extend((0..size).step_by(LARGEST_OP as usize).map(part));
+        for done in (0..size).step_by(LARGEST_OP as usize) {
+            let size = LARGEST_OP.min(size - done);
+            self.ops.push(Op { offset: offset + done, address: address + done, size });
+        }
     }
 
     /// Whether one plain system call can do the op, with no buffer and no lock.
@@ -129,62 +130,74 @@ impl Batch {
     }
 
     /// For just before ops start: the offset in the file that they must not pass.
-    pub(super) fn admit(&self) -> Result<u64> {
+    pub(super) fn allowed_end(&self) -> Result<u64> {
         if (self.is_cancelled)() {
             return Err(Error::Cancelled);
         }
-        let look = || self.section.before_write().map(|sight| self.begin_write(sight));
-        self.admitted_end().map_or_else(look, Ok)
+        match self.known_end() {
+            Some(end) => Ok(end),
+            None => Ok(self.note_write_check(self.section.before_write()?)),
+        }
     }
 
-    /// As `admit`, without waiting for the disk. With `None`, the ops are for `admit` to decide.
-    pub(super) fn admit_at_once(&self) -> Option<u64> {
+    /// As `allowed_end`, without waiting for the disk. `None` means that only that can tell.
+    pub(super) fn allowed_end_at_once(&self) -> Option<u64> {
         if (self.is_cancelled)() {
             return None;
         }
-        let look = || self.section.before_write_at_once().map(|sight| self.begin_write(sight));
-        self.admitted_end().or_else(look)
+        match self.known_end() {
+            Some(end) => Some(end),
+            None => Some(self.note_write_check(self.section.before_write_at_once()?)),
+        }
     }
 
-    /// `None` if the file needs another look first.
-    fn admitted_end(&self) -> Option<u64> {
+    /// `None` if the file must be checked first.
+    fn known_end(&self) -> Option<u64> {
         if self.direction == Direction::Read {
             return Some(u64::MAX);
         }
-        let admission = (*self.admission.lock())?;
-        (admission.at.elapsed() < ADMISSION_LIFE).then_some(admission.end)
+        let check = (*self.write_check.lock())?;
+        (check.at.elapsed() < WRITE_CHECK_LIFE).then_some(check.end)
     }
 
-    fn begin_write(&self, sight: Sight) -> u64 {
-        let mut admission = self.admission.lock();
-        let first = admission.map_or(sight, |earlier| earlier.first);
-        *admission = Some(Admission { first, at: Instant::now(), end: sight.end });
-        sight.end
+    /// Returns the offset that no write may pass.
+    fn note_write_check(&self, state: FileState) -> u64 {
+        let mut check = self.write_check.lock();
+        let first = check.map_or(state, |earlier| earlier.first);
+        *check = Some(WriteCheck { first, at: Instant::now(), end: state.end });
+        state.end
     }
 
     /// Checks the file once every op has ended, and adds what that finds to their `failure`.
     pub(super) fn conclude(&self, mut failure: Option<IoFailure>) -> Option<IoFailure> {
-        let ranges = || self.ops.iter().map(Op::range);
-        let admission = *self.admission.lock();
-        let lost = match (self.direction, admission) {
-            (Direction::Read, _) => self.section.after_read(ranges(), self.is_verified),
-            (Direction::Write, Some(Admission { first, .. })) => {
-                let failed: RangeSet<u64> =
-                    failure.iter().flat_map(|failure| failure.ranges.clone()).collect();
-                let written = ranges().flat_map(|range| failed.gaps(&range).collect::<Vec<_>>());
-                self.section.after_write(first, written).map(|()| Vec::new())
+        match self.find_lost(failure.as_ref()) {
+            Ok(lost) => {
+                if let Some(first) = lost.first() {
+                    let error = self.section.loss_at(first.start);
+                    IoFailure::note(&mut failure, lost, error);
+                }
+                failure
             }
-            (Direction::Write, None) => Ok(Vec::new()),
-        };
-        let lost = match lost {
-            Ok(lost) if lost.is_empty() => return failure,
-            Ok(lost) => IoFailure { error: self.section.loss_at(lost[0].start), ranges: lost },
-            Err(error) => {
-                failure = None;
-                IoFailure { error, ranges: ranges().collect() }
-            }
-        };
-        IoFailure::note(&mut failure, lost.ranges, lost.error);
-        failure
+            Err(error) => Some(IoFailure { error, ranges: self.ranges().collect() }),
+        }
+    }
+
+    /// The parts of the ops that a truncation has spoiled. After an error, that is all of them.
+    fn find_lost(&self, failure: Option<&IoFailure>) -> Result<Vec<Range<u64>>> {
+        if self.direction == Direction::Read {
+            return self.section.after_read(self.ranges(), self.is_verified);
+        }
+        let check = *self.write_check.lock();
+        if let Some(WriteCheck { first, .. }) = check {
+            let failed: RangeSet<u64> =
+                failure.iter().flat_map(|failure| failure.ranges.clone()).collect();
+            let written = self.ranges().flat_map(|range| failed.gaps(&range).collect::<Vec<_>>());
+            self.section.after_write(first, written)?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.ops.iter().map(Op::range)
     }
 }

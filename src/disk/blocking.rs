@@ -2,14 +2,15 @@
 //! reports comes from here: the other engines pass on whatever they could not finish.
 
 use super::batch::{Batch, IoFailure, Op};
+use super::positional::{early_end, run_whole};
 use super::spans::{self, Buffers};
 use crate::error::{Error, Result};
 use crate::sys::file::Direction;
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 /// Ops of a batch, in groups that several threads may run at once.
@@ -37,10 +38,10 @@ impl Runner {
         if groups.is_empty() {
             return;
         }
-        let admitted = self.batch.admit();
+        let allowed_end = self.batch.allowed_end();
         for group in &self.groups[groups] {
             let ops = &self.ops[group.clone()];
-            match admitted.clone() {
+            match allowed_end.clone() {
                 Err(error) => self.fail(ops, error),
                 Ok(_) if (self.batch.is_cancelled)() => self.fail(ops, Error::Cancelled),
                 // SAFETY: the caller's contract is this call's.
@@ -58,7 +59,7 @@ impl Runner {
                 Err(reason) if reason.kind() == ErrorKind::ResourceBusy => {
                     return self.fail(ops, self.error_at(ops[0].offset, &reason));
                 }
-                // One by one, only the ops that are at fault fail.
+                // They are tried again one by one below, so that only the ops at fault fail.
                 Err(_) => {}
             }
         }
@@ -77,14 +78,16 @@ impl Runner {
     /// On an error, `op` is what is left of it. Safety is as for `run`.
     unsafe fn run_alone(&self, op: &mut Op) -> io::Result<()> {
         let section = &self.batch.section;
-        if let Some((descriptor, _)) = section.direct.and(section.file.direct.as_ref()) {
+        if section.direct.is_some()
+            && let Some(direct) = &section.file.direct
+        {
             // SAFETY: the caller's contract is this call's.
-            match unsafe { self.run_direct(descriptor, op) } {
+            match unsafe { self.run_direct(&direct.descriptor, op) } {
                 Err(error) if error.kind() == ErrorKind::ResourceBusy => return Err(error),
                 // The file system refuses this op, or the op was cut short within a
                 // sector. The page cache takes anything, and gives the true reason if there is one.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {}
-                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {}
                 result => return result,
             }
         }
@@ -98,7 +101,7 @@ impl Runner {
             // SAFETY: the caller's contract is this call's.
             match unsafe { run_whole(descriptor, self.batch.direction, op) } {
                 // The kernel cannot pin some memory, such as a driver's mapping.
-                Err(error) if error.raw_os_error() == Some(libc::EFAULT) => {}
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::FAULT) => {}
                 result => return result,
             }
         }
@@ -123,42 +126,10 @@ impl Runner {
 
     /// For when every call of `run` has ended. `result` is an error if one panicked.
     pub fn conclude(&self, result: Result<()>) -> Option<IoFailure> {
-        result.unwrap_or_else(|error| self.fail(&self.ops, error));
+        if let Err(error) = result {
+            self.fail(&self.ops, error);
+        }
         let failure = self.failure.lock().take();
         self.batch.conclude(failure)
     }
-}
-
-fn early_end() -> io::Error {
-    io::Error::new(ErrorKind::UnexpectedEof, "the file ends early")
-}
-
-/// Resumes after short reads and writes. On an error, `op` is what is left of it.
-///
-/// # Safety
-/// The op's memory is valid, and for a read nothing else uses it.
-pub unsafe fn run_whole(
-    descriptor: &fs::File,
-    direction: Direction,
-    op: &mut Op,
-) -> io::Result<()> {
-    while op.size > 0 {
-        let (fd, size, offset) = (descriptor.as_raw_fd(), op.size as usize, op.offset as i64);
-        // SAFETY: the caller vouches for the memory.
-        let moved = unsafe {
-            match direction {
-                Direction::Read => libc::pread(fd, op.address as *mut _, size, offset),
-                Direction::Write => libc::pwrite(fd, op.address as *const _, size, offset),
-            }
-        };
-        match moved {
-            1.. => op.advance(moved as u64),
-            0 if direction == Direction::Read => return Err(early_end()),
-            0 => return Err(ErrorKind::WriteZero.into()),
-            _ => Some(io::Error::last_os_error())
-                .filter(|error| error.kind() != ErrorKind::Interrupted)
-                .map_or(Ok(()), Err)?,
-        }
-    }
-    Ok(())
 }

@@ -33,7 +33,7 @@ pub struct Disk {
 impl Disk {
     pub fn start() -> Result<Self> {
         Ok(Self {
-            ring: background::aside(Ring::start),
+            ring: background::on_temporary_thread(Ring::start),
             threads: Workers::start("kvlift-io", THREADS)?,
             buffers: Arc::default(),
         })

@@ -68,15 +68,19 @@ fn trace_to_blocks(failure: IoFailure, leg: &Leg, plan: &Plan, direction: Direct
             copy.for_each_run(|from, to, size| failed.add_unfilled(&mut unfilled, from, to, size));
         }
     }
-    let in_file =
-        leg.chunk.contents(if direction == Direction::Read { &leg.from } else { &leg.to });
-    let is_hit = |entry: &usize| {
-        let mut hit = false;
-        in_file.for_each_range(*entry, |offset, size| {
-            hit |= failed.within(offset, size).next().is_some();
-        });
-        hit
+    let in_file = match direction {
+        Direction::Read => leg.chunk.contents(&leg.from),
+        Direction::Write => leg.chunk.contents(&leg.to),
     };
-    let entries = leg.chunk.entries.clone().filter(is_hit).collect();
+    let mut entries = Vec::new();
+    for entry in leg.chunk.entries.clone() {
+        let mut has_failed = false;
+        in_file.for_each_range(entry, |offset, size| {
+            has_failed |= failed.within(offset, size).next().is_some();
+        });
+        if has_failed {
+            entries.push(entry);
+        }
+    }
     LegFailure::Blocks { error: failure.error, entries, unfilled }
 }

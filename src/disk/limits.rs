@@ -1,4 +1,5 @@
-//! How much is asked of a disk at a time. The command compiles this file too, to ask the same of `fio`.
+//! How much is asked of a disk at a time. `kvlift bench` asks the same of `fio`, from its own copy
+//! of these numbers.
 
 /// A longer run is cut up, so that several of its parts are in flight and others get a turn.
 pub const LARGEST_OP: u64 = 2 << 20;

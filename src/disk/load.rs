@@ -1,29 +1,39 @@
 //! How much each priority has at the device.
 //!
-//! Its queue is kept deep but short in bytes, which bounds what a newcomer waits behind. A priority
-//! only trickles while a higher one has anything in flight.
+//! Each may have many ops in flight but few bytes, which bounds what a new request waits behind. While
+//! a higher priority has anything in flight, a lower one may have only one op.
 
 use super::batch::Op;
 use super::limits::{BYTES_IN_FLIGHT, DEPTH};
 use crate::sync::Priority;
 
+/// By priority, the highest first.
 #[derive(Default)]
-pub struct Load([(usize, u64); 3]);
+pub struct Load([AtDevice; 3]);
+
+#[derive(Default)]
+struct AtDevice {
+    ops: usize,
+    bytes: u64,
+}
 
 impl Load {
     pub fn has_room(&self, priority: Priority) -> bool {
-        let outranked = self.0[..priority as usize].iter().any(|(ops, _)| *ops > 0);
-        let (ops, bytes) = self.0[priority as usize];
-        ops < if outranked { 1 } else { DEPTH } && bytes < BYTES_IN_FLIGHT
+        let is_outranked = self.0[..priority as usize].iter().any(|higher| higher.ops > 0);
+        let most_ops = if is_outranked { 1 } else { DEPTH };
+        let own = &self.0[priority as usize];
+        own.ops < most_ops && own.bytes < BYTES_IN_FLIGHT
     }
 
     pub(super) fn add(&mut self, priority: Priority, op: &Op) {
-        let (ops, bytes) = &mut self.0[priority as usize];
-        (*ops, *bytes) = (*ops + 1, *bytes + op.size);
+        let own = &mut self.0[priority as usize];
+        own.ops += 1;
+        own.bytes += op.size;
     }
 
     pub(super) fn remove(&mut self, priority: Priority, op: &Op) {
-        let (ops, bytes) = &mut self.0[priority as usize];
-        (*ops, *bytes) = (*ops - 1, *bytes - op.size);
+        let own = &mut self.0[priority as usize];
+        own.ops -= 1;
+        own.bytes -= op.size;
     }
 }

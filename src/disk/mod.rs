@@ -7,6 +7,7 @@ mod failed_ranges;
 mod hop;
 mod limits;
 mod load;
+mod positional;
 mod posix;
 mod ring;
 mod spans;

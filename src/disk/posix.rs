@@ -20,7 +20,7 @@ const PACE: Pace =
     Pace { spin: Duration::from_micros(100), shortest_nap: Duration::from_micros(20) };
 
 pub struct Posix {
-    poller: Poller<Active>,
+    poller: Poller<ActiveBatch>,
     backend: Arc<Shared>,
 }
 
@@ -31,8 +31,13 @@ struct Shared {
     files: Mutex<HashMap<RawFd, Weak<Registration>>>,
 }
 
-struct Active {
-    flights: Vec<(PendingIo, Op)>,
+struct PostedOp {
+    io: PendingIo,
+    op: Op,
+}
+
+struct ActiveBatch {
+    in_flight: Vec<PostedOp>,
     file: Option<Arc<Registration>>,
     batch: Batch,
     unsent: std::vec::IntoIter<Op>,
@@ -43,11 +48,12 @@ struct Active {
 
 impl Posix {
     pub fn start(library: Library, io_uring: bool) -> Result<Self> {
-        let agent = background::aside(|| Agent::start(library, Backend::Posix { io_uring }))?;
-        let (_memory, files) = (agent.register(Space::Host(0), EVERYWHERE)?, Mutex::default());
+        let agent =
+            background::on_temporary_thread(|| Agent::start(library, Backend::Posix { io_uring }))?;
+        let memory = agent.register(Space::Host(0), EVERYWHERE)?;
         Ok(Self {
             poller: Poller::start("kvlift-posix", PACE, sweep)?,
-            backend: Arc::new(Shared { agent, _memory, files }),
+            backend: Arc::new(Shared { agent, _memory: memory, files: Mutex::default() }),
         })
     }
 
@@ -60,29 +66,30 @@ impl Posix {
         batch: Batch,
         done: impl FnOnce(Batch, Vec<Op>) + Send + 'static,
     ) {
-        let (unsent, backend) = (batch.ops.clone().into_iter(), self.backend.clone());
-        self.poller.watch(Active {
-            flights: Vec::new(),
+        let unsent = batch.ops.clone().into_iter();
+        self.poller.watch(ActiveBatch {
+            in_flight: Vec::new(),
             file: None,
             batch,
             unsent,
             unfinished: Vec::new(),
-            backend,
+            backend: self.backend.clone(),
             done: Box::new(done),
         });
     }
 }
 
-impl Active {
+impl ActiveBatch {
     fn post(&mut self, op: Op) -> Result<PendingIo> {
         let Shared { agent, files, .. } = &*self.backend;
         let section = &self.batch.section;
         let fd = section.file.descriptor(section.direct.is_some());
         if self.file.is_none() {
             let mut files = files.lock();
-            let known = files.get(&fd).and_then(Weak::upgrade);
-            let file = known
-                .map_or_else(|| agent.register(Space::File(fd), EVERYWHERE).map(Arc::new), Ok)?;
+            let file = match files.get(&fd).and_then(Weak::upgrade) {
+                Some(known) => known,
+                None => Arc::new(agent.register(Space::File(fd), EVERYWHERE)?),
+            };
             files.insert(fd, Arc::downgrade(self.file.insert(file)));
         }
         let run = Run {
@@ -90,41 +97,62 @@ impl Active {
             other: (Space::File(fd), op.offset),
             size: op.size,
         };
-        // SAFETY: `spawn`'s caller keeps the memory until `done`, which follows this flight's end.
+        // SAFETY: `spawn`'s caller keeps the memory until `done`, which follows this op's end.
         unsafe { agent.post(self.batch.direction, &[run], agent.name()) }
+    }
+
+    /// Forgets the ops that have ended, and keeps those that failed for the threads.
+    fn collect_ended(&mut self) {
+        self.in_flight.retain(|posted| match posted.io.has_ended() {
+            Ok(has_ended) => !has_ended,
+            Err(_) => {
+                self.unfinished.push(posted.op);
+                false
+            }
+        });
+    }
+
+    /// Posts as many ops as `load` has room for.
+    fn post_more(&mut self, load: &mut Load) {
+        let priority = self.batch.priority;
+        if self.unsent.len() == 0 || !load.has_room(priority) {
+            return;
+        }
+        let end = self.batch.allowed_end_at_once().unwrap_or(0);
+        while load.has_room(priority)
+            && let Some(op) = self.unsent.next()
+        {
+            if op.end() > end || !self.batch.is_plain(&op) {
+                self.unfinished.push(op);
+                continue;
+            }
+            load.add(priority, &op);
+            match self.post(op) {
+                Ok(io) => self.in_flight.push(PostedOp { io, op }),
+                Err(_) => self.unfinished.push(op),
+            }
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.in_flight.is_empty() && self.unsent.len() == 0
     }
 }
 
-fn sweep(active: &mut Vec<Active>) {
+fn sweep(batches: &mut Vec<ActiveBatch>) {
     let mut load = Load::default();
-    for Active { flights, batch, unfinished, .. } in active.iter_mut() {
-        flights.retain(|(flight, op)| {
-            !flight.has_ended().inspect_err(|_| unfinished.push(*op)).unwrap_or(true)
-        });
-        flights.iter().for_each(|(_, op)| load.add(batch.priority, op));
-    }
-    active.sort_by_key(|active| (active.batch.priority, active.flights.len()));
-    for active in active.iter_mut() {
-        if active.unsent.len() == 0 || !load.has_room(active.batch.priority) {
-            continue;
-        }
-        let end = active.batch.admit_at_once().unwrap_or(0);
-        while load.has_room(active.batch.priority)
-            && let Some(op) = active.unsent.next()
-        {
-            if op.end() > end || !active.batch.is_plain(&op) {
-                active.unfinished.push(op);
-                continue;
-            }
-            load.add(active.batch.priority, &op);
-            match active.post(op) {
-                Ok(flight) => active.flights.push((flight, op)),
-                Err(_) => active.unfinished.push(op),
-            }
+    for active in batches.iter_mut() {
+        active.collect_ended();
+        for posted in &active.in_flight {
+            load.add(active.batch.priority, &posted.op);
         }
     }
-    for Active { file, batch, unfinished, done, .. } in
-        active.extract_if(.., |active| active.flights.is_empty() && active.unsent.len() == 0)
+    batches.sort_by_key(|active| (active.batch.priority, active.in_flight.len()));
+    for active in batches.iter_mut() {
+        active.post_more(&mut load);
+    }
+    for ActiveBatch { file, batch, unfinished, done, .. } in
+        batches.extract_if(.., |active| active.has_ended())
     {
         drop(file);
         done(batch, unfinished);

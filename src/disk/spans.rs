@@ -2,12 +2,13 @@
 //! through a buffer in one read, or in one locked read-modify-write.
 
 use super::batch::{Batch, Op};
-use super::blocking::run_whole;
-use crate::sys::file::{Alignment, Direction, Lock};
+use super::positional::run_whole;
+use crate::sys::file::{Alignment, DirectFile, Direction, Lock};
 use crate::sys::mapping::Mapping;
 use parking_lot::Mutex;
 use std::io;
 use std::ops::Range;
+use std::slice;
 
 /// No span crosses a multiple of this in the file. It is one huge page.
 const SPAN_BYTES: u64 = 2 << 20;
@@ -32,8 +33,10 @@ impl Buffers {
             return work((storage.as_mut_ptr() as u64).next_multiple_of(alignment));
         }
         let free = self.0.lock().pop();
-        let buffer = free.map_or_else(|| Mapping::new(SPAN_BYTES, SPAN_BYTES, None), Ok);
-        let buffer = buffer.map_err(io::Error::other)?;
+        let buffer = match free {
+            Some(buffer) => buffer,
+            None => Mapping::new(SPAN_BYTES, SPAN_BYTES, None).map_err(io::Error::other)?,
+        };
         let result = work(buffer.address());
         self.0.lock().push(buffer);
         result
@@ -91,65 +94,112 @@ fn share_a_span(batch: &Batch, Alignment { sector, .. }: Alignment, one: &Op, ne
 /// # Safety
 /// The ops' memory is valid, and for a read nothing else uses it.
 pub unsafe fn run(batch: &Batch, ops: &[Op], buffers: &Buffers) -> io::Result<()> {
-    let file = &batch.section.file;
-    let (descriptor, alignment) = file.direct.as_ref().expect("only direct I/O has spans");
-    let Alignment { sector, memory } = *alignment;
+    let file = batch.section.file.direct.as_ref().expect("only direct I/O has spans");
+    let Alignment { sector, memory } = file.alignment;
     let start = ops[0].offset / sector * sector;
     let end = ops.iter().map(Op::end).fold(start, u64::max).next_multiple_of(sector);
     assert!(end - start <= SPAN_BYTES, "a span fits its buffer");
     buffers.lend(end - start, memory, |buffer| {
-        let place = |op: &Op| (buffer + (op.offset - start)) as *mut u8;
-        let transfer = |direction, range: Range<u64>| {
-            let address = buffer + (range.start - start);
-            let mut op = Op { offset: range.start, address, size: range.end - range.start };
-            // SAFETY: each range below is part of the span, which the buffer holds.
-            unsafe { run_whole(descriptor, direction, &mut op) }
-        };
-        if batch.direction == Direction::Read {
-            transfer(Direction::Read, start..end)?;
-            for op in ops {
-                // SAFETY: the op lies in the span, and the caller vouches for its own memory.
-                unsafe { place(op).copy_to_nonoverlapping(op.address as _, op.size as usize) };
-            }
-            return Ok(());
+        let span = Span { file, ops, sectors: start..end, buffer };
+        match batch.direction {
+            Direction::Read => span.read(),
+            Direction::Write => span.write(),
         }
-
-        let copy_in = || {
-            for op in ops {
-                // SAFETY: the op lies in the span, and the caller vouches for its own memory.
-                unsafe { place(op).copy_from_nonoverlapping(op.address as _, op.size as usize) };
-            }
-        };
-        let take_lock = || Lock::sectors(descriptor, &file.turns, start..end);
-        let mut lock = take_lock()?;
-        if lock.is_none() {
-            if !ops.iter().all(|op| op.is_whole_sectors(*alignment)) {
-                return Err(barred("part of a sector cannot be written"));
-            }
-            // A lock on the whole file keeps everyone from crossing gaps, and whole sectors need none.
-            copy_in();
-            ops.iter().try_for_each(|op| transfer(Direction::Write, op.range()))?;
-            lock = take_lock()?;
-        }
-        // If that lock has gone, another writer may have put old bytes back, so this writes again.
-        if let Some(_lock) = lock {
-            for range in to_preserve(ops, start..end, sector) {
-                transfer(Direction::Read, range)?;
-            }
-            copy_in();
-            return transfer(Direction::Write, start..end);
-        }
-        // It may also have gone and come back.
-        transfer(Direction::Read, start..end)?;
-        // SAFETY: the op lies in the span, and the caller vouches for its own memory.
-        let has_arrived = |op: &Op| unsafe {
-            libc::memcmp(place(op).cast(), op.address as _, op.size as usize) == 0
-        };
-        if ops.iter().all(has_arrived) { Ok(()) } else { Err(barred("another writer undid it")) }
     })
 }
 
-fn barred(consequence: &str) -> io::Error {
+/// Only `run` makes one, so the ops lie in `sectors`, their memory is valid, and `buffer` is the
+/// address of as many bytes as `sectors` has.
+struct Span<'a> {
+    file: &'a DirectFile,
+    ops: &'a [Op],
+    sectors: Range<u64>,
+    buffer: u64,
+}
+
+impl Span<'_> {
+    fn read(&self) -> io::Result<()> {
+        self.transfer(Direction::Read, self.sectors.clone())?;
+        for op in self.ops {
+            // SAFETY: the op lies in the span, and `run`'s caller vouches for its own memory.
+            unsafe {
+                self.in_buffer(op.offset).copy_to_nonoverlapping(op.address as _, op.size as usize)
+            };
+        }
+        Ok(())
+    }
+
+    fn write(&self) -> io::Result<()> {
+        if let Some(lock) = self.lock()? {
+            return self.read_modify_write(lock);
+        }
+        // Someone has locked the whole file. That keeps everyone from crossing gaps, and whole
+        // sectors need no lock.
+        if !self.ops.iter().all(|op| op.is_whole_sectors(self.file.alignment)) {
+            return Err(whole_file_locked("part of a sector cannot be written"));
+        }
+        self.copy_ops_in();
+        for op in self.ops {
+            self.transfer(Direction::Write, op.range())?;
+        }
+        // If that lock has gone, another writer may have put old bytes back, so this writes again.
+        if let Some(lock) = self.lock()? {
+            return self.read_modify_write(lock);
+        }
+        // It may also have gone and come back.
+        self.transfer(Direction::Read, self.sectors.clone())?;
+        if !self.ops.iter().all(|op| self.buffer_matches(op)) {
+            return Err(whole_file_locked("another writer undid it"));
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> io::Result<Option<Lock<'_>>> {
+        Lock::sectors(&self.file.descriptor, &self.file.held_ranges, self.sectors.clone())
+    }
+
+    fn read_modify_write(&self, _lock: Lock) -> io::Result<()> {
+        for range in to_preserve(self.ops, self.sectors.clone(), self.file.alignment.sector) {
+            self.transfer(Direction::Read, range)?;
+        }
+        self.copy_ops_in();
+        self.transfer(Direction::Write, self.sectors.clone())
+    }
+
+    /// Moves a part of the span between the file and the buffer.
+    fn transfer(&self, direction: Direction, part: Range<u64>) -> io::Result<()> {
+        let address = self.in_buffer(part.start) as u64;
+        let mut op = Op { offset: part.start, address, size: part.end - part.start };
+        // SAFETY: the buffer holds every part of the span.
+        unsafe { run_whole(&self.file.descriptor, direction, &mut op) }
+    }
+
+    fn copy_ops_in(&self) {
+        for op in self.ops {
+            // SAFETY: the op lies in the span, and `run`'s caller vouches for its own memory.
+            unsafe {
+                self.in_buffer(op.offset)
+                    .copy_from_nonoverlapping(op.address as _, op.size as usize)
+            };
+        }
+    }
+
+    fn buffer_matches(&self, op: &Op) -> bool {
+        let size = op.size as usize;
+        // SAFETY: the op lies in the span, and `run`'s caller vouches for its own memory.
+        unsafe {
+            slice::from_raw_parts(self.in_buffer(op.offset), size)
+                == slice::from_raw_parts(op.address as *const u8, size)
+        }
+    }
+
+    /// Where the buffer has the byte at this offset in the file.
+    fn in_buffer(&self, offset: u64) -> *mut u8 {
+        (self.buffer + (offset - self.sectors.start)) as *mut u8
+    }
+}
+
+fn whole_file_locked(consequence: &str) -> io::Error {
     let reason = format!("{consequence}: the file has an fcntl lock to its end; use flock instead");
     io::Error::new(io::ErrorKind::ResourceBusy, reason)
 }

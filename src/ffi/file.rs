@@ -4,7 +4,7 @@ use super::layout::kvlift_layout;
 use super::memory::kvlift_memory;
 use super::pool::kvlift_pool;
 use super::status::{guard, kvlift_status};
-use crate::sys::file::OpenMode;
+use crate::memory::OpenMode;
 use std::ffi::{c_char, c_int};
 
 /// Reopen the file, or make it if it is missing or empty. Another user's file or link is refused.

@@ -19,8 +19,11 @@ impl Activity {
     /// Counts one more operation; false once closed.
     pub fn begin(&self) -> bool {
         let mut state = self.state.lock();
-        state.in_flight += usize::from(!state.closed);
-        !state.closed
+        if state.closed {
+            return false;
+        }
+        state.in_flight += 1;
+        true
     }
 
     /// Counts one more, even if closed. The caller has one in flight already.
@@ -42,7 +45,8 @@ impl Activity {
 
     /// Waits until nothing is in flight; false if the deadline came first.
     pub fn drain(&self, deadline: Option<Instant>) -> bool {
-        let (mut state, busy) = (self.state.lock(), |state: &mut State| state.in_flight > 0);
+        let busy = |state: &mut State| state.in_flight > 0;
+        let mut state = self.state.lock();
         match deadline {
             Some(deadline) => _ = self.drained.wait_while_until(&mut state, busy, deadline),
             None => self.drained.wait_while(&mut state, busy),

@@ -1,6 +1,6 @@
 //! Finds which pools share bytes when they are made, so that a transfer only has to look it up.
 
-use super::window::{Container, Place, Window};
+use super::view::{Container, Position, View};
 use crate::error::{Result, bail};
 use crate::layout::Layout;
 use iset::IntervalMap;
@@ -32,29 +32,29 @@ pub struct Extent {
     /// The used part of each allocation, ascending and disjoint.
     pub spans: Vec<Range<u64>>,
     /// The parts of those that have another container too, ascending. Any two are at disjoint or equal addresses.
-    pub mapped: Vec<Window>,
+    pub mapped: Vec<View>,
 }
 
 impl Extent {
-    fn windows(&self) -> impl Iterator<Item = Window> {
-        let direct = self.spans.iter().map(|span| Window::direct(self.container, span.clone()));
+    fn views(&self) -> impl Iterator<Item = View> {
+        let direct = self.spans.iter().map(|span| View::direct(self.container, span.clone()));
         direct.chain(self.mapped.iter().cloned())
     }
 
-    /// Every name that the bytes at these addresses have.
-    pub fn windows_over(&self, range: Range<u64>) -> impl Iterator<Item = Window> {
-        let first = self.mapped.partition_point(|window| window.addresses.end <= range.start);
-        let direct = Window::direct(self.container, range.clone());
-        let mapped = self.mapped[first..].iter().map_while(move |window| window.within(&range));
+    /// A view of these addresses for each container that their bytes are kept in.
+    pub fn views_over(&self, range: Range<u64>) -> impl Iterator<Item = View> {
+        let first = self.mapped.partition_point(|view| view.addresses.end <= range.start);
+        let direct = View::direct(self.container, range.clone());
+        let mapped = self.mapped[first..].iter().map_while(move |view| view.within(&range));
         [direct].into_iter().chain(mapped)
     }
 
-    /// The places where an allocation starts, in each container that has all of it in one stretch.
-    fn starts_of(&self, allocation: usize) -> impl Iterator<Item = Place> {
+    /// The positions where an allocation starts, in each container that has all of it in one view.
+    fn starts_of(&self, allocation: usize) -> impl Iterator<Item = Position> {
         let base = self.bases[allocation];
         let span = base..base + self.layout.allocations()[allocation];
-        let windows = self.windows_over(span.clone());
-        windows.filter(move |part| part.addresses == span && !part.private).map(|part| part.start)
+        let views = self.views_over(span.clone());
+        views.filter(move |part| part.addresses == span && !part.private).map(|part| part.start)
     }
 
     /// For an extent that shares bytes with this one.
@@ -76,18 +76,18 @@ pub struct PoolRegistry(Arc<Mutex<Index>>);
 
 #[derive(Default)]
 struct Index {
-    made: u64,
+    next_serial: u64,
     by_serial: HashMap<u64, Arc<Extent>>,
-    by_place: IntervalMap<Place, Occupant>,
+    by_position: IntervalMap<Position, IndexedView>,
 }
 
-struct Occupant {
+struct IndexedView {
     serial: u64,
-    window: Window,
+    view: View,
 }
 
-/// A pool's place in its registry, which it leaves on drop.
-pub struct Registration {
+/// A pool's entry in its registry. Dropping it removes the pool from there.
+pub struct RegistryEntry {
     pub serial: u64,
     pub extent: Arc<Extent>,
     /// The older pools that this one shares bytes with, by serial.
@@ -96,16 +96,16 @@ pub struct Registration {
 }
 
 impl PoolRegistry {
-    pub(super) fn add(&self, extent: Extent) -> Result<Registration> {
+    pub(super) fn add(&self, extent: Extent) -> Result<RegistryEntry> {
         let extent = Arc::new(extent);
         let mut index = self.0.lock();
-        let serial = index.made;
-        index.made += 1;
+        let serial = index.next_serial;
+        index.next_serial += 1;
         let aliases = match extent.container {
             Container::Peers => BTreeMap::new(),
             _ => index.insert(serial, &extent)?,
         };
-        Ok(Registration { serial, extent, aliases, index: self.0.clone() })
+        Ok(RegistryEntry { serial, extent, aliases, index: self.0.clone() })
     }
 }
 
@@ -116,9 +116,9 @@ impl Index {
             bail!(OutOfRange, "the context has {MAX_POOLS} local pools, which is the limit");
         }
         let mut aliases = BTreeMap::new();
-        for window in extent.windows() {
-            let met = self.by_place.values(window.places());
-            for older in met.filter(|older| older.window.can_affect(&window)) {
+        for view in extent.views() {
+            let overlapping = self.by_position.values(view.positions());
+            for older in overlapping.filter(|older| older.view.can_affect(&view)) {
                 let compare = || extent.kind_of_alias(&self.by_serial[&older.serial]);
                 aliases.entry(older.serial).or_insert_with(compare);
             }
@@ -129,30 +129,35 @@ impl Index {
                 "{MAX_ALIASES} pools share bytes with this one already, which is the limit"
             );
         }
-        for window in extent.windows() {
-            self.by_place.force_insert(window.places(), Occupant { serial, window });
+        for view in extent.views() {
+            self.by_position.force_insert(view.positions(), IndexedView { serial, view });
         }
         self.by_serial.insert(serial, extent.clone());
         Ok(aliases)
     }
 }
 
-impl Registration {
+impl RegistryEntry {
     pub fn alias(&self, other: &Self) -> Alias {
         if self.serial == other.serial {
             return Alias::Twin;
         }
-        let (older, newer) = if self.serial < other.serial { (self, other) } else { (other, self) };
-        newer.aliases.get(&older.serial).copied().unwrap_or(Alias::Disjoint)
+        // Only the newer pool knows of the older one.
+        let known = if self.serial < other.serial {
+            other.aliases.get(&self.serial)
+        } else {
+            self.aliases.get(&other.serial)
+        };
+        known.copied().unwrap_or(Alias::Disjoint)
     }
 }
 
-impl Drop for Registration {
+impl Drop for RegistryEntry {
     fn drop(&mut self) {
         let mut index = self.index.lock();
         if index.by_serial.remove(&self.serial).is_some() {
-            for window in self.extent.windows() {
-                index.by_place.remove_where(window.places(), |it| it.serial == self.serial);
+            for view in self.extent.views() {
+                index.by_position.remove_where(view.positions(), |it| it.serial == self.serial);
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Memory that kvlift allocates and owns.
 
-use super::{Memory, Storage};
-use crate::error::{Error, Result, bail};
+use super::range::Memory;
+use super::storage::Storage;
+use crate::error::{Result, bail};
 use crate::sys::cuda::{Device, DeviceBuffer, PinnedBuffer};
 use crate::sys::mapping::Mapping;
 use std::sync::Arc;
@@ -15,25 +16,48 @@ pub fn allocate(
     device: impl FnOnce() -> Result<Arc<Device>>,
 ) -> Result<Vec<Arc<Memory>>> {
     let alignment = alignment.max(DeviceBuffer::ALIGNMENT);
-    let (mut offsets, mut total) = (Vec::new(), 0u64);
+    let mut offsets = Vec::new();
+    let mut total = 0u64;
     for &size in sizes {
         if size == 0 {
             bail!(InvalidArgument, "size is 0, but must be at least 1");
         }
         let offset = total.next_multiple_of(alignment);
         offsets.push(offset);
-        total =
-            offset.checked_add(size).filter(|end| *end <= i64::MAX as u64).ok_or_else(|| {
-                Error::OutOfMemory(format!(
-                    "could not allocate {size} bytes: the limit is {}",
-                    i64::MAX
-                ))
-            })?;
+        total = offset.saturating_add(size);
+        if total > i64::MAX as u64 {
+            bail!(OutOfMemory, "could not allocate {size} bytes: the limit is {}", i64::MAX);
+        }
     }
-    let (start, seams, owner): (u64, Vec<u64>, Arc<dyn Send + Sync>) = match storage {
+    let whole = allocate_whole(storage, total, alignment, device)?;
+    let mut memories = Vec::new();
+    for (offset, &size) in offsets.into_iter().zip(sizes) {
+        memories.push(Arc::new(Memory {
+            seams: whole.seams.clone(),
+            _owner: Some(whole.owner.clone()),
+            ..Memory::borrowed(storage, whole.address + offset, size)
+        }));
+    }
+    Ok(memories)
+}
+
+/// The single allocation that the memories are cut from.
+struct Whole {
+    address: u64,
+    seams: Vec<u64>,
+    owner: Arc<dyn Send + Sync>,
+}
+
+fn allocate_whole(
+    storage: Storage,
+    total: u64,
+    alignment: u64,
+    device: impl FnOnce() -> Result<Arc<Device>>,
+) -> Result<Whole> {
+    match storage {
         Storage::System => {
             let mapping = Mapping::new(total, alignment, None)?;
-            (mapping.address(), Vec::new(), Arc::new(mapping))
+            Ok(Whole { address: mapping.address(), seams: Vec::new(), owner: Arc::new(mapping) })
         }
         Storage::File => {
             bail!(InvalidArgument, "storage is file, which takes kvlift_pool_open_file")
@@ -43,18 +67,14 @@ pub fn allocate(
         }
         Storage::Pinned => {
             let buffer = PinnedBuffer::new(&device()?, total, alignment)?;
-            (buffer.address(), buffer.pieces().to_vec(), Arc::new(buffer))
+            let seams = buffer.pieces().to_vec();
+            Ok(Whole { address: buffer.address(), seams, owner: Arc::new(buffer) })
         }
         Storage::Device => {
             let buffer =
                 DeviceBuffer::zeroed(&device()?, total + (alignment - DeviceBuffer::ALIGNMENT))?;
-            (buffer.address().next_multiple_of(alignment), Vec::new(), Arc::new(buffer))
+            let address = buffer.address().next_multiple_of(alignment);
+            Ok(Whole { address, seams: Vec::new(), owner: Arc::new(buffer) })
         }
-    };
-    let cut = |(offset, &size): (u64, &u64)| Memory {
-        seams: seams.clone(),
-        _owner: Some(owner.clone()),
-        ..Memory::borrowed(storage, start + offset, size)
-    };
-    Ok(offsets.into_iter().zip(sizes).map(cut).map(Arc::new).collect())
+    }
 }

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 /// The keys of the records whose memory has gone.
 pub type Dropped = Mutex<Vec<u64>>;
 
-/// A field of what is watched, before any field that frees its bytes.
+/// Reports when it is dropped. Declare it before any field that frees the watched bytes, so that the
+/// report comes before their addresses can be reused.
 #[derive(Default)]
 pub struct DropReport(Mutex<Vec<Watcher>>);
 
@@ -16,7 +17,7 @@ struct Watcher {
 }
 
 impl DropReport {
-    /// Has `key` added to `dropped` when `self` is.
+    /// Has `key` added to `dropped` when `self` is dropped.
     pub fn watch(&self, dropped: &Arc<Dropped>, key: u64) {
         let mut watchers = self.0.lock();
         watchers.retain(|watcher| watcher.dropped.strong_count() > 0);

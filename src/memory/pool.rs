@@ -1,9 +1,13 @@
 //! A layout bound to memory. Every cell of a `Pool` is inside registered memory, at its own address.
 
 use super::activity::Activity;
-use super::alias::{Alias, Extent, PoolRegistry, Registration};
-use super::window::{Container, Window};
-use super::{Memory, PoolFile, RemotePool, Storage, file};
+use super::alias::{Alias, Extent, PoolRegistry, RegistryEntry};
+use super::file::PoolFile;
+use super::range::Memory;
+use super::remote::RemotePool;
+use super::storage::Storage;
+use super::view::{Container, View};
+use super::{in_file, used_parts};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Location};
 use crate::sys::file::Direction;
@@ -22,7 +26,7 @@ pub enum Backing {
 
 pub struct Pool {
     backing: Backing,
-    registration: Registration,
+    entry: RegistryEntry,
     memories: Vec<Arc<Memory>>,
     seams: Vec<u64>,
     activity: Arc<Activity>,
@@ -39,7 +43,7 @@ impl Pool {
         layout: Arc<Layout>,
         memories: Vec<Arc<Memory>>,
     ) -> Result<Self> {
-        Self::with_owner(registry, layout, memories, None)
+        Self::build(registry, layout, memories, None)
     }
 
     /// The memories are addresses in the peer.
@@ -49,26 +53,24 @@ impl Pool {
         memories: Vec<Arc<Memory>>,
         remote: RemotePool,
     ) -> Result<Self> {
-        Self::with_owner(registry, layout, memories, Some(remote))
+        Self::build(registry, layout, memories, Some(remote))
     }
 
-    fn with_owner(
+    fn build(
         registry: &PoolRegistry,
         layout: Arc<Layout>,
         memories: Vec<Arc<Memory>>,
         remote: Option<RemotePool>,
     ) -> Result<Self> {
         Self::check_memory_count(&layout, memories.len())?;
-        file::check_is_one(&memories)?;
-        let spans = used_spans(&layout, &memories)?;
-        let mapped = used_windows(&layout, &memories)?;
+        in_file::check_same_file(&memories)?;
+        let spans = used_parts::spans(&layout, &memories)?;
+        let mapped = used_parts::views(&layout, &memories)?;
         let backing = match memories[0].storage {
             Storage::System => Backing::System,
             Storage::Pinned => Backing::Pinned,
             Storage::Device => Backing::Device,
-            Storage::File => {
-                Backing::File(file::pool_file(&layout, &memories)?.expect("file memory has a file"))
-            }
+            Storage::File => Backing::File(in_file::pool_file(&layout, &memories)?),
             Storage::Remote => Backing::Remote(remote.expect("only an import makes remote memory")),
         };
         let activity = Arc::<Activity>::default();
@@ -83,14 +85,14 @@ impl Pool {
         seams.dedup();
         let container = match &backing {
             Backing::System | Backing::Pinned | Backing::Device => Container::Process,
-            Backing::File(section) => Container::File(section.file.identity),
+            Backing::File(section) => Container::File(section.file.id),
             Backing::Remote(_) => Container::Peers,
         };
-        let registration = registry.add(Extent { layout, container, bases, spans, mapped })?;
+        let entry = registry.add(Extent { layout, container, bases, spans, mapped })?;
         Ok(Self {
             backing,
-            block_set_id: AtomicU64::new(registration.serial),
-            registration,
+            block_set_id: AtomicU64::new(entry.serial),
+            entry,
             memories,
             seams,
             activity,
@@ -131,7 +133,7 @@ impl Pool {
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
-        &self.registration.extent.layout
+        &self.entry.extent.layout
     }
 
     pub fn is_shareable(&self) -> bool {
@@ -144,17 +146,17 @@ impl Pool {
 
     /// The start of each allocation.
     pub fn bases(&self) -> &[u64] {
-        &self.registration.extent.bases
+        &self.entry.extent.bases
     }
 
     /// Unique among a context's pools.
     pub fn serial(&self) -> u64 {
-        self.registration.serial
+        self.entry.serial
     }
 
     /// The used part of each allocation, ascending and disjoint.
     pub fn spans(&self) -> &[Range<u64>] {
-        &self.registration.extent.spans
+        &self.entry.extent.spans
     }
 
     /// The addresses that no single copy-engine copy may cross, ascending.
@@ -168,12 +170,12 @@ impl Pool {
 
     /// Both pools are of one registry.
     pub fn alias(&self, other: &Self) -> Alias {
-        self.registration.alias(&other.registration)
+        self.entry.alias(&other.entry)
     }
 
-    /// Where the bytes at these addresses of the pool are kept. Two pools share a byte if it has a place in both.
-    pub fn windows_over(&self, range: Range<u64>) -> impl Iterator<Item = Window> {
-        self.registration.extent.windows_over(range)
+    /// Where the bytes at these addresses of the pool are kept. Two pools share a byte if their views overlap in a container.
+    pub fn views_over(&self, range: Range<u64>) -> impl Iterator<Item = View> {
+        self.entry.extent.views_over(range)
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -201,8 +203,8 @@ impl Pool {
             return remote.session.check();
         }
         for memory in &self.memories {
-            if let Some((file, reason)) =
-                memory.file.as_ref().and_then(|file| Some((file, file.refusal(direction)?)))
+            if let Some(file) = &memory.file
+                && let Some(reason) = file.refusal(direction)
             {
                 let verb = if direction == Direction::Read { "reading" } else { "writing" };
                 bail!(
@@ -245,63 +247,4 @@ impl Drop for PoolUse {
     fn drop(&mut self) {
         self.0.activity.end();
     }
-}
-
-/// The addresses that the layout uses in each memory, ascending, if they fit and do not overlap.
-fn used_spans(layout: &Layout, memories: &[Arc<Memory>]) -> Result<Vec<Range<u64>>> {
-    let mut spans = Vec::new();
-    for (index, (memory, &needed)) in memories.iter().zip(layout.allocations()).enumerate() {
-        let (Memory { storage, address, size, .. }, first) = (&**memory, memories[0].storage);
-        if *storage != first {
-            bail!(
-                InvalidArgument,
-                "memories[{index}] is {storage} memory, but memories[0] is {first} memory"
-            );
-        }
-        if *size < needed {
-            bail!(
-                InvalidArgument,
-                "memories[{index}] has {size} bytes, but the layout needs {needed}"
-            );
-        }
-        spans.push((*address..address + needed, index));
-    }
-    spans.sort_by_key(|(span, _)| span.start);
-    if let Some(pair) = spans.windows(2).find(|pair| pair[1].0.start < pair[0].0.end) {
-        let (first, second, address) = (pair[0].1, pair[1].1, pair[1].0.start);
-        bail!(Overlap, "memories[{first}] and memories[{second}] overlap, at address {address:#x}");
-    }
-    Ok(spans.into_iter().map(|(span, _)| span).collect())
-}
-
-/// The mapped parts of the used spans, ascending, if no two are mappings of the same bytes.
-fn used_windows(layout: &Layout, memories: &[Arc<Memory>]) -> Result<Vec<Window>> {
-    let mut windows = Vec::new();
-    for (index, (memory, &needed)) in memories.iter().zip(layout.allocations()).enumerate() {
-        let span = memory.address..memory.address + needed;
-        let used = memory.mapped.iter().filter_map(|window| window.within(&span));
-        windows.extend(used.map(|window| (window, index)));
-    }
-    windows.sort_by_key(|(window, _)| window.start);
-    // Of the shared windows so far, and of the private ones, the one that reaches furthest.
-    let mut furthest: [Option<&(Window, usize)>; 2] = [None; 2];
-    for entry @ (window, second) in &windows {
-        for (earlier, first) in furthest.into_iter().flatten() {
-            if window.start < earlier.places().end && window.can_affect(earlier) {
-                let address = window.addresses.start;
-                let other = earlier.addresses.start + (window.start.offset - earlier.start.offset);
-                bail!(
-                    Overlap,
-                    "memories[{first}] at address {other:#x} and memories[{second}] at address \
-                     {address:#x} overlap: they are mappings of the same bytes"
-                );
-            }
-        }
-        let kept = &mut furthest[usize::from(window.private)];
-        if kept.is_none_or(|(kept, _)| kept.places().end < window.places().end) {
-            *kept = Some(entry);
-        }
-    }
-    windows.sort_by_key(|(window, _)| window.addresses.start);
-    Ok(windows.into_iter().map(|(window, _)| window).collect())
 }

@@ -1,12 +1,13 @@
 //! Takes the caller's memory, after checking that all of it is what the caller says.
 
-use super::window::{Container, Place, Window};
-use super::{Memory, Storage};
+use super::mapped_file::MappedFile;
+use super::range::Memory;
+use super::storage::Storage;
+use super::view::{Container, Position, View};
 use crate::error::{Error, Result, bail};
+use crate::sys::access;
 use crate::sys::areas::{Area, Areas};
 use crate::sys::cuda::{Device, Residence};
-use crate::sys::mapped_file::MappedFile;
-use crate::sys::probe;
 use once_cell::unsync::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
@@ -40,7 +41,7 @@ impl Registrar {
                 "size is {size}, which from address {address:#x} overflows 64 bits"
             );
         };
-        let claim = Claim { storage, range: address..end };
+        let declared = DeclaredRange { storage, range: address..end };
         let mut memory = Memory::borrowed(storage, address, size);
         match storage {
             Storage::System => {}
@@ -51,31 +52,34 @@ impl Registrar {
                 bail!(InvalidArgument, "storage is remote, which takes kvlift_peer_import")
             }
             Storage::Pinned | Storage::Device => {
-                claim.check_with_driver(&*device()?, &mut memory)?
+                declared.check_with_driver(&*device()?, &mut memory)?
             }
         }
         if storage.is_host() {
             self.areas.get_or_try_init(Areas::open)?;
             match self.areas.get_mut().and_then(Option::as_mut) {
-                Some(areas) => claim.check_areas(areas, &mut memory)?,
-                None => claim.check_by_probing(&mut memory)?,
+                Some(areas) => declared.check_areas(areas, &mut memory)?,
+                None => declared.check_by_probing(&mut memory)?,
             }
         }
         Ok(memory)
     }
 }
 
-struct Claim {
+/// Addresses, and the storage that the caller says they are.
+struct DeclaredRange {
     storage: Storage,
     range: Range<u64>,
 }
 
-impl Claim {
-    fn false_at(&self, address: u64, truth: &str) -> Error {
-        let (storage, Range { start, end }) = (self.storage, &self.range);
-        let (size, offset) = (end - start, address - start);
+impl DeclaredRange {
+    fn mismatch_at(&self, address: u64, actual: &str) -> Error {
+        let storage = self.storage;
+        let Range { start, end } = self.range;
+        let size = end - start;
+        let offset = address - start;
         Error::InvalidArgument(format!(
-            "the {size} bytes at address {start:#x} were given as {storage} memory, but byte {offset} is {truth}"
+            "the {size} bytes at address {start:#x} were given as {storage} memory, but byte {offset} is {actual}"
         ))
     }
 
@@ -84,13 +88,13 @@ impl Claim {
         let mut next = self.range.start;
         while next < self.range.end {
             let Some(area) = areas.around(next)?.filter(|area| area.readable) else {
-                return Err(self.false_at(next, UNREADABLE));
+                return Err(self.mismatch_at(next, UNREADABLE));
             };
             memory.writable &= area.writable;
             if let Some(file) = MappedFile::of(&area) {
                 let part = next..area.range.end.min(self.range.end);
                 self.check_file(&area, &file, part.clone())?;
-                memory.mapped.extend(windows_of(&area, &file).filter_map(|it| it.within(&part)));
+                memory.mapped.extend(views_of(&area, &file).filter_map(|it| it.within(&part)));
             }
             next = area.range.end;
         }
@@ -99,8 +103,11 @@ impl Claim {
 
     /// Refuses a part of an area that would bring SIGBUS if it were touched.
     fn check_file(&self, area: &Area, file: &MappedFile, part: Range<u64>) -> Result<()> {
-        let (name, size) = (area.name.display(), part.end - part.start);
-        if let Some(capacity) = file.capacity().filter(|capacity| *capacity < size) {
+        let name = area.name.display();
+        let size = part.end - part.start;
+        if let Some(capacity) = file.capacity()
+            && capacity < size
+        {
             bail!(
                 OutOfMemory,
                 "the {size} bytes at address {:#x} map {name}, but its file system has room for only \
@@ -108,22 +115,23 @@ impl Claim {
                 part.start
             );
         }
-        file.first_past_end(part).map_or(Ok(()), |past| {
-            Err(self
-                .false_at(past, &format!("past the end of the file that is mapped there, {name}")))
-        })
+        if let Some(address) = file.first_past_end(part) {
+            let actual = format!("past the end of the file that is mapped there, {name}");
+            return Err(self.mismatch_at(address, &actual));
+        }
+        Ok(())
     }
 
     /// Without `/proc`. It finds any hole, but tries only the two ends, since trying a page commits it.
     fn check_by_probing(&self, memory: &mut Memory) -> Result<()> {
         let Range { start, end } = self.range;
-        let unreadable = probe::first_hole(start..end)
-            .or_else(|| probe::unreadable_tail(start..start + 1))
-            .or_else(|| probe::unreadable_tail(start..end));
+        let unreadable = access::first_hole(start..end)
+            .or_else(|| access::unreadable_tail(start..start + 1))
+            .or_else(|| access::unreadable_tail(start..end));
         if let Some(address) = unreadable {
-            return Err(self.false_at(address, &format!("{UNREADABLE}, or past its file's end")));
+            return Err(self.mismatch_at(address, &format!("{UNREADABLE}, or past its file's end")));
         }
-        memory.writable &= probe::can_write(start) && probe::can_write(end - 1);
+        memory.writable &= access::can_write(start) && access::can_write(end - 1);
         Ok(())
     }
 
@@ -132,42 +140,23 @@ impl Claim {
         let current = device.enter()?;
         let mut next = self.range.start;
         loop {
-            let truth = match (self.storage, current.locate(next)?) {
-                (Storage::Pinned, Some(Residence::Pinned))
-                | (Storage::Device, Some(Residence::Managed)) => None,
-                (Storage::Device, Some(Residence::Device(gpu))) if gpu == device.ordinal => None,
-                (Storage::Device, Some(Residence::Device(gpu))) => {
-                    Some(format!("on GPU {gpu}, and the context uses GPU {}", device.ordinal))
-                }
-                (Storage::Pinned, Some(Residence::PinnedUnmapped)) => Some(
-                    "not mapped for the GPU at that address; register it as system memory".into(),
-                ),
-                (_, Some(Residence::Pinned | Residence::PinnedUnmapped)) => {
-                    Some("pinned host memory".into())
-                }
-                (_, Some(Residence::Device(_))) => Some("device memory".into()),
-                (_, Some(Residence::Managed)) => {
-                    Some("managed memory, which counts as device".into())
-                }
-                (_, None) => Some(
-                    "unknown to CUDA: it is pageable, or past the end of the allocation".into(),
-                ),
-            };
-            if let Some(truth) = truth {
-                return Err(self.false_at(next, &truth));
+            if let Some(actual) =
+                describe_mismatch(self.storage, current.locate(next)?, device.ordinal)
+            {
+                return Err(self.mismatch_at(next, &actual));
             }
             memory.writable &= !current.is_read_only(next);
             memory.shareable &= self.storage != Storage::Device || current.is_shareable(next);
             let Some(piece) = current.piece_around(next) else {
-                return Err(self.false_at(next, "not mapped for this GPU to access"));
+                return Err(self.mismatch_at(next, "not mapped for this GPU to access"));
             };
             if self.storage == Storage::Device
                 && !current.is_shareable(next)
                 && let Some(handle) = current.physical_allocation(next)
             {
                 // `cuMemMap` always maps an allocation from its start.
-                let start = Place { container: Container::Gpu(handle), offset: 0 };
-                memory.mapped.push(Window { addresses: piece.clone(), start, private: false });
+                let start = Position { container: Container::Gpu(handle), offset: 0 };
+                memory.mapped.push(View { addresses: piece.clone(), start, private: false });
             }
             next = piece.end;
             if next >= self.range.end {
@@ -178,14 +167,34 @@ impl Claim {
     }
 }
 
-fn windows_of(area: &Area, file: &MappedFile) -> impl Iterator<Item = Window> {
+/// What the driver found an address to be, unless that is the declared storage on GPU `ordinal`.
+fn describe_mismatch(declared: Storage, found: Option<Residence>, ordinal: u32) -> Option<String> {
+    let actual = match (declared, found) {
+        (Storage::Pinned, Some(Residence::Pinned)) => return None,
+        (Storage::Device, Some(Residence::Managed)) => return None,
+        (Storage::Device, Some(Residence::Device(gpu))) if gpu == ordinal => return None,
+        (Storage::Device, Some(Residence::Device(gpu))) => {
+            &format!("on GPU {gpu}, and the context uses GPU {ordinal}")
+        }
+        (Storage::Pinned, Some(Residence::PinnedUnmapped)) => {
+            "not mapped for the GPU at that address; register it as system memory"
+        }
+        (_, Some(Residence::Pinned | Residence::PinnedUnmapped)) => "pinned host memory",
+        (_, Some(Residence::Device(_))) => "device memory",
+        (_, Some(Residence::Managed)) => "managed memory, which counts as device",
+        (_, None) => "unknown to CUDA: it is pageable, or past the end of the allocation",
+    };
+    Some(actual.to_owned())
+}
+
+fn views_of(area: &Area, file: &MappedFile) -> impl Iterator<Item = View> {
     let containers: Vec<_> = match file.system_v_id() {
         Some(id) => vec![Container::SystemV(id)],
-        None => file.identities().map(Container::File).collect(),
+        None => file.ids().into_iter().map(Container::File).collect(),
     };
-    containers.into_iter().map(|container| Window {
+    containers.into_iter().map(|container| View {
         addresses: area.range.clone(),
-        start: Place { container, offset: area.offset },
+        start: Position { container, offset: area.offset },
         private: !area.shared,
     })
 }

@@ -1,6 +1,7 @@
 //! Pools that lie in another process.
 
-use super::{Memory, Storage};
+use super::range::Memory;
+use super::storage::Storage;
 use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -9,7 +9,7 @@ use crate::primitives::mpsc;
 use crate::primitives::thread;
 use crate::staging::Staging;
 use crate::sync::{FreeList, KeyedFreeList, Priority};
-use crate::sys::file::locks::{Lock, Turns};
+use crate::sys::file::locks::{HeldRanges, Lock};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
@@ -115,7 +115,7 @@ fn a_sector_has_one_writer() {
         drop(writers.hold(1));
     };
     // A description and turns of its own make the third as good as another process.
-    let (our_turns, their_turns) = (Turns::default(), Turns::default());
+    let (our_turns, their_turns) = (HeldRanges::default(), HeldRanges::default());
     race(&[
         &|| write(&ours, &our_turns, 0..1024),
         &|| write(&ours, &our_turns, 512..2048),

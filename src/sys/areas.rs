@@ -1,11 +1,13 @@
 //! The kernel's list of this process's mappings, which it calls areas.
 
+use super::file::FileId;
 use crate::error::{Error, Result};
+use rustix::fs::makedev;
+use rustix::ioctl::{Opcode, Updater, ioctl};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -15,14 +17,14 @@ const MAPS: &str = "/proc/thread-self/maps";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Area {
     pub range: Range<u64>,
-    /// Device memory has addresses that are not.
+    /// False for the addresses of device memory, among others.
     pub readable: bool,
     pub writable: bool,
     pub shared: bool,
     /// Where it starts in its file.
     pub offset: u64,
-    /// The device and inode of its file.
-    pub identity: (u64, u64),
+    /// Zeros if it has no file.
+    pub file: FileId,
     /// An absolute path if it has a file, even one that was never in a folder.
     pub name: PathBuf,
 }
@@ -66,11 +68,10 @@ impl Areas {
         query.query_addr = address;
         query.vma_name_size = name.len() as u32;
         query.vma_name_addr = name.as_mut_ptr() as u64;
-        let maps = self.maps.get_ref().as_raw_fd();
-        // SAFETY: the kernel writes only `query` and `name`, within the sizes given.
-        if unsafe { libc::ioctl(maps, libc::PROCMAP_QUERY, &raw mut query) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        const QUERY: Opcode = libc::PROCMAP_QUERY as Opcode;
+        // SAFETY: the request takes this struct, and the kernel writes only it and `name`, within the
+        // sizes given.
+        unsafe { ioctl(self.maps.get_ref(), Updater::<QUERY, _>::new(&mut query)) }?;
         let has = |flag| query.vma_flags & flag as u64 != 0;
         // The size counts the NUL, and is 0 for an area with no name.
         let name = &name[..query.vma_name_size.saturating_sub(1) as usize];
@@ -80,7 +81,7 @@ impl Areas {
             writable: has(libc::PROCMAP_QUERY_VMA_WRITABLE),
             shared: has(libc::PROCMAP_QUERY_VMA_SHARED),
             offset: query.vma_offset,
-            identity: (libc::makedev(query.dev_major, query.dev_minor), query.inode),
+            file: FileId { device: makedev(query.dev_major, query.dev_minor), inode: query.inode },
             name: OsStr::from_bytes(name).into(),
         })
     }
@@ -114,7 +115,7 @@ fn parse(line: &[u8]) -> Option<Area> {
         writable: permissions.contains('w'),
         shared: permissions.contains('s'),
         offset,
-        identity: (libc::makedev(hex(major)? as u32, hex(minor)? as u32), inode),
+        file: FileId { device: makedev(hex(major)? as u32, hex(minor)? as u32), inode },
         name: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
     })
 }
@@ -132,7 +133,7 @@ mod tests {
             writable: false,
             shared: true,
             offset: 0xa000,
-            identity: (libc::makedev(0xfe, 0x101), 77),
+            file: FileId { device: makedev(0xfe, 0x101), inode: 77 },
             name: OsStr::from_bytes(b"/a b/\xff (deleted)").into(),
         };
         assert_eq!(area, expected);

@@ -1,4 +1,5 @@
-//! The library's own threads. They take no signal, and leave CUDA engine for the `DeferredFree` to free.
+//! The library's own threads. They take no signal, and leave the freeing of CUDA resources to
+//! `DeferredFree`.
 
 use super::signals;
 use crate::error::{Error, Result, catch_panic};
@@ -18,7 +19,7 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
 
 /// Runs `work` on a thread that then ends. Closing an io_uring interrupts the system call of every
 /// thread that has made or used it, so the caller's threads must do neither.
-pub fn aside<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn on_temporary_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let started =
             signals::blocked(|| thread::Builder::new().spawn_scoped(scope, || catch_panic(work)));
@@ -36,6 +37,7 @@ pub fn join(handle: JoinHandle<()>) {
     }
 }
 
+/// Whether the calling thread is one of ours, or is inside `scope`.
 pub fn is_active() -> bool {
     IN_BACKGROUND.with(Cell::get)
 }

@@ -1,20 +1,17 @@
 //! A descriptor that becomes readable when it is raised: an eventfd.
 
 use crate::error::{Result, bail};
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use rustix::event::{EventfdFlags, eventfd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 pub struct EventFd(OwnedFd);
 
 impl EventFd {
     pub fn new() -> Result<Self> {
-        // SAFETY: `eventfd` has no preconditions.
-        let fd = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) };
-        if fd < 0 {
-            bail!(System, "could not make an eventfd: {}", io::Error::last_os_error());
+        match eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK) {
+            Ok(fd) => Ok(Self(fd)),
+            Err(error) => bail!(System, "could not make an eventfd: {error}"),
         }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
     pub fn fd(&self) -> RawFd {
@@ -22,12 +19,12 @@ impl EventFd {
     }
 
     pub fn raise(&self) {
-        // SAFETY: the descriptor is ours. This fails only if the count is full, and so raised.
-        unsafe { libc::eventfd_write(self.fd(), 1) };
+        // This fails only if the count is full, and then it is raised already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
     pub fn lower(&self) {
-        // SAFETY: the descriptor is ours. This fails only if it was not raised.
-        unsafe { libc::eventfd_read(self.fd(), &mut 0) };
+        // This fails only if it was not raised.
+        let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
     }
 }

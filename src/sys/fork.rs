@@ -5,8 +5,10 @@ use crate::error::{Result, bail};
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-static PRESENT: AtomicUsize = AtomicUsize::new(0);
-static STRANDED: AtomicBool = AtomicBool::new(false);
+/// How many `ForkGuard`s exist.
+static GUARDS: AtomicUsize = AtomicUsize::new(0);
+/// This process was forked while one did.
+static IS_UNUSABLE_CHILD: AtomicBool = AtomicBool::new(false);
 
 /// While one of these exists, a child cannot use kvlift.
 pub struct ForkGuard(());
@@ -14,10 +16,12 @@ pub struct ForkGuard(());
 impl Default for ForkGuard {
     fn default() -> Self {
         extern "C" fn in_child() {
-            STRANDED.fetch_or(PRESENT.load(Ordering::SeqCst) > 0, Ordering::Relaxed);
+            if GUARDS.load(Ordering::SeqCst) > 0 {
+                IS_UNUSABLE_CHILD.store(true, Ordering::Relaxed);
+            }
         }
         static REGISTERED: Once = Once::new();
-        PRESENT.fetch_add(1, Ordering::SeqCst);
+        GUARDS.fetch_add(1, Ordering::SeqCst);
         // SAFETY: the handler only uses atomics, and this library is never unloaded.
         REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self(())
@@ -26,12 +30,12 @@ impl Default for ForkGuard {
 
 impl Drop for ForkGuard {
     fn drop(&mut self) {
-        PRESENT.fetch_sub(1, Ordering::SeqCst);
+        GUARDS.fetch_sub(1, Ordering::SeqCst);
     }
 }
 
 pub fn check() -> Result<()> {
-    if STRANDED.load(Ordering::Relaxed) {
+    if IS_UNUSABLE_CHILD.load(Ordering::Relaxed) {
         bail!(
             Unsupported,
             "this process is a fork of one that had a kvlift context: fork before making one, or exec"

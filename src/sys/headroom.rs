@@ -47,8 +47,11 @@ pub fn check(size: u64) -> Result<u64, Headroom> {
     let available = number_after(&read("/proc/meminfo"), "MemAvailable:");
     let mut least = Headroom { free: available.map_or(u64::MAX, |kib| kib << 10), cgroup: None };
     if let Some((hierarchy, own)) = own_cgroup() {
-        let mut visible = own.ancestors().take_while(|folder| folder.starts_with(&hierarchy.mount));
-        let _ = visible.try_for_each(|folder| hierarchy.version.tighten(folder, &mut least));
+        for folder in own.ancestors().take_while(|folder| folder.starts_with(&hierarchy.mount)) {
+            if hierarchy.version.tighten(folder, &mut least).is_break() {
+                break;
+            }
+        }
     }
     let needed = size.saturating_add(size / BYTES_PER_TABLE_BYTE + RESERVE);
     if needed <= least.free { Ok(least.free) } else { Err(least) }
@@ -61,37 +64,44 @@ enum Version {
 }
 
 impl Version {
+    fn usage_file(self) -> &'static str {
+        match self {
+            Self::One => "memory.usage_in_bytes",
+            Self::Two => "memory.current",
+        }
+    }
+
+    /// The statistics of what the kernel can drop. They leave out shared memory and locked pages.
+    fn reclaimable(self) -> &'static [&'static str] {
+        match self {
+            Self::One => &["total_active_file", "total_inactive_file"],
+            Self::Two => &["active_file", "inactive_file", "slab_reclaimable"],
+        }
+    }
+
     /// Lowers `least` to what the cgroup in `folder` has left. Breaks if no parent has a limit, since
     /// the statistics of a large hierarchy are slow to read.
     fn tighten(self, folder: &Path, least: &mut Headroom) -> ControlFlow<()> {
         let number = |name| read(folder.join(name)).trim().parse::<u64>().ok();
         let statistics = || read(folder.join("memory.stat"));
-        let (limit, usage, reclaimable): (_, _, &[&str]) = match self {
+        let limit = match self {
             // This limit counts the parents that a container cannot see.
-            Self::One => (
-                number_after(&statistics(), "hierarchical_memory_limit"),
-                "memory.usage_in_bytes",
-                &["total_active_file", "total_inactive_file"],
-            ),
+            Self::One => number_after(&statistics(), "hierarchical_memory_limit"),
             // Past `memory.high` the kernel all but stops the process. No limit reads as "max".
-            Self::Two => (
-                ["memory.max", "memory.high"].into_iter().filter_map(number).min(),
-                "memory.current",
-                &["active_file", "inactive_file", "slab_reclaimable"],
-            ),
+            Self::Two => ["memory.max", "memory.high"].into_iter().filter_map(number).min(),
         };
         if self == Self::One && limit.is_some_and(|bytes| bytes >= UNLIMITED) {
             return ControlFlow::Break(());
         }
-        let Some((bytes, usage)) = limit.zip(number(usage)) else {
+        let Some((bytes, usage)) = limit.zip(number(self.usage_file())) else {
             return ControlFlow::Continue(());
         };
         if bytes.saturating_sub(usage) >= least.free {
             return ControlFlow::Continue(());
         }
-        // These leave out shared memory and locked pages, which the kernel cannot drop.
         let statistics = statistics();
-        let cache = reclaimable.iter().filter_map(|name| number_after(&statistics, name)).sum();
+        let cache =
+            self.reclaimable().iter().filter_map(|name| number_after(&statistics, name)).sum();
         let free = bytes.saturating_sub(usage.saturating_sub(cache));
         if free < least.free {
             *least = Headroom { free, cgroup: Some(Limit { folder: folder.into(), bytes }) };
@@ -139,16 +149,33 @@ fn hierarchies(mountinfo: &str) -> Vec<Hierarchy> {
 
 /// `memberships` is the text of `/proc/self/cgroup`. Version 2 controls memory only if version 1 does not.
 fn locate<'a>(hierarchies: &'a [Hierarchy], memberships: &str) -> Option<(&'a Hierarchy, PathBuf)> {
-    let entries = || memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let (version, (_, path)) = match entries().find(|(controllers, _)| has_memory(controllers)) {
-        Some(entry) => (Version::One, entry),
-        None => (Version::Two, entries().find(|(controllers, _)| controllers.is_empty())?),
-    };
+    let cgroup = find_cgroup(memberships, Version::One)
+        .or_else(|| find_cgroup(memberships, Version::Two))?;
     // A later mount may hide an earlier one.
-    hierarchies.iter().rev().filter(|it| it.version == version).find_map(|hierarchy| {
-        let below = Path::new(path).strip_prefix(&hierarchy.root).ok()?;
+    hierarchies.iter().rev().filter(|it| it.version == cgroup.version).find_map(|hierarchy| {
+        let below = cgroup.path.strip_prefix(&hierarchy.root).ok()?;
         Some((hierarchy, hierarchy.mount.components().chain(below.components()).collect()))
     })
+}
+
+struct Cgroup<'a> {
+    version: Version,
+    path: &'a Path,
+}
+
+/// Each line of `memberships` is `id:controllers:path`. Version 2's names no controllers.
+fn find_cgroup(memberships: &str, version: Version) -> Option<Cgroup<'_>> {
+    for line in memberships.lines() {
+        let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+        let is_wanted = match version {
+            Version::One => has_memory(controllers),
+            Version::Two => controllers.is_empty(),
+        };
+        if is_wanted {
+            return Some(Cgroup { version, path: Path::new(path) });
+        }
+    }
+    None
 }
 
 /// Empty if the file cannot be read.
@@ -158,10 +185,13 @@ fn read(path: impl AsRef<Path>) -> String {
 
 /// For lines of a name and then a number.
 fn number_after(text: &str, name: &str) -> Option<u64> {
-    let mut lines = text.lines().map(str::split_whitespace);
-    lines.find_map(|mut words| {
-        words.next().filter(|word| *word == name).and(words.next())?.parse().ok()
-    })
+    for line in text.lines() {
+        let mut words = line.split_whitespace();
+        if words.next() == Some(name) {
+            return words.next()?.parse().ok();
+        }
+    }
+    None
 }
 
 #[cfg(test)]

@@ -2,8 +2,9 @@
 
 use super::{headroom, signals};
 use crate::error::{Error, Result, bail};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use std::ops::Range;
-use std::{io, ptr, thread};
+use std::{ptr, thread};
 
 const HUGE_PAGE: u64 = 2 << 20;
 /// The smallest page of any supported system.
@@ -11,13 +12,14 @@ pub const SMALL_PAGE: u64 = 4096;
 /// A thread is worth starting for this much first touch.
 const TOUCH_PER_THREAD: u64 = 32 << 20;
 const MAX_TOUCH_THREADS: u64 = 16;
-/// The free memory is looked at again once this share of it has been taken, since other threads and
+/// The free memory is checked again once one part in this many has been taken, since other threads and
 /// processes may be allocating too.
-const SHARE_PER_LOOK: u64 = 16;
+const SHARE_PER_CHECK: u64 = 16;
 
 /// Zeroed, private memory, unmapped on drop.
 pub struct Mapping {
-    reserved: (u64, u64),
+    /// All that was mapped, with the room for aligning `address`.
+    reserved: Range<u64>,
     address: u64,
     size: u64,
 }
@@ -33,28 +35,26 @@ impl Mapping {
         }
         let alignment = alignment.max(if size >= HUGE_PAGE { HUGE_PAGE } else { 1 });
         let length = size.checked_add(alignment - 1).ok_or_else(|| refused(&"size overflows"))?;
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new anonymous mapping at an address of the kernel's choice affects nothing else.
-        let start =
-            unsafe { libc::mmap(ptr::null_mut(), length as usize, protection, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(refused(&io::Error::last_os_error()));
-        }
+        let mapped = unsafe {
+            mmap_anonymous(ptr::null_mut(), length as usize, protection, MapFlags::PRIVATE)
+        };
+        let start = mapped.map_err(|error| refused(&error))?;
         let address = (start as u64).next_multiple_of(alignment);
-        let mapping = Self { reserved: (start as u64, length), address, size };
+        let mapping = Self { reserved: start as u64..start as u64 + length, address, size };
         // SAFETY: the range is the mapping just made. This is advice: a refusal only costs speed.
-        unsafe { libc::madvise(start, length as usize, libc::MADV_HUGEPAGE) };
+        let _ = unsafe { madvise(start, length as usize, Advice::LinuxHugepage) };
         // A fork would copy pinned pages at once, and could take a page from under a direct read.
         // SAFETY: as above; a child cannot use kvlift.
-        unsafe { libc::madvise(start, length as usize, libc::MADV_DONTFORK) };
+        let _ = unsafe { madvise(start, length as usize, Advice::LinuxDontFork) };
         if let Some(node) = numa_node {
             mapping.prefer_node(node);
         }
         let mut done = 0;
         while done < size {
             let free = headroom::check(size - done).map_err(|lack| refused(&lack))?;
-            let step = (free / SHARE_PER_LOOK).next_multiple_of(HUGE_PAGE).min(size - done);
+            let step = (free / SHARE_PER_CHECK).next_multiple_of(HUGE_PAGE).min(size - done);
             mapping.touch(done..done + step);
             done += step;
         }
@@ -74,8 +74,10 @@ impl Mapping {
         let node = node as usize;
         let mut mask = vec![0u64; node / 64 + 2];
         mask[node / 64] = 1 << (node % 64);
-        let (start, length) = self.reserved;
-        let (policy, bits) = (libc::MPOL_PREFERRED as libc::c_long, mask.len() * 64);
+        let start = self.reserved.start;
+        let length = self.reserved.end - start;
+        let policy = libc::MPOL_PREFERRED as libc::c_long;
+        let bits = mask.len() * 64;
         // SAFETY: the range is this mapping, and `mask` holds `bits` bits.
         unsafe {
             libc::syscall(libc::SYS_mbind, start, length, policy, mask.as_ptr(), bits, 0usize)
@@ -108,8 +110,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        let Range { start, end } = self.reserved;
         // SAFETY: this is the range that `mmap` returned, and its owner is done with it.
-        unsafe { libc::munmap(self.reserved.0 as *mut _, self.reserved.1 as usize) };
+        let _ = unsafe { munmap(start as *mut _, (end - start) as usize) };
     }
 }
 
@@ -121,8 +124,7 @@ mod tests {
     fn a_large_mapping_is_aligned_and_resident() {
         let mapping = Mapping::new(3 * TOUCH_PER_THREAD + 5, 1, Some(0)).unwrap();
         assert_eq!(mapping.address() % HUGE_PAGE, 0);
-        // SAFETY: `sysconf` has no preconditions.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let page = rustix::param::page_size() as u64;
         let mut pages = vec![0u8; mapping.size().div_ceil(page) as usize];
         // SAFETY: `pages` has one byte for each page of the mapping.
         let status = unsafe {

@@ -1,5 +1,6 @@
 //! Bindings to the kernel, the CUDA driver and NIXL.
 
+pub mod access;
 pub mod areas;
 pub mod background;
 pub mod cuda;
@@ -8,11 +9,10 @@ pub mod file;
 pub mod fork;
 pub mod headroom;
 pub mod local;
-pub mod mapped_file;
 pub mod mapping;
 pub mod nixl;
 pub mod preflight;
-pub mod probe;
+pub mod random;
 pub mod signals;
 pub mod sockets;
 pub mod starter;

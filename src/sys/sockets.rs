@@ -3,6 +3,7 @@
 //! A peer learns of this process's death when its connection closes. That would not happen while a
 //! child still had the socket.
 
+use super::file::FileId;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
@@ -15,17 +16,20 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Socket {
     pub fd: RawFd,
-    device: libc::dev_t,
-    inode: libc::ino_t,
+    id: FileId,
 }
 
 impl Socket {
     fn at(fd: RawFd) -> Option<Self> {
+        // The number may be closed, so it cannot be borrowed for rustix.
         let mut status = MaybeUninit::uninit();
-        // SAFETY: the call only asks about the number, and has filled `status` if it returns 0.
-        let status =
-            unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }?;
-        Some(Self { fd, device: status.st_dev, inode: status.st_ino })
+        // SAFETY: the call only asks about the number.
+        if unsafe { libc::fstat(fd, status.as_mut_ptr()) } != 0 {
+            return None;
+        }
+        // SAFETY: the call has filled it.
+        let status = unsafe { status.assume_init() };
+        Some(Self { fd, id: FileId { device: status.st_dev, inode: status.st_ino } })
     }
 
     pub fn is_open(self) -> bool {
@@ -58,7 +62,7 @@ extern "C" fn in_child() {
     let Ok(Some(table)) = HELD_FOR_FORK.try_with(RefCell::take) else { return };
     for socket in table.values().filter(|socket| socket.is_open()) {
         // SAFETY: the socket's owner is a context, which a child never uses or drops.
-        unsafe { libc::close(socket.fd) };
+        unsafe { rustix::io::close(socket.fd) };
     }
 }
 
@@ -71,8 +75,11 @@ pub fn open(make: impl FnOnce() -> RawFd) -> io::Result<Socket> {
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     });
     let mut table = table();
-    let made = Some(make()).filter(|fd| *fd >= 0).and_then(Socket::at);
-    let socket = made.ok_or_else(io::Error::last_os_error)?;
+    let fd = make();
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let socket = Socket::at(fd).ok_or_else(io::Error::last_os_error)?;
     table.insert(socket.fd, socket);
     Ok(socket)
 }

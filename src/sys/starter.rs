@@ -1,7 +1,7 @@
 //! The thread that a context's other threads descend from.
 //!
 //! A thread inherits its parent's cores, nice value, scheduling policy and signal mask. Ours start on
-//! first need, which may be on a caller's thread that is bound to one core or runs at low priority,
+//! first use, which may be on a caller's thread that is bound to one core or runs at low priority,
 //! and it takes a privilege to undo the latter. So this one starts with the context, and starts the rest.
 
 use super::{background, signals};

@@ -155,13 +155,13 @@ fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<
 fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
     let mut written = Vec::new();
     for_each_range(dst.placed(), |entry, range| {
-        let windows = dst.pool.windows_over(range).filter(|window| !window.private);
-        written.extend(windows.map(|window| (window.places(), entry)));
+        let views = dst.pool.views_over(range).filter(|view| !view.private);
+        written.extend(views.map(|view| (view.positions(), entry)));
     });
     written.sort_unstable_by_key(|(range, _)| range.start);
     let mut result = Ok(());
     for_each_range(src.placed(), |entry, range| {
-        for read in src.pool.windows_over(range).map(|window| window.places()) {
+        for read in src.pool.views_over(range).map(|view| view.positions()) {
             let next = written.partition_point(|(range, _)| range.end <= read.start);
             if result.is_ok()
                 && let Some((range, other)) = written.get(next)

@@ -1,13 +1,17 @@
 //! Notices that a file was truncated, even if it has grown again since, and without writing to it.
 //!
-//! A canary is a private copy of one page of the file, with a marker in it. When a file is cut to
+//! A canary is a private copy of one page of the file, with a marker in it. When a file is truncated to
 //! end at or before a page's start, the kernel discards such copies, and the marker with them.
 //! Only the kernel touches the page, so a file that is too short gives an error and not SIGBUS.
+//! That is also why two calls use libc: rustix would need a reference to the page.
 
 use super::handle::File;
 use crate::error::{Error, Result};
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use std::ffi::c_void;
+use std::os::fd::AsRawFd;
 use std::ptr;
 
 /// Any number that a page is unlikely to start with.
@@ -23,38 +27,34 @@ impl Canary {
     /// On the page that has this byte. `None` if the file cannot be mapped.
     pub fn new(file: &File, byte: u64) -> Result<Option<Self>> {
         let failed = |error| Error::Io(format!("could not watch {}: {error}", file.name));
-        // SAFETY: `sysconf` has no preconditions.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let page = rustix::param::page_size() as u64;
         let offset = byte / page * page;
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let fd = file.descriptor(false);
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new private mapping at an address of the kernel's choice affects nothing else.
-        let address = unsafe {
-            libc::mmap(ptr::null_mut(), 1, protection, libc::MAP_PRIVATE, fd, offset as i64)
+        let mapped = unsafe {
+            mmap(ptr::null_mut(), 1, protection, MapFlags::PRIVATE, &file.buffered, offset)
         };
-        if address == libc::MAP_FAILED {
-            let error = io::Error::last_os_error();
-            let is_exhausted = error.kind() == io::ErrorKind::OutOfMemory;
-            return if is_exhausted { Err(failed(error)) } else { Ok(None) };
-        }
+        let address = match mapped {
+            Ok(address) => address,
+            Err(Errno::NOMEM) => return Err(failed(Errno::NOMEM)),
+            Err(_) => return Ok(None),
+        };
         let canary = Self { address: address.expose_provenance(), offset };
         // SAFETY: the range is the mapping just made. The advice keeps its neighbours from being read.
-        unsafe { libc::madvise(address, 1, libc::MADV_RANDOM) };
+        let _ = unsafe { madvise(address, 1, Advice::Random) };
         canary.mark().map_err(failed)?;
         // A page that the file has, but that cannot be marked, would look like a truncation for good.
-        Ok((canary.is_intact() || file.size()? <= offset).then_some(canary))
+        if !canary.is_intact() && file.size()? > offset {
+            return Ok(None);
+        }
+        Ok(Some(canary))
     }
 
     /// Has the kernel write the marker, as the value of a counter.
-    fn mark(&self) -> io::Result<()> {
-        // SAFETY: the new descriptor belongs to nothing else, and the read fills 8 bytes of our page.
-        unsafe {
-            let counter = match libc::eventfd(MARKER, libc::EFD_CLOEXEC) {
-                -1 => return Err(io::Error::last_os_error()),
-                fd => OwnedFd::from_raw_fd(fd),
-            };
-            libc::read(counter.as_raw_fd(), self.pointer(), 8);
-        }
+    fn mark(&self) -> rustix::io::Result<()> {
+        let counter = eventfd(MARKER, EventfdFlags::CLOEXEC)?;
+        // SAFETY: the read fills 8 bytes of our page, or fails if the file no longer has that.
+        unsafe { libc::read(counter.as_raw_fd(), self.pointer(), 8) };
         Ok(())
     }
 
@@ -65,7 +65,7 @@ impl Canary {
         unsafe { libc::syscall(libc::SYS_futex, word, compare, 0, 0usize, word, MARKER) == 0 }
     }
 
-    fn pointer(&self) -> *mut libc::c_void {
+    fn pointer(&self) -> *mut c_void {
         ptr::with_exposed_provenance_mut(self.address)
     }
 }
@@ -73,6 +73,6 @@ impl Canary {
 impl Drop for Canary {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and nothing refers to it.
-        unsafe { libc::munmap(self.pointer(), 1) };
+        let _ = unsafe { munmap(self.pointer(), 1) };
     }
 }

@@ -1,10 +1,11 @@
 //! An open file: our own descriptors for it, with and without `O_DIRECT`.
 
-use super::locks::{self, Turns};
+use super::locks::{self, HeldRanges};
 use crate::error::{Error, Result, bail};
 use crate::sys::stdio;
 use parking_lot::Mutex;
-use rustix::fs::SeekFrom;
+use rustix::fs::{AtFlags, OFlags, SeekFrom, StatxFlags};
+use rustix::io::Errno;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::ops::Range;
@@ -21,21 +22,40 @@ pub enum Direction {
     Write,
 }
 
+/// Tells one file from every other, whatever its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl FileId {
+    pub fn of(file: &fs::Metadata) -> Self {
+        Self { device: file.dev(), inode: file.ino() }
+    }
+}
+
 pub struct File {
     /// For messages only: the file may have been renamed or removed since.
     pub name: String,
-    /// Device and inode.
-    pub identity: (u64, u64),
+    pub id: FileId,
+    /// The descriptor that goes through the page cache.
     pub buffered: fs::File,
-    pub direct: Option<(fs::File, Alignment)>,
-    /// Why the descriptor cannot be read, and why it cannot be written.
-    refusals: [Option<io::Error>; 2],
+    pub direct: Option<DirectFile>,
+    /// Why the caller's descriptor cannot be read, if it cannot.
+    read_refusal: Option<io::Error>,
+    write_refusal: Option<io::Error>,
     /// The kernel reports a failed write-back once, and the data stays lost.
     sync_failure: Mutex<Option<Error>>,
-    /// Of the direct descriptor.
-    pub turns: Turns,
     /// Whether GPUDirect Storage accepted it, once that has been tried.
     pub takes_gds: OnceLock<bool>,
+}
+
+/// The file, opened with `O_DIRECT`.
+pub struct DirectFile {
+    pub descriptor: fs::File,
+    pub alignment: Alignment,
+    pub held_ranges: HeldRanges,
 }
 
 /// What direct I/O needs each offset and length, and each buffer address, to be a multiple of.
@@ -50,56 +70,51 @@ impl File {
     pub fn adopt(fd: RawFd) -> Result<Self> {
         let failed = |error: io::Error| Error::Io(format!("fd is {fd}: {error}"));
         stdio::occupy();
-        // SAFETY: `fcntl` checks the descriptor, and the duplicate belongs to nothing else.
-        let (shared, flags) = unsafe {
-            match libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) {
-                -1 => return Err(failed(io::Error::last_os_error())),
-                duplicate => {
-                    (fs::File::from_raw_fd(duplicate), libc::fcntl(duplicate, libc::F_GETFL))
-                }
-            }
-        };
+        let shared = duplicate(fd).map_err(failed)?;
+        let flags = rustix::fs::fcntl_getfl(&shared).map_err(|error| failed(error.into()))?;
         let link = format!("/proc/self/fd/{}", shared.as_raw_fd());
-        let name = fs::read_link(&link)
-            .map_or_else(|_| format!("fd {fd}"), |path| path.display().to_string());
+        let name = match fs::read_link(&link) {
+            Ok(path) => path.display().to_string(),
+            Err(_) => format!("fd {fd}"),
+        };
         let metadata = shared.metadata().map_err(failed)?;
         if !metadata.is_file() {
             bail!(InvalidArgument, "fd {fd} is {name}, which is not a regular file");
         }
-        let refusals = [shared.read_at(&mut [], 0).err(), shared.write_at(&[], 0).err()];
-        let reopen = |read: bool, extra: i32| {
+        let read_refusal = shared.read_at(&mut [], 0).err();
+        let write_refusal = shared.write_at(&[], 0).err();
+        let reopen = |read: bool, extra: OFlags| {
+            let custom = extra | (flags & OFlags::SYNC);
             let mut options = OpenOptions::new();
-            options.read(read).write(refusals[1].is_none());
-            options.custom_flags(extra | flags & libc::O_SYNC).open(&link)
+            options.read(read).write(write_refusal.is_none());
+            options.custom_flags(custom.bits() as i32).open(&link)
         };
         // A write of part of a sector reads it first, so direct I/O takes a readable descriptor.
-        let direct = match reopen(true, libc::O_DIRECT) {
-            // Falling back would mix buffered writes with other processes' direct ones.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                return Err(failed(error));
-            }
-            reopened => reopened.ok(),
+        let direct = match reopen(true, OFlags::DIRECT) {
+            Ok(descriptor) => DirectFile::new(descriptor),
+            Err(error) => match Errno::from_io_error(&error) {
+                // Falling back would mix buffered writes with other processes' direct ones.
+                Some(Errno::MFILE | Errno::NFILE) => return Err(failed(error)),
+                _ => None,
+            },
         };
-        let direct =
-            direct.and_then(|file| direct_alignment(&file).map(|alignment| (file, alignment)));
         // A description of our own is immune to whatever flags the caller sets on theirs.
-        let buffered = match reopen(refusals[0].is_none(), 0) {
+        let buffered = match reopen(read_refusal.is_none(), OFlags::empty()) {
             Ok(own) => own,
-            Err(_) if flags & (libc::O_APPEND | libc::O_DIRECT) == 0 => shared,
+            Err(_) if !flags.intersects(OFlags::APPEND | OFlags::DIRECT) => shared,
             Err(error) => bail!(
                 Io,
                 "{name} has O_APPEND or O_DIRECT, and could not be reopened without: {error}"
             ),
         };
-        let identity = (metadata.dev(), metadata.ino());
         Ok(Self {
             name,
-            identity,
+            id: FileId::of(&metadata),
             buffered,
             direct,
-            refusals,
+            read_refusal,
+            write_refusal,
             sync_failure: Mutex::default(),
-            turns: Turns::default(),
             takes_gds: OnceLock::new(),
         })
     }
@@ -115,7 +130,7 @@ impl File {
     pub fn holes(&self, range: Range<u64>) -> Vec<Range<u64>> {
         // Seeking moves the position, which a descriptor that could not be reopened shares with the caller.
         let Ok(own) = fs::File::open(format!("/proc/self/fd/{}", self.buffered.as_raw_fd())) else {
-            return std::iter::once(range).filter(|range| !range.is_empty()).collect();
+            return if range.is_empty() { Vec::new() } else { vec![range] };
         };
         let mut holes = Vec::new();
         let mut next = range.start;
@@ -130,27 +145,25 @@ impl File {
         holes
     }
 
-    /// Whether a cut and a regrowth can be ruled out by looking: they leave a hole, or zeros at the end.
-    pub fn is_written_up_to(&self, end: u64) -> bool {
-        let mut last = [0];
-        self.buffered.read_exact_at(&mut last, end - 1).is_ok()
-            && last != [0]
-            && self.holes(0..end).is_empty()
-    }
-
     /// `None` where the file system refuses direct I/O.
     pub fn alignment(&self) -> Option<Alignment> {
-        self.direct.as_ref().map(|(_, alignment)| *alignment)
+        self.direct.as_ref().map(|direct| direct.alignment)
     }
 
     /// The direct one if that is asked for and exists.
     pub fn descriptor(&self, direct: bool) -> RawFd {
-        self.direct.as_ref().filter(|_| direct).map_or(&self.buffered, |(file, _)| file).as_raw_fd()
+        match &self.direct {
+            Some(file) if direct => file.descriptor.as_raw_fd(),
+            _ => self.buffered.as_raw_fd(),
+        }
     }
 
     /// The OS's reason, if the descriptor does not allow this direction.
     pub fn refusal(&self, direction: Direction) -> Option<&io::Error> {
-        self.refusals[direction as usize].as_ref()
+        match direction {
+            Direction::Read => self.read_refusal.as_ref(),
+            Direction::Write => self.write_refusal.as_ref(),
+        }
     }
 
     /// Makes every write that has ended durable.
@@ -161,7 +174,27 @@ impl File {
             failure
                 .get_or_insert(Error::Io(format!("could not make {} durable: {error}", self.name)));
         }
-        failure.clone().map_or(Ok(()), Err)
+        match &*failure {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// `fd` is the caller's and may not be open, so it cannot be borrowed for rustix.
+fn duplicate(fd: RawFd) -> io::Result<fs::File> {
+    // SAFETY: `fcntl` checks the descriptor.
+    match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the duplicate belongs to nothing else.
+        duplicate => Ok(unsafe { fs::File::from_raw_fd(duplicate) }),
+    }
+}
+
+impl DirectFile {
+    fn new(descriptor: fs::File) -> Option<Self> {
+        let alignment = direct_alignment(&descriptor)?;
+        Some(Self { descriptor, alignment, held_ranges: HeldRanges::default() })
     }
 }
 
@@ -175,24 +208,11 @@ fn direct_alignment(file: &fs::File) -> Option<Alignment> {
     if !locks::are_supported(file) {
         return None;
     }
-    // SAFETY: zero is valid for every field, and the call only fills the struct in.
-    let (status, info) = unsafe {
-        let mut info: libc::statx = std::mem::zeroed();
-        (
-            libc::statx(
-                file.as_raw_fd(),
-                c"".as_ptr(),
-                libc::AT_EMPTY_PATH,
-                libc::STATX_DIOALIGN,
-                &mut info,
-            ),
-            info,
-        )
+    let info = match rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+        Ok(info) if info.stx_mask & StatxFlags::DIOALIGN.bits() != 0 => info,
+        _ => return Some(Alignment { sector: SAFE_ALIGNMENT, memory: SAFE_ALIGNMENT }),
     };
-    if status != 0 || info.stx_mask & libc::STATX_DIOALIGN == 0 {
-        return Some(Alignment { sector: SAFE_ALIGNMENT, memory: SAFE_ALIGNMENT });
-    }
-    let (sector, memory) =
-        (u64::from(info.stx_dio_offset_align), u64::from(info.stx_dio_mem_align));
+    let sector = u64::from(info.stx_dio_offset_align);
+    let memory = u64::from(info.stx_dio_mem_align);
     (sector.is_power_of_two() && memory.is_power_of_two()).then_some(Alignment { sector, memory })
 }

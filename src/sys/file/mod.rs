@@ -1,17 +1,10 @@
-//! A pool's file: opening it, locking it, and noticing that it was truncated.
+//! Files as the kernel offers them: descriptors, locks, space, and a way to notice a truncation.
 
 mod canary;
-mod create;
 mod handle;
 pub mod locks;
-mod losses;
-mod section;
-mod stamped;
-mod trust;
+pub mod space;
 
-pub use create::{OpenMode, Openers};
-pub use handle::{Alignment, Direction, File};
+pub use canary::Canary;
+pub use handle::{Alignment, DirectFile, Direction, File, FileId};
 pub use locks::Lock;
-pub use losses::Sight;
-pub use section::{Gaps, Section};
-pub use stamped::{STAMP_BYTES, STAMP_MAGIC, StampBytes, Stamped};

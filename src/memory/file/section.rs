@@ -1,11 +1,15 @@
 //! The part of a file that a pool lies in: how it is accessed, and whether it can still be trusted.
 
-use super::losses::{Losses, Sight};
-use super::stamped::Stamped;
-use super::{Alignment, Direction, File};
+use super::access::{Access, Gaps};
+use super::losses::{FileState, Losses};
+use super::stamp_check::StampCheck;
 use crate::error::{Error, Result};
+use crate::sys::file::{Alignment, Direction, File};
 use std::ops::Range;
 use std::sync::Arc;
+
+/// A pool's file, and how it is accessed.
+pub type PoolFile = Arc<Section>;
 
 pub struct Section {
     pub file: Arc<File>,
@@ -17,71 +21,68 @@ pub struct Section {
     check: Check,
 }
 
-/// Which gaps between short runs direct I/O reads, and writes back, to move many runs at once.
-pub struct Gaps {
-    /// Only shorter gaps are crossed. A shorter run could lie in another writer's gap, so it is
-    /// written under a lock even if it is whole sectors.
-    pub limit: u64,
-    /// False if a gap may have bytes of something else, whose writer takes no lock.
-    pub are_own: bool,
-    /// Where the pool's memories start, ascending. What lies between them is not ours.
-    pub starts: Vec<u64>,
-}
-
+/// How a truncation is noticed.
 enum Check {
     /// The file was opened by its path.
-    Stamp(Arc<Stamped>),
+    Stamp(Arc<StampCheck>),
     /// The file is the caller's.
     Losses(Losses),
 }
 
 impl Section {
-    /// `range` spans the pool's bytes. `stamped` is the file's, if it was opened by its path.
+    /// The file has a `stamp_check` if it was opened by its path.
     pub fn new(
         file: Arc<File>,
-        stamped: Option<Arc<Stamped>>,
-        range: Range<u64>,
-        direct: Option<Alignment>,
-        gaps: Gaps,
+        stamp_check: Option<Arc<StampCheck>>,
+        access: Access,
     ) -> Result<Self> {
-        let check = match stamped {
-            Some(stamped) => Check::Stamp(stamped),
+        let Access { direct, gaps, range } = access;
+        let check = match stamp_check {
+            Some(stamp) => Check::Stamp(stamp),
             None => Check::Losses(Losses::new(&file, range.clone())?),
         };
         Ok(Self { file, direct, gaps, range, check })
     }
 
     /// As `before_write`, if that need not wait for the disk and would succeed.
-    pub fn before_write_at_once(&self) -> Option<Sight> {
+    pub fn before_write_at_once(&self) -> Option<FileState> {
         match &self.check {
-            Check::Stamp(stamped) => (!stamped.awaits_stamp()
-                && stamped.passes_at_once(&self.file))
-            .then_some(Sight { end: stamped.offset, cuts: 0 }),
-            Check::Losses(losses) => losses.look_at_once(&self.file),
+            Check::Stamp(stamp) => {
+                if stamp.awaits_stamp() || !stamp.passes_at_once(&self.file) {
+                    return None;
+                }
+                Some(FileState { end: stamp.offset, truncations: 0 })
+            }
+            Check::Losses(losses) => losses.state_at_once(&self.file),
         }
     }
 
     /// Keeps a write out of a file that is not the pool's any more, and says where it must stop.
-    pub fn before_write(&self) -> Result<Sight> {
+    pub fn before_write(&self) -> Result<FileState> {
         match &self.check {
-            Check::Stamp(stamped) => {
-                stamped.prepare_write(&self.file).map(|()| Sight { end: stamped.offset, cuts: 0 })
+            Check::Stamp(stamp) => {
+                stamp.prepare_write(&self.file)?;
+                Ok(FileState { end: stamp.offset, truncations: 0 })
             }
-            Check::Losses(losses) => losses.look(&self.file),
+            Check::Losses(losses) => losses.refresh(&self.file),
         }
     }
 
     /// `before` is from before the first of the writes.
     pub fn after_write(
         &self,
-        before: Sight,
+        before: FileState,
         written: impl Iterator<Item = Range<u64>>,
     ) -> Result<()> {
         match &self.check {
-            Check::Stamp(stamped) => {
-                stamped.check(&self.file).inspect_err(|_| stamped.void_if_cut(&self.file))
+            Check::Stamp(stamp) => {
+                let checked = stamp.check(&self.file);
+                if checked.is_err() {
+                    stamp.erase_stamp_if_truncated(&self.file);
+                }
+                checked
             }
-            Check::Losses(losses) => losses.note_write(&self.file, before.cuts, written),
+            Check::Losses(losses) => losses.note_write(&self.file, before.truncations, written),
         }
     }
 
@@ -93,9 +94,12 @@ impl Section {
         is_verified: bool,
     ) -> Result<Vec<Range<u64>>> {
         match &self.check {
-            Check::Stamp(stamped) => stamped.check(&self.file).map(|()| Vec::new()),
+            Check::Stamp(stamp) => {
+                stamp.check(&self.file)?;
+                Ok(Vec::new())
+            }
             Check::Losses(losses) => {
-                let end = losses.look(&self.file)?.end;
+                let end = losses.refresh(&self.file)?.end;
                 let from = if is_verified { end } else { 0 };
                 let read = read.map(|range| range.start.max(from)..range.end);
                 Ok(losses.among(read.filter(|range| !range.is_empty())))
@@ -106,9 +110,9 @@ impl Section {
     /// Does not wait for the disk. If true, `after_read` and `after_write` have nothing to do.
     pub fn is_whole_at_once(&self) -> bool {
         match &self.check {
-            Check::Stamp(stamped) => stamped.passes_at_once(&self.file),
+            Check::Stamp(stamp) => stamp.passes_at_once(&self.file),
             Check::Losses(losses) => {
-                losses.look_at_once(&self.file).is_some_and(|now| now.cuts == 0)
+                losses.state_at_once(&self.file).is_some_and(|now| now.truncations == 0)
             }
         }
     }
@@ -120,7 +124,10 @@ impl Section {
 
     fn check_whole(&self) -> Result<()> {
         let lost = self.after_read(std::iter::once(self.range.clone()), false)?;
-        lost.first().map_or(Ok(()), |range| Err(self.loss_at(range.start)))
+        match lost.first() {
+            Some(range) => Err(self.loss_at(range.start)),
+            None => Ok(()),
+        }
     }
 
     pub fn loss_at(&self, offset: u64) -> Error {
@@ -132,10 +139,16 @@ impl Section {
     /// Checks the file around I/O that is not a `Batch`. Any loss fails all of it.
     pub fn checking(&self, direction: Direction, io: impl FnOnce() -> Result<()>) -> Result<()> {
         self.check_whole()?;
-        let before = (direction == Direction::Write).then(|| self.before_write()).transpose()?;
+        let before = match direction {
+            Direction::Read => None,
+            Direction::Write => Some(self.before_write()?),
+        };
         let moved = io();
-        before.map_or(Ok(()), |before| self.after_write(before, std::iter::empty()))?;
-        self.check_whole().and(moved)
+        if let Some(before) = before {
+            self.after_write(before, std::iter::empty())?;
+        }
+        self.check_whole()?;
+        moved
     }
 
     /// Makes every write that has ended durable, and fails if any may be lost.

@@ -1,9 +1,11 @@
 //! A caller who asks to create a pool expects a private file. So what is already at the path is used
 //! only if no other user can have put it there.
 
-use std::fs::{self, Metadata, OpenOptions, Permissions};
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use std::fs::{self, Metadata, OpenOptions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 /// As many as the kernel follows.
@@ -32,18 +34,18 @@ pub fn open_own(path: &Path, mut options: OpenOptions, flags: i32) -> io::Result
             path = folder_of(&path).join(fs::read_link(&path)?);
             continue;
         }
-        // A link that has appeared since the look above is not followed.
+        // A link that has appeared since the check above is not followed.
         let following = if leads_to_descriptor { 0 } else { libc::O_NOFOLLOW };
         let file = options.custom_flags(flags | following).open(&path)?;
         let found = file.metadata()?;
-        let is_roots_gift = found.uid() == ROOT && found.mode() & OTHERS == 0;
+        let is_trusted_root_file = found.uid() == ROOT && found.mode() & OTHERS == 0;
         // What is no regular file is refused later, as such.
-        if found.is_file() && !is_roots_gift && !is_own(&found, &path) {
+        if found.is_file() && !is_trusted_root_file && !is_own(&found, &path) {
             return Err(refusal(&path, "a file", &found));
         }
         return Ok(file);
     }
-    Err(io::Error::from_raw_os_error(libc::ELOOP))
+    Err(Errno::LOOP.into())
 }
 
 fn is_own(found: &Metadata, path: &Path) -> bool {
@@ -53,8 +55,7 @@ fn is_own(found: &Metadata, path: &Path) -> bool {
 }
 
 fn user() -> u32 {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 fn refusal(path: &Path, kind: &str, found: &Metadata) -> io::Error {
@@ -79,16 +80,9 @@ pub fn make_private(file: &fs::File) -> io::Result<()> {
     if found.mode() & OTHERS == 0 {
         return Ok(());
     }
-    match file.set_permissions(Permissions::from_mode(0o600)) {
+    match rustix::io::retry_on_intr(|| rustix::fs::fchmod(file, Mode::RUSR | Mode::WUSR)) {
         // On some file systems the mount decides every file's mode.
-        Err(error)
-            if matches!(
-                error.raw_os_error(),
-                Some(libc::EPERM | libc::EOPNOTSUPP | libc::ENOSYS)
-            ) =>
-        {
-            Ok(())
-        }
-        result => result,
+        Err(Errno::PERM | Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+        result => Ok(result?),
     }
 }

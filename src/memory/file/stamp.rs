@@ -3,11 +3,14 @@
 
 use crate::error::{Result, bail};
 use crate::layout::{Dtype, Layout, Plane};
-use crate::sys::file::{STAMP_BYTES, STAMP_MAGIC, StampBytes};
 use std::ops::Range;
 
+pub const STAMP_BYTES: usize = 224;
+/// Every stamp ends with this.
+pub const STAMP_MAGIC: &[u8; 8] = b"kvliftfp";
 const CURRENT_VERSION: u64 = 1;
 
+// Where each field lies in the stamp.
 const GENERATION: Range<usize> = 0..16;
 const DATA_BYTES: usize = 16;
 /// The numbers that `NAMES` names, 8 bytes each.
@@ -32,7 +35,7 @@ const NAMES: [&str; 10] = [
     "the first plane's tokens_per_cell",
 ];
 
-/// An element type is stored as its place here, which is its `KVLIFT_DTYPE_*` number.
+/// An element type is stored as its index here, which is its `KVLIFT_DTYPE_*` number.
 const TYPES: [Dtype; 10] = [
     Dtype::Unnamed,
     Dtype::F32,
@@ -50,7 +53,7 @@ const UNNAMED: u8 = 0;
 const MIXED: u8 = 255;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp(pub StampBytes);
+pub struct Stamp(pub [u8; STAMP_BYTES]);
 
 impl Stamp {
     /// `starts` has the offset of each of the layout's allocations in the file.
@@ -75,7 +78,9 @@ impl Stamp {
         let mut stamp = Self([0; STAMP_BYTES]);
         stamp.0[GENERATION].copy_from_slice(&generation.to_le_bytes());
         stamp.set(DATA_BYTES, data_bytes);
-        numbers.enumerate().for_each(|(index, number)| stamp.set(NUMBERS + 8 * index, number));
+        for (index, number) in numbers.enumerate() {
+            stamp.set(NUMBERS + 8 * index, number);
+        }
         stamp.0[ROLE_TYPES].copy_from_slice(&role_types);
         stamp.0[PLACES_HASH].copy_from_slice(places.finalize().as_bytes());
         stamp.0[TYPES_HASH].copy_from_slice(types.finalize().as_bytes());
@@ -86,20 +91,20 @@ impl Stamp {
         stamp
     }
 
-    /// `bytes` end with the magic, and were found at `offset` in the file called `name`.
-    pub fn parse(bytes: StampBytes, offset: u64, name: &str) -> Result<Self> {
-        let stamp = Self(bytes);
-        let version = stamp.get(VERSION);
+    /// Refuses a stamp that is damaged or of another version. It was found at `offset` in the file
+    /// called `name`.
+    pub fn validate(&self, offset: u64, name: &str) -> Result<()> {
+        let version = self.get(VERSION);
         if version != CURRENT_VERSION {
             bail!(
                 BadFormat,
                 "{name} has a stamp of version {version}, but this kvlift reads version {CURRENT_VERSION}"
             );
         }
-        if bytes[CHECKSUM] != stamp.checksum() || stamp.get(DATA_BYTES) != offset {
+        if self.0[CHECKSUM] != self.checksum() || self.get(DATA_BYTES) != offset {
             bail!(BadFormat, "{name} has a damaged stamp: remove the file to start a new pool");
         }
-        Ok(stamp)
+        Ok(())
     }
 
     pub fn next_generation(&self) -> u128 {
@@ -123,7 +128,8 @@ impl Stamp {
     fn differences(&self, wanted: &Self) -> Vec<String> {
         let mut differences = Vec::new();
         for (index, name) in NAMES.iter().enumerate() {
-            let [found, given] = [self, wanted].map(|stamp| stamp.get(NUMBERS + 8 * index));
+            let found = self.get(NUMBERS + 8 * index);
+            let given = wanted.get(NUMBERS + 8 * index);
             if found != given {
                 differences.push(format!("{name} is {found} in the file, but {given} in layout"));
             }
@@ -139,7 +145,8 @@ impl Stamp {
             self.0[ROLE_TYPES].iter().zip(&wanted.0[ROLE_TYPES]).enumerate()
         {
             if found != UNNAMED && given != UNNAMED && (found != given || found == MIXED) {
-                let [found, given] = [found, given].map(name_of);
+                let found = name_of(found);
+                let given = name_of(given);
                 differences.push(format!(
                     "role {role}'s dtype is {found} in the file, but {given} in layout"
                 ));

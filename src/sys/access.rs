@@ -1,11 +1,12 @@
 //! Tries an address through the kernel, which answers with an error where our own access would bring a
 //! signal. It uses futex operations, since they need no descriptor and no sandbox forbids them.
-//! Each faults in one page.
-
-use std::io;
-use std::ops::Range;
+//! Each faults in one page. They go through libc, since rustix would need a reference to the address.
 
 use super::mapping::SMALL_PAGE;
+use rustix::io::Errno;
+use rustix::mm::{MsyncFlags, msync};
+use std::io;
+use std::ops::Range;
 
 /// Applies `operation` to the word around `address`, and asks that no thread be woken.
 fn futex_faults(address: u64, operation: libc::c_int, argument: libc::c_int) -> bool {
@@ -34,14 +35,12 @@ pub fn unreadable_tail(range: Range<u64>) -> Option<u64> {
 
 /// The first address of `range` that is not mapped. This faults in nothing.
 pub fn first_hole(range: Range<u64>) -> Option<u64> {
-    // SAFETY: `sysconf` has no preconditions.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let page = rustix::param::page_size() as u64;
     let start = range.start / page * page;
     first_failure(range, |last| {
         // SAFETY: with this flag the call only checks that the range is mapped.
-        let status =
-            unsafe { libc::msync(start as _, (last + 1 - start) as usize, libc::MS_ASYNC) };
-        status == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
+        let synced = unsafe { msync(start as _, (last + 1 - start) as usize, MsyncFlags::ASYNC) };
+        synced != Err(Errno::NOMEM)
     })
 }
 

@@ -1,17 +1,13 @@
 //! The file behind a mapping. Shared memory of every kind has one, though it may have no path.
 
-use super::areas::Area;
-use super::probe;
-use std::ffi::CString;
+use crate::sys::access;
+use crate::sys::areas::Area;
+use crate::sys::file::{FileId, space};
 use std::fs::{self, Metadata};
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
-
-/// The unit of `st_blocks`.
-const STAT_BLOCK: u64 = 512;
 
 pub struct MappedFile<'a> {
     area: &'a Area,
@@ -26,7 +22,7 @@ impl<'a> MappedFile<'a> {
             return None;
         }
         let Range { start, end } = area.range;
-        let by_name = || fs::metadata(&area.name).ok().filter(|file| file.ino() == area.identity.1);
+        let by_name = || fs::metadata(&area.name).ok().filter(|file| file.ino() == area.file.inode);
         let metadata =
             fs::metadata(format!("/proc/self/map_files/{start:x}-{end:x}")).ok().or_else(by_name);
         let name = area.name.as_os_str().as_bytes();
@@ -42,30 +38,31 @@ impl<'a> MappedFile<'a> {
 
     /// A System V segment has its id for an inode, which another file of the same device may have too.
     pub fn system_v_id(&self) -> Option<u64> {
-        self.area.name.as_os_str().as_bytes().starts_with(b"/SYSV").then_some(self.area.identity.1)
+        self.area.name.as_os_str().as_bytes().starts_with(b"/SYSV").then_some(self.area.file.inode)
     }
 
-    /// Its device and inode. On btrfs and overlayfs the list of mappings and `stat` disagree, so there are two.
-    pub fn identities(&self) -> impl Iterator<Item = (u64, u64)> {
-        let by_stat = self.metadata.as_ref().map(|file| (file.dev(), file.ino()));
-        [self.area.identity].into_iter().chain(by_stat.filter(|other| *other != self.area.identity))
+    /// On btrfs and overlayfs the list of mappings and `stat` disagree, so there may be two.
+    pub fn ids(&self) -> Vec<FileId> {
+        let mut ids = vec![self.area.file];
+        ids.extend(self.metadata.as_ref().map(FileId::of));
+        ids.dedup();
+        ids
     }
 
     /// At most how many of its bytes can have pages, if it is in a tmpfs of limited size. A file there
     /// may be made longer than that, and touching a page that does not fit then brings SIGBUS.
     pub fn capacity(&self) -> Option<u64> {
         let folder = self.area.name.parent()?;
-        fs::metadata(folder).ok().filter(|folder| folder.dev() == self.area.identity.0)?;
-        let folder = CString::new(folder.as_os_str().as_bytes()).ok()?;
-        let mut system = MaybeUninit::uninit();
-        // SAFETY: the path ends in a NUL, and `system` is read only once the call has filled it.
-        let system = unsafe {
-            (libc::statfs(folder.as_ptr(), system.as_mut_ptr()) == 0).then(|| system.assume_init())
-        }?;
+        if fs::metadata(folder).ok()?.dev() != self.area.file.device {
+            return None;
+        }
+        let system = rustix::fs::statfs(folder).ok()?;
+        if system.f_type != libc::TMPFS_MAGIC || system.f_blocks == 0 {
+            return None;
+        }
         let bytes = |blocks: u64| blocks.saturating_mul(system.f_bsize as u64);
-        let is_limited = system.f_type == libc::TMPFS_MAGIC && system.f_blocks > 0;
-        is_limited.then(|| match &self.metadata {
-            Some(file) => bytes(system.f_bfree).saturating_add(file.blocks() * STAT_BLOCK),
+        Some(match &self.metadata {
+            Some(file) => bytes(system.f_bfree).saturating_add(space::allocated_bytes(file)),
             None => bytes(system.f_blocks),
         })
     }
@@ -75,7 +72,7 @@ impl<'a> MappedFile<'a> {
         // A private mapping keeps what is written to the rest of the last page, and a shared one may not.
         let Some(file) = self.metadata.as_ref().filter(|file| file.is_file() && self.area.shared)
         else {
-            return probe::unreadable_tail(part);
+            return access::unreadable_tail(part);
         };
         let end = self.area.range.start + file.len().saturating_sub(self.area.offset);
         (end < part.end).then_some(end.max(part.start))
