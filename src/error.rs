@@ -1,5 +1,6 @@
 //! The library's errors. Each variant is one `KVLIFT_ERR_*` status.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
@@ -59,7 +60,7 @@ pub(crate) use bail;
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
     /// Where the panic that is being caught began.
-    static PLACE: Cell<String> = const { Cell::new(String::new()) };
+    static PANIC_LOCATION: Cell<String> = const { Cell::new(String::new()) };
 }
 
 /// Runs `work`, turning a panic into an error that keeps its text. Nothing is printed.
@@ -68,32 +69,47 @@ pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         // A check's failed assertion must reach the checker.
         return work();
     }
-    // The shared library has a Rust runtime of its own, so this is not the host's hook.
-    static HOOKED: Once = Once::new();
-    if !HOOKED.is_completed() && !std::thread::panicking() {
-        HOOKED.call_once(|| {
-            let usual = panic::take_hook();
-            panic::set_hook(Box::new(move |info| {
-                match info.location().filter(|_| CATCHING.get()) {
-                    Some(place) => {
-                        _ = PLACE.try_with(|noted| {
-                            noted.set(format!(" (at {}:{})", place.file(), place.line()))
-                        })
-                    }
-                    None => usual(info),
-                }
-            }));
-        });
+    install_hook();
+    let was_catching = CATCHING.replace(true);
+    let caught = panic::catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(was_catching);
+    match caught {
+        Ok(result) => result,
+        Err(payload) => {
+            let location = PANIC_LOCATION.try_with(Cell::take).unwrap_or_default();
+            Err(Error::Internal(format!("{}{location}", text_of(&*payload))))
+        }
     }
-    let outer = CATCHING.replace(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
-    CATCHING.set(outer);
-    result.unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        let place = PLACE.try_with(Cell::take).unwrap_or_default();
-        Err(Error::Internal(format!("{}{place}", text.unwrap_or("a panic with no message"))))
-    })
+}
+
+/// Has a panic inside `catch_panic` note its location instead of printing. The shared library has a
+/// Rust runtime of its own, so this is not the host's hook.
+fn install_hook() {
+    static INSTALLED: Once = Once::new();
+    // A thread that is panicking may not change the hook.
+    if INSTALLED.is_completed() || std::thread::panicking() {
+        return;
+    }
+    INSTALLED.call_once(|| {
+        let usual_hook = panic::take_hook();
+        panic::set_hook(Box::new(move |info| match info.location() {
+            Some(location) if CATCHING.get() => {
+                let text = format!(" (at {}:{})", location.file(), location.line());
+                let _ = PANIC_LOCATION.try_with(|noted| noted.set(text));
+            }
+            _ => usual_hook(info),
+        }));
+    });
+}
+
+fn text_of(payload: &(dyn Any + Send)) -> &str {
+    if let Some(text) = payload.downcast_ref::<String>() {
+        text
+    } else if let Some(text) = payload.downcast_ref::<&str>() {
+        text
+    } else {
+        "a panic with no message"
+    }
 }
 
 #[cfg(test)]

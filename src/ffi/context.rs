@@ -193,12 +193,12 @@ pub unsafe extern "C" fn kvlift_context_get_gpu_info(
         let (context, out) =
             unsafe { (borrow(context, "context")?, OutStruct::new(info, "info")?) };
         let device = context.0.device_for(Storage::Device)?;
-        let (free_bytes, total_bytes) = device.memory()?;
+        let memory = device.memory()?;
         out.write(kvlift_gpu_info {
             driver_version: device.driver_version,
             name: device.name.as_ptr(),
-            total_bytes,
-            free_bytes,
+            total_bytes: memory.total_bytes,
+            free_bytes: memory.free_bytes,
             multiprocessors: device.multiprocessors,
             numa_node: device.numa_node.map_or(-1, |node| node as i32),
             has_batch_copy: device.has_batch_copy().into(),

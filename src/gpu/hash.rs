@@ -9,7 +9,7 @@ use crate::plan::{Fork, GpuDigests, HashInput, MAX_HASH_STARTS, Stretch};
 use crate::request::DigestReader;
 use crate::stream::{Pinned, Queue, Scheduler};
 use crate::sync::{FreeList, Lease};
-use crate::sys::cuda::{Kernel, Module};
+use crate::sys::cuda::{Grid, Kernel, Module};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -136,7 +136,8 @@ impl Hasher {
                 groups: Divisor::new(parts),
                 width: width as u32,
             };
-            let grid = ((blocks * parts * width).div_ceil(THREADS) as u32, THREADS as u32);
+            let ctas = (blocks * parts * width).div_ceil(THREADS) as u32;
+            let grid = Grid { ctas, threads_per_cta: THREADS as u32 };
             // SAFETY: each argument mirrors its kernel's. They read the blocks or the level below,
             // and write within the buffer, which `prepare` sized for every level.
             unsafe {

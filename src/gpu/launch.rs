@@ -9,7 +9,7 @@ use crate::plan::{Limits, Side, Source, Strided};
 use crate::request::Holds;
 use crate::stream::{Pinned, Scheduler};
 use crate::sync::FreeList;
-use crate::sys::cuda::{Current, Kernel, Module, Stream};
+use crate::sys::cuda::{Current, Grid, Kernel, Module, Stream};
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -89,7 +89,7 @@ impl Kernels {
             let fits = |variant: &Variant| variant.width == width && variant.table_words >= words;
             let kernel =
                 self.variants[VARIANTS.iter().position(fits).expect("each width has a full table")];
-            let grid = (argument.ctas(spread), THREADS);
+            let grid = Grid { ctas: argument.ctas(spread), threads_per_cta: THREADS };
             // SAFETY: `Argument` starts with the kernel's argument, and reaches the tile's ranges only.
             unsafe { current.launch(stream, kernel, grid, &argument) }
         };

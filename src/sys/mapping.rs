@@ -134,6 +134,21 @@ mod tests {
         assert!(pages.iter().all(|page| page & 1 == 1));
     }
 
+    /// rustix gives this advice through `posix_madvise`, which must pass Linux's own kinds on.
+    #[test]
+    fn a_mapping_is_left_out_of_a_fork() {
+        let mapping = Mapping::new(SMALL_PAGE, 1, None).unwrap();
+        let contains_it = |line: &str| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+            Some(range.contains(&mapping.address()))
+        };
+        let areas = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let mut lines = areas.lines().skip_while(|line| contains_it(line) != Some(true));
+        let flags = lines.find(|line| line.starts_with("VmFlags:")).unwrap();
+        assert!(flags.split(' ').any(|flag| flag == "dc"), "{flags}");
+    }
+
     #[test]
     fn impossible_sizes_are_refused() {
         for size in [1 << 60, u64::MAX] {

@@ -2,8 +2,7 @@
 //!
 //! cudarc gives only the types. Its own functions load `libcuda.so` first, which on a developer's library
 //! path is the toolkit's stub. That has the driver's SONAME, so once loaded it would also stand in for
-//! the driver in the rest of the process. The `kvlift` command compiles this file too, for its
-//! baselines, so it uses nothing else from the library.
+//! the driver in the rest of the process.
 
 use cudarc::driver::sys::*;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -15,7 +14,7 @@ const LIBRARY: &str = "libcuda.so.1";
 macro_rules! entry_points {
     ($($name:ident($($argument:ty),*);)*) => {
         /// Every driver from CUDA 12.0 on has these.
-        #[allow(non_snake_case, dead_code, reason = "the library and the command each use a part")]
+        #[allow(non_snake_case)]
         pub struct Api {
             library: libloading::Library,
             $(pub $name: unsafe extern "C" fn($($argument),*) -> CUresult,)*
@@ -62,7 +61,6 @@ entry_points! {
     cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
     cuCtxPopCurrent_v2(*mut CUcontext);
     cuCtxPushCurrent_v2(CUcontext);
-    cuCtxSetCurrent(CUcontext);
     cuDeviceGet(*mut CUdevice, c_int);
     cuDeviceGetAttribute(*mut c_int, CUdevice_attribute, CUdevice);
     cuDeviceGetCount(*mut c_int);
@@ -73,7 +71,6 @@ entry_points! {
     cuDriverGetVersion(*mut c_int);
     cuEventCreate(*mut CUevent, c_uint);
     cuEventDestroy_v2(CUevent);
-    cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuEventQuery(CUevent);
     cuEventRecord(CUevent, CUstream);
     cuGetErrorName(CUresult, *mut *const c_char);
@@ -94,14 +91,12 @@ entry_points! {
     cuMemRelease(CUmemGenericAllocationHandle);
     cuMemRetainAllocationHandle(*mut CUmemGenericAllocationHandle, *mut c_void);
     cuMemcpyAsync(CUdeviceptr, CUdeviceptr, usize, CUstream);
-    cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
     cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     cuModuleLoadData(*mut CUmodule, *const c_void);
     cuModuleUnload(CUmodule);
     cuPointerGetAttribute(*mut c_void, CUpointer_attribute, CUdeviceptr);
     cuPointerGetAttributes(c_uint, *mut CUpointer_attribute, *mut *mut c_void, CUdeviceptr);
-    cuStreamCreate(*mut CUstream, c_uint);
     cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);
     cuStreamDestroy_v2(CUstream);
     cuStreamGetCtx(CUstream, *mut CUcontext);

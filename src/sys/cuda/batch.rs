@@ -1,8 +1,7 @@
 //! `cuMemcpyBatchAsync`, whose presence and signature depend on the driver.
 //!
 //! CUDA 12.8 added it with nine arguments; 13.0 added `_v2` with eight. Each exported name has one
-//! signature for good, so looking it up by name is right on every driver. The `kvlift` command
-//! compiles this file too, for its baseline, so it uses nothing from the library but `api`.
+//! signature for good, so looking it up by name is right on every driver.
 
 use super::api::api;
 use cudarc::driver::sys::{CUresult, CUstream};
@@ -23,6 +22,7 @@ impl Copies {
     }
 
     /// Each copy as (source, destination, size).
+    #[cfg(test)]
     pub fn iter(&self) -> impl Iterator<Item = (u64, u64, usize)> {
         (0..self.sizes.len()).map(|i| (self.sources[i], self.destinations[i], self.sizes[i]))
     }
@@ -41,18 +41,18 @@ const ACCESS_IN_STREAM_ORDER: u32 = 1;
 type Addresses = *const u64;
 type Sizes = *const usize;
 #[rustfmt::skip]
-type Nine = unsafe extern "C" fn(
+type Cuda12 = unsafe extern "C" fn(
     Addresses, Addresses, Sizes, usize, *const Attributes, Sizes, usize, *mut usize, CUstream,
 ) -> CUresult;
 #[rustfmt::skip]
-type Eight = unsafe extern "C" fn(
+type Cuda13 = unsafe extern "C" fn(
     Addresses, Addresses, Sizes, usize, *const Attributes, Sizes, usize, CUstream,
 ) -> CUresult;
 
 #[derive(Clone, Copy)]
 pub enum BatchCall {
-    Nine(Nine),
-    Eight(Eight),
+    Cuda12(Cuda12),
+    Cuda13(Cuda13),
 }
 
 impl BatchCall {
@@ -60,8 +60,8 @@ impl BatchCall {
     pub fn find() -> Option<Self> {
         // SAFETY: each name is given the signature that `cuda.h` declares for it.
         unsafe {
-            let eight = api().optional("cuMemcpyBatchAsync_v2").map(Self::Eight);
-            eight.or(api().optional("cuMemcpyBatchAsync").map(Self::Nine))
+            let newer = api().optional("cuMemcpyBatchAsync_v2").map(Self::Cuda13);
+            newer.or(api().optional("cuMemcpyBatchAsync").map(Self::Cuda12))
         }
     }
 
@@ -74,15 +74,17 @@ impl BatchCall {
             location_hints: [0; 4],
             flags: 0,
         };
-        let (to, from) = (copies.destinations.as_ptr(), copies.sources.as_ptr());
-        let (sizes, count) = (copies.sizes.as_ptr(), copies.sizes.len());
-        // SAFETY: the lists outlive the call, which only reads them; the rest is the caller's word.
+        let to = copies.destinations.as_ptr();
+        let from = copies.sources.as_ptr();
+        let sizes = copies.sizes.as_ptr();
+        let count = copies.sizes.len();
+        // SAFETY: the lists outlive the call, which only reads them; the caller vouches for the rest.
         unsafe {
             match self {
-                Self::Nine(call) => {
+                Self::Cuda12(call) => {
                     call(to, from, sizes, count, &attributes, &0, 1, &mut 0, stream)
                 }
-                Self::Eight(call) => call(to, from, sizes, count, &attributes, &0, 1, stream),
+                Self::Cuda13(call) => call(to, from, sizes, count, &attributes, &0, 1, stream),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Frees CUDA engine for background code.
+//! Frees CUDA resources for background code.
 //!
 //! Freeing device or pinned memory waits for every stream, including one that is held until a
 //! kvlift thread finishes a copy. If that thread did the freeing it would wait for itself. So a
@@ -38,7 +38,8 @@ impl DeferredFree {
         let mut pending = self.pending.lock();
         pending.queue.push_back(Box::new(free));
         if !pending.running {
-            let (shared, fork_guard) = (self.pending.clone(), ForkGuard::default());
+            let shared = self.pending.clone();
+            let fork_guard = ForkGuard::default();
             let thread = thread::Builder::new().name("kvlift-free".into());
             // If no thread can start, the free stays queued for the next attempt.
             let spawn = || thread.spawn(move || free_pending(&shared, fork_guard));

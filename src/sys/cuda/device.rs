@@ -35,6 +35,11 @@ pub struct Current<'a> {
     this_thread_only: PhantomData<*mut ()>,
 }
 
+pub struct DeviceMemory {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
 impl Device {
     pub fn open(ordinal: u32, deferred_free: DeferredFree) -> Result<Arc<Self>> {
         let driver_version = driver::load()? as u32;
@@ -47,11 +52,15 @@ impl Device {
                 "options.device is {ordinal}, but the number of GPUs is {count}"
             );
         }
-        let (mut handle, mut multiprocessors, mut context) = (0, 0, ptr::null_mut());
-        let (mut name, mut bus) = ([0u8; 256], [0u8; 32]);
+        let mut handle = 0;
+        let mut name = [0u8; 256];
+        let mut bus = [0u8; 32];
+        let mut multiprocessors = 0;
+        let mut registers_host_memory = 0;
+        let mut context = ptr::null_mut();
+        let mut context_id = 0;
         let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
         let registers = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED;
-        let (mut registers_host_memory, mut context_id) = (0, 0);
         // SAFETY: each output is a local, and each buffer is longer than the length given for it.
         unsafe {
             cu!(cuDeviceGet(&mut handle, ordinal as i32))?;
@@ -61,8 +70,10 @@ impl Device {
             cu!(cuDeviceGetAttribute(&mut registers_host_memory, registers, handle))?;
             cu!(cuDevicePrimaryCtxRetain(&mut context, handle))
                 .map_err(|error| Error::CudaUnavailable(format!("GPU {ordinal}: {error}")))?;
-            cu!(cuCtxGetId(context, &mut context_id))
-                .inspect_err(|_| drop(cu!(cuDevicePrimaryCtxRelease_v2(handle))))?;
+            if let Err(error) = cu!(cuCtxGetId(context, &mut context_id)) {
+                let _ = cu!(cuDevicePrimaryCtxRelease_v2(handle));
+                return Err(error);
+            }
         }
         let node_file = format!(
             "/sys/bus/pci/devices/{}/numa_node",
@@ -123,12 +134,13 @@ impl Device {
         self.batch.is_some()
     }
 
-    /// Free and total bytes of GPU memory.
-    pub fn memory(&self) -> Result<(u64, u64)> {
-        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+    pub fn memory(&self) -> Result<DeviceMemory> {
+        let _current = self.enter()?;
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the context is current, and both outputs are locals.
         unsafe { cu!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
-        Ok((free as u64, total as u64))
+        Ok(DeviceMemory { free_bytes: free as u64, total_bytes: total as u64 })
     }
 
     /// Frees a resource of this device, on a thread where that is safe.
@@ -137,7 +149,11 @@ impl Device {
     /// with it.
     pub(super) fn dispose(self: &Arc<Self>, free: impl FnOnce() -> Result<()> + Send + 'static) {
         let device = self.clone();
-        self.deferred_free.dispose(move || drop(device.enter().and_then(|_current| free())));
+        self.deferred_free.dispose(move || {
+            if let Ok(_current) = device.enter() {
+                let _ = free();
+            }
+        });
     }
 }
 

@@ -37,11 +37,13 @@ pub fn load() -> Result<i32> {
 fn initialise() -> Result<i32, String> {
     api::load()?;
     let mut version = 0;
+    // SAFETY: the call takes no pointer.
+    unsafe { cu!(cuInit(0)) }.map_err(|error| error.to_string())?;
     // SAFETY: `version` outlives the call.
-    unsafe { cu!(cuInit(0)).and_then(|()| cu!(cuDriverGetVersion(&mut version))) }
-        .map_err(|error| error.to_string())?;
+    unsafe { cu!(cuDriverGetVersion(&mut version)) }.map_err(|error| error.to_string())?;
     if version < OLDEST_VERSION {
-        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let major = version / 1000;
+        let minor = version % 1000 / 10;
         return Err(format!(
             "the driver supports CUDA {major}.{minor}; kvlift needs 12.0 or later"
         ));

@@ -18,7 +18,8 @@ static GET_CONTEXTS: LazyLock<Option<GetContexts>> =
 /// # Safety
 /// `stream` is live, or a default stream.
 pub unsafe fn primary_of(stream: CUstream) -> Option<CUcontext> {
-    let (mut primary, mut green) = (ptr::null_mut(), ptr::null_mut());
+    let mut primary = ptr::null_mut();
+    let mut green = ptr::null_mut();
     // SAFETY: the caller vouches for the stream, and both outputs are locals.
     let status = unsafe { (*GET_CONTEXTS)?(stream, &mut primary, &mut green) };
     (status == CUresult::CUDA_SUCCESS && !green.is_null()).then_some(primary)
@@ -30,6 +31,10 @@ pub fn current() -> Option<CUcontext> {
     let mut context = ptr::null_mut();
     // SAFETY: the driver is loaded, and `context` is a local. A failure leaves it NULL.
     unsafe { (api().cuCtxGetCurrent)(&mut context) };
+    if context.is_null() {
+        return None;
+    }
     // SAFETY: NULL is the current context's default stream.
-    (!context.is_null() && unsafe { primary_of(ptr::null_mut()) }.is_some()).then_some(context)
+    let is_green = unsafe { primary_of(ptr::null_mut()) }.is_some();
+    is_green.then_some(context)
 }

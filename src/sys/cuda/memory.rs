@@ -27,7 +27,8 @@ impl DeviceBuffer {
     pub const ALIGNMENT: u64 = 256;
 
     pub fn new(device: &Arc<Device>, size: u64) -> Result<Self> {
-        let (_current, mut address) = (device.enter()?, 0);
+        let _current = device.enter()?;
+        let mut address = 0;
         // SAFETY: the context is current, and `address` is a local.
         unsafe { cu!(cuMemAlloc_v2(&mut address, size as usize)) }
             .map_err(|error| allocation_failed(error, "allocate", size, "device"))?;
@@ -45,7 +46,8 @@ impl DeviceBuffer {
         unsafe {
             cu!(cuMemsetD8Async(buffer.address, 0, size as usize, own.get().enter()?.raw()))
         }?;
-        current.synchronize(own.get()).map(|()| buffer)
+        current.synchronize(own.get())?;
+        Ok(buffer)
     }
 
     pub fn address(&self) -> u64 {
@@ -83,7 +85,10 @@ impl Current<'_> {
     /// `None` for pageable memory and for addresses that are not mapped.
     pub fn locate(&self, address: u64) -> Result<Option<Residence>> {
         use CUpointer_attribute::*;
-        let (mut kind, mut managed, mut ordinal, mut on_device) = (0u32, 0u32, 0u32, 0u64);
+        let mut kind = 0u32;
+        let mut managed = 0u32;
+        let mut ordinal = 0u32;
+        let mut on_device = 0u64;
         let mut attributes = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -136,9 +141,11 @@ impl Current<'_> {
     /// The allocation, registration or virtual-memory mapping around `address`, if this GPU may
     /// access it.
     pub fn piece_around(&self, address: u64) -> Option<Range<u64>> {
-        let (mut start, mut size) = (0, 0);
+        let mut start = 0;
+        let mut size = 0;
         // SAFETY: the context is current, and both outputs are locals.
         unsafe { cu!(cuMemGetAddressRange_v2(&mut start, &mut size, address)) }.ok()?;
-        Some(start..start + size as u64).filter(|piece| piece.contains(&address))
+        let piece = start..start + size as u64;
+        piece.contains(&address).then_some(piece)
     }
 }

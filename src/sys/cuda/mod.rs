@@ -19,6 +19,6 @@ pub use batch::Copies;
 pub use deferred_free::DeferredFree;
 pub use device::{Current, Device};
 pub use memory::{DeviceBuffer, Residence};
-pub use module::{Kernel, Module};
+pub use module::{Grid, Kernel, Module};
 pub use pinned::PinnedBuffer;
 pub use stream::{Event, OwnedStream, Stream};

@@ -18,10 +18,18 @@ pub struct Module {
 #[derive(Clone, Copy)]
 pub struct Kernel(usize);
 
+/// The size of a launch, in one dimension. A CTA is one of CUDA's thread blocks.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub ctas: u32,
+    pub threads_per_cta: u32,
+}
+
 impl Module {
     pub fn load(device: &Arc<Device>, ptx: &str) -> Result<Self> {
         let ptx = [ptx, "\0"].concat();
-        let (_current, mut handle) = (device.enter()?, ptr::null_mut());
+        let _current = device.enter()?;
+        let mut handle = ptr::null_mut();
         // SAFETY: the context is current, and `ptx` ends in a NUL.
         unsafe { cu!(cuModuleLoadData(&mut handle, ptx.as_ptr().cast())) }?;
         Ok(Self { device: device.clone(), handle: handle as usize })
@@ -29,7 +37,8 @@ impl Module {
 
     /// Finds a kernel. Under lazy loading this is also what puts its code on the GPU.
     pub fn kernel(&self, name: &CStr) -> Result<Kernel> {
-        let (_current, mut function) = (self.device.enter()?, ptr::null_mut());
+        let _current = self.device.enter()?;
+        let mut function = ptr::null_mut();
         // SAFETY: the module is loaded in the current context, and `name` ends in a NUL.
         unsafe { cu!(cuModuleGetFunction(&mut function, self.handle as CUmodule, name.as_ptr())) }?;
         Ok(Kernel(function as usize))
@@ -52,26 +61,26 @@ impl Current<'_> {
         &self,
         stream: Stream,
         kernel: Kernel,
-        (ctas, threads): (u32, u32),
+        grid: Grid,
         argument: &T,
     ) -> Result<()> {
         let mut arguments = [ptr::from_ref(argument) as *mut c_void];
-        let (function, stream) = (kernel.0 as CUfunction, stream.enter()?);
-        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
-        // SAFETY: the driver copies the argument during the call; the rest is the caller's word.
+        let function = kernel.0 as CUfunction;
+        let stream = stream.enter()?;
+        // SAFETY: the driver copies the argument during the call; the caller vouches for the rest.
         unsafe {
             cu!(cuLaunchKernel(
                 function,
-                ctas,
+                grid.ctas,
                 1,
                 1,
-                threads,
+                grid.threads_per_cta,
                 1,
                 1,
                 0,
                 stream.raw(),
-                arguments,
-                extra
+                arguments.as_mut_ptr(),
+                ptr::null_mut()
             ))
         }
     }

@@ -9,6 +9,7 @@ use crate::sys::headroom;
 use crate::sys::mapping::Mapping;
 use cudarc::driver::sys::{self, CUresult};
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,11 +17,12 @@ use std::sync::atomic::Ordering;
 /// Drivers refuse to pin 512 GiB in one call.
 const LARGEST_PIN: u64 = 64 << 30;
 
-/// The start and length of each piece that a range is pinned in.
-fn pins(address: u64, size: u64) -> impl Iterator<Item = (u64, u64)> {
-    (0..size)
+/// The pieces that a range is pinned in.
+fn pins(address: u64, size: u64) -> impl Iterator<Item = Range<u64>> {
+    let end = address + size;
+    (address..end)
         .step_by(LARGEST_PIN as usize)
-        .map(move |offset| (address + offset, LARGEST_PIN.min(size - offset)))
+        .map(move |start| start..end.min(start + LARGEST_PIN))
 }
 
 /// Zeroed at first.
@@ -28,13 +30,14 @@ pub struct PinnedBuffer {
     device: Arc<Device>,
     address: u64,
     size: u64,
-    source: Source,
+    origin: Origin,
     /// The start of each piece that we registered.
     pieces: Vec<u64>,
 }
 
 #[derive(Clone)]
-enum Source {
+enum Origin {
+    /// Our own mapping, pinned with `cuMemHostRegister`.
     /// Many times faster to make than the driver's, which faults small pages in on one thread.
     /// It stays readable after the driver shuts down.
     Registered(Arc<Mapping>),
@@ -57,15 +60,16 @@ impl PinnedBuffer {
     /// `None` if the driver says that it does not support that.
     fn register(device: &Arc<Device>, size: u64, alignment: u64) -> Result<Option<Self>> {
         let mapping = Mapping::new(size, alignment, device.numa_node)?;
-        let (address, size) = (mapping.address(), mapping.size());
-        let source = Source::Registered(Arc::new(mapping));
-        let mut buffer = Self { device: device.clone(), address, size, source, pieces: Vec::new() };
+        let address = mapping.address();
+        let size = mapping.size();
+        let origin = Origin::Registered(Arc::new(mapping));
+        let mut buffer = Self { device: device.clone(), address, size, origin, pieces: Vec::new() };
         let current = device.enter()?;
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        for (start, length) in pins(address, size) {
+        for Range { start, end } in pins(address, size) {
             // SAFETY: the piece lies in `buffer`'s mapping, which is unpinned before it is unmapped.
             let status = unsafe {
-                (api().cuMemHostRegister_v2)(start as *mut c_void, length as usize, flags)
+                (api().cuMemHostRegister_v2)(start as *mut c_void, (end - start) as usize, flags)
             };
             if status == CUresult::CUDA_ERROR_NOT_SUPPORTED {
                 return Ok(None);
@@ -86,7 +90,8 @@ impl PinnedBuffer {
         if let Err(lack) = headroom::check(length) {
             bail!(OutOfMemory, "could not allocate {size} bytes of host memory: {lack}");
         }
-        let (_current, mut start) = (device.enter()?, ptr::null_mut());
+        let _current = device.enter()?;
+        let mut start = ptr::null_mut();
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the context is current, and `start` is a local.
         unsafe { cu!(cuMemHostAlloc(&mut start, length as usize, flags)) }
@@ -97,7 +102,7 @@ impl PinnedBuffer {
             device: device.clone(),
             address: (start as u64).next_multiple_of(alignment),
             size,
-            source: Source::Driver(start as u64),
+            origin: Origin::Driver(start as u64),
             pieces: Vec::new(),
         })
     }
@@ -117,9 +122,10 @@ impl PinnedBuffer {
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        let (source, pieces) = (self.source.clone(), std::mem::take(&mut self.pieces));
-        self.device.dispose(move || match source {
-            Source::Registered(mapping) => {
+        let origin = self.origin.clone();
+        let pieces = std::mem::take(&mut self.pieces);
+        self.device.dispose(move || match origin {
+            Origin::Registered(mapping) => {
                 for start in pieces {
                     // SAFETY: `register` pinned it, and work that uses it holds this buffer.
                     let _ = unsafe { cu!(cuMemHostUnregister(start as *mut c_void)) };
@@ -128,7 +134,7 @@ impl Drop for PinnedBuffer {
                 Ok(())
             }
             // SAFETY: `from_driver` allocated it, and work that uses it holds this buffer.
-            Source::Driver(start) => unsafe { cu!(cuMemFreeHost(start as *mut c_void)) },
+            Origin::Driver(start) => unsafe { cu!(cuMemFreeHost(start as *mut c_void)) },
         });
     }
 }
@@ -137,12 +143,12 @@ impl Drop for PinnedBuffer {
 mod tests {
     use super::*;
 
-    /// H13.
     #[test]
     fn a_huge_pool_is_pinned_in_pieces_and_none_is_rounded_up() {
         let gib = |count: u64| count << 30;
-        let whole = (0..8).map(|piece| (4096 + gib(64 * piece), gib(64)));
-        assert!(pins(4096, gib(513)).eq(whole.chain([(4096 + gib(512), gib(1))])));
-        assert!(pins(4096, gib(3)).eq([(4096, gib(3))]));
+        let piece = |start: u64, end: u64| 4096 + gib(start)..4096 + gib(end);
+        let whole = (0..8).map(|index| piece(64 * index, 64 * (index + 1)));
+        assert!(pins(4096, gib(513)).eq(whole.chain([piece(512, 513)])));
+        assert!(pins(4096, gib(3)).eq([piece(0, 3)]));
     }
 }

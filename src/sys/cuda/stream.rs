@@ -28,7 +28,7 @@ impl Stream {
     /// `handle` is 0, 1, 2 or a live stream, for as long as the value is used.
     pub unsafe fn from_raw(handle: usize) -> Self {
         let stream = Self { handle, green_context: None };
-        let green_context = stream.is_legacy().then(green::current).flatten();
+        let green_context = if stream.is_legacy() { green::current() } else { None };
         Self { green_context: green_context.map(|context| context as usize), ..stream }
     }
 
@@ -61,7 +61,7 @@ impl Drop for Entered {
 }
 
 /// A stream of ours. It does not synchronise with the default stream, and has the highest priority
-/// so that its brief kernels start between the model's and the link stays busy.
+/// so that its brief kernels start between the model's and the PCIe link stays busy.
 pub struct OwnedStream {
     device: Arc<Device>,
     stream: Stream,
@@ -69,7 +69,9 @@ pub struct OwnedStream {
 
 impl OwnedStream {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let (_current, mut handle, mut priority) = (device.enter()?, ptr::null_mut(), 0);
+        let _current = device.enter()?;
+        let mut handle = ptr::null_mut();
+        let mut priority = 0;
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the context is current, and the outputs are locals.
         unsafe {
@@ -102,7 +104,8 @@ pub struct Event {
 
 impl Event {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        let (_current, mut handle) = (device.enter()?, ptr::null_mut());
+        let _current = device.enter()?;
+        let mut handle = ptr::null_mut();
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the context is current, and `handle` is a local.
         unsafe { cu!(cuEventCreate(&mut handle, flags)) }?;
@@ -135,8 +138,7 @@ impl Drop for Event {
 impl Current<'_> {
     /// Refuses a caller's stream that our work cannot go on.
     pub fn check_stream(&self, stream: Stream) -> Result<()> {
-        let (mut status, mut context) =
-            (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null_mut());
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: a `Stream` is live, and `status` is a local.
         let asked = unsafe { (api().cuStreamIsCapturing)(stream.enter()?.raw(), &mut status) };
         if asked == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
@@ -149,13 +151,15 @@ impl Current<'_> {
             );
         }
         check("cuStreamIsCapturing", asked)?;
+        let mut context = ptr::null_mut();
         // SAFETY: a `Stream` is live, and `context` is a local.
         let asked = unsafe { cu!(cuStreamGetCtx(stream.enter()?.raw(), &mut context)) };
         let ours = self.device.context as CUcontext;
         // SAFETY: a `Stream` is live.
         if context != ours && unsafe { green::primary_of(stream.enter()?.raw()) } != Some(ours) {
             asked?;
-            let (handle, ordinal) = (stream.handle, self.device.ordinal);
+            let handle = stream.handle;
+            let ordinal = self.device.ordinal;
             bail!(
                 InvalidArgument,
                 "stream {handle:#x} is not in the primary context of GPU {ordinal}, nor in a green context of it"
@@ -168,7 +172,8 @@ impl Current<'_> {
     pub fn stream_id(&self, stream: Stream) -> Result<u64> {
         let mut id = 0;
         // SAFETY: a `Stream` is live, and `id` is a local.
-        unsafe { cu!(cuStreamGetId(stream.enter()?.raw(), &mut id)) }.map(|()| id)
+        unsafe { cu!(cuStreamGetId(stream.enter()?.raw(), &mut id)) }?;
+        Ok(id)
     }
 
     /// An error if the GPU has faulted, so that the stream's work will never end.
@@ -199,7 +204,7 @@ impl Current<'_> {
     /// The word is pinned until the stream has passed this point.
     pub unsafe fn wait_word(&self, stream: Stream, address: u64, value: u32) -> Result<()> {
         let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
-        // SAFETY: a `Stream` is live; the rest is the caller's word.
+        // SAFETY: a `Stream` is live; the caller vouches for the rest.
         unsafe { cu!(cuStreamWaitValue32_v2(stream.enter()?.raw(), address, value, at_least)) }
     }
 
@@ -208,7 +213,7 @@ impl Current<'_> {
     /// # Safety
     /// The word is pinned until the stream has passed this point.
     pub unsafe fn write_word(&self, stream: Stream, address: u64, value: u32) -> Result<()> {
-        // SAFETY: a `Stream` is live; the rest is the caller's word.
+        // SAFETY: a `Stream` is live; the caller vouches for the rest.
         unsafe { cu!(cuStreamWriteValue32_v2(stream.enter()?.raw(), address, value, 0)) }
     }
 
@@ -218,15 +223,23 @@ impl Current<'_> {
     /// Each range lies in one piece of device or pinned memory that stays valid until the copy has
     /// run, and no destination overlaps another range.
     pub unsafe fn copy(&self, stream: Stream, copies: &Copies) -> Result<()> {
-        match self.device.batch.filter(|_| copies.sizes.len() > 1 && !stream.is_legacy()) {
-            Some(batch) => {
-                // SAFETY: the filter checked the stream and the count; the rest is the caller's word.
-                check("cuMemcpyBatchAsync", unsafe { batch.call(copies, stream.enter()?.raw()) })
-            }
-            // SAFETY: a `Stream` is live; the rest is the caller's word.
-            None => copies.iter().try_for_each(|(from, to, size)| unsafe {
-                cu!(cuMemcpyAsync(to, from, size, stream.enter()?.raw()))
-            }),
+        let count = copies.sizes.len();
+        if let Some(batch) = self.device.batch
+            && count > 1
+            && !stream.is_legacy()
+        {
+            // SAFETY: the stream and the count were just checked; the caller vouches for the rest.
+            return check("cuMemcpyBatchAsync", unsafe {
+                batch.call(copies, stream.enter()?.raw())
+            });
         }
+        for index in 0..count {
+            let from = copies.sources[index];
+            let to = copies.destinations[index];
+            let size = copies.sizes[index];
+            // SAFETY: a `Stream` is live; the caller vouches for the rest.
+            unsafe { cu!(cuMemcpyAsync(to, from, size, stream.enter()?.raw())) }?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The types of a build without NIXL. None has a value, so no method can be called.
 
-use super::{Backend, Run, Space};
+use super::types::{Backend, Run, Space};
 use crate::error::{Result, bail};
 use crate::sys::file::Direction;
 use std::convert::Infallible;

@@ -1,8 +1,10 @@
 //! A NIXL agent with one backend. It has no thread: work advances only while someone polls.
 
-use super::library::{Library, enter, stop_calls_at_exit};
+use super::calls::{enter, stop_calls_at_exit};
+use super::library::Library;
 use super::settings::Settings;
-use super::{Backend, Run, Space, devices, plugins, ucx, unique_name};
+use super::types::{Backend, Run, Space, unique_name};
+use super::{devices, plugins, ucx};
 use crate::error::{Error, Result, bail};
 use crate::sys::file::Direction;
 use crate::sys::preflight;
@@ -68,35 +70,46 @@ fn call<T>(doing: &str, body: impl FnOnce() -> Result<T, NixlError>) -> Result<T
 }
 
 impl Space {
-    fn parts(self) -> (MemType, u64) {
+    fn mem_type(self) -> MemType {
         match self {
-            Self::Host(number) => (MemType::Dram, number),
-            Self::Device(number) => (MemType::Vram, number),
-            Self::File(fd) => (MemType::File, fd as u64),
+            Self::Host(_) => MemType::Dram,
+            Self::Device(_) => MemType::Vram,
+            Self::File(_) => MemType::File,
+        }
+    }
+
+    fn device_id(self) -> u64 {
+        match self {
+            Self::Host(number) | Self::Device(number) => number,
+            Self::File(fd) => fd as u64,
         }
     }
 }
 
+/// A range to register, in the form that nixl-sys takes.
 #[derive(Debug)]
-struct Region(Space, Range<u64>);
+struct Descriptor {
+    space: Space,
+    range: Range<u64>,
+}
 
-impl MemoryRegion for Region {
+impl MemoryRegion for Descriptor {
     unsafe fn as_ptr(&self) -> *const u8 {
-        self.1.start as *const u8
+        self.range.start as *const u8
     }
 
     fn size(&self) -> usize {
-        (self.1.end - self.1.start) as usize
+        (self.range.end - self.range.start) as usize
     }
 }
 
-impl NixlDescriptor for Region {
+impl NixlDescriptor for Descriptor {
     fn mem_type(&self) -> MemType {
-        self.0.parts().0
+        self.space.mem_type()
     }
 
     fn device_id(&self) -> u64 {
-        self.0.parts().1
+        self.space.device_id()
     }
 }
 
@@ -125,12 +138,15 @@ impl Agent {
         let agent = plugins::load(plugin, || {
             call(&doing, || {
                 let agent = own(nixl_sys::Agent::new_configured(name, &config)?);
-                agent.get_plugin_params(plugin).map(|_| agent)
+                agent.get_plugin_params(plugin)?;
+                Ok(agent)
             })
         })?;
         call(&doing, || {
             let (_, mut parameters) = agent.get_plugin_params(plugin)?;
-            wanted.iter().try_for_each(|(key, value)| parameters.set(key, value))?;
+            for (key, value) in wanted {
+                parameters.set(key, value)?;
+            }
             agent.create_backend(plugin, &parameters).map(drop)
         })?;
         Ok(agent)
@@ -146,23 +162,23 @@ impl Agent {
     }
 
     pub fn register(&self, space: Space, range: Range<u64>) -> Result<Registration> {
-        let register = || self.agent.register_memory(&Region(space, range), None);
-        call("register memory", register).map(|handle| Registration { _handle: own(handle) })
+        let register = || self.agent.register_memory(&Descriptor { space, range }, None);
+        let handle = call("register memory", register)?;
+        Ok(Registration { _handle: own(handle) })
     }
 
     /// What another agent must `learn` to reach a registered range, or with `None` this agent.
     pub fn describe(&self, region: Option<(Space, Range<u64>)>) -> Result<Vec<u8>> {
         call("describe itself", || {
-            let mut list = RegDescList::new(
-                region.as_ref().map_or(MemType::Dram, |(space, _)| space.parts().0),
-            )?;
-            if let Some((space, range)) = region {
-                list.add_desc(
-                    range.start as usize,
-                    (range.end - range.start) as usize,
-                    space.parts().1,
-                );
-            }
+            let list = match region {
+                None => RegDescList::new(MemType::Dram)?,
+                Some((space, range)) => {
+                    let mut list = RegDescList::new(space.mem_type())?;
+                    let size = (range.end - range.start) as usize;
+                    list.add_desc(range.start as usize, size, space.device_id());
+                    list
+                }
+            };
             self.agent.get_local_partial_md(&list, None)
         })
     }
@@ -191,7 +207,7 @@ impl Agent {
     /// can take as long as the copy does.
     ///
     /// # Safety
-    /// There is a run. Their memory stays valid until the flight has landed or failed, and nothing
+    /// There is a run. Their memory stays valid until the `PendingIo` has ended or failed, and nothing
     /// else uses what is written.
     pub unsafe fn post(
         &self,
@@ -200,16 +216,18 @@ impl Agent {
         other: &str,
     ) -> Result<PendingIo> {
         let list = |end: fn(&Run) -> (Space, u64)| {
-            let mut list = XferDescList::new(end(&runs[0]).0.parts().0)?;
+            let (first_space, _) = end(&runs[0]);
+            let mut list = XferDescList::new(first_space.mem_type())?;
             for run in runs {
                 let (space, address) = end(run);
-                list.add_desc(address as usize, run.size as usize, space.parts().1);
+                list.add_desc(address as usize, run.size as usize, space.device_id());
             }
             Ok::<_, NixlError>(list)
         };
         let operation = if direction == Direction::Read { XferOp::Read } else { XferOp::Write };
         call("start a transfer", || {
-            let (local, others) = (list(|run| run.local)?, list(|run| run.other)?);
+            let local = list(|run| run.local)?;
+            let others = list(|run| run.other)?;
             let request = self.agent.create_xfer_req(operation, &local, &others, other, None)?;
             self.agent.post_xfer_req(&request, None)?;
             Ok(PendingIo { request: own(request), agent: own(self.agent.clone()) })
@@ -223,8 +241,9 @@ impl Agent {
     /// The messages that have arrived, with their senders. This also lets in other agents' writes.
     pub fn receive(&self) -> Result<Vec<(String, Vec<u8>)>> {
         call("receive messages", || {
-            let (mut map, mut messages) = (NotificationMap::new()?, Vec::new());
+            let mut map = NotificationMap::new()?;
             self.agent.get_notifications(&mut map, None)?;
+            let mut messages = Vec::new();
             for sender in map.agents().flatten() {
                 for bytes in map.get_notifications(sender)? {
                     messages.push((sender.to_owned(), bytes?));
@@ -237,7 +256,7 @@ impl Agent {
 
 impl PendingIo {
     pub fn has_ended(&self) -> Result<bool> {
-        call("finish a transfer", || self.agent.get_xfer_status(&self.request))
-            .map(|status| status.is_success())
+        let status = call("finish a transfer", || self.agent.get_xfer_status(&self.request))?;
+        Ok(status.is_success())
     }
 }

@@ -2,13 +2,10 @@
 //! are checked here first.
 
 use crate::error::{Error, Result};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use std::cell::Cell;
+use parking_lot::Mutex;
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 const SONAME: &CStr = c"libnixl_capi.so";
 const VARIABLE: &str = "KVLIFT_NIXL_LIBRARY";
@@ -51,7 +48,7 @@ impl Library {
     /// if another is loaded already, that is used.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         static LOADING: Mutex<()> = Mutex::new(());
-        let _turn = LOADING.lock();
+        let _loading = LOADING.lock();
         let variable = || std::env::var_os(VARIABLE).filter(|path| !path.is_empty());
         let path = path.map(Path::to_owned).or_else(|| variable().map(PathBuf::from));
         let unavailable = |reason| Error::NixlUnavailable(format!("{reason}; {HOW_TO_GET_IT}"));
@@ -76,9 +73,8 @@ impl Library {
             }
         }
         // This is the one that nixl-sys will get.
-        open(SONAME, libc::RTLD_NOLOAD)
-            .and_then(|handle| check(handle, SONAME))
-            .map_err(unavailable)?;
+        let handle = open(SONAME, libc::RTLD_NOLOAD).map_err(unavailable)?;
+        check(handle, SONAME).map_err(unavailable)?;
         if nixl_sys::is_stub() {
             return Err(unavailable("nixl-sys did not find it".into()));
         }
@@ -90,12 +86,13 @@ pub(super) fn open(name: &CStr, flags: i32) -> Result<*mut c_void, String> {
     // SAFETY: the name ends in a NUL, and the loader's message is copied before its next call.
     unsafe {
         let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL | flags);
-        match (handle.is_null(), libc::dlerror()) {
-            (false, _) => Ok(handle),
-            (true, reason) if reason.is_null() => {
-                Err(format!("no library named {name:?} is loaded"))
-            }
-            (true, reason) => Err(CStr::from_ptr(reason).to_string_lossy().into_owned()),
+        let reason = libc::dlerror();
+        if !handle.is_null() {
+            Ok(handle)
+        } else if reason.is_null() {
+            Err(format!("no library named {name:?} is loaded"))
+        } else {
+            Err(CStr::from_ptr(reason).to_string_lossy().into_owned())
         }
     }
 }
@@ -109,50 +106,4 @@ fn check(handle: *mut c_void, name: &CStr) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-static CALLS: RwLock<()> = RwLock::new(());
-static EXITING: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    static CALLING: Cell<bool> = const { Cell::new(false) };
-}
-
-pub(super) struct Call {
-    _turn: RwLockReadGuard<'static, ()>,
-    was_calling: bool,
-}
-
-impl Drop for Call {
-    fn drop(&mut self) {
-        CALLING.set(self.was_calling);
-    }
-}
-
-/// Held around every call. Our threads outlive `exit`'s start, and NIXL's statics do not.
-pub(super) fn enter() -> Result<Call> {
-    let turn = CALLS.try_read().filter(|_| !EXITING.load(Ordering::SeqCst));
-    let turn = turn.ok_or_else(|| Error::NixlUnavailable("the process is exiting".into()))?;
-    Ok(Call { _turn: turn, was_calling: CALLING.replace(true) })
-}
-
-/// Whether NIXL runs on this thread for us, and not for the host.
-pub(super) fn is_calling() -> bool {
-    CALLING.get()
-}
-
-/// What a peer was lent is then never given back.
-pub fn has_stopped() -> bool {
-    EXITING.load(Ordering::SeqCst)
-}
-
-/// Handlers run newest first, so this is called after each step that makes NIXL add its own.
-pub(super) fn stop_calls_at_exit() {
-    extern "C" fn stop() {
-        if !EXITING.swap(true, Ordering::SeqCst) && crate::sys::fork::check().is_ok() {
-            drop(CALLS.try_write_for(Duration::from_secs(2)));
-        }
-    }
-    // SAFETY: this library is never unloaded.
-    unsafe { libc::atexit(stop) };
 }

@@ -1,6 +1,7 @@
 //! The shared objects that are loaded, and the functions that they import.
 
 use crate::error::{Result, bail};
+use rustix::mm::{MprotectFlags, mprotect};
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -79,18 +80,19 @@ impl Object {
         if slots.is_empty() {
             bail!(Nixl, "{} does not import {name:?}, as UCX does", self.path.display());
         }
-        // SAFETY: `sysconf` has no preconditions.
-        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page_size = rustix::param::page_size();
         let page_of = |address: usize| address - address % page_size;
         for slot in slots {
-            let mut sealed = self.segments(libc::PT_GNU_RELRO);
-            let is_sealed =
-                sealed.any(|range| (page_of(range.start)..page_of(range.end)).contains(&slot));
+            let mut read_only = self.segments(libc::PT_GNU_RELRO);
+            let is_read_only =
+                read_only.any(|range| (page_of(range.start)..page_of(range.end)).contains(&slot));
             let page = page_of(slot) as *mut c_void;
             // SAFETY: the slot is an aligned word of the object's, and its page ends as it was.
             unsafe {
-                if is_sealed && libc::mprotect(page, 1, libc::PROT_READ | libc::PROT_WRITE) != 0 {
-                    let error = std::io::Error::last_os_error();
+                if is_read_only
+                    && let Err(error) =
+                        mprotect(page, 1, MprotectFlags::READ | MprotectFlags::WRITE)
+                {
                     bail!(
                         System,
                         "could not redirect {name:?} in {}: {error}",
@@ -98,8 +100,8 @@ impl Object {
                     );
                 }
                 AtomicUsize::from_ptr(slot as *mut _).store(replacement as usize, Ordering::SeqCst);
-                if is_sealed {
-                    libc::mprotect(page, 1, libc::PROT_READ);
+                if is_read_only {
+                    let _ = mprotect(page, 1, MprotectFlags::READ);
                 }
             }
         }
@@ -122,18 +124,22 @@ impl Object {
             // The loader has added the base, unless the section is read-only.
             let address =
                 |tag| value(tag).map(|at| if at < self.base { at + self.base } else { at });
-            let (Some(names), Some(symbols)) = (address(DT_STRTAB), address(DT_SYMTAB)) else {
-                return Vec::new();
-            };
-            let is_wanted = |relocation: &&Relocation| {
-                let symbol =
-                    &*(symbols as *const libc::Elf64_Sym).add((relocation.info >> 32) as usize);
-                CStr::from_ptr((names as *const c_char).add(symbol.st_name as usize)) == name
-            };
-            let lists = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].into_iter();
-            let lists =
-                lists.filter_map(|(start, size)| Some(table(address(start)?, value(size)?)));
-            lists.flatten().filter(is_wanted).map(|found| self.base + found.offset).collect()
+            let Some(names) = address(DT_STRTAB) else { return Vec::new() };
+            let Some(symbols) = address(DT_SYMTAB) else { return Vec::new() };
+            let mut slots = Vec::new();
+            for (start_tag, size_tag) in [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)] {
+                let Some(start) = address(start_tag) else { continue };
+                let Some(size) = value(size_tag) else { continue };
+                for relocation in table::<Relocation>(start, size) {
+                    let index = (relocation.info >> 32) as usize;
+                    let symbol = &*(symbols as *const libc::Elf64_Sym).add(index);
+                    if CStr::from_ptr((names as *const c_char).add(symbol.st_name as usize)) == name
+                    {
+                        slots.push(self.base + relocation.offset);
+                    }
+                }
+            }
+            slots
         }
     }
 }

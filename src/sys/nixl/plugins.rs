@@ -32,7 +32,9 @@ pub fn load<T>(plugin: &str, load: impl FnOnce() -> Result<T>) -> Result<T> {
     // NIXL's configuration file can name a folder too, and the host may have had it load one before.
     let after = objects::loaded();
     let found: Vec<&Object> = after.iter().filter(|object| object.is_named(&name)).collect();
-    found.iter().try_for_each(|object| check(&object.path, &own))?;
+    for object in &found {
+        check(&object.path, &own)?;
+    }
     if plugin == "UCX" {
         // One that was built into NIXL has no object of its own.
         ucx::prepare(&found.first().unwrap_or(&nixl).path, &before)?;
@@ -51,11 +53,13 @@ fn own_files(library: &Path, name: &str) -> Vec<PathBuf> {
     folders.map(|folder| folder.join(name)).filter(|file| file.exists()).collect()
 }
 
-/// A copy passes. So does any file if NIXL was installed without one, since there is nothing to compare.
+/// Refuses `file` unless it is one of `own`, or a copy of one. If NIXL was installed without the
+/// plug-in, any file passes, since there is nothing to compare.
 fn check(file: &Path, own: &[PathBuf]) -> Result<()> {
-    let Some(first) = own.first().filter(|_| !own.iter().any(|own| own == file)) else {
+    let Some(first) = own.first() else { return Ok(()) };
+    if own.iter().any(|own| own == file) {
         return Ok(());
-    };
+    }
     let advice = format!("unset {VARIABLE}, or set it to the folder of {}", first.display());
     let bytes = fs::read(file).map_err(|error| {
         Error::Nixl(format!("could not read the plug-in {}: {error}; {advice}", file.display()))

@@ -1,12 +1,13 @@
 //! The parameters that each backend starts with.
 
-use super::{Backend, devices};
+use super::devices;
+use super::types::Backend;
 use crate::error::Result;
 
 pub struct Settings {
     pub plugin: &'static str,
     pub parameters: Vec<(&'static str, String)>,
-    /// Those that it may listen on.
+    /// The network devices that it may listen on.
     pub devices: Vec<String>,
 }
 

@@ -2,8 +2,11 @@
 //!
 //! The environment is left alone: changing it is unsafe beside other threads, and reaches the host's
 //! children. The host may use this same UCX, so what it does there is passed through.
+//!
+//! The functions that stand in for libc's call libc, since they pass on its arguments and `errno`.
 
-use super::library::{is_calling, open};
+use super::calls::is_calling;
+use super::library::open;
 use super::objects::{self, Object};
 use crate::error::{Error, Result};
 use crate::sys::preflight;
@@ -11,9 +14,9 @@ use crate::sys::sockets::{self, Socket};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::io::{self, Write};
-use std::mem::{ManuallyDrop, transmute};
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::FromRawFd;
+use std::mem::transmute;
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,6 +33,12 @@ thread_local! {
     static MADE: RefCell<Option<Vec<Socket>>> = const { RefCell::new(None) };
 }
 
+/// A function of UCX's, and the shared object that it is in.
+struct Symbol<'a> {
+    address: *mut c_void,
+    object: &'a Object,
+}
+
 /// Call once, when the plug-in has been loaded and before it starts. `before` is what was loaded earlier.
 pub fn prepare(plugin: &Path, before: &[Object]) -> Result<()> {
     let name = CString::new(plugin.as_os_str().as_bytes()).unwrap_or_default();
@@ -38,18 +47,20 @@ pub fn prepare(plugin: &Path, before: &[Object]) -> Result<()> {
     let find = |name: &CStr| {
         // SAFETY: the handle is open, and the name ends in a NUL.
         let address = unsafe { libc::dlsym(handle, name.as_ptr()) };
-        let object = loaded.iter().find(|object| !address.is_null() && object.contains(address));
-        let lacking = || Error::Nixl(format!("the UCX of {} lacks {name:?}", plugin.display()));
-        object.map(|object| (address, object)).ok_or_else(lacking)
+        match loaded.iter().find(|object| !address.is_null() && object.contains(address)) {
+            Some(object) => Ok(Symbol { address, object }),
+            None => Err(Error::Nixl(format!("the UCX of {} lacks {name:?}", plugin.display()))),
+        }
     };
-    let (give_back_signals, libucs) = find(c"ucs_debug_disable_signals")?;
-    let (push_log_handler, _) = find(c"ucs_log_push_handler")?;
-    let (_, libuct) = find(c"uct_query_components")?;
+    let disable_signals = find(c"ucs_debug_disable_signals")?;
+    let push_log_handler = find(c"ucs_log_push_handler")?.address;
+    let libucs = disable_signals.object;
+    let libuct = find(c"uct_query_components")?.object;
     // SAFETY: the handle is never closed, so UCX stays loaded. The signatures are those of its headers.
     unsafe {
-        if !before.iter().any(|object| object.contains(give_back_signals)) {
+        if !before.iter().any(|object| object.contains(disable_signals.address)) {
             WE_LOADED_IT.store(true, Ordering::Relaxed);
-            transmute::<*mut c_void, extern "C" fn()>(give_back_signals)();
+            transmute::<*mut c_void, extern "C" fn()>(disable_signals.address)();
         }
         libucs.redirect(c"socket", make_socket as *const ())?;
         libuct.redirect(c"socket", make_socket as *const ())?;
@@ -69,15 +80,15 @@ pub fn listeners_made_by<T>(start: impl FnOnce() -> T) -> (T, Vec<SocketAddr>) {
 }
 
 fn listening_address(socket: Socket) -> Option<SocketAddr> {
-    let mut listens = 0i32;
-    let mut size = size_of::<i32>() as libc::socklen_t;
-    let place = (&raw mut listens).cast();
-    // SAFETY: the calls only ask about the socket, which is still UCX's and is not closed here.
-    unsafe {
-        let fd = socket.is_open().then_some(socket.fd)?;
-        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_ACCEPTCONN, place, &mut size);
-        (listens != 0).then(|| ManuallyDrop::new(TcpListener::from_raw_fd(fd)).local_addr().ok())?
+    if !socket.is_open() {
+        return None;
     }
+    // SAFETY: the socket is open, and UCX keeps a listener for as long as its agent lives.
+    let fd = unsafe { BorrowedFd::borrow_raw(socket.fd) };
+    if rustix::net::sockopt::socket_acceptconn(fd) != Ok(true) {
+        return None;
+    }
+    rustix::net::getsockname(fd).ok()?.try_into().ok()
 }
 
 fn fail_with(code: Option<c_int>) -> c_int {
@@ -95,7 +106,11 @@ extern "C" fn make_socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int 
     }
     match sockets::open(|| make(kind | libc::SOCK_CLOEXEC)) {
         Ok(socket) => {
-            let _ = MADE.try_with(|made| made.borrow_mut().as_mut().map(|made| made.push(socket)));
+            let _ = MADE.try_with(|made| {
+                if let Some(made) = made.borrow_mut().as_mut() {
+                    made.push(socket);
+                }
+            });
             socket.fd
         }
         Err(error) => fail_with(error.raw_os_error()),
@@ -114,13 +129,17 @@ unsafe extern "C" fn accept(
     }
     // SAFETY: the same. UCX's listeners do not block.
     let take = || unsafe { libc::accept4(listener, address, size, libc::SOCK_CLOEXEC) };
-    let room = preflight::check_descriptors(ACCEPTING_DESCRIPTORS, "a peer");
-    match room.map(|()| sockets::open(take)) {
-        Ok(Ok(socket)) => return socket.fd,
-        Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
-        // The connection stays queued, so UCX's thread would spin until there are descriptors.
-        _ => std::thread::sleep(Duration::from_millis(1)),
+    if preflight::check_descriptors(ACCEPTING_DESCRIPTORS, "a peer").is_ok() {
+        match sockets::open(take) {
+            Ok(socket) => return socket.fd,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return fail_with(Some(libc::EAGAIN));
+            }
+            Err(_) => {}
+        }
     }
+    // The connection stays queued, so UCX's thread would spin until there are descriptors.
+    std::thread::sleep(Duration::from_millis(1));
     fail_with(Some(libc::EAGAIN))
 }
 
