@@ -1,5 +1,6 @@
 //! Tracks which bytes of a caller's file a truncation has destroyed. There is no room for a stamp,
-//! so canaries notice the truncation, and the size and holes that it leaves show how far it went.
+//! so canaries (marked private copies of its pages) notice the truncation, and the size and holes
+//! that it leaves show how far it went.
 
 use crate::error::{Result, bail};
 use crate::sys::file::{Canary, File};
@@ -8,7 +9,8 @@ use rangemap::RangeSet;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-/// A truncation inside a block of the file system leaves zeros up to its end, and no hole. No block is larger.
+/// The largest block of any file system. A truncation inside a block leaves zeros up to the block's
+/// end, and no hole.
 const LARGEST_BLOCK: u64 = 64 << 10;
 
 pub struct Losses {
@@ -104,11 +106,11 @@ impl Losses {
         Ok(known.state)
     }
 
-    /// What a truncation may have destroyed before `end`, where the file ends today.
+    /// What a truncation may have destroyed before `end`, where the file ends now.
     fn destroyed(&self, file: &File, known: &Known, end: u64) -> Vec<Range<u64>> {
         let has_regrown = known.last.as_ref().is_some_and(|last| last.offset < end);
-        // Holes do not show where it was truncated then: zeros that were written back are none, nor is
-        // reserved space that has been read.
+        // In these cases holes do not show where the truncation was: zeros that were written back
+        // do not count as a hole, nor does reserved space that has been read.
         if is_gone(&known.first) || has_regrown {
             return vec![self.range.clone()];
         }
@@ -131,7 +133,7 @@ impl Losses {
         found
     }
 
-    /// Ends a write of these ranges, which began when `truncations` truncations had been noticed.
+    /// Ends a write of these ranges, given the count of `truncations` from before it began.
     pub fn note_write(
         &self,
         file: &File,

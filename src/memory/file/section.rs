@@ -87,7 +87,8 @@ impl Section {
     }
 
     /// The parts of these ranges that did not hold the pool's bytes. After an error, none did.
-    /// For a read that `is_verified`, a caller's file has lost only what lies past its end.
+    /// If the read `is_verified`, digests will find damage, so only what lies past the end of a
+    /// caller's file counts as lost.
     pub fn after_read(
         &self,
         read: impl Iterator<Item = Range<u64>>,
@@ -136,7 +137,7 @@ impl Section {
         Error::Io(format!("{} has lost byte {offset}: {reason}", self.file.name))
     }
 
-    /// Checks the file around I/O that is not a `Batch`. Any loss fails all of it.
+    /// Checks the file around I/O that the disk executor does not do. Any loss fails all of it.
     pub fn checking(&self, direction: Direction, io: impl FnOnce() -> Result<()>) -> Result<()> {
         self.check_whole()?;
         let before = match direction {

@@ -68,8 +68,8 @@ fn refusal(path: &Path, kind: &str, found: &Metadata) -> io::Error {
     ))
 }
 
-/// For an empty file that is about to become a pool. Access for its group alone was given on
-/// purpose, and stays.
+/// For an empty file that is about to become a pool. A mode that admits only its owner and
+/// its group was given on purpose, and stays.
 pub fn make_private(file: &fs::File) -> io::Result<()> {
     let found = file.metadata()?;
     // Anyone may have linked some other file of ours to the path.
