@@ -1,15 +1,13 @@
 //! Exporting a context's pools, and importing a peer's.
 
 use super::Context;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::memory::{Pool, Session, Storage};
-use crate::peer::{Address, ExportedPool, Greeting, Metadata, Notification, Task};
+use crate::peer::{
+    Address, Greeting, Metadata, Notification, Task, describe_pool, device_paths, greet, open_pool,
+};
 use crate::request::Request;
 use std::sync::Arc;
-use std::time::Instant;
-
-/// A new agent is refused only if it happens to listen at a port that the peer has met before.
-const MOST_GREETINGS: usize = 16;
 
 pub struct Peer {
     pub session: Arc<Session>,
@@ -28,21 +26,24 @@ impl Context {
                 );
             }
         }
-        let _in_use = pools
-            .iter()
-            .enumerate()
-            .map(|(index, pool)| pool.begin(&format!("pools[{index}]")))
-            .collect::<Result<Vec<_>>>()?;
+        let mut in_use = Vec::new();
+        for (index, pool) in pools.iter().enumerate() {
+            in_use.push(pool.begin(&format!("pools[{index}]"))?);
+        }
         let network = self.engine.network()?;
-        let export = |pool: &Arc<Pool>| {
-            let gpu = (pool.storage() == Storage::Device)
-                .then(|| self.engine.gpu().cloned())
-                .transpose()?;
-            ExportedPool::of(pool, network.export(pool.clone(), gpu)?)
+        let mut exported = Vec::new();
+        for pool in pools {
+            let is_on_gpu = pool.storage() == Storage::Device;
+            let gpu = if is_on_gpu { Some(self.engine.gpu()?.clone()) } else { None };
+            exported.push(describe_pool(pool, network.export(pool.clone(), gpu)?)?);
+        }
+        let metadata = Metadata {
+            agent: network.agent_name.clone(),
+            worker_id: self.worker_id,
+            address: network.address.clone(),
+            pools: exported,
         };
-        let (agent, address) = (network.agent_name.clone(), network.address.clone());
-        let pools = pools.iter().map(export).collect::<Result<_>>()?;
-        Metadata { agent, worker_id: self.worker_id, address, pools }.to_bytes()
+        metadata.to_bytes()
     }
 
     /// Returns once the peer has answered.
@@ -52,37 +53,23 @@ impl Context {
         if network.agent_name == agent {
             bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
         }
-        let session = Session::new(agent, worker_id, network.address.paths_to(&address)?);
+        let session = Session::new(agent, worker_id, device_paths(&network.address, &address)?);
         let pools = pools
             .iter()
-            .map(|pool| pool.open(&self.pools, &session).map(Arc::new))
+            .map(|pool| open_pool(pool, &self.pools, &session).map(Arc::new))
             .collect::<Result<_>>()?;
         self.greet(&session, &address)?;
         Ok(Peer { session, pools })
     }
 
     fn greet(&self, session: &Arc<Session>, address: &Address) -> Result<()> {
-        let (nixl, began) = (self.engine.peers()?, Instant::now());
+        let peers = self.engine.peers()?;
         let device = self.engine.network()?.device.as_ref();
-        for tries in 0..MOST_GREETINGS {
-            // Starting an agent takes long and may call CUDA, so the peers' thread leaves that to us.
-            let spare = (tries > 0).then(|| nixl.start_port(device)).transpose();
-            let greeting = Greeting {
-                address: address.clone(),
-                spare: spare.map_err(|error| session.lose(error))?,
-            };
-            match self.tell(session, Task::Greet(greeting))?.join() {
-                Err(Error::Busy(_)) if tries == 0 || began.elapsed() < nixl.settings.timeout => {}
-                Err(Error::Busy(_)) => {
-                    return Err(session.lose(format_args!(
-                        "it did not answer within {:?}",
-                        nixl.settings.timeout
-                    )));
-                }
-                answer => return answer,
-            }
-        }
-        Err(session.lose(format_args!("it has met the ports of {MOST_GREETINGS} agents of ours before; widen UCX_TCP_PORT_RANGE")))
+        let send = |new_agent| {
+            let greeting = Greeting { address: address.clone(), new_agent };
+            Ok(self.tell(session, Task::Greet(greeting))?.join())
+        };
+        greet(session, peers.settings.timeout, || peers.start_agent(device), send)
     }
 
     pub fn notify(&self, peer: &Peer, bytes: Vec<u8>) -> Result<Arc<Request>> {
@@ -94,8 +81,8 @@ impl Context {
     }
 
     fn tell(&self, session: &Arc<Session>, task: Task) -> Result<Arc<Request>> {
-        let (request, timeout) =
-            (Request::on_host(self.engine.admit()?), self.engine.peers()?.settings.timeout);
+        let request = Request::on_host(self.engine.admit()?);
+        let timeout = self.engine.peers()?.settings.timeout;
         let to_finish = request.clone();
         self.engine.network()?.tell(session, task, timeout, move |result| to_finish.finish(result));
         Ok(request)

@@ -1,7 +1,7 @@
 use super::arguments::{Constants, borrow_path, borrow_text, constants, extensible, read_struct};
 use super::request::timeout;
 use crate::error::{Result, bail};
-use crate::peer::{NixlSettings, Transport};
+use crate::peer::{NixlSettings, TransportChoice};
 use std::ffi::c_char;
 use std::time::Duration;
 
@@ -70,10 +70,12 @@ impl kvlift_nixl_options {
             );
         }
         let transport = match (TRANSPORTS.parse(given.transport, "nixl.transport")?, devices) {
-            (Asked::Automatic, None) => Transport::Local,
-            (Asked::Automatic, Some(devices)) => Transport::Automatic { devices: devices.into() },
-            (Asked::Tcp, _) => Transport::Tcp { devices: devices.unwrap_or("lo").into() },
-            (Asked::SharedMemory, _) => Transport::LocalHostOnly,
+            (Asked::Automatic, None) => TransportChoice::Local,
+            (Asked::Automatic, Some(devices)) => {
+                TransportChoice::Automatic { devices: devices.into() }
+            }
+            (Asked::Tcp, _) => TransportChoice::Tcp { devices: devices.unwrap_or("lo").into() },
+            (Asked::SharedMemory, _) => TransportChoice::LocalHostOnly,
         };
         Ok(NixlSettings {
             library: library.map(Into::into),

@@ -3,7 +3,6 @@
 use super::range::Memory;
 use super::storage::Storage;
 use crate::error::{Error, Result};
-use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -62,8 +61,8 @@ impl Memory {
     }
 }
 
-/// How NIXL gets at a pool's bytes. Peers' metadata has these in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How NIXL gets at a pool's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// Only through staging on the host.
     Staged,

@@ -1,10 +1,8 @@
 //! The kinds of storage that memory can be of.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// Peers' metadata has these in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
     System,
     Pinned,

@@ -144,7 +144,7 @@ impl Copier {
             }
             Ok(())
         };
-        let copy_all = || for_each_list(&plan.copies, [&src, &dst], copy_list);
+        let copy_all = || for_each_list(&plan.copies, &src, &dst, copy_list);
         match pools.into_iter().find_map(Pool::file) {
             Some(file) => file.checking(direction, copy_all),
             None => copy_all(),

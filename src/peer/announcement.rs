@@ -1,8 +1,8 @@
 //! The notification that follows a transfer's last block.
 
-use super::exchange::Task;
-use super::inbox::Notification;
 use super::network::Network;
+use super::payload::Task;
+use super::wire::Notification;
 use crate::memory::Session;
 use crate::request::{Outcome, Request};
 use std::sync::Arc;

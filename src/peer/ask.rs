@@ -1,247 +1,180 @@
-//! The steps of the exchanges that we start.
-//!
-//! A chunk waits for a place in its window, gets its slot, and for a push packs it. Only then is the
-//! peer asked, and its time counted. A pull is unpacked after the answer. Packing and unpacking own
-//! their exchange, so nothing can end it while they touch the caller's memory.
+//! Carries out the protocol's actions for the exchanges that we start.
 
-use super::asking::Active;
-use super::engine::{Later, Site};
-use super::exchange::{Exchange, Local, Task, Wire};
-use super::link::{Link, Purpose};
-use super::message::Message;
-use super::regions::{Described, Registered};
+use super::connection::{Connection, Purpose};
+use super::nixl::{OwnAgent, Registered};
+use super::payload::{OwnMemory, Payload, Task};
+use super::protocol::{Active, AskAction, AskEvent, Event};
+use super::resources::{Real, end_exchange};
+use super::shared::Shared;
+use super::slots::SlotCopy;
+use super::wire::{Envelope, LentRegion, Message, convert_all};
 use crate::error::{Error, Result};
 use crate::plan::{End, Strided};
-use crate::request::PendingWrite;
 use crate::staging::PeerSlot;
+use std::mem::take;
 use std::sync::Arc;
 
-fn regions_of(
-    site: &mut Site,
-    port: u64,
-    local: &Local,
-    slot: Option<&PeerSlot>,
-) -> Result<Vec<Arc<Registered>>> {
-    let (has_gpu, regions) = (site.device.is_some(), &mut site.port(port).regions);
-    match (local, slot) {
-        (Local::Pool(pool), _) => regions.of_pool(pool, has_gpu),
-        (Local::Staging(owner, range), _) => {
-            Ok(vec![regions.of_range(owner.clone(), range.clone(), false)?])
+/// Returns the action's event if it has ended already.
+pub fn carry_out(
+    action: AskAction<Real>,
+    connection: &mut Connection,
+    shared: &mut Shared,
+) -> Option<AskEvent<Real>> {
+    match action {
+        AskAction::GetSlot(active) => return get_slot(active, connection, shared),
+        AskAction::Pack(active) => pack(active, connection, shared),
+        AskAction::Compose(mut active) => {
+            let first = compose(&mut active.exchange.payload, connection, shared);
+            return Some(AskEvent::Composed(active, first));
         }
-        (Local::Slot(..), Some(slot)) => regions.of_slot(slot),
-        (Local::Slot(..), None) => Err(Error::Internal("an exchange has no slot".into())),
+        AskAction::Write { number, to, offset } => {
+            if let Err(error) = start_write(number, to, offset, connection, shared) {
+                return Some(AskEvent::Written { number, result: Err(error) });
+            }
+        }
+        AskAction::Unpack(active) => unpack(active, connection, shared),
+        AskAction::GiveUp(reply, failure) => reply.send(Err(failure)),
+        AskAction::End(exchange, result) => end_exchange(exchange, result),
+    }
+    None
+}
+
+fn get_slot(
+    mut active: Active<Real>,
+    connection: &Connection,
+    shared: &mut Shared,
+) -> Option<AskEvent<Real>> {
+    let chunk = active.exchange.payload.task.chunk();
+    let Some(OwnMemory::Slot { copies, device }) = chunk.map(|chunk| &chunk.own_memory) else {
+        unreachable!("only a chunk with a slot of its own asks for one");
+    };
+    let Some(device) = device else {
+        let slot = shared.slots.buffers.pageable(copies.iter().map(Strided::bytes).sum());
+        return Some(slot_ready(active, slot));
+    };
+    let gpu = device.gpu.clone();
+    let continuation = shared.continuation(&connection.id);
+    shared.wait_for_cuda_slot(&gpu, true, move |slot| {
+        continuation.send(Event::Ask(slot_ready(active, slot)));
+    });
+    None
+}
+
+fn slot_ready(mut active: Active<Real>, slot: Result<PeerSlot>) -> AskEvent<Real> {
+    match slot {
+        Ok(slot) => {
+            active.exchange.payload.slot = Some(slot);
+            AskEvent::SlotReady(active, Ok(()))
+        }
+        Err(error) => AskEvent::SlotReady(active, Err(error)),
     }
 }
 
-impl Link {
-    pub fn submit(&mut self, site: &mut Site, exchange: Exchange) -> Result<()> {
-        if let Err(error) = exchange.check() {
-            exchange.end(Err(error));
-            return Ok(());
-        }
-        if exchange.wire().is_none() {
-            return self.begin(site, Active { slot: None, place: None, exchange });
-        }
-        self.asking.windows.queue(exchange, site.clock.now());
-        self.fill_windows(site)
+/// Takes the slot, and the copies that fill or empty it, out of an exchange.
+fn take_slot_copy(active: &mut Active<Real>, slot_end: End) -> SlotCopy {
+    let Payload { slot, task, .. } = &mut active.exchange.payload;
+    let Some(OwnMemory::Slot { copies, device }) = task.chunk().map(|chunk| &mut chunk.own_memory)
+    else {
+        unreachable!("only a chunk with a slot of its own is packed or unpacked");
+    };
+    SlotCopy {
+        copies: take(copies),
+        slot: slot.take().expect("a chunk gets its slot first"),
+        slot_end,
+        device: device.take(),
+        priority: active.exchange.priority,
     }
+}
 
-    pub fn fill_windows(&mut self, site: &mut Site) -> Result<()> {
-        while let Some((exchange, place)) = self.asking.windows.next() {
-            self.find_slot(site, Active { slot: None, place: Some(place), exchange })?;
-        }
-        Ok(())
-    }
+fn pack(mut active: Active<Real>, connection: &Connection, shared: &Shared) {
+    let copy = take_slot_copy(&mut active, End::Dst);
+    let continuation = shared.continuation(&connection.id);
+    let done = move |result, slot| {
+        active.exchange.payload.slot = Some(slot);
+        continuation.send(Event::Ask(AskEvent::Packed(active, result)));
+    };
+    // SAFETY: `Network::submit`'s caller vouches for the copies until the reply, which `done` owns.
+    unsafe { shared.slots.copy(copy, done) }
+}
 
-    fn find_slot(&mut self, site: &mut Site, active: Active) -> Result<()> {
-        let local = active.exchange.wire().map(|wire| &wire.local);
-        match local.filter(|_| active.exchange.check().is_ok()) {
-            Some(Local::Slot(_, Some((gpu, _)))) => {
-                // Making one can wait for a stream that waits for this thread.
-                let later = Later::new(site, &self.name);
-                site.with_gpu_slot(gpu.clone(), true, move |slot| {
-                    later.then(move |link, site| {
-                        link.pack(site, active, slot)?;
-                        link.fill_windows(site)
-                    })
-                });
-                Ok(())
-            }
-            Some(Local::Slot(copies, None)) => {
-                let slot = site.slots.buffers.pageable(copies.iter().map(Strided::bytes).sum());
-                self.pack(site, active, slot)
-            }
-            _ => self.begin(site, active),
-        }
-    }
+/// The thread that copies also ends the exchange, which saves a trip through the driver.
+fn unpack(mut active: Active<Real>, connection: &Connection, shared: &Shared) {
+    let copy = take_slot_copy(&mut active, End::Src);
+    let continuation = shared.continuation(&connection.id);
+    let done = move |result, slot| {
+        let Active { exchange, permit } = active;
+        drop(slot);
+        continuation.send(Event::Ask(AskEvent::Unpacked(permit)));
+        end_exchange(exchange, result);
+    };
+    // SAFETY: `Network::submit`'s caller vouches for the copies until the reply, which `done` owns.
+    unsafe { shared.slots.copy(copy, done) }
+}
 
-    /// Gives an exchange its slot, and for a push fills that.
-    fn pack(&mut self, site: &mut Site, mut active: Active, slot: Result<PeerSlot>) -> Result<()> {
-        let slot = match slot {
-            Ok(slot) => slot,
-            Err(error) => {
-                active.end(Err(error));
-                return Ok(());
-            }
-        };
-        let priority = active.exchange.terms.priority;
-        let Task::Push(Wire { local: Local::Slot(copies, device), .. }) = &mut active.exchange.task
-        else {
-            return self.begin(site, Active { slot: Some(slot), ..active });
-        };
-        let copies = std::mem::take(copies);
-        let device = device.take();
-        let later = Later::new(site, &self.name);
-        let done = move |packed: Result<()>, slot| {
-            let active = Active { slot: Some(slot), ..active };
-            later.then(move |link, site| {
-                match packed {
-                    Ok(()) => link.begin(site, active)?,
-                    failed => active.end(failed),
-                }
-                link.fill_windows(site)
-            })
-        };
-        // SAFETY: `Exchange::new`'s caller vouches for the copies until the reply, which `done` owns.
-        unsafe { site.slots.copy(copies, (slot, End::Dst), device, priority, done) };
-        Ok(())
-    }
-
-    /// Sends an exchange's first message.
-    fn begin(&mut self, site: &mut Site, mut active: Active) -> Result<()> {
-        let message = active.exchange.check().and_then(|()| self.first_message(site, &mut active));
-        match message {
-            Ok(message) => {
-                let number = site.next_serial();
-                let lands_in_pool =
-                    matches!(message, Message::Pull { .. }) && active.slot.is_none();
-                let unsettled = lands_in_pool.then(PendingWrite::default);
-                self.asking.add(number, active, unsettled, site.clock.now());
-                self.send(number, message)
-            }
-            Err(error) => {
-                active.end(Err(error));
-                Ok(())
-            }
+fn register(
+    agent: &mut OwnAgent,
+    memory: &OwnMemory,
+    slot: Option<&PeerSlot>,
+) -> Result<Vec<Arc<Registered>>> {
+    let transport = agent.transport.as_ref();
+    match (memory, slot) {
+        (OwnMemory::Pool(pool), _) => agent.regions.of_pool(transport, pool),
+        (OwnMemory::Staging { owner, range }, _) => {
+            Ok(vec![agent.regions.of_range(transport, owner.clone(), range.clone(), false)?])
         }
+        (OwnMemory::Slot { .. }, Some(slot)) => agent.regions.of_slot(transport, slot),
+        (OwnMemory::Slot { .. }, None) => Err(Error::Internal("an exchange has no slot".into())),
     }
+}
 
-    fn first_message(&mut self, site: &mut Site, active: &mut Active) -> Result<Message> {
-        let Active { slot, exchange, .. } = active;
-        let slot_start = slot.as_ref().map_or(0, |slot| slot.range.start);
-        Ok(match &mut exchange.task {
-            Task::Greet(_) => {
-                self.asking.add_session(&exchange.session);
-                Message::Hello(site.port(self.port).address.clone())
+fn compose(
+    payload: &mut Payload,
+    connection: &mut Connection,
+    shared: &mut Shared,
+) -> Result<Envelope> {
+    let agent = shared.agent(connection.agent);
+    let slot = payload.slot.as_ref();
+    let slot_start = slot.map_or(0, |slot| slot.range.start);
+    let message = match &mut payload.task {
+        Task::Greet(_) => Message::Hello(agent.address.clone()),
+        Task::Notify(notification) => Message::Notify(take(notification)),
+        Task::Push(chunk) => {
+            for copy in &mut chunk.copies {
+                copy.src.shift(slot_start);
             }
-            Task::Notify(notification) => Message::Notify(std::mem::take(notification)),
-            Task::Push(Wire { pool, copies, at_owner, local }) => {
-                copies.iter_mut().for_each(|copy| copy.src.shift(slot_start));
-                regions_of(site, self.port, local, slot.as_ref())?;
-                Message::Push { pool: *pool, scatter: at_owner.clone() }
+            register(agent, &chunk.own_memory, slot)?;
+            Message::Push { pool: chunk.pool, scatter: chunk.at_owner.take() }
+        }
+        Task::Pull(chunk) => {
+            for copy in &mut chunk.copies {
+                copy.dst.shift(slot_start);
             }
-            Task::Pull(Wire { pool, copies, at_owner, local }) => {
-                copies.iter_mut().for_each(|copy| copy.dst.shift(slot_start));
-                let into = self.lend(&regions_of(site, self.port, local, slot.as_ref())?);
-                Message::Pull {
-                    pool: *pool,
-                    gather: at_owner.take(),
-                    wire: std::mem::take(copies),
-                    into,
-                }
-            }
-        })
-    }
+            let into = connection.lend(&register(agent, &chunk.own_memory, slot)?);
+            let copies = convert_all(take(&mut chunk.copies));
+            Message::Pull { pool: chunk.pool, gather: chunk.at_owner.take(), copies, into }
+        }
+    };
+    Ok(Envelope { exchange: shared.next_serial(), message })
+}
 
-    /// Writes a chunk into what the owner has lent for it.
-    pub fn on_grant(&mut self, site: &mut Site, number: u64, lent: Vec<Described>) -> Result<()> {
-        let to = self.borrow(lent);
-        let asked = self.asking.answered(number, site.clock.now());
-        let Some(asked) = asked.filter(|asked| !asked.granted) else {
-            return self.withdraw(site, number, Error::Peer("it granted a chunk twice".into()));
-        };
-        let Active { slot, exchange, .. } = &mut asked.active;
-        if let Err(error) = exchange.check() {
-            return self.withdraw(site, number, error);
-        }
-        let Task::Push(wire) = &mut exchange.task else {
-            return self.withdraw(site, number, Error::Peer("it granted what was no push".into()));
-        };
-        match (&wire.at_owner, &to[..]) {
-            (Some(_), [slot]) => {
-                wire.copies.iter_mut().for_each(|copy| copy.dst.shift(slot.range.start))
-            }
-            _ => asked.unsettled = Some(PendingWrite::default()),
-        }
-        asked.granted = true;
-        asked.writing = true;
-        let copies = std::mem::take(&mut wire.copies);
-        match regions_of(site, self.port, &wire.local, slot.as_ref()) {
-            // SAFETY: an exchange that is writing stays in `asking`, with its source, until `on_pushed`.
-            Ok(from) => unsafe { self.write(&copies, &from, &to, Purpose::Push(number)) },
-            Err(error) => return self.on_pushed(site, number, Err(error)),
-        }
-        Ok(())
+fn start_write(
+    number: u64,
+    to: Vec<LentRegion>,
+    offset: u64,
+    connection: &mut Connection,
+    shared: &mut Shared,
+) -> Result<()> {
+    let agent = shared.agent(connection.agent);
+    let Payload { slot, task, .. } = connection.machine.payload(number);
+    let chunk = task.chunk().expect("only a push is written");
+    let mut copies = take(&mut chunk.copies);
+    for copy in &mut copies {
+        copy.dst.shift(offset);
     }
-
-    /// Gives a grant back, unused or of no more interest, and ends its exchange.
-    fn withdraw(&mut self, site: &mut Site, number: u64, error: Error) -> Result<()> {
-        if let Some(active) = self.asking.remove(number) {
-            active.end(Err(error));
-        }
-        self.send(number, Message::Landed { whole: false })?;
-        self.fill_windows(site)
-    }
-
-    pub fn on_pushed(&mut self, site: &mut Site, number: u64, written: Result<()>) -> Result<()> {
-        let Some(asked) = self.asking.answered(number, site.clock.now()) else { return Ok(()) };
-        asked.writing = false;
-        let session = &asked.active.exchange.session;
-        written.unwrap_or_else(|error| drop(session.lose(error)));
-        // The source may have been reused since, so the owner must not scatter this.
-        if let Err(error) = session.check() {
-            return self.withdraw(site, number, error);
-        }
-        let in_place = asked.unsettled.replace(PendingWrite::default()).is_some();
-        self.send(number, Message::Landed { whole: true })?;
-        if in_place { self.on_answer(site, number, Ok(())) } else { Ok(()) }
-    }
-
-    pub fn on_answer(
-        &mut self,
-        site: &mut Site,
-        number: u64,
-        answer: Result<(), String>,
-    ) -> Result<()> {
-        self.asking.answered(number, site.clock.now());
-        if let Some(active) = self.asking.remove(number) {
-            let session = &active.exchange.session;
-            match answer.map_err(|reason| Error::Peer(format!("{session} refused: {reason}"))) {
-                Ok(()) if !active.exchange.is_given_up() => self.unpack(site, active),
-                result => active.end(result),
-            }
-        }
-        self.fill_windows(site)
-    }
-
-    /// Ends an exchange that has succeeded, once a pull's slot has been emptied.
-    fn unpack(&self, site: &Site, mut active: Active) {
-        let priority = active.exchange.terms.priority;
-        let (Task::Pull(Wire { local: Local::Slot(copies, device), .. }), Some(slot)) =
-            (&mut active.exchange.task, active.slot.take())
-        else {
-            return active.end(Ok(()));
-        };
-        let copies = std::mem::take(copies);
-        let device = device.take();
-        let later = Later::new(site, &self.name);
-        let done = move |result, slot| {
-            let Active { place, exchange, .. } = active;
-            drop((slot, place));
-            later.then(Link::fill_windows);
-            exchange.end(result);
-        };
-        // SAFETY: `Exchange::new`'s caller vouches for the copies until the reply, which `done` owns.
-        unsafe { site.slots.copy(copies, (slot, End::Src), device, priority, done) }
-    }
+    let from = register(agent, &chunk.own_memory, slot.as_ref())?;
+    let to: Vec<_> = to.into_iter().map(|lent| lent.region.into()).collect();
+    let transport = agent.transport.as_mut();
+    // SAFETY: the machine keeps the payload until it hears of this write's end, or has disconnected.
+    unsafe { connection.write(transport, &copies, &from, &to, Purpose::Push(number)) };
+    Ok(())
 }

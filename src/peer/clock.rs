@@ -1,36 +1,31 @@
-//! The time by which peers' answers are due.
-//!
-//! It stands still while the thread that takes those answers does, as when this process is stopped.
-//! So a peer is never blamed for time in which it could not have been heard.
+//! The driver's clock.
 
+use super::protocol::Time;
 use std::time::{Duration, Instant};
 
-/// The most that counts of the time between two looks for messages.
+/// The most of the time between two looks for messages that counts as running.
 const LONGEST_STEP: Duration = Duration::from_millis(100);
 
 pub struct Clock {
-    last_look: Duration,
-    last_step: Instant,
+    start: Instant,
+    at_last_look: Time,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { last_look: Duration::ZERO, last_step: Instant::now() }
+        Self { start: Instant::now(), at_last_look: Time::default() }
     }
 
     /// Comes just before each look for messages.
-    pub fn step(&mut self) {
-        let last_step = std::mem::replace(&mut self.last_step, Instant::now());
-        self.last_look += (self.last_step - last_step).min(LONGEST_STEP);
+    pub fn note_look(&mut self) {
+        let now = self.now();
+        self.at_last_look = Time { last_look: now.running, ..now };
     }
 
-    /// When a wait begins. The last look may have come before a long sleep.
-    pub fn now(&self) -> Duration {
-        self.last_look + self.last_step.elapsed().min(LONGEST_STEP)
-    }
-
-    /// What deadlines are compared with, since any answer before it has been heard.
-    pub fn last_look(&self) -> Duration {
-        self.last_look
+    pub fn now(&self) -> Time {
+        let real = self.start.elapsed();
+        let last_look = self.at_last_look.last_look;
+        let step = real.saturating_sub(self.at_last_look.real).min(LONGEST_STEP);
+        Time { real, running: last_look + step, last_look }
     }
 }

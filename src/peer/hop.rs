@@ -1,9 +1,11 @@
 //! A pipeline's hop between this process and a peer's pool.
 
-use super::exchange::{Exchange, ExchangeFailure, Local, Task, Terms, Wire};
-use super::message::Packing;
 use super::network::Network;
-use super::slots::ServedGpu;
+use super::payload::{OwnMemory, Payload, PeerChunk, Task};
+use super::protocol::{Exchange, Failure};
+use super::resources::Reply;
+use super::slots::{DevicePool, ServedGpu};
+use super::wire::{Packing, convert_all};
 use crate::error::Result;
 use crate::memory::{Pool, RemotePool};
 use crate::plan::{Leg, PeerPath, Strided};
@@ -34,11 +36,11 @@ pub struct PeerHop {
 /// owner's, counts from the slot's start.
 struct SplitLeg {
     /// From one process to the other.
-    wire: Vec<Strided>,
+    written: Vec<Strided>,
     /// Between the owner's pool and its slot, if it needs one.
     at_owner: Option<Vec<Strided>>,
     /// Between our end and our slot, if it needs one.
-    at_home: Option<Vec<Strided>>,
+    at_our_end: Option<Vec<Strided>>,
 }
 
 impl SplitLeg {
@@ -47,16 +49,23 @@ impl SplitLeg {
         let packed = chunk.packed(0, Some(path.mirrored));
         let sender_packs = if path.pushes { path.own_slot } else { !path.remote_in_place };
         let receiver_unpacks = if path.pushes { !path.remote_in_place } else { path.own_slot };
-        let wire_from = if sender_packs { &packed } else { from };
-        let wire_to = if receiver_unpacks { &packed } else { to };
-        let wire = chunk.copies(wire_from, wire_to);
+        let written_from = if sender_packs { &packed } else { from };
+        let written_to = if receiver_unpacks { &packed } else { to };
+        let written = chunk.copies(written_from, written_to);
         let packing = sender_packs.then(|| chunk.copies(from, &packed));
         let unpacking = receiver_unpacks.then(|| chunk.copies(&packed, to));
         if path.pushes {
-            Self { wire, at_home: packing, at_owner: unpacking }
+            Self { written, at_our_end: packing, at_owner: unpacking }
         } else {
-            Self { wire, at_owner: packing, at_home: unpacking }
+            Self { written, at_owner: packing, at_our_end: unpacking }
         }
+    }
+}
+
+impl PeerHop {
+    fn device_pool(&self) -> Option<DevicePool> {
+        let gpu = self.gpu.clone()?;
+        Some(DevicePool { gpu, pool: Arc::new(self.local.extend_use()) })
     }
 }
 
@@ -66,31 +75,32 @@ impl HostHop for PeerHop {
     }
 
     unsafe fn start(&self, leg: Leg, slot: Range<u64>, done: LegDone) {
-        let SplitLeg { wire: copies, at_owner, at_home } = SplitLeg::new(self.path, &leg);
-        let local = match at_home {
-            Some(copies) => Local::Slot(
-                copies,
-                self.gpu.clone().map(|gpu| (gpu, Arc::new(self.local.extend_use()))),
-            ),
-            None if self.path.local_in_place => Local::Pool(self.local.extend_use()),
-            None => Local::Staging(self.staging.clone(), slot),
+        let SplitLeg { written, at_owner, at_our_end } = SplitLeg::new(self.path, &leg);
+        let own_memory = match at_our_end {
+            Some(copies) => OwnMemory::Slot { copies, device: self.device_pool() },
+            None if self.path.local_in_place => OwnMemory::Pool(self.local.extend_use()),
+            None => OwnMemory::Staging { owner: self.staging.clone(), range: slot },
         };
-        let at_owner = at_owner.map(|copies| Packing { copies, on_gpu: self.path.on_gpus });
-        let wire = Wire { pool: self.remote.serial, copies, at_owner, local };
-        let task = if self.path.pushes { Task::Push(wire) } else { Task::Pull(wire) };
-        let terms = Terms {
-            priority: self.priority,
-            timeout: self.timeout,
-            request: Some(self.request.clone()),
-        };
-        let ended = |result: Result<(), ExchangeFailure>| {
+        let at_owner = at_owner
+            .map(|copies| Packing { copies: convert_all(copies), on_gpu: self.path.on_gpus });
+        let chunk = PeerChunk { pool: self.remote.serial, copies: written, at_owner, own_memory };
+        let task = if self.path.pushes { Task::Push(chunk) } else { Task::Pull(chunk) };
+        let ended = |result: Result<(), Failure>| {
             done(result.map_err(|failure| LegFailure::Chunk {
                 error: failure.error,
                 late_write: failure.unsettled,
             }))
         };
+        let session = &self.remote.session;
+        let exchange = Exchange {
+            kind: task.kind(),
+            payload: Payload { slot: None, task, request: Some(self.request.clone()) },
+            session: session.clone(),
+            priority: self.priority,
+            timeout: self.timeout,
+            reply: Some(Reply::new(session.clone(), ended)),
+        };
         // SAFETY: a route's legs lie within the pools and the slot, which the caller vouches for.
-        self.network
-            .submit(unsafe { Exchange::new(self.remote.session.clone(), task, terms, ended) });
+        unsafe { self.network.submit(exchange) }
     }
 }

@@ -1,45 +1,23 @@
 //! The notifications that have arrived and have not been taken.
 
-use crate::checksum::Digest;
+use super::wire::Notification;
 use crate::error::{Result, bail};
 use crate::sys::event_fd::EventFd;
 use parking_lot::{Condvar, Mutex};
-use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// For one notification's bytes and digests together.
-pub const MAX_NOTIFICATION_BYTES: usize = 16 << 20;
 const MOST_WAITING: usize = 65_536;
 const MOST_WAITING_BYTES: usize = 256 << 20;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Notification {
-    /// The sender's.
-    pub worker_id: u64,
-    pub bytes: Vec<u8>,
-    pub digests: Vec<Digest>,
-}
-
-impl Notification {
-    pub fn check_size(bytes: usize, digests: usize) -> Result<()> {
-        if bytes.saturating_add(digests * size_of::<Digest>()) > MAX_NOTIFICATION_BYTES {
-            bail!(
-                OutOfRange,
-                "the notification has {bytes} bytes and {digests} digests, but the limit is {MAX_NOTIFICATION_BYTES} bytes in all"
-            );
-        }
-        Ok(())
-    }
-
-    fn size(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.digests[..])
-    }
+#[derive(Default)]
+struct Waiting {
+    queue: VecDeque<Notification>,
+    bytes: usize,
 }
 
 pub struct Inbox {
-    /// And their size.
-    waiting: Mutex<(VecDeque<Notification>, usize)>,
+    waiting: Mutex<Waiting>,
     arrived: Condvar,
     /// Raised while any is waiting.
     pub event_fd: EventFd,
@@ -51,16 +29,16 @@ impl Inbox {
     }
 
     pub fn deliver(&self, notification: Notification) -> Result<()> {
-        let (waiting, bytes) = &mut *self.waiting.lock();
-        if waiting.len() >= MOST_WAITING || *bytes + notification.size() > MOST_WAITING_BYTES {
-            let count = waiting.len();
+        let Waiting { queue, bytes } = &mut *self.waiting.lock();
+        if queue.len() >= MOST_WAITING || *bytes + notification.size() > MOST_WAITING_BYTES {
+            let count = queue.len();
             bail!(
                 Busy,
                 "it has not taken {count} notifications of {bytes} bytes, and the limits are {MOST_WAITING} and {MOST_WAITING_BYTES}"
             );
         }
         *bytes += notification.size();
-        waiting.push_back(notification);
+        queue.push_back(notification);
         self.event_fd.raise();
         self.arrived.notify_one();
         Ok(())
@@ -68,13 +46,13 @@ impl Inbox {
 
     pub fn take(&self, timeout: Duration) -> Result<Notification> {
         let mut guard = self.waiting.lock();
-        self.arrived.wait_while_for(&mut guard, |(waiting, _)| waiting.is_empty(), timeout);
-        let (waiting, bytes) = &mut *guard;
-        let Some(notification) = waiting.pop_front() else {
+        self.arrived.wait_while_for(&mut guard, |Waiting { queue, .. }| queue.is_empty(), timeout);
+        let Waiting { queue, bytes } = &mut *guard;
+        let Some(notification) = queue.pop_front() else {
             bail!(Timeout, "no notification came within {timeout:?}")
         };
         *bytes -= notification.size();
-        if waiting.is_empty() {
+        if queue.is_empty() {
             self.event_fd.lower();
         }
         Ok(notification)

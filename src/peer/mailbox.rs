@@ -1,50 +1,88 @@
-//! How other threads hand work to the peers' thread, and how that one sleeps between jobs.
+//! How other threads hand work to the driver, and how the driver sleeps between jobs.
 
-use super::engine::PeerThread;
+use super::protocol::{Event, Exchange};
+use super::resources::Real;
+use super::slots::ServedGpu;
 use crate::error::Result;
+use crate::memory::{Pool, Reach};
 use crate::sys::event_fd::EventFd;
-use crate::sys::local::Agent;
+use crate::sys::unix_socket::{self, Watch};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
-type Command = Box<dyn FnOnce(&mut PeerThread) + Send>;
-
-/// Wakes a thread that sleeps on sockets.
-struct Alarm {
-    notice: EventFd,
-    sleeping: AtomicBool,
+pub enum Command {
+    Submit(Exchange<Real>),
+    Export {
+        pool: Arc<Pool>,
+        gpu: Option<Arc<ServedGpu>>,
+        reply: mpsc::Sender<Result<Reach>>,
+    },
+    /// Another thread has done its part of an action.
+    Continue(ConnectionId, Event<Real>),
+    /// A request with a peer has been cancelled.
+    NoteCancel,
+    Close,
 }
 
-/// Runs closures on the engine's thread. Once that has ended they are dropped.
+#[derive(Clone)]
+pub struct ConnectionId {
+    /// The other agent's name.
+    pub other: String,
+    /// Tells it from a later connection with the same agent.
+    pub serial: u64,
+}
+
+/// Brings an event to a connection's machine from any thread. If the connection has ended, the event
+/// is dropped, which fails its exchange or releases its chunk.
+pub struct Continuation {
+    pub mailbox: Mailbox,
+    pub connection: ConnectionId,
+}
+
+impl Continuation {
+    pub fn send(self, event: Event<Real>) {
+        self.mailbox.send(Command::Continue(self.connection, event));
+    }
+}
+
+/// Wakes a driver that sleeps on sockets.
+struct Waker {
+    event_fd: EventFd,
+    is_sleeping: AtomicBool,
+}
+
+/// Once the driver has ended, commands are dropped.
 #[derive(Clone)]
 pub struct Mailbox {
     commands: mpsc::Sender<Command>,
-    /// Its descriptor closes with the engine, though a request may keep its mailbox for ever.
-    alarm: Weak<Alarm>,
+    /// Its descriptor closes with the driver, though a request may keep its mailbox for ever.
+    waker: Weak<Waker>,
 }
 
+/// The driver's end of the mailbox.
 pub struct Commands {
     commands: mpsc::Receiver<Command>,
-    alarm: Arc<Alarm>,
+    waker: Arc<Waker>,
 }
 
 pub fn open() -> Result<(Mailbox, Commands)> {
     let (sender, receiver) = mpsc::channel();
-    let alarm = Arc::new(Alarm { notice: EventFd::new()?, sleeping: AtomicBool::new(false) });
-    let mailbox = Mailbox { commands: sender, alarm: Arc::downgrade(&alarm) };
-    Ok((mailbox, Commands { commands: receiver, alarm }))
+    let waker = Arc::new(Waker { event_fd: EventFd::new()?, is_sleeping: AtomicBool::new(false) });
+    let mailbox = Mailbox { commands: sender, waker: Arc::downgrade(&waker) };
+    Ok((mailbox, Commands { commands: receiver, waker }))
 }
 
 impl Mailbox {
-    pub fn send(&self, command: impl FnOnce(&mut PeerThread) + Send + 'static) {
-        let _ = self.commands.send(Box::new(command));
+    pub fn send(&self, command: Command) {
+        let _ = self.commands.send(command);
         // With the fence in `sleep_on`: either that sees the command, or this sees that it sleeps.
         fence(Ordering::SeqCst);
-        if let Some(alarm) = self.alarm.upgrade()
-            && alarm.sleeping.swap(false, Ordering::Relaxed)
+        if let Some(waker) = self.waker.upgrade()
+            && waker.is_sleeping.swap(false, Ordering::Relaxed)
         {
-            alarm.notice.raise();
+            waker.event_fd.raise();
         }
     }
 }
@@ -58,16 +96,23 @@ impl Commands {
         self.commands.recv_timeout(timeout).ok()
     }
 
-    /// As `wait`, but the agents wake it too. `None` has no time limit.
-    pub fn sleep_on(&self, agents: &[&Agent], timeout: Option<Duration>) -> Option<Command> {
-        let Alarm { notice, sleeping } = &*self.alarm;
-        sleeping.store(true, Ordering::Relaxed);
+    /// As `wait`, but the watches end the sleep too. `None` has no time limit.
+    pub fn sleep_on<'a>(
+        &'a self,
+        mut watches: Vec<Watch<'a>>,
+        timeout: Option<Duration>,
+    ) -> Option<Command> {
+        let Waker { event_fd, is_sleeping } = &*self.waker;
+        is_sleeping.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         let command = self.take();
-        if command.is_none() && Agent::sleep(agents, notice.fd(), timeout) {
-            notice.lower();
+        if command.is_none() {
+            watches.push(Watch::readable(event_fd.as_fd()));
+            if unix_socket::poll(watches, timeout).last() == Some(&true) {
+                event_fd.lower();
+            }
         }
-        sleeping.store(false, Ordering::Relaxed);
+        is_sleeping.store(false, Ordering::Relaxed);
         command.or_else(|| self.take())
     }
 }

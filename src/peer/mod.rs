@@ -1,32 +1,39 @@
 //! Transfers with other processes, and the metadata and notifications that they exchange.
+//!
+//! `protocol` decides what happens, and `wire` has the formats. A `Transport` carries messages and bytes:
+//! `nixl` over a network, or `local` within one machine. The thread in `driver` joins them.
 
-mod address;
-mod agent;
 mod announcement;
 mod ask;
-mod asking;
 mod clock;
-mod engine;
-mod exchange;
+mod connection;
+mod copy_checks;
+mod dispatch;
+mod driver;
+mod exported_pool;
+mod exports;
 mod hop;
 mod inbox;
-mod link;
+mod local;
 mod mailbox;
-mod message;
-mod metadata;
 mod network;
+mod nixl;
+mod payload;
 mod peers;
-mod ports;
-mod regions;
+mod protocol;
+mod resources;
 mod serve;
+mod shared;
 mod slots;
-mod window;
+mod transport;
+mod wire;
 
-pub use address::Address;
 pub use announcement::Announcement;
-pub use exchange::{Greeting, Task};
+pub use exported_pool::{describe_pool, open_pool};
 pub use hop::PeerHop;
-pub use inbox::{MAX_NOTIFICATION_BYTES, Notification};
-pub use metadata::{ExportedPool, MAX_METADATA_BYTES, Metadata};
 pub use network::Network;
-pub use peers::{NixlSettings, Peers, Transport};
+pub use nixl::greet;
+pub use payload::{Greeting, Task};
+pub use peers::{NixlSettings, Peers, TransportChoice};
+pub use transport::device_paths;
+pub use wire::{Address, MAX_METADATA_BYTES, MAX_NOTIFICATION_BYTES, Metadata, Notification};

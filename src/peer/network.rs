@@ -1,21 +1,15 @@
-//! Transfers with peers.
-//!
-//! Every chunk is an *exchange*: the side that asks sends a message, and the pool's owner answers.
-//! Bytes only ever move by writes, into memory that the other side has lent for that one
-//! exchange. So each side knows when its memory may be written, and a pull cannot crash the owner as
-//! a NIXL read over TCP can. The owner packs what is scattered or out of NIXL's reach.
-//!
-//! One thread makes all the NIXL calls. Streams wait for it, so it calls no CUDA, except in
-//! a context that lets NIXL touch device memory.
+//! The handle by which the rest of the library uses the driver.
 
-use super::address::Address;
-use super::engine::PeerThread;
-use super::exchange::{Exchange, ExchangeFailure, Task, Terms};
+use super::driver::Driver;
 use super::inbox::Inbox;
-use super::mailbox::Mailbox;
-use super::ports::Port;
+use super::mailbox::{self, Command, Mailbox};
+use super::nixl::OwnAgent;
+use super::payload::{Payload, Task};
+use super::protocol::{Exchange, Failure, WINDOW};
+use super::resources::{Real, Reply};
+use super::shared::Shared;
 use super::slots::{ServedGpu, Slots};
-use super::window::WINDOW;
+use super::wire::Address;
 use crate::error::{Error, Result};
 use crate::gpu::Gpu;
 use crate::memory::{Pool, Reach, Session};
@@ -40,44 +34,50 @@ pub struct Network {
 
 impl Network {
     pub fn start(
-        public: Port,
+        public: OwnAgent,
         device: Option<Arc<Device>>,
         workers: Arc<Workers>,
         buffers: Arc<PeerSlots>,
         inbox: Arc<Inbox>,
     ) -> Result<Self> {
-        let (agent_name, address) = (public.agent.name().to_owned(), public.address.clone());
+        let agent_name = public.transport.name().to_owned();
+        let address = public.address.clone();
         let slots = Arc::new(Slots::new(workers, buffers)?);
-        let (engine, mailbox) = PeerThread::new(public, device.clone(), slots.clone(), inbox)?;
-        let thread = Some(background::spawn("kvlift-peers", || engine.run())?);
+        let (mailbox, commands) = mailbox::open()?;
+        let shared = Shared::new(public, device.clone(), slots.clone(), inbox, mailbox.clone());
+        let driver = Driver::new(shared, commands);
+        let thread = Some(background::spawn("kvlift-peers", || driver.run())?);
         Ok(Self { agent_name, address, device, slots, mailbox, thread })
     }
 
     /// Serves the pool to peers for as long as it lives. A device pool comes with its GPU.
     pub fn export(&self, pool: Arc<Pool>, gpu: Option<Arc<Gpu>>) -> Result<Reach> {
-        let prepare = |gpu: Arc<Gpu>| {
-            self.slots
-                .buffers
-                .pin_in_advance(&gpu.scheduler.device, 2 * WINDOW)
-                .and_then(|()| self.serve_gpu(&gpu))
-        };
-        let ((sender, receiver), gpu) = (mpsc::channel(), gpu.map(prepare).transpose()?);
-        self.mailbox.send(move |engine| drop(sender.send(engine.site.export(pool, gpu))));
-        receiver.recv().map_err(|_| Error::Internal("the peers' thread has ended".into()))?
+        let mut served_gpu = None;
+        if let Some(gpu) = gpu {
+            self.slots.buffers.pin_in_advance(&gpu.scheduler.device, 2 * WINDOW)?;
+            served_gpu = Some(self.serve_gpu(&gpu)?);
+        }
+        let (reply, reach) = mpsc::channel();
+        self.mailbox.send(Command::Export { pool, gpu: served_gpu, reply });
+        reach.recv().map_err(|_| Error::Internal("the peers' thread has ended".into()))?
     }
 
     pub fn serve_gpu(&self, gpu: &Arc<Gpu>) -> Result<Arc<ServedGpu>> {
         self.slots.prepare(gpu)
     }
 
-    pub fn submit(&self, exchange: Exchange) {
-        self.mailbox.send(|engine| engine.submit(exchange));
+    /// # Safety
+    /// Our ends of a chunk's copies lie within its `own_memory`, and fit any slot on their way. The other
+    /// end of a slot's copies is in their device pool, or else is host memory that is valid until the
+    /// reply; nothing else writes it until then.
+    pub(super) unsafe fn submit(&self, exchange: Exchange<Real>) {
+        self.mailbox.send(Command::Submit(exchange));
     }
 
     /// Has a cancel of `request` stop its exchanges soon, and not only when their turn comes.
     pub fn watch_for_cancel(&self, request: &Request) {
         let mailbox = self.mailbox.clone();
-        request.on_cancel(move || mailbox.send(PeerThread::note_cancel));
+        request.on_cancel(move || mailbox.send(Command::NoteCancel));
     }
 
     /// For a greeting or a notification. The network lasts until `done`, which is brief.
@@ -90,20 +90,29 @@ impl Network {
     ) {
         assert!(matches!(task, Task::Greet(_) | Task::Notify(_)), "a chunk is not told");
         let network = self.clone();
-        let done = move |result: Result<(), ExchangeFailure>| {
+        let done = move |result: Result<(), Failure>| {
             drop(network);
             done(result.map_err(|failure| failure.error));
         };
-        let terms = Terms { priority: Priority::Normal, timeout, request: None };
-        // SAFETY: the task has no wire.
-        self.submit(unsafe { Exchange::new(session.clone(), task, terms, done) });
+        let exchange = Exchange {
+            kind: task.kind(),
+            payload: Payload { slot: None, task, request: None },
+            session: session.clone(),
+            priority: Priority::Normal,
+            timeout,
+            reply: Some(Reply::new(session.clone(), done)),
+        };
+        // SAFETY: the task is no chunk.
+        unsafe { self.submit(exchange) }
     }
 }
 
 impl Drop for Network {
     fn drop(&mut self) {
-        self.mailbox.send(PeerThread::close);
-        if let Some(thread) = self.thread.take().filter(|_| !background::is_active()) {
+        self.mailbox.send(Command::Close);
+        if let Some(thread) = self.thread.take()
+            && !background::is_active()
+        {
             background::join(thread);
         }
     }

@@ -1,15 +1,16 @@
 //! A context's dealings with peers: its settings, and the network, which starts on first need.
 
-use super::agent::Agent;
 use super::inbox::Inbox;
+use super::local::{LocalTransport, LocalWithGpu};
 use super::network::Network;
-use super::ports::Port;
+use super::nixl::{NixlTransport, OwnAgent};
+use super::transport::Transport;
 use crate::error::{Error, Result};
 use crate::plan::{Policy, Preferences};
 use crate::staging::PeerSlots;
 use crate::sync::Workers;
 use crate::sys::cuda::Device;
-use crate::sys::nixl::{self, Backend, Library};
+use crate::sys::nixl::{self, Agent, Backend, Library};
 use crate::sys::starter::Starter;
 use once_cell::sync::OnceCell;
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 /// How peers are reached. Devices are separated by commas.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Transport {
+pub enum TransportChoice {
     /// The local transport, with NIXL for device memory if that may be touched in place.
     Local,
     /// The local transport alone.
@@ -35,7 +36,7 @@ pub enum Transport {
 #[derive(Clone, Debug)]
 pub struct NixlSettings {
     pub library: Option<PathBuf>,
-    pub transport: Transport,
+    pub transport: TransportChoice,
     pub timeout: Duration,
 }
 
@@ -61,9 +62,9 @@ impl Peers {
         let asked = preferences.policy == Policy::PreferNixl;
         let gpu_direct = preferences.allow_gpu_rdma
             && match &settings.transport {
-                Transport::Local => asked,
-                Transport::Automatic { devices } => asked || nixl::has_rdma(devices),
-                Transport::LocalHostOnly | Transport::Tcp { .. } => false,
+                TransportChoice::Local => asked,
+                TransportChoice::Automatic { devices } => asked || nixl::has_rdma(devices),
+                TransportChoice::LocalHostOnly | TransportChoice::Tcp { .. } => false,
             };
         Ok(Self { settings, inbox, gpu_direct, library, starter, network: OnceCell::new() })
     }
@@ -76,44 +77,43 @@ impl Peers {
         device: impl FnOnce() -> Option<Arc<Device>>,
     ) -> Result<&Arc<Network>> {
         self.network.get_or_try_init(|| {
-            let device = self.gpu_direct.then(device).flatten();
-            let public = self.start_port(device.as_ref())?;
-            self.starter
-                .run(|| {
-                    Network::start(
-                        public,
-                        device,
-                        workers.clone(),
-                        slots.clone(),
-                        self.inbox.clone(),
-                    )
-                })
-                .map(Arc::new)
+            let device = if self.gpu_direct { device() } else { None };
+            let public = self.start_agent(device.as_ref())?;
+            let inbox = self.inbox.clone();
+            let start = || Network::start(public, device, workers.clone(), slots.clone(), inbox);
+            self.starter.run(start).map(Arc::new)
         })
     }
 
     /// `device` is the GPU whose memory it may touch.
-    pub fn start_port(&self, device: Option<&Arc<Device>>) -> Result<Port> {
-        self.starter.run(|| self.open_port(device))
+    pub fn start_agent(&self, device: Option<&Arc<Device>>) -> Result<OwnAgent> {
+        self.starter.run(|| {
+            let _current = device.map(|device| device.enter()).transpose()?;
+            let has_gpu = device.is_some();
+            OwnAgent::new(self.start_transport(has_gpu)?, has_gpu)
+        })
     }
 
-    fn open_port(&self, device: Option<&Arc<Device>>) -> Result<Port> {
-        let _current = device.map(|device| device.enter()).transpose()?;
-        let on_network = |transports, devices: &str| {
-            let started =
-                nixl::Agent::start(self.library, Backend::Network { transports, devices });
-            let explain = |error| Error::Nixl(format!("{error}; nixl.devices is {devices:?}"));
-            started.map(Agent::on_network).map_err(explain)
-        };
-        Port::new(match &self.settings.transport {
-            Transport::Local | Transport::LocalHostOnly => {
-                let for_gpu =
-                    device.map(|_| nixl::Agent::start(self.library, Backend::BetweenGpus));
-                Agent::local(for_gpu.transpose()?)
+    fn start_transport(&self, has_gpu: bool) -> Result<Box<dyn Transport>> {
+        match &self.settings.transport {
+            TransportChoice::Local | TransportChoice::LocalHostOnly if has_gpu => {
+                let agent = Agent::start(self.library, Backend::BetweenGpus)?;
+                Ok(Box::new(LocalWithGpu::start(NixlTransport::new(agent))?))
             }
-            Transport::Automatic { devices } if device.is_some() => on_network("all", devices),
-            Transport::Automatic { devices } => on_network("^cuda", devices),
-            Transport::Tcp { devices } => on_network("tcp", devices),
-        }?)
+            TransportChoice::Local | TransportChoice::LocalHostOnly => {
+                Ok(Box::new(LocalTransport::start(nixl::unique_name()?)?))
+            }
+            TransportChoice::Automatic { devices } if has_gpu => self.start_ucx("all", devices),
+            TransportChoice::Automatic { devices } => self.start_ucx("^cuda", devices),
+            TransportChoice::Tcp { devices } => self.start_ucx("tcp", devices),
+        }
+    }
+
+    /// `transports` is a value of `UCX_TLS`.
+    fn start_ucx(&self, transports: &str, devices: &str) -> Result<Box<dyn Transport>> {
+        match Agent::start(self.library, Backend::Network { transports, devices }) {
+            Ok(agent) => Ok(Box::new(NixlTransport::new(agent))),
+            Err(error) => Err(Error::Nixl(format!("{error}; nixl.devices is {devices:?}"))),
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! The one shape of copy that every executor understands.
 
-use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,8 +18,8 @@ impl End {
     }
 }
 
-/// Copies `run` bytes for each block, plane, outer index and inner index. Peers send these.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Copies `run` bytes for each block, plane, outer index and inner index.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Strided {
     /// The outer and inner axes: tokens and heads, in either order, or what is left of them.
     pub counts: [u64; 2],
@@ -31,7 +30,7 @@ pub struct Strided {
 
 /// A run starts at `planes[p] + ids[b] * block_stride + outer * strides[0] + inner * strides[1]`.
 /// Both sides of a copy have equally many ids and planes, and at least one of each.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Side {
     pub ids: Vec<u32>,
     pub planes: Vec<u64>,

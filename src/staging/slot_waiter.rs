@@ -23,7 +23,6 @@ impl<T: Send + 'static> SlotWaiter<T> {
     /// `then` is brief.
     pub fn new(
         list: Arc<FreeList<T>>,
-
         make: impl FnOnce() -> Result<T> + Send + 'static,
         then: impl FnOnce(Result<Lease<T>>) + Send + 'static,
     ) -> Self {
@@ -35,7 +34,8 @@ impl<T: Send + 'static> SlotWaiter<T> {
         if let Some(slot) = self.list.lease_free() {
             give(&self.then, Ok(slot));
         } else if let Some(make) = self.make.take() {
-            let (list, then) = (self.list.clone(), self.then.clone());
+            let list = self.list.clone();
+            let then = self.then.clone();
             maker.call(Priority::Normal, move || {
                 if then.lock().is_some() {
                     give(&then, catch_panic(|| list.lease(make)));
@@ -69,7 +69,6 @@ mod tests {
 
     fn wait(
         list: &Arc<FreeList<u32>>,
-
         make: impl FnOnce() -> Result<u32> + Send + 'static,
     ) -> (SlotWaiter<u32>, Receiver<Result<Lease<u32>>>) {
         let (give, got) = channel();
@@ -79,9 +78,11 @@ mod tests {
 
     #[test]
     fn slots_go_round_while_the_maker_is_blocked() {
-        let (list, maker) = (FreeList::new(usize::MAX), Workers::start("maker", 1).unwrap());
+        let list = FreeList::new(usize::MAX);
+        let maker = Workers::start("maker", 1).unwrap();
         let mut only = list.lease(|| Ok(1)).unwrap();
-        let ((entered, blocked), (unblock, released)) = (channel(), channel());
+        let (entered, blocked) = channel();
+        let (unblock, released) = channel();
         let mut first = wait(&list, move || {
             entered.send(()).unwrap();
             Ok(released.recv().unwrap())

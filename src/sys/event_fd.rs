@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use rustix::event::{EventfdFlags, eventfd};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 pub struct EventFd(OwnedFd);
 
@@ -26,5 +26,11 @@ impl EventFd {
     pub fn lower(&self) {
         // This fails only if it was not raised.
         let _ = rustix::io::read(&self.0, &mut [0u8; 8]);
+    }
+}
+
+impl AsFd for EventFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -3,12 +3,12 @@
 pub mod access;
 pub mod areas;
 pub mod background;
+pub mod credentials;
 pub mod cuda;
 pub mod event_fd;
 pub mod file;
 pub mod fork;
 pub mod headroom;
-pub mod local;
 pub mod mapping;
 pub mod nixl;
 pub mod preflight;
@@ -17,3 +17,4 @@ pub mod signals;
 pub mod sockets;
 pub mod starter;
 pub mod stdio;
+pub mod unix_socket;

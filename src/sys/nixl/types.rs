@@ -2,11 +2,10 @@
 
 use crate::error::Result;
 use crate::sys::random;
-use serde::{Deserialize, Serialize};
 use std::os::fd::RawFd;
 
 /// An address space, as NIXL tells them apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     /// The number means nothing to NIXL, but keeps registrations of the same addresses apart.
     Host(u64),

@@ -1,100 +1,107 @@
-//! Memory that is registered with NIXL.
+//! The memory that is registered with one of our agents.
 
-use super::agent::{Agent, Registration};
 use crate::error::{Result, bail};
-use crate::memory::{Dropped, Memory, Pool, Storage};
+use crate::memory::{Dropped, Pool, Storage};
 use crate::nixl::Region;
+use crate::peer::transport::{Registration, Transport};
 use crate::staging::PeerBuffer;
 use crate::sys::nixl::Space;
-use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-/// A region as one side lends it to the other. NIXL's description goes only with the first loan.
-#[derive(Serialize, Deserialize)]
-pub struct Described {
-    pub region: Region,
-    pub description: Option<Vec<u8>>,
-}
-
 pub struct Registered {
     pub serial: u64,
     pub region: Region,
-    pub description: Vec<u8>,
     /// Keeps the owner's address from being given to another.
     _owner: Weak<dyn Send + Sync>,
-    _registration: Registration,
+    pub registration: Registration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    /// The address of the object that owns the range.
+    owner: usize,
+    start: u64,
 }
 
 /// Each range is registered at its first use, until its owner goes. A peer cannot be made to forget
 /// a range, so each has a space of its own, and a later one at the same addresses is not mistaken for it.
 pub struct Regions {
-    /// By the owner's address and the range's start.
-    known: HashMap<(usize, u64), Arc<Registered>>,
-    /// The key in `known` of each pool's memory, by its serial. Slots and staging last as long as we do.
-    memories: HashMap<u64, (usize, u64)>,
+    known: HashMap<Key, Arc<Registered>>,
+    /// The key of each pool's memory, by its serial. Slots and staging last as long as we do.
+    memories: HashMap<u64, Key>,
     dropped: Arc<Dropped>,
-    made: u64,
-    agent: Arc<Agent>,
+    last_serial: u64,
+    /// The transport may touch device memory.
+    has_gpu: bool,
 }
 
 impl Regions {
-    pub fn new(agent: Arc<Agent>) -> Self {
+    pub fn new(has_gpu: bool) -> Self {
         Self {
             known: HashMap::new(),
             memories: HashMap::new(),
             dropped: Arc::default(),
-            made: 0,
-            agent,
+            last_serial: 0,
+            has_gpu,
         }
     }
 
     pub fn of_range(
         &mut self,
+        transport: &dyn Transport,
         owner: Arc<dyn Send + Sync>,
         range: Range<u64>,
         on_gpu: bool,
     ) -> Result<Arc<Registered>> {
-        let key = (Arc::as_ptr(&owner).addr(), range.start);
+        let key = Key { owner: Arc::as_ptr(&owner).addr(), start: range.start };
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
         self.drop_unowned();
-        self.made += 1;
-        let space = if on_gpu { Space::Device(self.made) } else { Space::Host(self.made) };
-        let (_registration, description) = (
-            self.agent.register(space, range.clone())?,
-            self.agent.describe(space, range.clone())?,
-        );
-        let (region, _owner) = (Region { space, range }, Arc::downgrade(&owner));
+        self.last_serial += 1;
+        let serial = self.last_serial;
+        let space = if on_gpu { Space::Device(serial) } else { Space::Host(serial) };
+        let region = Region { space, range };
+        let registration = transport.register(&region)?;
         let registered =
-            Registered { serial: self.made, region, description, _owner, _registration };
-        Ok(self.known.entry(key).or_insert(Arc::new(registered)).clone())
+            Arc::new(Registered { serial, region, _owner: Arc::downgrade(&owner), registration });
+        self.known.insert(key, registered.clone());
+        Ok(registered)
     }
 
-    pub fn of_slot(&mut self, slot: &PeerBuffer) -> Result<Vec<Arc<Registered>>> {
-        Ok(vec![self.of_range(slot.memory.clone(), slot.range.clone(), slot.on_gpu)?])
+    pub fn of_slot(
+        &mut self,
+        transport: &dyn Transport,
+        slot: &PeerBuffer,
+    ) -> Result<Vec<Arc<Registered>>> {
+        Ok(vec![self.of_range(transport, slot.memory.clone(), slot.range.clone(), slot.on_gpu)?])
     }
 
-    /// Ascending. `has_gpu` says that NIXL may touch device memory.
-    pub fn of_pool(&mut self, pool: &Pool, has_gpu: bool) -> Result<Vec<Arc<Registered>>> {
+    /// In ascending order.
+    pub fn of_pool(
+        &mut self,
+        transport: &dyn Transport,
+        pool: &Pool,
+    ) -> Result<Vec<Arc<Registered>>> {
         let on_gpu = pool.storage() == Storage::Device;
-        if on_gpu && !has_gpu {
+        if on_gpu && !self.has_gpu {
             bail!(Unsupported, "NIXL does not have this GPU's memory");
         }
         let mut memories = pool.memories().to_vec();
         memories.sort_unstable_by_key(|memory| memory.address);
-        let register = |memory: Arc<Memory>| {
+        let mut regions = Vec::with_capacity(memories.len());
+        for memory in memories {
             let range = memory.address..memory.address + memory.size;
-            let key = (Arc::as_ptr(&memory).addr(), range.start);
-            let registered = self.of_range(memory.clone(), range, on_gpu)?;
+            let key = Key { owner: Arc::as_ptr(&memory).addr(), start: range.start };
+            let registered = self.of_range(transport, memory.clone(), range, on_gpu)?;
             if self.memories.insert(registered.serial, key).is_none() {
                 memory.drop_report.watch(&self.dropped, registered.serial);
             }
-            Ok(registered)
-        };
-        memories.into_iter().map(register).collect()
+            regions.push(registered);
+        }
+        Ok(regions)
     }
 
     pub fn drop_unowned(&mut self) {

@@ -4,10 +4,9 @@
 //! what more it understands, and use that only with peers that have said so.
 
 use super::address::Address;
-use super::inbox::Notification;
-use super::regions::Described;
+use super::memory::{LentRegion, Packing, Strided};
+use super::notification::Notification;
 use crate::error::{Error, Result};
-use crate::plan::Strided;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -18,23 +17,20 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    /// `None` if the bytes are from no kvlift of this version.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         postcard::to_stdvec(self).map_err(|error| Error::Internal(error.to_string()))
     }
 }
 
-/// Copies between a pool and a slot of its owner's.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Packing {
-    pub copies: Vec<Strided>,
-    /// The slot is a long one, in device memory.
-    pub on_gpu: bool,
-}
-
 /// In a copy, an address in the owner's slot counts from the slot's start.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    /// With the way back.
+    /// A greeting, with the sender's address.
     Hello(Address),
     /// Refuses a `Hello`, since the two agents have been tried before. Another agent may greet.
     TriedBefore,
@@ -48,17 +44,17 @@ pub enum Message {
         pool: u64,
         scatter: Option<Packing>,
     },
-    Grant(Vec<Described>),
-    /// Ends a grant. Only a scatter is then answered.
-    Landed {
+    Grant(Vec<LentRegion>),
+    /// Ends a grant, and says whether all of the chunk was written. Only a scatter is then answered.
+    PushEnded {
         whole: bool,
     },
-    /// Asks the owner to write `wire`: from the pool, or from a slot that `gather` first fills.
+    /// Asks the owner to write `copies`: from the pool, or from a slot that `gather` first fills.
     Pull {
         pool: u64,
         gather: Option<Packing>,
-        wire: Vec<Strided>,
-        into: Vec<Described>,
+        copies: Vec<Strided>,
+        into: Vec<LentRegion>,
     },
     /// Ends an exchange, perhaps with the reason for a refusal.
     Answer(Result<(), String>),
@@ -67,9 +63,7 @@ pub enum Message {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nixl::Region;
-    use crate::plan::Side;
-    use crate::sys::nixl::Space;
+    use crate::peer::wire::memory::{Region, Side, Space};
 
     #[test]
     fn messages_are_as_peers_of_version_1_send_them() {
@@ -78,7 +72,7 @@ mod tests {
         let copies = vec![Strided { counts: [7, 8], run: 9, src: side(1 << 40), dst: side(10) }];
         let packing = |on_gpu| Some(Packing { copies: copies.clone(), on_gpu });
         let lent = |space, description| {
-            vec![Described { region: Region { space, range: 11..12 }, description }]
+            vec![LentRegion { region: Region { space, range: 11..12 }, description }]
         };
         let messages = [
             Message::Hello(Address { connection: vec![13], listeners: vec!["a".into()] }),
@@ -92,20 +86,21 @@ mod tests {
             }),
             Message::Push { pool: 17, scatter: packing(true) },
             Message::Grant(lent(Space::Host(18), Some(vec![19]))),
-            Message::Landed { whole: true },
+            Message::PushEnded { whole: true },
             Message::Pull {
                 pool: 20,
                 gather: packing(false),
-                wire: copies.clone(),
+                copies: copies.clone(),
                 into: lent(Space::Device(21), None),
             },
             Message::Answer(Ok(())),
             Message::Answer(Err("no".into())),
         ];
         let sent = messages.map(|message| Envelope { exchange: 23, message }.to_bytes().unwrap());
-        assert!(sent.iter().all(|bytes| {
-            postcard::from_bytes::<Envelope>(&[bytes, &b"more"[..]].concat()).is_ok()
-        }));
-        assert_eq!(sent.concat(), include_bytes!("../../c_tests/released/messages_v1.bin"));
+        assert!(
+            sent.iter()
+                .all(|bytes| { Envelope::from_bytes(&[bytes, &b"more"[..]].concat()).is_some() })
+        );
+        assert_eq!(sent.concat(), include_bytes!("../../../c_tests/released/messages_v1.bin"));
     }
 }

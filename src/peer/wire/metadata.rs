@@ -5,10 +5,7 @@
 
 use super::address::Address;
 use crate::error::{Error, Result, bail};
-use crate::layout::Layout;
-use crate::memory::{Memory, Pool, PoolRegistry, Reach, RemotePool, Session, Storage};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 pub const MAX_METADATA_BYTES: usize = 16 << 20;
 const MAX_POOLS: usize = 1024;
@@ -28,16 +25,33 @@ pub struct Metadata {
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExportedPool {
-    serial: u64,
-    block_set_id: u64,
-    storage: Storage,
-    reach: Reach,
+    /// The owner's name for the pool.
+    pub serial: u64,
+    pub block_set_id: u64,
+    pub storage: Storage,
+    pub reach: Reach,
     /// As JSON.
-    layout: String,
-    bases: Vec<u64>,
+    pub layout: String,
+    pub bases: Vec<u64>,
 }
 
-fn damaged(reason: impl std::fmt::Display) -> Error {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Storage {
+    System,
+    Pinned,
+    Device,
+    File,
+    Remote,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    Staged,
+    InPlace,
+    Packed,
+}
+
+pub fn damaged(reason: impl std::fmt::Display) -> Error {
     Error::BadFormat(format!("metadata is damaged: {reason}"))
 }
 
@@ -57,7 +71,8 @@ impl Metadata {
         let mut bytes =
             [&MAGIC[..], &VERSION.to_le_bytes(), &(body.len() as u64).to_le_bytes(), body].concat();
         bytes.extend(*blake3::hash(&bytes).as_bytes());
-        Self::check_size(bytes.len()).map(|()| bytes)
+        Self::check_size(bytes.len())?;
+        Ok(bytes)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -74,7 +89,8 @@ impl Metadata {
         };
         let number =
             |field: &[u8]| field.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte));
-        let (version, body_size) = (number(&header[8..12]), number(&header[12..]));
+        let version = number(&header[8..12]);
+        let body_size = number(&header[12..]);
         if version != u64::from(VERSION) {
             bail!(
                 BadFormat,
@@ -90,7 +106,8 @@ impl Metadata {
             return Err(damaged("its checksum does not match"));
         }
         let metadata: Self = postcard::from_bytes(&hashed[HEADER_BYTES..]).map_err(damaged)?;
-        Self::check_pool_count(metadata.pools.len()).map(|()| metadata)
+        Self::check_pool_count(metadata.pools.len())?;
+        Ok(metadata)
     }
 
     pub fn check_size(size: usize) -> Result<()> {
@@ -101,41 +118,11 @@ impl Metadata {
     }
 }
 
-impl ExportedPool {
-    pub fn of(pool: &Pool, reach: Reach) -> Result<Self> {
-        let (serial, block_set_id, storage) = (pool.serial(), pool.block_set_id(), pool.storage());
-        Ok(Self {
-            serial,
-            block_set_id,
-            storage,
-            reach,
-            layout: pool.layout().to_json()?,
-            bases: pool.bases().to_vec(),
-        })
-    }
-
-    pub fn open(&self, registry: &PoolRegistry, session: &Arc<Session>) -> Result<Pool> {
-        let layout = Arc::new(Layout::from_json(&self.layout)?);
-        Pool::check_memory_count(&layout, self.bases.len()).map_err(damaged)?;
-        if self.bases.iter().any(|base| *base > i64::MAX as u64) {
-            return Err(damaged("an address is out of range"));
-        }
-        let memory = |(base, size): (&u64, &u64)| Arc::new(Memory::remote(*base, *size));
-        let memories = self.bases.iter().zip(layout.allocations()).map(memory).collect();
-        let Self { serial, storage: owner_storage, reach, .. } = *self;
-        let remote = RemotePool { session: session.clone(), serial, owner_storage, reach };
-        let pool = Pool::in_peer(registry, layout, memories, remote).map_err(damaged)?;
-        pool.set_block_set_id(self.block_set_id);
-        Ok(pool)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::DevicePaths;
 
-    const STORED: &[u8] = include_bytes!("../../c_tests/released/metadata_v1.bin");
+    const STORED: &[u8] = include_bytes!("../../../c_tests/released/metadata_v1.bin");
 
     #[test]
     fn a_later_release_may_append_fields() {
@@ -144,30 +131,5 @@ mod tests {
             Metadata::from_bytes(&Metadata::seal(&body).unwrap()),
             Ok(Metadata::from_bytes(STORED).unwrap())
         );
-    }
-
-    #[test]
-    fn version_1_opens_whole() {
-        let Metadata { agent, worker_id, address, pools } = Metadata::from_bytes(STORED).unwrap();
-        assert_eq!(
-            (&*agent, worker_id, &*address.connection),
-            ("kvlift-0123", 1 << 40, &b"opaque\0\xff"[..])
-        );
-        assert_eq!(address.listeners, ["10.0.0.1:20000"]);
-
-        let (registry, session) =
-            (PoolRegistry::default(), Session::new(agent, worker_id, DevicePaths::All));
-        let opened = pools.iter().map(|pool| {
-            let pool = pool.open(&registry, &session).unwrap();
-            let RemotePool { serial, owner_storage, reach, .. } = *pool.remote().unwrap();
-            let shape = (pool.layout().blocks, pool.layout().roles);
-            (serial, pool.block_set_id(), owner_storage, reach, shape, pool.bases().to_vec())
-        });
-        let expected = [
-            (1, 7, Storage::System, Reach::InPlace, (3, 2), vec![1 << 46]),
-            (2, 0, Storage::Pinned, Reach::InPlace, (3, 2), vec![1 << 20, 1 << 21]),
-            (300, u64::MAX, Storage::Device, Reach::Staged, (3, 4), vec![1 << 31, 1 << 30]),
-        ];
-        assert_eq!(opened.collect::<Vec<_>>(), expected);
     }
 }

@@ -1,15 +1,18 @@
-//! One socket between two local agents, and the frames on it.
+//! One socket between two agents, and the frames on it.
 //!
 //! A frame is its kind (1 byte), its body's size (4, little-endian) and the body. This is version 1,
 //! which an agent's address names.
 
-use super::socket::{self, MOST_RANGES, Socket};
-use super::{AGENTS_HERE, PendingIo, Ranges};
+use super::registry::{AGENTS_HERE, WritableRanges};
 use crate::error::{Error, Result, bail};
-use crate::sys::nixl::{Run, Space};
-use serde::{Deserialize, Serialize};
+use crate::peer::transport::PostedWrite;
+use crate::peer::wire::Region;
+use crate::sys::nixl::Run;
+use crate::sys::unix_socket::{
+    self, MOST_RANGES, UnixSocket, Watch, is_bad_address, may_work_later,
+};
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,18 +20,24 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The first frame of the side that connects, with its agent's name.
 const NAME: u8 = 0;
 const MESSAGE: u8 = 1;
-/// A list of `Target` in postcard's format. The bytes for them follow the frame.
+/// A list of `Region` in postcard's format. The bytes for them follow the frame.
 const WRITE: u8 = 2;
-/// The oldest `WRITE` that was not yet answered has landed.
+/// The oldest `WRITE` that was not yet answered has arrived.
 const WRITTEN: u8 = 3;
 const HEADER_BYTES: usize = 5;
 /// Reads in one turn, so that one peer cannot keep the others waiting.
 const MOST_READS: usize = 64;
 
-#[derive(Serialize, Deserialize)]
-struct Target {
-    space: Space,
-    range: Range<u64>,
+pub struct SocketWrite {
+    /// Counts the writes through its socket, from 1. It is 0 for a write that went straight to the other process.
+    number: u64,
+    writes_ended: Arc<AtomicU64>,
+}
+
+impl PostedWrite for SocketWrite {
+    fn has_ended(&self) -> Result<bool> {
+        Ok(self.writes_ended.load(Ordering::Relaxed) >= self.number)
+    }
 }
 
 /// Bytes that are still to be sent or received.
@@ -60,29 +69,24 @@ fn addresses(bytes: &mut [u8]) -> Range<u64> {
     start as u64..end as u64
 }
 
-/// A kernel that is short of memory must not end a connection: the other side may be writing what it was lent.
-fn may_work_later(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM))
-}
-
-pub struct Connection {
-    socket: Socket,
+pub struct FramedSocket {
+    socket: UnixSocket,
     /// The other agent's, once it is known.
     pub name: Option<String>,
     /// The other process, unless the kernel does not let us write its memory.
-    process: Option<libc::pid_t>,
+    process: Option<i32>,
     outgoing: VecDeque<Piece>,
     /// The frame that is arriving, of which `filled` bytes have.
     frame: Vec<u8>,
     filled: usize,
     /// Where the bytes of the current `WRITE` go.
-    landing: VecDeque<Piece>,
+    incoming: VecDeque<Piece>,
     writes_sent: u64,
-    writes_landed: Arc<AtomicU64>,
+    writes_ended: Arc<AtomicU64>,
 }
 
-impl Connection {
-    pub fn accepted(socket: Socket, process: libc::pid_t) -> Self {
+impl FramedSocket {
+    pub fn accepted(socket: UnixSocket, process: i32) -> Self {
         Self {
             socket,
             name: None,
@@ -90,27 +94,26 @@ impl Connection {
             outgoing: VecDeque::new(),
             frame: vec![0; HEADER_BYTES],
             filled: 0,
-            landing: VecDeque::new(),
+            incoming: VecDeque::new(),
             writes_sent: 0,
-            writes_landed: Arc::default(),
+            writes_ended: Arc::default(),
         }
     }
 
-    pub fn made(socket: Socket, process: libc::pid_t, ours: &str, theirs: &str) -> Self {
+    pub fn connected(socket: UnixSocket, process: i32, ours: &str, theirs: &str) -> Self {
         let mut connection = Self::accepted(socket, process);
         connection.name = Some(theirs.to_owned());
         connection.queue(NAME, ours.as_bytes());
         connection
     }
 
-    pub fn watch(&self) -> libc::pollfd {
-        let events = libc::POLLIN | if self.outgoing.is_empty() { 0 } else { libc::POLLOUT };
-        libc::pollfd { fd: self.socket.fd(), events, revents: 0 }
+    pub fn watch(&self) -> Watch<'_> {
+        self.socket.watch(!self.outgoing.is_empty())
     }
 
     /// Whether bytes wait for the other side's next turn.
     pub fn is_streaming(&self) -> bool {
-        !self.outgoing.is_empty() || !self.landing.is_empty()
+        !self.outgoing.is_empty() || !self.incoming.is_empty()
     }
 
     fn queue(&mut self, kind: u8, body: &[u8]) {
@@ -124,25 +127,25 @@ impl Connection {
     }
 
     /// # Safety
-    /// As `Agent::write`.
-    pub unsafe fn write(&mut self, runs: &[Run]) -> Result<PendingIo> {
+    /// As `Transport::write`, and the runs are host memory.
+    pub unsafe fn write(&mut self, runs: &[Run]) -> Result<SocketWrite> {
         // SAFETY: the caller's contract is this call's.
         if runs.chunks(MOST_RANGES).all(|runs| unsafe { self.write_directly(runs) }) {
-            return Ok(PendingIo::landed());
+            return Ok(SocketWrite { number: 0, writes_ended: self.writes_ended.clone() });
         }
-        let target = |run: &Run| Target { space: run.other.0, range: other_end(run) };
+        let target = |run: &Run| Region { space: run.other.0.into(), range: other_end(run) };
         let targets = postcard::to_stdvec(&runs.iter().map(target).collect::<Vec<_>>());
         self.queue(WRITE, &targets.map_err(|error| Error::Internal(error.to_string()))?);
         let source = |run| Piece { range: local_end(run), _frame: Vec::new() };
         self.outgoing.extend(runs.iter().map(source));
         self.writes_sent += 1;
-        Ok(PendingIo { number: self.writes_sent, landed: self.writes_landed.clone() })
+        Ok(SocketWrite { number: self.writes_sent, writes_ended: self.writes_ended.clone() })
     }
 
     /// Returns whether all of it was written.
     ///
     /// # Safety
-    /// As `Agent::write`.
+    /// As `Transport::write`, and the runs are host memory.
     unsafe fn write_directly(&mut self, runs: &[Run]) -> bool {
         // Once the socket is closed, nothing is lent any more, and the id may be another process's.
         let Some(process) = self.process.filter(|_| !self.socket.is_closed()) else { return false };
@@ -154,10 +157,10 @@ impl Connection {
         let from = runs.iter().map(local_end);
         let to = runs.iter().map(other_end);
         // SAFETY: the caller vouches for the runs.
-        match unsafe { socket::write_process(process, from, to) } {
+        match unsafe { unix_socket::write_process(process, from, to) } {
             Ok(count) => count as u64 == runs.iter().map(|run| run.size).sum::<u64>(),
             // The kernel cannot pin this memory, but may be able to pin the next.
-            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => false,
+            Err(error) if is_bad_address(&error) => false,
             Err(_) => {
                 self.process = None;
                 false
@@ -165,7 +168,8 @@ impl Connection {
         }
     }
 
-    /// Sends what the socket has room for.
+    /// Sends what the socket has room for. A kernel that is short of memory must not end the connection,
+    /// since the other side may be writing what it was lent.
     pub fn flush(&mut self) -> Result<()> {
         while !self.outgoing.is_empty() {
             match self.socket.send(ranges(&self.outgoing)) {
@@ -183,23 +187,24 @@ impl Connection {
 
     /// Takes what has arrived: messages, and writes into `registered`. The connection's end is reported
     /// only by a call that has no message, so that those can be answered without an error.
-    pub fn receive(&mut self, registered: &Ranges) -> Result<Vec<Vec<u8>>> {
+    pub fn receive(&mut self, registered: &WritableRanges) -> Result<Vec<Vec<u8>>> {
         let mut messages = Vec::new();
         for _ in 0..MOST_READS {
             let rest = addresses(&mut self.frame[self.filled..]);
             // SAFETY: one is our buffer. The others are registered, and were lent for this write.
             let read = unsafe {
-                match self.landing.is_empty() {
-                    true => self.socket.receive([rest].into_iter()),
-                    false => self.socket.receive(ranges(&self.landing)),
+                if self.incoming.is_empty() {
+                    self.socket.receive([rest].into_iter())
+                } else {
+                    self.socket.receive(ranges(&self.incoming))
                 }
             };
             match read {
-                Ok(count @ 1..) if self.landing.is_empty() => {
+                Ok(count @ 1..) if self.incoming.is_empty() => {
                     self.filled += count;
                     messages.extend(self.take_frame(registered)?);
                 }
-                Ok(count @ 1..) => self.land(count as u64),
+                Ok(count @ 1..) => self.note_arrived(count as u64),
                 Err(error) if may_work_later(&error) => break,
                 _ if !messages.is_empty() => break,
                 _ => bail!(Peer, "its connection has closed"),
@@ -208,15 +213,15 @@ impl Connection {
         Ok(messages)
     }
 
-    fn land(&mut self, count: u64) {
-        advance(&mut self.landing, count);
-        if self.landing.is_empty() {
+    fn note_arrived(&mut self, count: u64) {
+        advance(&mut self.incoming, count);
+        if self.incoming.is_empty() {
             self.queue(WRITTEN, &[]);
         }
     }
 
     /// Acts on the frame if it is whole, and returns it if it is a message.
-    fn take_frame(&mut self, registered: &Ranges) -> Result<Option<Vec<u8>>> {
+    fn take_frame(&mut self, registered: &WritableRanges) -> Result<Option<Vec<u8>>> {
         let Some(&[kind, ref size @ ..]) = self.frame[..self.filled].first_chunk::<HEADER_BYTES>()
         else {
             return Ok(None);
@@ -233,22 +238,22 @@ impl Connection {
             (NAME, None) => self.name = String::from_utf8(body).ok(),
             (MESSAGE, Some(_)) => return Ok(Some(body)),
             (WRITE, Some(_)) => self.expect(&body, registered)?,
-            (WRITTEN, Some(_)) => _ = self.writes_landed.fetch_add(1, Ordering::Relaxed),
+            (WRITTEN, Some(_)) => _ = self.writes_ended.fetch_add(1, Ordering::Relaxed),
             _ => bail!(Peer, "it sent a frame of kind {kind} out of turn"),
         }
         Ok(None)
     }
 
-    fn expect(&mut self, body: &[u8], registered: &Ranges) -> Result<()> {
-        let targets: Vec<Target> = postcard::from_bytes(body)
+    fn expect(&mut self, body: &[u8], registered: &WritableRanges) -> Result<()> {
+        let targets: Vec<Region> = postcard::from_bytes(body)
             .map_err(|error| Error::Peer(format!("it sent a damaged write: {error}")))?;
-        for Target { space, range } in targets {
-            if !registered.contains(space, &range) {
+        for Region { space, range } in targets {
+            if !registered.contains(space.into(), &range) {
                 bail!(Peer, "it would write {range:#x?}, which is not registered");
             }
-            self.landing.push_back(Piece { range, _frame: Vec::new() });
+            self.incoming.push_back(Piece { range, _frame: Vec::new() });
         }
-        self.land(0);
+        self.note_arrived(0);
         Ok(())
     }
 }
@@ -264,6 +269,8 @@ fn other_end(run: &Run) -> Range<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::nixl;
+    use crate::sys::nixl::Space;
     use std::io::{Read, Write};
     use std::os::linux::net::SocketAddrExt;
     use std::os::unix::net::{SocketAddr, UnixListener};
@@ -273,14 +280,14 @@ mod tests {
         let name = crate::sys::nixl::unique_name().unwrap();
         let address = SocketAddr::from_abstract_name(&name).unwrap();
         let listener = UnixListener::bind_addr(&address).unwrap();
-        let mut ours = Connection::made(Socket::connect(&name).unwrap(), 0, "a", "b");
+        let mut ours = FramedSocket::connected(UnixSocket::connect(&name).unwrap(), 0, "a", "b");
         let mut theirs = listener.accept().unwrap().0;
 
         let mut source = *b"xy";
         let local = (Space::Host(1), addresses(&mut source).start);
         // SAFETY: the source outlives the connection, and no process is written directly.
-        let flight = unsafe { ours.write(&[Run { local, other: (Space::Host(7), 9), size: 2 }]) };
-        let flight = flight.unwrap();
+        let posted = unsafe { ours.write(&[Run { local, other: (Space::Host(7), 9), size: 2 }]) };
+        let posted = posted.unwrap();
         ours.send(b"hi").unwrap();
         let write = b"\x02\x05\0\0\0\x01\0\x07\x09\x0bxy";
         let expected = [&b"\0\x01\0\0\0a"[..], write, b"\x01\x02\0\0\0hi"].concat();
@@ -288,12 +295,12 @@ mod tests {
         theirs.read_exact(&mut sent).unwrap();
         assert_eq!(sent, expected);
 
-        let registered = Ranges::default();
-        registered.0.lock().insert(Space::Host(7), 9..10);
-        assert!(!flight.has_ended());
+        let registered = Arc::<WritableRanges>::default();
+        let _guard = registered.add(&nixl::Region { space: Space::Host(7), range: 9..10 });
+        assert!(!posted.has_ended().unwrap());
         theirs.write_all(b"\x03\0\0\0\0\x01\x02\0\0\0ho").unwrap();
         assert_eq!(ours.receive(&registered).unwrap(), [b"ho"]);
-        assert!(flight.has_ended());
+        assert!(posted.has_ended().unwrap());
 
         theirs.write_all(write).unwrap();
         assert!(ours.receive(&registered).unwrap_err().to_string().contains("not registered"));
@@ -302,17 +309,17 @@ mod tests {
     #[test]
     fn this_process_is_written_only_for_an_agent_of_its_own() {
         let name = crate::sys::nixl::unique_name().unwrap();
-        let _listener = Socket::listen(&name).unwrap();
-        let socket = Socket::connect(&name).unwrap();
-        let mut ours = Connection::made(socket, std::process::id() as libc::pid_t, "a", &name);
+        let _listener = UnixSocket::listen(&name).unwrap();
+        let socket = UnixSocket::connect(&name).unwrap();
+        let mut ours = FramedSocket::connected(socket, std::process::id() as i32, "a", &name);
 
         let mut source = *b"xy";
         let mut bystander = [0; 2];
         let local = (Space::Host(1), addresses(&mut source).start);
         let other = (Space::Host(2), addresses(&mut bystander).start);
         // SAFETY: both ends may be written, and the connection is never flushed.
-        let flight = unsafe { ours.write(&[Run { local, other, size: 2 }]) }.unwrap();
-        assert!(!flight.has_ended());
+        let posted = unsafe { ours.write(&[Run { local, other, size: 2 }]) }.unwrap();
+        assert!(!posted.has_ended().unwrap());
         assert_eq!(bystander, [0; 2]);
     }
 }

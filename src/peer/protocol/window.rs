@@ -1,0 +1,108 @@
+//! The chunks that wait for their turn with one peer.
+//!
+//! Each priority has a window of its own, since a chunk also keeps its permit while it waits for our
+//! workers, where a low priority can wait for long. Chunks that we pack on the GPU share a fourth: their
+//! copies can wait behind a held stream, and so must take no permit that this stream's chunks need.
+
+use super::action::{Actions, AskAction};
+use super::exchange::{Active, Exchange, OwnSlot, Permit, Resources};
+use crate::request::WriteWatch;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// The most chunks of one window that are under way with one peer.
+pub const WINDOW: usize = 8;
+const PRIORITIES: usize = 3;
+pub const WINDOW_COUNT: usize = PRIORITIES + 1;
+
+struct Queued<R: Resources> {
+    exchange: Exchange<R>,
+    since: Duration,
+}
+
+pub struct Windows<R: Resources> {
+    /// By priority, and then again for the chunks that are packed on the GPU.
+    queues: [VecDeque<Queued<R>>; 2 * PRIORITIES],
+    /// The permits that each window has given out. The last window is that of all the later queues.
+    under_way: [usize; WINDOW_COUNT],
+    /// No queued chunk has a shorter timeout.
+    shortest_timeout: Duration,
+    /// Each is pending while a push that was given up on may still write the peer's pool.
+    late_pushes: Vec<WriteWatch>,
+}
+
+impl<R: Resources> Windows<R> {
+    pub fn new() -> Self {
+        Self {
+            queues: Default::default(),
+            under_way: [0; WINDOW_COUNT],
+            shortest_timeout: Duration::ZERO,
+            late_pushes: Vec::new(),
+        }
+    }
+
+    pub fn queue(&mut self, exchange: Exchange<R>, now: Duration) {
+        self.shortest_timeout = self.shortest_timeout.min(exchange.timeout);
+        let first = if exchange.kind.own_slot() == OwnSlot::OnGpu { PRIORITIES } else { 0 };
+        self.queues[first + exchange.priority as usize].push_back(Queued { exchange, since: now });
+    }
+
+    /// No push begins while `unsettled` is pending: it could be to the same blocks, and be overwritten.
+    pub fn hold_pushes(&mut self, unsettled: WriteWatch) {
+        self.late_pushes.push(unsettled);
+    }
+
+    /// The next chunk that may begin.
+    pub fn next(&mut self) -> Option<Active<R>> {
+        self.late_pushes.retain(WriteWatch::is_pending);
+        for (index, queue) in self.queues.iter_mut().enumerate() {
+            let window = index.min(PRIORITIES);
+            let Some(first) = queue.front() else { continue };
+            let is_held = first.exchange.kind.is_push() && !self.late_pushes.is_empty();
+            if self.under_way[window] < WINDOW && !is_held {
+                let exchange = queue.pop_front()?.exchange;
+                self.under_way[window] += 1;
+                return Some(Active { exchange, permit: Some(Permit { window }) });
+            }
+        }
+        None
+    }
+
+    pub fn give_back(&mut self, permit: Option<Permit>) {
+        if let Some(Permit { window }) = permit {
+            self.under_way[window] -= 1;
+        }
+    }
+
+    pub fn has_queued(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.is_empty())
+    }
+
+    /// Times out the chunks that have waited too long behind answers that the peer has owed since
+    /// `silent_since`. It looks at none while the peer answers in time.
+    pub fn keep_deadlines(&mut self, silent_since: Duration, now: Duration) {
+        if now.saturating_sub(silent_since) <= self.shortest_timeout {
+            return;
+        }
+        self.shortest_timeout = Duration::MAX;
+        for Queued { exchange, since } in self.queues.iter().flatten() {
+            if now.saturating_sub(silent_since.max(*since)) > exchange.timeout {
+                exchange.time_out();
+            } else {
+                self.shortest_timeout = self.shortest_timeout.min(exchange.timeout);
+            }
+        }
+    }
+
+    /// Ends the chunks whose peer is lost or whose request is cancelled.
+    pub fn end_unwanted(&mut self, actions: &mut Actions<R>) {
+        for queue in &mut self.queues {
+            for queued in std::mem::take(queue) {
+                match queued.exchange.check() {
+                    Ok(()) => queue.push_back(queued),
+                    unwanted => actions.ask(AskAction::End(queued.exchange, unwanted)),
+                }
+            }
+        }
+    }
+}

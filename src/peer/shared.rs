@@ -1,0 +1,101 @@
+//! What all of the driver's connections share.
+
+use super::clock::Clock;
+use super::exports::Exports;
+use super::inbox::Inbox;
+use super::mailbox::{ConnectionId, Continuation, Mailbox};
+use super::nixl::{AgentId, OwnAgent};
+use super::slots::{ServedGpu, Slots};
+use crate::error::Result;
+use crate::memory::{Pool, Reach};
+use crate::staging::{PeerBuffer, PeerSlot, SlotWaiter};
+use crate::sys::cuda::Device;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub struct Shared {
+    pub clock: Clock,
+    pub exports: Exports,
+    pub slots: Arc<Slots>,
+    /// Oldest first.
+    slot_waiters: Vec<SlotWaiter<PeerBuffer>>,
+    pub inbox: Arc<Inbox>,
+    mailbox: Mailbox,
+    /// The GPU whose memory the transport may touch in place.
+    pub device: Option<Arc<Device>>,
+    last_serial: u64,
+    pub agents: BTreeMap<AgentId, OwnAgent>,
+}
+
+impl Shared {
+    pub fn new(
+        public: OwnAgent,
+        device: Option<Arc<Device>>,
+        slots: Arc<Slots>,
+        inbox: Arc<Inbox>,
+        mailbox: Mailbox,
+    ) -> Self {
+        Self {
+            clock: Clock::start(),
+            exports: Exports::new(device.is_some()),
+            slots,
+            slot_waiters: Vec::new(),
+            inbox,
+            mailbox,
+            device,
+            last_serial: 0,
+            agents: BTreeMap::from([(AgentId::PUBLIC, public)]),
+        }
+    }
+
+    /// For an exchange or an agent.
+    pub fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    pub fn agent(&mut self, id: AgentId) -> &mut OwnAgent {
+        self.agents.get_mut(&id).expect("an agent outlives its connections")
+    }
+
+    pub fn continuation(&self, connection: &ConnectionId) -> Continuation {
+        Continuation { mailbox: self.mailbox.clone(), connection: connection.clone() }
+    }
+
+    /// A device pool comes with its GPU.
+    pub fn export(&mut self, pool: &Arc<Pool>, gpu: Option<Arc<ServedGpu>>) -> Result<Reach> {
+        let reach = if self.device.is_some() && !pool.is_shareable() {
+            Reach::Packed
+        } else {
+            let OwnAgent { regions, transport, .. } = self.agent(AgentId::PUBLIC);
+            match regions.of_pool(transport.as_ref(), pool) {
+                Ok(_) => Reach::InPlace,
+                Err(_) if gpu.is_some() => Reach::Staged,
+                Err(error) => return Err(error),
+            }
+        };
+        self.exports.add(pool, gpu);
+        Ok(reach)
+    }
+
+    /// Gives `then`, which is brief, a slot for a device pool: a long one on its GPU, or a pinned one.
+    /// Making one can wait for a stream that waits for the driver, so another thread does that.
+    pub fn wait_for_cuda_slot(
+        &mut self,
+        gpu: &ServedGpu,
+        on_gpu: bool,
+        then: impl FnOnce(Result<PeerSlot>) + Send + 'static,
+    ) {
+        let waiter = self.slots.buffers.wait_for_cuda_slot(gpu.device().clone(), on_gpu, then);
+        self.slot_waiters.push(waiter);
+    }
+
+    pub fn has_slot_waiters(&self) -> bool {
+        !self.slot_waiters.is_empty()
+    }
+
+    /// Hands out the slots that have come free.
+    pub fn hand_out_slots(&mut self) {
+        self.slot_waiters.retain_mut(|waiter| !waiter.poll(&self.slots.maker));
+    }
+}

@@ -1,0 +1,80 @@
+//! What carries one agent's messages and bytes.
+
+use super::wire::{Address, AddressKind};
+use crate::error::{Result, bail};
+use crate::memory::DevicePaths;
+use crate::nixl::Region;
+use crate::sys::nixl::Run;
+use crate::sys::unix_socket::Watch;
+
+/// It has no thread: work advances only during calls. `other` is always the name of another agent.
+pub trait Transport: Send {
+    /// Unique to this agent.
+    fn name(&self) -> &str;
+
+    fn address(&self) -> Result<Address>;
+
+    /// No two regions have the same space.
+    fn register(&self, region: &Region) -> Result<Registration>;
+
+    fn connect(&mut self, other: &str, address: &Address) -> Result<()>;
+
+    /// Takes the description of a region that the other agent has registered.
+    fn learn(&self, other: &str, description: &[u8]) -> Result<()>;
+
+    fn disconnect(&mut self, other: &str);
+
+    /// An error means that the connection is gone.
+    fn send(&mut self, other: &str, message: &[u8]) -> Result<()>;
+
+    /// Writes the runs' other ends in that agent. It can take as long as the copy does.
+    ///
+    /// # Safety
+    /// There is a run, and the other ends were lent for this write. The local ends stay valid until the
+    /// write has ended or failed, or the other agent is disconnected.
+    unsafe fn write(&mut self, other: &str, runs: &[Run]) -> Result<Box<dyn PostedWrite>>;
+
+    /// The messages that have arrived. This also moves the bytes of writes, in both directions.
+    fn receive(&mut self) -> Result<Vec<Received>>;
+
+    /// Descriptors of which one is ready whenever `receive` has something to do. `None` if it has to be polled.
+    fn watches(&self) -> Option<Vec<Watch<'_>>>;
+}
+
+/// Dropping it does not stop the write.
+pub trait PostedWrite: Send {
+    fn has_ended(&self) -> Result<bool>;
+}
+
+/// The region stays registered until this is dropped.
+pub struct Registration {
+    /// What another agent must `learn` to write the region.
+    pub description: Vec<u8>,
+    pub _handles: Vec<Box<dyn Send + Sync>>,
+}
+
+pub struct Received {
+    pub sender: String,
+    pub bytes: Vec<u8>,
+}
+
+/// What an agent at our address can do with one at the other. It fails if they cannot connect.
+pub fn device_paths(ours: &Address, other: &Address) -> Result<DevicePaths> {
+    use AddressKind::{Local, LocalWithGpu, Network};
+    match (ours.kind(), other.kind()) {
+        (Network(_), Network(_)) => Ok(DevicePaths::All),
+        (LocalWithGpu(_), LocalWithGpu(_)) => Ok(DevicePaths::BetweenGpus),
+        (Local | LocalWithGpu(_), Local | LocalWithGpu(_)) => Ok(DevicePaths::None),
+        (Local | LocalWithGpu(_), Network(_)) => bail!(
+            Peer,
+            "the peer uses UCX, but this context has only the local transport: set its \
+             nixl.devices (\"lo\" on one machine), with the automatic or TCP transport"
+        ),
+        (Network(_), Local | LocalWithGpu(_)) => bail!(
+            Peer,
+            "the peer has only the local transport, but this context uses the network: set the \
+             peer's nixl.devices too, or on one machine leave nixl.devices and nixl.transport \
+             unset on both sides"
+        ),
+    }
+}

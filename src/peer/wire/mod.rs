@@ -1,0 +1,18 @@
+//! Everything that passes between processes. These types fix the format, so the rest of the library is
+//! free to change its own. Only `convert` knows both.
+
+mod address;
+mod convert;
+mod memory;
+mod message;
+mod metadata;
+mod notification;
+
+pub use address::{Address, AddressKind};
+pub use convert::convert_all;
+#[cfg(test)]
+pub use memory::Space;
+pub use memory::{LentRegion, Packing, Region, Strided};
+pub use message::{Envelope, Message};
+pub use metadata::{ExportedPool, MAX_METADATA_BYTES, Metadata, damaged};
+pub use notification::{MAX_NOTIFICATION_BYTES, Notification};
