@@ -42,7 +42,9 @@ public:
 
     /// One of `KVLIFT_ERR_*`.
     kvlift_status status() const noexcept { return status_; }
-    const char *message() const noexcept { return what() + std::char_traits<char>::length(status_name(status_)) + 2; }
+    const char *message() const noexcept {
+        return what() + std::char_traits<char>::length(status_name(status_)) + 2;
+    }
 
 private:
     kvlift_status status_;
@@ -98,7 +100,8 @@ Output output_of(Function function, Arguments... arguments) {
 
 template <class Function, class... Arguments>
 std::string string_of(Function function, Arguments... arguments) {
-    const std::unique_ptr<char, void (*)(char *)> text(output_of<char *>(function, arguments...), kvlift_string_release);
+    const std::unique_ptr<char, void (*)(char *)> text(output_of<char *>(function, arguments...),
+                                                       kvlift_string_release);
     return text.get();
 }
 
@@ -117,22 +120,24 @@ inline uint64_t nonzero_ns(Timeout timeout) noexcept { return timeout.ns() ? tim
 /// would read past the end of a short one.
 inline void check_length(const char *name, size_t length, size_t needed) {
     if (length == needed) return;
-    throw Error(KVLIFT_ERR_INVALID_ARGUMENT,
-                name + (" has " + std::to_string(length)) + " entries, but needs " + std::to_string(needed));
+    throw Error(KVLIFT_ERR_INVALID_ARGUMENT, name + (" has " + std::to_string(length)) +
+                                                 " entries, but needs " + std::to_string(needed));
 }
 
 template <class Container>
-using ElementOf = std::remove_cv_t<std::remove_pointer_t<decltype(std::data(std::declval<const Container &>()))>>;
+using ElementOf =
+    std::remove_cv_t<std::remove_pointer_t<decltype(std::data(std::declval<const Container &>()))>>;
 
-/// A copy of a braced list, of a contiguous container, or of `{pointer, count}`. `Item` converts each
-/// element to `Value`.
+/// A copy of a braced list, of a contiguous container, or of `{pointer, count}`. `Item` converts
+/// each element to `Value`.
 template <class Value, class Item = Value>
 class List {
 public:
     List() = default;
     List(std::initializer_list<Item> items) : List(items.begin(), items.size()) {}
 
-    template <class Container, class = std::enable_if_t<std::is_convertible_v<const ElementOf<Container> &, Item>>>
+    template <class Container,
+              class = std::enable_if_t<std::is_convertible_v<const ElementOf<Container> &, Item>>>
     List(const Container &items) : List(std::data(items), std::size(items)) {}
 
     template <class Element, class = std::enable_if_t<std::is_convertible_v<const Element &, Item>>>
@@ -150,7 +155,8 @@ struct Id {
     template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
     Id(Integer id) : value(static_cast<uint32_t>(id)) {
         if (static_cast<uint64_t>(id) <= UINT32_MAX) return;
-        throw Error(KVLIFT_ERR_OUT_OF_RANGE, "a block id is " + std::to_string(id) + ", but ids are 0 to 4294967295");
+        throw Error(KVLIFT_ERR_OUT_OF_RANGE,
+                    "a block id is " + std::to_string(id) + ", but ids are 0 to 4294967295");
     }
     operator uint32_t() const noexcept { return value; }
     uint32_t value;

@@ -48,10 +48,13 @@ public:
     using Handle::Handle;
 
     PeerInfo info() const { return detail::output_of<PeerInfo>(kvlift_peer_get_info, get()); }
-    Pool pool(uint32_t index) const { return Pool(detail::output_of<kvlift_pool *>(kvlift_peer_get_pool, get(), index)); }
+    Pool pool(uint32_t index) const {
+        return Pool(detail::output_of<kvlift_pool *>(kvlift_peer_get_pool, get(), index));
+    }
 
     [[nodiscard]] Request notify(std::string_view bytes) const {
-        return Request(detail::output_of<kvlift_request *>(kvlift_peer_notify, get(), bytes.data(), bytes.size()));
+        return Request(detail::output_of<kvlift_request *>(kvlift_peer_notify, get(), bytes.data(),
+                                                           bytes.size()));
     }
 
     /// Marks the peer as lost, so that its requests fail with `KVLIFT_ERR_PEER`.
@@ -76,17 +79,25 @@ public:
         return *this;
     }
     ~Context() {
-        if (log_ && log_->load()) static_cast<void>(kvlift_context_set_log_callback(get(), nullptr, nullptr));
+        if (log_ && log_->load())
+            static_cast<void>(kvlift_context_set_log_callback(get(), nullptr, nullptr));
     }
 
-    ContextInfo info() const { return detail::output_of<ContextInfo>(kvlift_context_get_info, get()); }
-    Preferences preferences() const { return detail::output_of<Preferences>(kvlift_context_get_preferences, get()); }
+    ContextInfo info() const {
+        return detail::output_of<ContextInfo>(kvlift_context_get_info, get());
+    }
+    Preferences preferences() const {
+        return detail::output_of<Preferences>(kvlift_context_get_preferences, get());
+    }
     /// Describes the GPU, starting CUDA if needed. Throws `KVLIFT_ERR_CUDA_UNAVAILABLE` if it
     /// cannot start.
-    GpuInfo gpu_info() const { return detail::output_of<GpuInfo>(kvlift_context_get_gpu_info, get()); }
+    GpuInfo gpu_info() const {
+        return detail::output_of<GpuInfo>(kvlift_context_get_gpu_info, get());
+    }
 
     Counters counters(int32_t src_storage, int32_t dst_storage) const {
-        return detail::output_of<Counters>(kvlift_context_get_counters, get(), src_storage, dst_storage);
+        return detail::output_of<Counters>(kvlift_context_get_counters, get(), src_storage,
+                                           dst_storage);
     }
 
     /// Sets the log callback. It is used until it is replaced or this handle is destroyed, even if
@@ -101,51 +112,61 @@ public:
 
     /// Each `storage` is one of `KVLIFT_STORAGE_*`.
     Memory allocate_memory(int32_t storage, size_t size) const {
-        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_allocate, get(), storage, size));
+        return Memory(
+            detail::output_of<kvlift_memory *>(kvlift_memory_allocate, get(), storage, size));
     }
 
     Memory register_memory(int32_t storage, void *address, size_t size) const {
-        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_register, get(), storage, address, size));
+        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_register, get(), storage,
+                                                         address, size));
     }
 
     Memory register_file(int fd, uint64_t offset, uint64_t size) const {
-        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_register_file, get(), fd, offset, size));
+        return Memory(detail::output_of<kvlift_memory *>(kvlift_memory_register_file, get(), fd,
+                                                         offset, size));
     }
 
     Pool allocate_pool(const Layout &layout, int32_t storage) const {
-        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_allocate, get(), layout.get(), storage));
+        return Pool(
+            detail::output_of<kvlift_pool *>(kvlift_pool_allocate, get(), layout.get(), storage));
     }
 
     /// Makes a pool over the caller's memory. Pass `{{address, size}}`, or a vector with one `View`
     /// for each of the layout's allocations. Call `Pool::unregister` before freeing that memory.
-    Pool register_pool(const Layout &layout, int32_t storage, const std::vector<View> &memories) const {
-        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_register, get(), layout.get(), storage, memories.data(),
-                                                     memories.size()));
+    Pool register_pool(const Layout &layout, int32_t storage,
+                       const std::vector<View> &memories) const {
+        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_register, get(), layout.get(),
+                                                     storage, memories.data(), memories.size()));
     }
 
     /// `mode` is one of `KVLIFT_OPEN_*`.
-    Pool open_pool(const Layout &layout, const std::string &path, int32_t mode = KVLIFT_OPEN_CREATE) const {
-        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_open_file, get(), layout.get(), path.c_str(), mode));
+    Pool open_pool(const Layout &layout, const std::string &path,
+                   int32_t mode = KVLIFT_OPEN_CREATE) const {
+        return Pool(detail::output_of<kvlift_pool *>(kvlift_pool_open_file, get(), layout.get(),
+                                                     path.c_str(), mode));
     }
 
     /// Lets peers read and write these pools. Returns the metadata that a peer passes to
     /// `import_peer`.
     std::string export_pools(const detail::Handles<kvlift_pool> &pools) const {
-        auto metadata =
-            detail::output_of<kvlift_metadata>(kvlift_context_export, get(), pools.values.data(), pools.values.size());
-        const std::unique_ptr<kvlift_metadata, void (*)(kvlift_metadata *)> owner(&metadata, kvlift_metadata_release);
+        auto metadata = detail::output_of<kvlift_metadata>(
+            kvlift_context_export, get(), pools.values.data(), pools.values.size());
+        const std::unique_ptr<kvlift_metadata, void (*)(kvlift_metadata *)> owner(
+            &metadata, kvlift_metadata_release);
         return {static_cast<const char *>(metadata.data), metadata.size};
     }
 
     Peer import_peer(std::string_view metadata) const {
-        return Peer(detail::output_of<kvlift_peer *>(kvlift_peer_import, get(), metadata.data(), metadata.size()));
+        return Peer(detail::output_of<kvlift_peer *>(kvlift_peer_import, get(), metadata.data(),
+                                                     metadata.size()));
     }
 
     /// Takes the oldest notification from any peer, or returns nothing if none arrives before the
     /// timeout.
     std::optional<Notification> wait_notification(Timeout timeout = forever) const {
         kvlift_notification *raw = nullptr;
-        if (!detail::in_time(kvlift_context_wait_notification(get(), timeout.ns(), &raw))) return std::nullopt;
+        if (!detail::in_time(kvlift_context_wait_notification(get(), timeout.ns(), &raw)))
+            return std::nullopt;
         const detail::Handle<kvlift_notification, kvlift_notification_release> owner(raw);
         const auto *bytes = static_cast<const char *>(raw->data);
         return Notification{raw->worker_id, std::string(bytes, bytes + raw->size),
@@ -153,7 +174,9 @@ public:
     }
 
     /// Returns a file descriptor that is readable while a notification is waiting.
-    int notification_fd() const { return detail::output_of<int>(kvlift_context_get_notification_fd, get()); }
+    int notification_fd() const {
+        return detail::output_of<int>(kvlift_context_get_notification_fd, get());
+    }
 
 private:
     /// Holds the log callback. Each call keeps its own reference to the callback, so that a

@@ -46,7 +46,9 @@ struct Shard {
 namespace detail {
 
 inline kvlift_tensor to_c(const Tensor &tensor) {
-    const size_t letters = tensor.axes.size() - static_cast<size_t>(std::count(tensor.axes.begin(), tensor.axes.end(), '|'));
+    const size_t letters =
+        tensor.axes.size() -
+        static_cast<size_t>(std::count(tensor.axes.begin(), tensor.axes.end(), '|'));
     check_length("shape", tensor.shape.size(), letters);
     Sized<kvlift_tensor> raw;
     raw.axes = tensor.axes.c_str();
@@ -100,15 +102,20 @@ public:
 
     /// `planes` takes the place of `config.planes`.
     static Layout from_planes(PlanesConfig config, const detail::List<Plane> &planes) {
-        detail::check_length("planes", planes.values.size(), size_t{config.num_layers} * config.num_roles);
+        detail::check_length("planes", planes.values.size(),
+                             size_t{config.num_layers} * config.num_roles);
         config.planes = planes.values.data();
         return make(kvlift_layout_from_planes, &config);
     }
 
-    static Layout from_json(const std::string &json) { return make(kvlift_layout_from_json, json.c_str()); }
+    static Layout from_json(const std::string &json) {
+        return make(kvlift_layout_from_json, json.c_str());
+    }
     std::string to_json() const { return detail::string_of(kvlift_layout_to_json, get()); }
 
-    LayoutConfig config() const { return detail::output_of<LayoutConfig>(kvlift_layout_get_config, get()); }
+    LayoutConfig config() const {
+        return detail::output_of<LayoutConfig>(kvlift_layout_get_config, get());
+    }
     LayoutInfo info() const { return detail::output_of<LayoutInfo>(kvlift_layout_get_info, get()); }
 
     size_t allocation_size(uint32_t allocation = 0) const {
@@ -150,7 +157,8 @@ struct Owed {
 inline Owed owed(uint32_t num_layers, uint32_t num_kv_heads, const Shard &src, const Shard &dst) {
     const kvlift_shard from = detail::to_c(src), to = detail::to_c(dst);
     Owed shares{};
-    check(kvlift_shard_get_owed(num_layers, num_kv_heads, &from, &to, &shares.in_src, &shares.in_dst));
+    check(kvlift_shard_get_owed(num_layers, num_kv_heads, &from, &to, &shares.in_src,
+                                &shares.in_dst));
     return shares;
 }
 

@@ -29,11 +29,19 @@ public:
     Blocks &operator=(const Blocks &) = default;
 
     [[nodiscard]] Blocks layer(uint32_t index) const { return layers(index, index + 1); }
-    [[nodiscard]] Blocks layers(uint32_t start, uint32_t end) const { return with(&Blocks::layers_, {start, end}); }
-    [[nodiscard]] Blocks roles(uint32_t start, uint32_t end) const { return with(&Blocks::roles_, {start, end}); }
+    [[nodiscard]] Blocks layers(uint32_t start, uint32_t end) const {
+        return with(&Blocks::layers_, {start, end});
+    }
+    [[nodiscard]] Blocks roles(uint32_t start, uint32_t end) const {
+        return with(&Blocks::roles_, {start, end});
+    }
     /// Tokens are counted through the listed blocks as if those lay end to end.
-    [[nodiscard]] Blocks tokens(uint32_t start, uint32_t end) const { return with(&Blocks::tokens_, {start, end}); }
-    [[nodiscard]] Blocks heads(uint32_t start, uint32_t end) const { return with(&Blocks::heads_, {start, end}); }
+    [[nodiscard]] Blocks tokens(uint32_t start, uint32_t end) const {
+        return with(&Blocks::tokens_, {start, end});
+    }
+    [[nodiscard]] Blocks heads(uint32_t start, uint32_t end) const {
+        return with(&Blocks::heads_, {start, end});
+    }
     /// Selects the layers and heads of a `Share`, such as one that `owed` returns.
     [[nodiscard]] Blocks share(const Share &part) const {
         return with(&Blocks::layers_, part.layers).with(&Blocks::heads_, part.heads);
@@ -43,12 +51,15 @@ public:
 
     /// Returns the C struct, whose pointers are valid only as long as this object.
     kvlift_blocks get() const & noexcept {
-        return {pool_, ids_->data(), ids_->size(), raw(layers_), raw(roles_), raw(tokens_), raw(heads_)};
+        return {pool_,       ids_->data(), ids_->size(), raw(layers_),
+                raw(roles_), raw(tokens_), raw(heads_)};
     }
     void get() const && = delete;
 
 private:
-    static const Range *raw(const std::optional<Range> &range) noexcept { return range ? &*range : nullptr; }
+    static const Range *raw(const std::optional<Range> &range) noexcept {
+        return range ? &*range : nullptr;
+    }
 
     Blocks with(std::optional<Range> Blocks::*axis, Range range) const {
         Blocks narrowed = *this;
@@ -90,8 +101,9 @@ public:
     /// Binds a layout to one memory for each of its allocations. Pass `{memory}`, or a container of
     /// memories.
     Pool(const Layout &layout, const detail::Handles<kvlift_memory> &memories)
-        : Handle(detail::output_of<kvlift_pool *>(kvlift_pool_new, layout.get(), memories.values.data(),
-                                                  memories.values.size())) {}
+        : Handle(detail::output_of<kvlift_pool *>(kvlift_pool_new, layout.get(),
+                                                  memories.values.data(), memories.values.size())) {
+    }
 
     /// Selects blocks by ids of any integer type. Pass a braced list, a contiguous container, or
     /// `{pointer, count}`.
@@ -101,13 +113,18 @@ public:
     void blocks(detail::Ids) const && = delete;
     void block(detail::Id) const && = delete;
 
-    Layout layout() const { return Layout(detail::output_of<kvlift_layout *>(kvlift_pool_get_layout, get())); }
-
-    Memory memory(uint32_t allocation = 0) const {
-        return Memory(detail::output_of<kvlift_memory *>(kvlift_pool_get_memory, get(), allocation));
+    Layout layout() const {
+        return Layout(detail::output_of<kvlift_layout *>(kvlift_pool_get_layout, get()));
     }
 
-    View block_view(detail::Id id) const { return detail::output_of<View>(kvlift_pool_get_block, get(), id); }
+    Memory memory(uint32_t allocation = 0) const {
+        return Memory(
+            detail::output_of<kvlift_memory *>(kvlift_pool_get_memory, get(), allocation));
+    }
+
+    View block_view(detail::Id id) const {
+        return detail::output_of<View>(kvlift_pool_get_block, get(), id);
+    }
 
     View region_view(detail::Id id, uint32_t layer, uint32_t role) const {
         return detail::output_of<View>(kvlift_pool_get_region, get(), id, layer, role);

@@ -13,7 +13,9 @@
 inline bool operator==(const kvlift_digest &a, const kvlift_digest &b) noexcept {
     return std::equal(std::begin(a.bytes), std::end(a.bytes), std::begin(b.bytes));
 }
-inline bool operator!=(const kvlift_digest &a, const kvlift_digest &b) noexcept { return !(a == b); }
+inline bool operator!=(const kvlift_digest &a, const kvlift_digest &b) noexcept {
+    return !(a == b);
+}
 
 namespace kvlift {
 inline namespace KVLIFT_CPP_VERSION {
@@ -38,11 +40,14 @@ public:
     /// `poll`.
     void wait() const { check(kvlift_request_wait(get(), KVLIFT_FOREVER)); }
     /// Returns false if the request is still running at the timeout. Then leave its blocks alone.
-    [[nodiscard]] bool wait_for(Timeout timeout) const { return detail::in_time(kvlift_request_wait(get(), timeout.ns())); }
+    [[nodiscard]] bool wait_for(Timeout timeout) const {
+        return detail::in_time(kvlift_request_wait(get(), timeout.ns()));
+    }
     /// Returns whether the request has ended, without waiting.
     [[nodiscard]] bool poll() const { return detail::output_of<bool>(kvlift_request_poll, get()); }
 
-    /// Calls `callback` once, on a thread of kvlift's, when the request ends. What it throws is discarded.
+    /// Calls `callback` once, on a thread of kvlift's, when the request ends. What it throws is
+    /// discarded.
     void add_callback(Callback callback) const {
         if (!callback) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "callback is empty");
         auto owned = std::make_unique<Callback>(std::move(callback));
@@ -59,7 +64,9 @@ public:
     /// These two return positions in the source's list of ids, or with `hash_destination` in the
     /// destination's. They throw `KVLIFT_ERR_TIMEOUT` while the request is running.
     std::vector<uint32_t> bad_blocks() const { return list(kvlift_request_get_bad_blocks); }
-    std::vector<uint32_t> unsettled_blocks() const { return list(kvlift_request_get_unsettled_blocks); }
+    std::vector<uint32_t> unsettled_blocks() const {
+        return list(kvlift_request_get_unsettled_blocks);
+    }
 
     /// Waits for a `checksum_async`, or a transfer `with_digests`, and returns one digest for each
     /// hashed block. Unlike `wait`, this does not throw if the request failed: a block that did not
@@ -80,7 +87,8 @@ private:
     }
 
     template <class Item>
-    std::vector<Item> list(kvlift_status (*function)(const kvlift_request *, const Item **, size_t *)) const {
+    std::vector<Item> list(kvlift_status (*function)(const kvlift_request *, const Item **,
+                                                     size_t *)) const {
         const Item *first = nullptr;
         const auto count = detail::output_of<size_t>(function, get(), &first);
         return std::vector<Item>(first, first + count);
@@ -88,7 +96,9 @@ private:
 };
 
 /// Makes later work on `stream` wait for the request, and does not block the host.
-inline void stream_wait(Stream stream, const Request &request) { check(kvlift_stream_wait_request(stream, request.get())); }
+inline void stream_wait(Stream stream, const Request &request) {
+    check(kvlift_stream_wait_request(stream, request.get()));
+}
 
 } // namespace KVLIFT_CPP_VERSION
 } // namespace kvlift

@@ -19,7 +19,9 @@ inline std::string to_json(const Preferences &preferences) {
     return detail::string_of(kvlift_preferences_to_json, &preferences);
 }
 
-inline const char *strategy_name(int32_t strategy) noexcept { return kvlift_strategy_name(strategy); }
+inline const char *strategy_name(int32_t strategy) noexcept {
+    return kvlift_strategy_name(strategy);
+}
 inline const char *method_name(int32_t method) noexcept { return kvlift_method_name(method); }
 
 /// How work is ordered with a stream: not at all (the default), like `cudaMemcpyAsync`, or as
@@ -51,32 +53,46 @@ inline StreamOrder start_after(Stream stream) noexcept {
     return order;
 }
 
-/// A stream or a `StreamOrder` converts to this. Each setter keeps a copy of its argument and returns
+/// A stream or a `StreamOrder` converts to this. Each setter keeps a copy of its argument and
+/// returns
 /// `*this`: `TransferOptions(stream).with_digests().priority(KVLIFT_PRIORITY_LOW)`.
 class TransferOptions {
 public:
-    TransferOptions(StreamOrder order = {}) noexcept : raw_(order.options<kvlift_transfer_options>()) {}
+    TransferOptions(StreamOrder order = {}) noexcept
+        : raw_(order.options<kvlift_transfer_options>()) {}
     TransferOptions(Stream stream) noexcept : TransferOptions(StreamOrder(stream)) {}
 
     /// One of `KVLIFT_PRIORITY_*`.
     TransferOptions &priority(int32_t value) { return set(raw_.priority, value); }
     TransferOptions &preferences(const Preferences &value) { return set(preferences_, value); }
     /// Hashes each source block as it moves, for `Request::digests`.
-    TransferOptions &with_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_KEEP_DIGESTS); }
+    TransferOptions &with_digests() {
+        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_KEEP_DIGESTS);
+    }
     /// Checks each source block against its digest here. A mismatch fails the request.
-    TransferOptions &expect_digests(detail::List<Digest> digests) { return set(expected_, std::move(digests.values)); }
+    TransferOptions &expect_digests(detail::List<Digest> digests) {
+        return set(expected_, std::move(digests.values));
+    }
     /// Hashes the destination's blocks, as delivered, in place of the source's. Digests and bad
     /// blocks then follow the destination's ids.
-    TransferOptions &hash_destination() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_HASH_DESTINATION); }
+    TransferOptions &hash_destination() {
+        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_HASH_DESTINATION);
+    }
     /// Lets a transfer with a peer write from pool to pool, which saves a copy. After a failure,
     /// leave both the source and the destination of `Request::unsettled_blocks` alone.
-    TransferOptions &peer_in_place() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_PEER_IN_PLACE); }
+    TransferOptions &peer_in_place() {
+        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_PEER_IN_PLACE);
+    }
     /// Sends these bytes to the remote pool's owner, once every block has arrived.
     TransferOptions &notify(std::string bytes) { return set(notification_, std::move(bytes)); }
     /// Puts each source block's digest in the notification.
-    TransferOptions &send_digests() { return set(raw_.flags, raw_.flags | KVLIFT_FLAG_SEND_DIGESTS); }
+    TransferOptions &send_digests() {
+        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_SEND_DIGESTS);
+    }
     /// How long to wait for each answer from the peer, in place of the context's timeout.
-    TransferOptions &peer_timeout(Timeout timeout) { return set(raw_.peer_timeout_ns, detail::nonzero_ns(timeout)); }
+    TransferOptions &peer_timeout(Timeout timeout) {
+        return set(raw_.peer_timeout_ns, detail::nonzero_ns(timeout));
+    }
 
 private:
     friend Request transfer(const Blocks &, const Blocks &, const TransferOptions &);
@@ -114,7 +130,8 @@ private:
 
 /// Starts a copy. This throws if the arguments are refused. A later failure is thrown when you wait
 /// for the request.
-[[nodiscard]] inline Request transfer(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
+[[nodiscard]] inline Request transfer(const Blocks &src, const Blocks &dst,
+                                      const TransferOptions &options = {}) {
     kvlift_request *request = nullptr;
     options.call(kvlift_transfer, src, dst, &request);
     return Request(request);
@@ -122,7 +139,8 @@ private:
 
 /// Starts a copy and returns no request. A failure after this returns reaches only the log callback
 /// and the counters.
-inline void transfer_detached(const Blocks &src, const Blocks &dst, const TransferOptions &options = {}) {
+inline void transfer_detached(const Blocks &src, const Blocks &dst,
+                              const TransferOptions &options = {}) {
     options.call(kvlift_transfer, src, dst, nullptr);
 }
 
@@ -135,7 +153,8 @@ inline RouteInfo route(const Blocks &src, const Blocks &dst, const TransferOptio
 
 namespace detail {
 
-inline Request fill_pattern(const Blocks &blocks, int32_t pattern, uint8_t value, StreamOrder order) {
+inline Request fill_pattern(const Blocks &blocks, int32_t pattern, uint8_t value,
+                            StreamOrder order) {
     const kvlift_blocks raw = blocks.get();
     auto options = order.options<kvlift_fill_options>();
     options.pattern = pattern;
