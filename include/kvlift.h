@@ -2,38 +2,54 @@
  * SPDX-License-Identifier: Apache-2.0
  * Generated from src/ffi by cbindgen: do not edit.
  *
- * What holds for every function:
+ * Terms. A block is the cache of a fixed number of tokens (the page size), in all layers. Its
+ * logical order is [layer][role][token][head], where a role is one of the tensors that a layer
+ * caches, such as keys or values. A cell is one head's bytes for one token, and a region is the
+ * part of a block that belongs to one layer and role. An allocation is one of the separate address
+ * ranges that a layout needs. A route is the way that a transfer moves its bytes, and staging is
+ * kvlift's own buffers along it. docs/concepts.md defines the other terms.
  *
- * Pointers. Each is NULL or valid for its type until the call returns, as is each pointer inside a
- * struct. A handle is unreleased and a stream undestroyed for that long.
+ * These rules hold for every function:
  *
- * Errors. A status other than KVLIFT_OK leaves a message for kvlift_last_error, and no output is
- * written, except by kvlift_request_poll. The common ones, not repeated below, are
- * KVLIFT_ERR_INVALID_ARGUMENT for a NULL that is not allowed, an unknown constant or a bad
- * struct_size; KVLIFT_ERR_UNSUPPORTED for a flag or field of a later release; KVLIFT_ERR_SYSTEM if a
- * thread cannot start; and KVLIFT_ERR_INTERNAL.
+ * Pointers. Each pointer, including those inside a struct, must be NULL or stay valid for its type
+ * until the call returns. Do not release a handle or destroy a stream during a call that uses it.
  *
- * Threads. Any function may be called from any thread, on the same handles at once. The calling
- * thread's current CUDA context is left as it was.
+ * Errors. After a status other than KVLIFT_OK, kvlift_last_error gives a message. The call has then
+ * written none of its outputs, except for kvlift_request_poll. These common errors are not repeated
+ * for each function: KVLIFT_ERR_INVALID_ARGUMENT for a NULL that is not allowed, an unknown
+ * constant or a bad struct_size; KVLIFT_ERR_UNSUPPORTED for a flag or field that only a later
+ * release knows; KVLIFT_ERR_SYSTEM if a thread cannot start; and KVLIFT_ERR_INTERNAL.
  *
- * Ownership. Release each handle once, in any order: objects live as long as others need them.
+ * Threads. Any function may be called from any thread, and several threads may use the same handle
+ * at once. No call changes the calling thread's current CUDA context.
  *
- * Freeing. The last use of device or pinned memory that kvlift allocated, or of a context that
- * started CUDA, frees as cudaFree does: that waits for every stream, and other threads' CUDA calls
- * may wait with it. It happens in the last release, or in the background if work was in flight.
+ * Ownership. Release each handle once, in any order. The object behind a handle lives on for as
+ * long as another object or any work needs it. A function that "borrows" an argument leaves it with
+ * the caller, and one that "takes" it does not.
  *
- * Fork. In the child of a process that has a context, calls fail with KVLIFT_ERR_UNSUPPORTED,
- * releases do nothing, and memory that kvlift allocated is not mapped.
+ * Freeing. Releasing a handle may wait for the GPU. That happens if it frees device or pinned
+ * memory that kvlift allocated, or a context that has started CUDA. Like cudaFree, this waits for
+ * every stream, and other threads' CUDA calls may wait with it. kvlift frees in the release of the
+ * last handle, or in the background if work was still in flight then.
  *
- * Structs. One that starts with struct_size may grow in later releases. Initialise it with its
- * _INIT macro, also when it is an output. Zero means the default. Any other struct never grows:
- * start it from zeros. */
+ * Fork. If a process has a context when it forks, kvlift cannot be used in the child. There, calls
+ * fail with KVLIFT_ERR_UNSUPPORTED, releases do nothing, and memory that kvlift allocated is not
+ * mapped.
+ *
+ * Structs. A struct that starts with struct_size may grow in later releases. Initialise it with its
+ * _INIT macro, even if it is an output. A field that is left at zero takes its default. Any other
+ * struct never grows: initialise it with zeros. Leave every field named reserved at zero. */
 
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+/**
+ * A timeout that never expires.
+ */
+#define KVLIFT_FOREVER UINT64_MAX
 
 /**
  * The most ids in one `kvlift_blocks`.
@@ -51,160 +67,13 @@
 #define KVLIFT_LOG_ERROR 1
 
 /**
- * The right bytes move, but by a worse route than intended.
+ * A transfer fell back to a slower route. It still moves the right bytes.
  */
 #define KVLIFT_LOG_WARNING 2
 
 /**
- * Reopen the file, or make it if it is missing or empty. Another user's file or link is refused.
- */
-#define KVLIFT_OPEN_CREATE 0
-
-/**
- * Reopen the file, which must exist.
- */
-#define KVLIFT_OPEN_EXISTING 1
-
-/**
- * As `KVLIFT_OPEN_EXISTING`, for reading only.
- */
-#define KVLIFT_OPEN_READ_ONLY 2
-
-/**
- * One allocation, as [block][layer][role]; each block is padded to `alignment`.
- */
-#define KVLIFT_LAYOUT_FULLY_CONTIGUOUS 0
-
-/**
- * One allocation a layer, each as [block][role].
- */
-#define KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST 1
-
-/**
- * One allocation a layer, each as [role][block].
- */
-#define KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST 2
-
-/**
- * A region is [token][head].
- */
-#define KVLIFT_HEAD_ORDER_NHD 0
-
-/**
- * A region is [head][token].
- */
-#define KVLIFT_HEAD_ORDER_HND 1
-
-/**
- * Any memory that the CPU can read. It needs no CUDA.
- */
-#define KVLIFT_STORAGE_SYSTEM 1
-
-/**
- * Page-locked host memory, as from `cudaHostAlloc` or `cudaHostRegister`.
- */
-#define KVLIFT_STORAGE_PINNED 2
-
-/**
- * Memory of the context's GPU, including managed memory and virtual-memory mappings.
- */
-#define KVLIFT_STORAGE_DEVICE 3
-
-/**
- * A range of a regular file; see `kvlift_memory_register_file` and `kvlift_pool_open_file`.
- */
-#define KVLIFT_STORAGE_FILE 4
-
-/**
- * A peer's pool; see `kvlift_peer_get_pool`.
- */
-#define KVLIFT_STORAGE_REMOTE 5
-
-/**
- * With no `devices`: peers of the same user on this machine, and no network port. With `devices`:
- * whichever UCX finds best for each peer, of shared memory, RDMA and TCP.
- */
-#define KVLIFT_TRANSPORT_AUTOMATIC 0
-
-/**
- * TCP on `devices`, or else on loopback, where every user of the machine can connect.
- */
-#define KVLIFT_TRANSPORT_TCP 1
-
-/**
- * Peers of the same user on this machine, whatever `devices` is. No network port opens.
- */
-#define KVLIFT_TRANSPORT_SHARED_MEMORY 2
-
-/**
- * The most bytes in a notification, counting 32 for each digest.
- */
-#define KVLIFT_MAX_NOTIFICATION_SIZE 16777216
-
-/**
- * The options' `stream` is given. The work starts after what is queued there, and what is queued
- * later sees its result.
- */
-#define KVLIFT_FLAG_STREAM 1
-
-/**
- * The options' `stream` is given, and the work starts after what is queued there. Later work on
- * the stream does not wait, so compute overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
- */
-#define KVLIFT_FLAG_START_AFTER 2
-
-/**
- * For transfers with a peer: hash each source block, and put the digests in the notification. One
- * is then sent even if the options have none.
- */
-#define KVLIFT_FLAG_SEND_DIGESTS 4
-
-/**
- * For transfers: hash each source block, and keep the digests in the request, for
- * `kvlift_request_get_digests`. Unlike `digests_out`, that lets the caller give up on it at any time.
- */
-#define KVLIFT_FLAG_KEEP_DIGESTS 8
-
-/**
- * For transfers: hash the destination's blocks in place of the source's. Every digest, given or
- * expected, and every index of a bad block then goes by the destination's `ids`. What is hashed is the
- * destination or a private copy on its way there, so the digests are of the bytes delivered.
- */
-#define KVLIFT_FLAG_HASH_DESTINATION 16
-
-/**
- * For transfers with a peer: let NIXL write from pool to pool where the runs are long, which saves a copy.
- * That write can outlast a request that fails, so leave both the source and the destination of
- * `kvlift_request_get_unsettled_blocks` alone.
- */
-#define KVLIFT_FLAG_PEER_IN_PLACE 32
-
-/**
- * Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
- */
-#define KVLIFT_PRIORITY_NORMAL 0
-
-#define KVLIFT_PRIORITY_HIGH 1
-
-#define KVLIFT_PRIORITY_LOW -1
-
-/**
- * Every byte is `value`.
- */
-#define KVLIFT_FILL_CONSTANT 0
-
-/**
- * The byte that lies i bytes after its region's start is (block + layer + i) mod 256.
- */
-#define KVLIFT_FILL_SEQUENCE 1
-
-/**
- * The most bytes of metadata.
- */
-#define KVLIFT_MAX_METADATA_SIZE 16777216
-
-/**
- * Element types are never converted. A transfer between two that are named and differ is refused.
+ * No element type is named, so the data matches every type. kvlift never converts elements: it
+ * refuses a transfer if both sides name their type and the types differ.
  */
 #define KVLIFT_DTYPE_UNNAMED 0
 
@@ -220,6 +89,10 @@
 
 #define KVLIFT_DTYPE_F8_E8M0 6
 
+/**
+ * Two elements in each byte. Where a field gives the bytes of an element, give 1, and count the
+ * elements in pairs.
+ */
 #define KVLIFT_DTYPE_F4_E2M1 7
 
 #define KVLIFT_DTYPE_I8 8
@@ -227,104 +100,115 @@
 #define KVLIFT_DTYPE_U8 9
 
 /**
- * Native paths between memories and to files; NIXL for peers, and for GPUDirect Storage if allowed.
+ * Open the pool in the file, or create it if the file is missing or empty. A file or symbolic link
+ * that another user could have put at the path is refused, because a KV cache reveals the prompts
+ * that produced it.
  */
-#define KVLIFT_POLICY_AUTOMATIC 0
+#define KVLIFT_OPEN_CREATE 0
 
 /**
- * Native paths wherever one exists.
+ * Open the pool in the file, which must exist. It may belong to any user.
  */
-#define KVLIFT_POLICY_PREFER_NATIVE 1
+#define KVLIFT_OPEN_EXISTING 1
 
 /**
- * NIXL wherever the context has it.
+ * As `KVLIFT_OPEN_EXISTING`, for reading only.
  */
-#define KVLIFT_POLICY_PREFER_NIXL 2
+#define KVLIFT_OPEN_READ_ONLY 2
 
 /**
- * The most requests that one context can have in flight.
+ * One allocation, with its regions in the order [block][layer][role]. Each block is padded to a
+ * multiple of `alignment`.
  */
-#define KVLIFT_MAX_REQUESTS_IN_FLIGHT 65536
+#define KVLIFT_LAYOUT_FULLY_CONTIGUOUS 0
 
 /**
- * A timeout that never comes.
+ * One allocation for each layer, with its regions in the order [block][role].
  */
-#define KVLIFT_FOREVER UINT64_MAX
+#define KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST 1
 
 /**
- * Between system or pinned memories.
+ * One allocation for each layer, with its regions in the order [role][block].
  */
-#define KVLIFT_STRATEGY_MEMCPY 1
-
-#define KVLIFT_STRATEGY_CUDA_ASYNC_H2D 2
-
-#define KVLIFT_STRATEGY_CUDA_ASYNC_D2H 3
-
-#define KVLIFT_STRATEGY_CUDA_ASYNC_D2D 4
-
-#define KVLIFT_STRATEGY_CUDA_BLOCKING_H2D 5
-
-#define KVLIFT_STRATEGY_CUDA_BLOCKING_D2H 6
-
-#define KVLIFT_STRATEGY_CUDA_BLOCKING_D2D 7
+#define KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST 2
 
 /**
- * Native I/O from a file to memory.
+ * The cells of a region are in the order [token][head].
  */
-#define KVLIFT_STRATEGY_FILE_READ 8
+#define KVLIFT_HEAD_ORDER_NHD 0
 
 /**
- * Native I/O to a file, from memory or from another file.
+ * The cells of a region are in the order [head][token].
  */
-#define KVLIFT_STRATEGY_FILE_WRITE 9
+#define KVLIFT_HEAD_ORDER_HND 1
 
 /**
- * Through NIXL, from a file or a peer.
+ * Any memory that the CPU can read, such as pageable memory from `malloc`. It needs no CUDA.
  */
-#define KVLIFT_STRATEGY_NIXL_READ 10
+#define KVLIFT_STORAGE_SYSTEM 1
 
 /**
- * Through NIXL, to a file or a peer, or between memories.
+ * Page-locked host memory, as from `cudaHostAlloc` or `cudaHostRegister`.
  */
-#define KVLIFT_STRATEGY_NIXL_WRITE 11
+#define KVLIFT_STORAGE_PINNED 2
 
 /**
- * As a preference: choose by the size of the job and of its runs. No route reports it.
+ * Memory of the context's GPU, including managed memory and mappings made by `cuMemMap`.
+ */
+#define KVLIFT_STORAGE_DEVICE 3
+
+/**
+ * A range of a regular file; see `kvlift_memory_register_file` and `kvlift_pool_open_file`.
+ */
+#define KVLIFT_STORAGE_FILE 4
+
+/**
+ * A peer's pool; see `kvlift_peer_get_pool`.
+ */
+#define KVLIFT_STORAGE_REMOTE 5
+
+/**
+ * Only a preference, which no route reports: choose a GPU method by the size of the transfer and
+ * of its contiguous runs.
  */
 #define KVLIFT_METHOD_AUTOMATIC 0
 
 /**
- * Merged runs go to the GPU's copy engine, which takes no SMs.
+ * The GPU's copy engine moves each contiguous run. This uses none of the GPU's multiprocessors.
  */
 #define KVLIFT_METHOD_COPY_ENGINE 1
 
 /**
- * One kernel reads the source and writes the destination; across the link it takes eight SMs.
+ * One kernel reads the source and writes the destination. Between the host and the GPU, it uses
+ * eight multiprocessors.
  */
 #define KVLIFT_METHOD_KERNEL 2
 
 /**
- * A kernel gathers into or scatters from staging on the GPU, and the copy engine crosses the link.
+ * The copy engine moves large chunks between the host and a staging buffer on the GPU. A kernel
+ * gathers the blocks into that buffer, or scatters them from it.
  */
 #define KVLIFT_METHOD_STAGED 3
 
 /**
- * The CPU copies, on several threads if the job is large.
+ * The CPU copies, on several threads if the transfer is large.
  */
 #define KVLIFT_METHOD_CPU 4
 
 /**
- * Two hops: the CPU between system memory and pinned staging, and the GPU from there.
+ * Two hops through pinned staging: the CPU copies between system memory and the staging, and the
+ * GPU between the staging and device memory.
  */
 #define KVLIFT_METHOD_BOUNCE 5
 
 /**
- * File I/O through io_uring.
+ * Direct file I/O through io_uring.
  */
 #define KVLIFT_METHOD_IO_URING 6
 
 /**
- * File I/O on threads: it is buffered, in short runs or parts of sectors, or io_uring is not allowed.
+ * File I/O by blocking calls on kvlift's threads. It is used for buffered I/O, for short runs and
+ * partial sectors, and where io_uring is forbidden.
  */
 #define KVLIFT_METHOD_IO_THREADS 7
 
@@ -334,47 +218,220 @@
 #define KVLIFT_METHOD_POSIX 8
 
 /**
- * Between the GPU and a file through NIXL's GPUDirect Storage backend.
+ * Between the GPU and a file, through NIXL's GPUDirect Storage backend.
  */
 #define KVLIFT_METHOD_GDS 9
 
 /**
- * We write through NIXL's UCX backend.
+ * This process writes to a peer, through NIXL's UCX backend or the local transport. It is also
+ * reported for a copy that NIXL makes between local memories.
  */
 #define KVLIFT_METHOD_UCX 10
 
 /**
- * A pull: we ask, and the owner writes through UCX. A read over TCP could crash the owner.
+ * A transfer from a peer: this process asks the pool's owner to write the bytes to it. NIXL's
+ * reads are not used, because over TCP a read can crash the owner if the reader dies.
  */
 #define KVLIFT_METHOD_OWNER_WRITES 11
 
 /**
- * Where layers do not divide evenly, the first stages get one more, as in TensorRT-LLM.
+ * If `devices` is NULL, use kvlift's local transport, which reaches the same user's processes on
+ * this machine and opens no network port. Otherwise use UCX, which chooses among shared memory,
+ * RDMA and TCP for each peer.
+ */
+#define KVLIFT_TRANSPORT_AUTOMATIC 0
+
+/**
+ * Use UCX over TCP, on `devices`. If that is NULL, use loopback, to which every user of the
+ * machine can connect.
+ */
+#define KVLIFT_TRANSPORT_TCP 1
+
+/**
+ * Use the local transport, whatever `devices` is, and always stage device memory through host
+ * memory. No network port opens.
+ */
+#define KVLIFT_TRANSPORT_SHARED_MEMORY 2
+
+/**
+ * The most bytes in a notification, counting 32 for each digest.
+ */
+#define KVLIFT_MAX_NOTIFICATION_SIZE 16777216
+
+/**
+ * Order the work on the options' `stream`, like `cudaMemcpyAsync`: it starts after the earlier
+ * work on the stream, and later work on the stream waits for it. A flag is needed because 0 is a
+ * valid stream.
+ */
+#define KVLIFT_FLAG_STREAM 1
+
+/**
+ * Start the work after the earlier work on the options' `stream`. Later work on the stream does
+ * not wait for it, so computation overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
+ */
+#define KVLIFT_FLAG_START_AFTER 2
+
+/**
+ * For transfers with a peer: hash each source block, and send the digests to the peer in the
+ * notification. A notification is then sent even if the options have none.
+ */
+#define KVLIFT_FLAG_SEND_DIGESTS 4
+
+/**
+ * For transfers: hash each source block, and keep the digests in the request, for
+ * `kvlift_request_get_digests`. Unlike with `digests_out`, no array of yours has to outlive the
+ * request, so you can release it at any time.
+ */
+#define KVLIFT_FLAG_KEEP_DIGESTS 8
+
+/**
+ * For transfers: hash the destination's blocks instead of the source's. There is then one digest,
+ * computed or expected, for each of the destination's `ids`, and bad blocks are reported by their
+ * position in that list. kvlift hashes the destination, or a private copy on its way there, so the
+ * digests describe the bytes delivered even if another process writes the source.
+ */
+#define KVLIFT_FLAG_HASH_DESTINATION 16
+
+/**
+ * For transfers with a peer: if the contiguous runs are long (on average 128 KiB, or 512 KiB
+ * between GPUs), write straight from pool to pool, with no staging slot. That saves a copy, but
+ * the write can continue after the request has failed. So after a failure, do not reuse the source
+ * or the destination of a block while `kvlift_request_get_unsettled_blocks` lists it.
+ */
+#define KVLIFT_FLAG_PEER_IN_PLACE 32
+
+/**
+ * Host threads, the disk and staging serve the transfer with the higher priority first. Transfers
+ * of equal priority take turns.
+ */
+#define KVLIFT_PRIORITY_NORMAL 0
+
+#define KVLIFT_PRIORITY_HIGH 1
+
+#define KVLIFT_PRIORITY_LOW -1
+
+/**
+ * Every byte is `value`.
+ */
+#define KVLIFT_FILL_CONSTANT 0
+
+/**
+ * A test pattern: byte i of each region is (block + layer + i) mod 256.
+ */
+#define KVLIFT_FILL_SEQUENCE 1
+
+/**
+ * The largest `kvlift_metadata`, in bytes.
+ */
+#define KVLIFT_MAX_METADATA_SIZE 16777216
+
+/**
+ * Use kvlift's own code between local memories and for files. Use NIXL for peers, and for
+ * GPUDirect Storage if `allow_gds` is set.
+ */
+#define KVLIFT_POLICY_AUTOMATIC 0
+
+/**
+ * Use kvlift's own code wherever it can do the work. So GPUDirect Storage is never tried.
+ */
+#define KVLIFT_POLICY_PREFER_NATIVE 1
+
+/**
+ * Use NIXL wherever it can do the work: also for most file I/O, and for copies between local
+ * memories that compute no digests.
+ */
+#define KVLIFT_POLICY_PREFER_NIXL 2
+
+/**
+ * The most requests that one context can have in flight.
+ */
+#define KVLIFT_MAX_REQUESTS_IN_FLIGHT 65536
+
+/**
+ * A copy within host memory, whether system or pinned.
+ */
+#define KVLIFT_STRATEGY_MEMCPY 1
+
+/**
+ * From pinned to device memory. The transfer may still be running when its call returns.
+ */
+#define KVLIFT_STRATEGY_CUDA_ASYNC_H2D 2
+
+/**
+ * From device to pinned memory. The transfer may still be running when its call returns.
+ */
+#define KVLIFT_STRATEGY_CUDA_ASYNC_D2H 3
+
+/**
+ * Within device memory. The transfer may still be running when its call returns.
+ */
+#define KVLIFT_STRATEGY_CUDA_ASYNC_D2D 4
+
+/**
+ * From system to device memory, or from pinned memory with `force_blocking`. The transfer has
+ * ended when its call returns.
+ */
+#define KVLIFT_STRATEGY_CUDA_BLOCKING_H2D 5
+
+/**
+ * From device to system memory, or to pinned memory with `force_blocking`. The transfer has ended
+ * when its call returns.
+ */
+#define KVLIFT_STRATEGY_CUDA_BLOCKING_D2H 6
+
+/**
+ * Within device memory, with `force_blocking`. The transfer has ended when its call returns.
+ */
+#define KVLIFT_STRATEGY_CUDA_BLOCKING_D2D 7
+
+/**
+ * From a file to memory, by kvlift's own I/O.
+ */
+#define KVLIFT_STRATEGY_FILE_READ 8
+
+/**
+ * To a file, from memory or from another file, by kvlift's own I/O.
+ */
+#define KVLIFT_STRATEGY_FILE_WRITE 9
+
+/**
+ * From a peer, or from a file through NIXL.
+ */
+#define KVLIFT_STRATEGY_NIXL_READ 10
+
+/**
+ * To a peer; or through NIXL, to a file or between local memories.
+ */
+#define KVLIFT_STRATEGY_NIXL_WRITE 11
+
+/**
+ * If the layers do not divide evenly among the pipeline stages, the first stages each get one
+ * extra, as in TensorRT-LLM.
  */
 #define KVLIFT_SPARE_LAYERS_FIRST 0
 
 /**
- * The stages before the last do, as in vLLM.
+ * The stages just before the last one each get an extra layer, as in vLLM.
  */
 #define KVLIFT_SPARE_LAYERS_BEFORE_LAST 1
 
 /**
- * The last stages do, as in SGLang.
+ * The last stages each get an extra layer, as in SGLang.
  */
 #define KVLIFT_SPARE_LAYERS_LAST 2
 
 /**
- * Worker threads, staging buffers and preferences, for one GPU or none.
+ * The worker threads, staging buffers and preferences for one GPU, or for none.
  */
 typedef struct kvlift_context kvlift_context;
 
 /**
- * Pure geometry: where each byte of a block lies. It has no memory and no context.
+ * Says where each byte of a block lies. It is only geometry, and has no memory and no context.
  */
 typedef struct kvlift_layout kvlift_layout;
 
 /**
- * A registered range of memory: borrowed from the caller, or allocated by kvlift.
+ * A range of memory or of a file, which the caller registered or kvlift allocated.
  */
 typedef struct kvlift_memory kvlift_memory;
 
@@ -384,7 +441,7 @@ typedef struct kvlift_memory kvlift_memory;
 typedef struct kvlift_peer kvlift_peer;
 
 /**
- * A layout bound to memory.
+ * A layout bound to one memory for each of its allocations. Transfers move blocks between pools.
  */
 typedef struct kvlift_pool kvlift_pool;
 
@@ -399,7 +456,7 @@ typedef struct kvlift_request kvlift_request;
 typedef int32_t kvlift_status;
 
 /**
- * From `start` up to but not including `end`.
+ * The indices from `start` up to but not including `end`.
  */
 typedef struct kvlift_range {
     uint32_t start;
@@ -407,37 +464,46 @@ typedef struct kvlift_range {
 } kvlift_range;
 
 /**
- * Says which bytes a transfer, fill or checksum is about. Nothing in it is used after the call.
- * A NULL range selects all; a selection with no ids or an empty range selects nothing.
+ * A selection: the bytes that a transfer, fill or checksum works on. kvlift copies what it needs,
+ * so the ids and ranges have to last only for the call. A NULL range selects its whole axis. A
+ * selection with no ids, or with an empty range, selects nothing.
  */
 typedef struct kvlift_blocks {
     const struct kvlift_pool *pool;
+    /**
+     * `count` block ids. An id is a block's index in the pool.
+     */
     const uint32_t *ids;
     size_t count;
     const struct kvlift_range *layers;
+    /**
+     * A role is one of the tensors that a layer caches, such as its keys or its values.
+     */
     const struct kvlift_range *roles;
     /**
-     * Counts through the listed blocks taken end to end. It may not cut a cell of several tokens.
+     * Counts through the listed blocks as if they lay end to end. With a page size of 16, tokens 0
+     * to 20 are all of the first block and 4 tokens of the second. The range may not start or end
+     * inside a cell that holds several tokens (see `kvlift_plane`).
      */
     const struct kvlift_range *tokens;
     const struct kvlift_range *heads;
 } kvlift_blocks;
 
 /**
- * A `cudaStream_t` or `CUstream` of the context's GPU. 0 and `cudaStreamLegacy` are the legacy
- * default stream, even in code compiled for per-thread streams; `cudaStreamPerThread` is the
- * calling thread's.
+ * A `cudaStream_t` or `CUstream` of the context's GPU. Both 0 and `cudaStreamLegacy` mean the
+ * legacy default stream, even in code that is compiled for per-thread default streams. For the
+ * calling thread's default stream, pass `cudaStreamPerThread`.
  */
 typedef void *kvlift_stream;
 
 typedef struct kvlift_checksum_options {
     uint32_t struct_size;
     /**
-     * `KVLIFT_FLAG_*`, or 0.
+     * 0, `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`.
      */
     uint32_t flags;
     /**
-     * As for a transfer.
+     * The stream that `flags` refers to. It must be NULL if `flags` is 0.
      */
     kvlift_stream stream;
 } kvlift_checksum_options;
@@ -451,36 +517,46 @@ typedef struct kvlift_digest {
 } kvlift_digest;
 
 /**
- * How transfers should run. No preference changes which bytes arrive.
+ * Preferences change a transfer's route, but never which bytes arrive.
  */
 typedef struct kvlift_preferences {
     uint32_t struct_size;
     /**
-     * One of `KVLIFT_POLICY_*`. In a context without NIXL, all three give the native routes.
+     * One of `KVLIFT_POLICY_*`. In a context without NIXL, all three give the same routes.
      */
     int32_t policy;
     /**
-     * `KVLIFT_METHOD_AUTOMATIC`, or `COPY_ENGINE`, `KERNEL` or `STAGED` to use that method
-     * wherever it applies.
+     * `KVLIFT_METHOD_AUTOMATIC`, or a method to use wherever it applies:
+     * `KVLIFT_METHOD_COPY_ENGINE`, `KVLIFT_METHOD_KERNEL` or `KVLIFT_METHOD_STAGED`.
      */
     int32_t gpu_method;
     /**
-     * 1 if a transfer must have ended when its call returns; otherwise 0.
+     * 1 to make every route blocking, so that a transfer has ended when its call returns;
+     * otherwise 0.
      */
     uint32_t force_blocking;
     /**
-     * 1 to try GPUDirect Storage between the GPU and files. Where it is used, the route is blocking.
+     * 1 to try GPUDirect Storage between the GPU and files, which needs NIXL; otherwise 0. A route
+     * that uses it is blocking.
      */
     uint32_t allow_gds;
     /**
-     * 1 to let NIXL read and write device memory in place for peers, if `nixl.devices` has an RDMA
-     * adapter or the context prefers NIXL. The context needs it too, and the automatic transport.
+     * 1 to let NIXL access device memory directly in transfers with peers, instead of staging it
+     * through host memory; otherwise 0. It takes effect only if all of these hold:
+     * - It is set in the context's preferences, as well as in any that the transfer has.
+     * - `nixl.transport` is `KVLIFT_TRANSPORT_AUTOMATIC`.
+     * - `nixl.devices` has an RDMA adapter, or the context has `KVLIFT_POLICY_PREFER_NIXL`.
+     * - The transfer computes no digests, and does not use `KVLIFT_FLAG_STREAM`.
+     * - With the local transport, the peer has these settings too, and both pools are on a GPU.
+     *
+     * docs/peers.md says which CUDA calls can then deadlock, under "Device memory".
      */
     uint32_t allow_gpu_rdma;
 } kvlift_preferences;
 
 /**
- * Switches NIXL on for a context. No socket is opened before the first export or import.
+ * Makes a context load NIXL, NVIDIA's transfer library, which it needs in order to have peers. No
+ * socket is opened before the first export or import.
  */
 typedef struct kvlift_nixl_options {
     uint32_t struct_size;
@@ -489,16 +565,19 @@ typedef struct kvlift_nixl_options {
      */
     int32_t transport;
     /**
-     * The path of `libnixl_capi.so`. Default: `$KVLIFT_NIXL_LIBRARY`, or else the loader's search.
+     * The path of `libnixl_capi.so`. Default: `$KVLIFT_NIXL_LIBRARY`, or if that is unset,
+     * wherever the dynamic loader finds the library.
      */
     const char *library;
     /**
-     * The network devices to listen and connect on, as UCX names them: "eth0" or
-     * "mlx5_0:1,mlx5_1:1". Whoever can reach them can read and write this process. Default: none.
+     * The network devices to listen and connect on, as UCX names them, such as "eth0" or
+     * "mlx5_0:1,mlx5_1:1". There is no authentication: anyone who can reach them can read and
+     * write all of this process's memory. Default: none.
      */
     const char *devices;
     /**
-     * A peer that takes longer than this over one answer is lost. Default: 30 s.
+     * How long a peer may take to answer one message. After that the peer is lost, and its
+     * requests fail with `KVLIFT_ERR_PEER`. Default: 30 seconds.
      */
     uint64_t timeout_ns;
 } kvlift_nixl_options;
@@ -506,38 +585,43 @@ typedef struct kvlift_nixl_options {
 typedef struct kvlift_context_options {
     uint32_t struct_size;
     /**
-     * The CUDA ordinal of the GPU. It is not looked at until something needs CUDA.
+     * The CUDA ordinal of the GPU. It is not checked until something needs CUDA.
      */
     uint32_t device;
     /**
-     * The caller's name for this process or rank, reported in block descriptors.
+     * Your own number for this process or rank. kvlift only reports it: in block descriptors, and
+     * to peers.
      */
     uint64_t worker_id;
     /**
-     * Threads for host copies and checksums, up to 256. Default: one a core, at most 8.
+     * The number of threads for host copies and checksums, up to 256. Default: one for each core,
+     * but at most 8.
      */
     uint32_t host_threads;
     /**
-     * How many streams can have staged transfers in flight at once, up to 64. Default: 8.
+     * How many streams can have staged transfers in flight at once, up to 64. Each of them uses a
+     * lane, which is a set of four staging slots. Default: 8.
      */
     uint32_t staging_lanes;
     /**
-     * The size of a slot of staging: a multiple of 4096, up to 1 GiB. Default: 16 MiB. Each kind of
-     * staging has its own lanes, of four slots each, made on first need.
+     * The size of the largest staging slot, the buffer for one chunk of a transfer: a multiple of
+     * 4096, up to 1 GiB. Default: 16 MiB. Each kind of staging, such as device or pinned memory,
+     * has its own slots, which are allocated when first needed.
      */
     uint64_t staging_slot_bytes;
     /**
-     * For transfers that bring none of their own. Copied; NULL gives the defaults.
+     * The preferences of transfers that have none of their own. Copied; NULL gives the defaults.
      */
     const struct kvlift_preferences *preferences;
     /**
-     * Copied. NULL leaves NIXL off: there are no peers, and every route is native.
+     * Copied. With NULL, NIXL is not loaded: the context can have no peers, and every route uses
+     * kvlift's own code.
      */
     const struct kvlift_nixl_options *nixl;
 } kvlift_context_options;
 
 /**
- * A context's options, with the defaults filled in, and the memory that it has taken.
+ * A context's options, with the defaults filled in, and the staging that it has allocated.
  */
 typedef struct kvlift_context_info {
     uint32_t struct_size;
@@ -547,7 +631,8 @@ typedef struct kvlift_context_info {
     uint32_t staging_lanes;
     uint64_t staging_slot_bytes;
     /**
-     * Staging allocated so far. It is kept until the context goes, so these are also the peaks.
+     * The staging allocated so far, in host memory and on the GPU. It is kept until the context is
+     * freed, so these are also the peaks.
      */
     uint64_t host_staging_bytes;
     uint64_t device_staging_bytes;
@@ -556,18 +641,21 @@ typedef struct kvlift_context_info {
 typedef struct kvlift_gpu_info {
     uint32_t struct_size;
     /**
-     * The newest CUDA that the driver supports, as 12080 for 12.8.
+     * The newest CUDA version that the driver supports, such as 12080 for 12.8.
      */
     uint32_t driver_version;
     /**
-     * Valid until the context handle is released.
+     * The GPU's product name. Valid until the context handle is released.
      */
     const char *name;
+    /**
+     * The GPU's memory, and how much of it is free now.
+     */
     uint64_t total_bytes;
     uint64_t free_bytes;
     uint32_t multiprocessors;
     /**
-     * Where pinned memory is placed, or -1 if the system names no node for this GPU.
+     * The GPU's NUMA node, on which kvlift places pinned memory; -1 if the system names none.
      */
     int32_t numa_node;
     /**
@@ -578,37 +666,45 @@ typedef struct kvlift_gpu_info {
 } kvlift_gpu_info;
 
 /**
- * Gets one of `KVLIFT_LOG_*` and a message that is valid during the call. Calls come from any
- * thread, one at a time. That may be one that is inside a kvlift call, so the callback must
- * not submit or wait for work.
+ * Receives one of `KVLIFT_LOG_*`, and a message that is valid until it returns. It is called from
+ * any thread, one call at a time. That thread may be inside a kvlift call, so the callback must
+ * not submit work or wait for any.
  */
 typedef void (*kvlift_log_callback)(void *user_data, int32_t level, const char *message);
 
 /**
- * A context's transfers on one route, since it was made. Refused calls and fills are not counted.
+ * Counts a context's transfers from one storage to another, since the context was made. Calls that
+ * were refused are not counted, and neither are fills or checksums.
  */
 typedef struct kvlift_counters {
     uint32_t struct_size;
     uint32_t reserved;
     /**
-     * All that were submitted.
+     * All the transfers that were submitted.
      */
     uint64_t requests;
+    /**
+     * Those that have not ended yet.
+     */
     uint64_t in_flight;
     /**
-     * Moved by the requests that succeeded.
+     * The bytes moved by those that succeeded.
      */
     uint64_t bytes;
     /**
-     * Requests that failed, other than by being cancelled.
+     * Those that failed, other than by being cancelled.
      */
     uint64_t failures;
+    /**
+     * Those that ended with `KVLIFT_ERR_CANCELLED`.
+     */
     uint64_t cancellations;
 } kvlift_counters;
 
 /**
- * A layout of a named kind. A region, one block's share of one layer and role, has
- * `page_size * inner_dim * dtype_width_bytes` bytes.
+ * Describes a layout of one of the named kinds, `KVLIFT_LAYOUT_*`. Each region (the part of one
+ * block that belongs to one layer and role) is `page_size * inner_dim * dtype_width_bytes`
+ * contiguous bytes.
  */
 typedef struct kvlift_layout_config {
     uint32_t struct_size;
@@ -622,23 +718,23 @@ typedef struct kvlift_layout_config {
      */
     uint32_t num_layers;
     /**
-     * Roles: 2 for keys and values, 1 for an MLA latent.
+     * The number of roles: 2 for keys and values, or 1 for an MLA latent.
      */
     uint32_t outer_dim;
     /**
-     * Tokens in a block.
+     * The number of tokens in a block.
      */
     uint32_t page_size;
     /**
-     * Elements in a token: heads times head size.
+     * The number of elements for one token in one region: heads times head size.
      */
     uint32_t inner_dim;
     /**
-     * 1, 2, 4 or 8.
+     * The size of an element: 1, 2, 4 or 8.
      */
     uint32_t dtype_width_bytes;
     /**
-     * Divides `inner_dim`; 0 means 1.
+     * It must divide `inner_dim`; 0 means 1.
      */
     uint32_t num_heads;
     /**
@@ -646,53 +742,55 @@ typedef struct kvlift_layout_config {
      */
     int32_t head_order;
     /**
-     * A power of two; 0 means 1. Memory that kvlift allocates for the layout starts on it too.
+     * A fully contiguous block is padded to a multiple of this, and memory that kvlift allocates
+     * for the layout starts at one. A power of two; 0 means 1.
      */
     uint32_t alignment;
     /**
-     * One of `KVLIFT_DTYPE_*`, of that width.
+     * One of `KVLIFT_DTYPE_*`. If it is named, its size must agree with `dtype_width_bytes`.
      */
     int32_t dtype;
 } kvlift_layout_config;
 
 /**
- * The logical dimensions that ids and ranges count in.
+ * A layout's logical dimensions. The ids and ranges of a `kvlift_blocks` count in these.
  */
 typedef struct kvlift_layout_info {
     uint32_t struct_size;
     uint32_t num_blocks;
     uint32_t num_layers;
     uint32_t num_roles;
+    /**
+     * The number of tokens in a block.
+     */
     uint32_t page_size;
     uint32_t num_heads;
     /**
-     * How many memories a pool of this layout takes.
+     * How many separate address ranges the layout needs. A pool takes one memory for each.
      */
     uint32_t num_allocations;
     uint32_t reserved;
     /**
-     * The bytes in a block, padding left out.
+     * The bytes in a block, not counting padding.
      */
     uint64_t block_bytes;
 } kvlift_layout_info;
 
 /**
- * A range of one of a layout's allocations.
+ * A range of bytes in one of a layout's allocations.
  */
 typedef struct kvlift_location {
+    /**
+     * The allocation's index.
+     */
     uint32_t allocation;
     uint32_t reserved;
+    /**
+     * From the start of that allocation.
+     */
     size_t offset;
     size_t size;
 } kvlift_location;
-
-/**
- * Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
- */
-typedef struct kvlift_view {
-    void *address;
-    size_t size;
-} kvlift_view;
 
 typedef struct kvlift_memory_info {
     uint32_t struct_size;
@@ -701,40 +799,47 @@ typedef struct kvlift_memory_info {
      */
     int32_t storage;
     /**
-     * NULL in a file.
+     * Where the memory starts; NULL for a range of a file.
      */
     void *address;
     size_t size;
     /**
-     * Where it starts in its file; otherwise 0.
+     * For a range of a file, where it starts in the file; otherwise 0.
      */
     uint64_t file_offset;
 } kvlift_memory_info;
 
 /**
- * What a peer sent. Only kvlift makes these.
+ * A message from a peer. Only `kvlift_context_wait_notification` makes these.
  */
 typedef struct kvlift_notification {
     /**
-     * The library's, which says which fields of later releases it has.
+     * The size of this struct in the loaded library. With an older library than this header, read
+     * only the fields that it covers.
      */
     uint32_t struct_size;
     uint32_t reserved;
     /**
-     * The sending context's.
+     * The `worker_id` of the context that sent it.
      */
     uint64_t worker_id;
+    /**
+     * The `size` bytes that the sender gave.
+     */
     const void *data;
     size_t size;
     /**
-     * With `KVLIFT_FLAG_SEND_DIGESTS`, one for each source block of the transfer.
+     * If the sender's transfer had `KVLIFT_FLAG_SEND_DIGESTS`, the digest of each of its source
+     * blocks, or with `KVLIFT_FLAG_HASH_DESTINATION` of each destination block. Otherwise
+     * `digest_count` is 0.
      */
     const struct kvlift_digest *digests;
     size_t digest_count;
 } kvlift_notification;
 
 /**
- * Bytes to pass to peers over a channel of your own.
+ * Bytes that describe a context's exported pools, and how to reach it. Send them to the other side
+ * over a channel of your own, for `kvlift_peer_import`.
  */
 typedef struct kvlift_metadata {
     const void *data;
@@ -743,36 +848,52 @@ typedef struct kvlift_metadata {
 
 typedef struct kvlift_peer_info {
     uint32_t struct_size;
+    /**
+     * How many pools its metadata lists.
+     */
     uint32_t num_pools;
+    /**
+     * The `worker_id` of the peer's context.
+     */
     uint64_t worker_id;
     /**
-     * Unique to one life of the peer's context. Valid until the handle is released.
+     * The name of the peer's context. No other context has it, so it changes if the peer restarts.
+     * Valid until the peer handle is released.
      */
     const char *name;
     /**
-     * 1 once the peer has been removed, has timed out or has been found dead; import it again.
+     * 1 once the peer has been removed, has timed out or has been found dead. To use it again,
+     * import it again.
      */
     uint32_t lost;
     uint32_t reserved;
 } kvlift_peer_info;
 
 /**
- * Where one role of one layer lies. The cell of block b, token t and head h starts at byte
- * `offset + b * block_stride + t / tokens_per_cell * token_stride + h * head_stride` of its allocation.
+ * Where one role of one layer lies, for all blocks. Offsets and strides are in bytes. The cell of
+ * block b, token t and head h starts at this offset in the plane's allocation:
+ * `offset + b * block_stride + t / tokens_per_cell * token_stride + h * head_stride`.
  */
 typedef struct kvlift_plane {
+    /**
+     * The index of the allocation that holds the plane.
+     */
     uint32_t allocation;
     /**
      * One of `KVLIFT_DTYPE_*`.
      */
     int32_t dtype;
     uint64_t offset;
+    /**
+     * The size of a cell: one head's bytes for one token, or for `tokens_per_cell` of them.
+     */
     uint64_t cell_bytes;
     uint64_t block_stride;
     uint64_t token_stride;
     uint64_t head_stride;
     /**
-     * For formats that interleave tokens within a cell. It divides `page_size`; 0 means 1.
+     * Above 1 for a format that interleaves the bytes of several tokens, so that one cell covers
+     * them all. It must divide `page_size`; 0 means 1.
      */
     uint32_t tokens_per_cell;
     uint32_t reserved;
@@ -786,113 +907,149 @@ typedef struct kvlift_planes_config {
      */
     uint32_t num_layers;
     /**
-     * Keys, values, scales and so on; at most 8.
+     * The tensors that each layer caches, such as keys, values and their scales. At most 8.
      */
     uint32_t num_roles;
+    /**
+     * The number of tokens in a block.
+     */
     uint32_t page_size;
     uint32_t num_heads;
     /**
-     * `num_layers * num_roles` of them: layer 0's roles, then layer 1's.
+     * `num_layers * num_roles` planes: all the roles of layer 0, then those of layer 1, and so on.
      */
     const struct kvlift_plane *planes;
     /**
-     * NULL, or `num_allocations` sizes that the planes must stay within.
+     * NULL, or the sizes in bytes of `num_allocations` allocations, which the planes must stay
+     * within.
      */
     const uint64_t *allocation_sizes;
     uint32_t num_allocations;
     /**
-     * For memory that kvlift allocates. A power of two; 0 means 1.
+     * Memory that kvlift allocates for the layout starts at a multiple of this. A power of two; 0
+     * means 1.
      */
     uint32_t alignment;
 } kvlift_planes_config;
 
 /**
- * Names a block among all the pools of all workers.
+ * A contiguous range of memory. The CPU can dereference `address` only in system or pinned
+ * storage.
+ */
+typedef struct kvlift_view {
+    void *address;
+    size_t size;
+} kvlift_view;
+
+/**
+ * Identifies a block among all the pools of all workers.
  */
 typedef struct kvlift_block_descriptor {
     uint32_t struct_size;
+    /**
+     * The block's index in its pool.
+     */
     uint32_t block_id;
+    /**
+     * Identifies the pool within its context; see `kvlift_pool_set_block_set_id`.
+     */
     uint64_t block_set_id;
+    /**
+     * The `worker_id` of the context that owns the pool. For a remote pool, that is the peer's.
+     */
     uint64_t worker_id;
     /**
      * One of `KVLIFT_STORAGE_*`.
      */
     int32_t storage;
     /**
-     * For a remote pool, the storage that it has in its owner; otherwise as `storage`.
+     * For a remote pool, the storage that it has in the peer; otherwise the same as `storage`.
      */
     int32_t owner_storage;
 } kvlift_block_descriptor;
 
 /**
- * One rank's cache, for a preset.
+ * The dimensions of one rank's cache, for `kvlift_layout_from_preset`.
  */
 typedef struct kvlift_preset_config {
     uint32_t struct_size;
     uint32_t num_blocks;
     uint32_t num_layers;
     /**
-     * 2 for keys and values, or 1 for an MLA latent; 0 means 2. Scales add as many again.
+     * 2 for keys and values, or 1 for an MLA latent; 0 means 2. Do not count scales: if there are
+     * any, the layout gets one more role for the scales of each of these.
      */
     uint32_t num_roles;
     /**
-     * Tokens in a block.
+     * The number of tokens in a block.
      */
     uint32_t page_size;
+    /**
+     * The number of KV heads on this rank.
+     */
     uint32_t num_heads;
     /**
-     * Elements in one head's key.
+     * The number of elements in one head's key, or in an MLA latent.
      */
     uint32_t head_size;
     /**
-     * 0 means `head_size`.
+     * The number of elements in one head's value; 0 means `head_size`.
      */
     uint32_t value_head_size;
     /**
-     * One of `KVLIFT_DTYPE_*`, which must be named.
+     * One of `KVLIFT_DTYPE_*`, other than `KVLIFT_DTYPE_UNNAMED`.
      */
     int32_t dtype;
     /**
-     * For each token and head. 0 means the preset's own: with FP4 one for each 16 elements, with 8-bit
-     * elements 4 in "vllm.row_scales.*" and one for each 32 in "sglang.gpu.mxfp8", and otherwise none.
+     * The bytes of quantisation scales for one token of one head. 0 gives the preset's default:
+     * - With FP4, one byte for every 16 elements.
+     * - With 8-bit elements in a "vllm.row_scales.*" preset, 4 bytes.
+     * - With 8-bit elements in "sglang.gpu.mxfp8", one byte for every 32 elements.
+     * - Otherwise no scales.
      */
     uint32_t scale_bytes;
     /**
-     * For padded pages: the bytes from one block to the next, in the keys' tensor. 0 means no padding.
+     * If each block is followed by padding: the bytes from the start of one block to the start of
+     * the next, in the tensor that holds the keys. 0 means no padding.
      */
     uint64_t block_stride;
     /**
-     * For memory that kvlift allocates. A power of two; 0 means 1.
+     * Memory that kvlift allocates for the layout starts at a multiple of this. A power of two; 0
+     * means 1.
      */
     uint32_t alignment;
     /**
-     * One of `KVLIFT_DTYPE_*`. 0 means the type of the preset's own scales, if it has only one.
+     * The type of the scales, one of `KVLIFT_DTYPE_*`. With 0, the preset's default scales have
+     * the type that the runtime gives them, if it has only one; other scales are unnamed.
      */
     int32_t scale_dtype;
     /**
-     * For layers with gaps between them in one allocation: the bytes from one layer to the next, in
-     * the keys' tensor. 0 means no gaps.
+     * If the layers share an allocation and each is followed by padding: the bytes from the start
+     * of one layer to the start of the next, in the tensor that holds the keys. 0 means no
+     * padding.
      */
     uint64_t layer_stride;
 } kvlift_preset_config;
 
 /**
- * Gets a request's final status; if that is a failure, `kvlift_last_error` has its message.
+ * Receives a request's final status. If that is a failure, call `kvlift_last_error` inside the
+ * callback for its message.
  */
 typedef void (*kvlift_request_callback)(void *user_data, kvlift_status status);
 
 typedef struct kvlift_transfer_options {
     uint32_t struct_size;
     /**
-     * `KVLIFT_FLAG_*`, or 0.
+     * Any `KVLIFT_FLAG_*` joined with `|`, or 0.
      */
     uint32_t flags;
     /**
-     * With either flag. Without a stream, the transfer is ordered with no other work.
+     * The stream for `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`. With neither flag it must
+     * be NULL, and the transfer is not ordered with anything, not even with other transfers.
      */
     kvlift_stream stream;
     /**
-     * For this transfer alone; NULL gives the context's.
+     * Preferences for this transfer alone. NULL gives the context's.
      */
     const struct kvlift_preferences *preferences;
     /**
@@ -901,90 +1058,104 @@ typedef struct kvlift_transfer_options {
     int32_t priority;
     uint32_t reserved;
     /**
-     * NULL, or room for one digest a source block (see `KVLIFT_FLAG_HASH_DESTINATION`), which must last until the request ends, also past a
-     * timeout or its release. They are written when it is seen to end, which a stream's order does not
-     * promise, so `request` must be given. A block that did not arrive whole gets zeros.
+     * NULL, or an array that receives the digest of each source block (but see
+     * `KVLIFT_FLAG_HASH_DESTINATION`). A block that did not arrive whole gets zeros. Keep the
+     * array valid until the request ends, even if a wait times out or you release the request.
+     *
+     * Read the array only once the request reports that it has ended: later work on the stream may
+     * run before the digests are written. So `request` may not be NULL, unless the route is
+     * blocking.
      */
     struct kvlift_digest *digests_out;
     /**
-     * NULL, or one digest a source block, copied at submit. A block that does not match fails the
-     * request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
+     * NULL, or the digest that each source block must have (but see
+     * `KVLIFT_FLAG_HASH_DESTINATION`). Copied. A block that does not match fails the request with
+     * `KVLIFT_ERR_DIGEST_MISMATCH`; `kvlift_request_get_bad_blocks` says which.
      */
     const struct kvlift_digest *expected_digests;
     /**
-     * NULL, or bytes for the remote pool's owner, copied at submit. It gets them only after every block
-     * has arrived, and the request succeeds only once it has.
+     * NULL, or `notification_size` bytes to send to the peer that owns the remote pool. Copied.
+     * The peer receives them only after every block has arrived, and the request succeeds only
+     * after they have been delivered.
      */
     const void *notification;
     size_t notification_size;
     /**
-     * For each answer of a peer, in place of the context's.
+     * How long the peer may take to answer any one message of this transfer, before it counts as
+     * lost. It is not a limit on the whole transfer. 0 gives the context's `nixl.timeout_ns`.
      */
     uint64_t peer_timeout_ns;
 } kvlift_transfer_options;
 
 /**
- * What a transfer would do.
+ * The route that a transfer would take.
  */
 typedef struct kvlift_route_info {
     uint32_t struct_size;
     /**
-     * One of `KVLIFT_STRATEGY_*`.
+     * What kind of copy it is: one of `KVLIFT_STRATEGY_*`.
      */
     int32_t strategy;
     /**
-     * One of `KVLIFT_METHOD_*`. `STAGED` falls back to `KERNEL` at submit if no lane is free.
+     * What carries it out: one of `KVLIFT_METHOD_*`. A transfer with `KVLIFT_METHOD_STAGED` falls
+     * back to `KVLIFT_METHOD_KERNEL` if no staging lane is free when it is submitted.
      */
     int32_t method;
     /**
-     * 2 if the bytes pass through staging in host memory, or are packed for a peer or by it; otherwise 1.
+     * 2 if the bytes pass through staging in host memory, or through a staging slot on either side
+     * of a transfer with a peer; otherwise 1.
      */
     uint32_t hops;
     /**
-     * 1 if the transfer has ended when its call returns.
+     * 1 if the transfer will have ended when its call returns.
      */
     uint32_t blocking;
     /**
-     * 1 if the route has files, and all are accessed with `O_DIRECT`.
+     * 1 if the transfer reads or writes files, and all of them are accessed with `O_DIRECT`.
      */
     uint32_t direct_io;
+    /**
+     * How many bytes are selected.
+     */
     uint64_t bytes;
     /**
-     * How many contiguous copies the bytes make, with neighbours merged.
+     * How many runs those bytes make. A run is contiguous in both the source and the destination,
+     * so that one copy moves it.
      */
     uint64_t runs;
 } kvlift_route_info;
 
 /**
- * One rank of a tensor- and pipeline-parallel arrangement.
+ * One rank of a deployment with tensor and pipeline parallelism.
  */
 typedef struct kvlift_shard {
     uint32_t struct_size;
     /**
-     * Divides the model's KV heads, or is a multiple of them; 0 means 1.
+     * The degree of tensor parallelism; 0 means 1. It must divide the model's number of KV heads,
+     * or be a multiple of it, in which case several ranks hold replicas of each head.
      */
     uint32_t tp;
     /**
-     * 0 means 1.
+     * The number of pipeline stages, at most 16384; 0 means 1.
      */
     uint32_t pp;
     /**
-     * `stage * tp` + the rank within the stage.
+     * The rank's pipeline stage times `tp`, plus its rank within that stage.
      */
     uint32_t rank;
     /**
-     * NULL, or the layers in each of the `pp` stages.
+     * NULL, or the number of layers in each of the `pp` stages.
      */
     const uint32_t *stage_layers;
     /**
-     * One of `KVLIFT_SPARE_LAYERS_*`, unless `stage_layers` is given.
+     * One of `KVLIFT_SPARE_LAYERS_*`. It has no effect if `stage_layers` is given.
      */
     int32_t spare_layers;
     uint32_t reserved;
 } kvlift_shard;
 
 /**
- * Some layers and KV heads.
+ * A range of layers and a range of KV heads.
  */
 typedef struct kvlift_share {
     struct kvlift_range layers;
@@ -992,31 +1163,37 @@ typedef struct kvlift_share {
 } kvlift_share;
 
 /**
- * A tensor as a runtime holds it, or several alike.
+ * Describes one of a runtime's cache tensors, or a set of tensors with the same shape and strides,
+ * such as one for each layer.
  */
 typedef struct kvlift_tensor {
     uint32_t struct_size;
+    /**
+     * The size of an element. If `dtype` is named, the two must agree.
+     */
     uint32_t element_bytes;
     /**
-     * A letter for each axis: B blocks, L layers, F roles, T tokens, H heads, D a head's elements.
-     * One left out has size 1. L and F may come before a bar, and then number separate allocations:
-     * "L|FBTHD" is one tensor a layer.
+     * One letter for each axis, outermost first: B for blocks, L for layers, F for roles, T for
+     * the tokens in a block, H for heads, and D for the elements of one head. An axis that is left
+     * out has length 1. L and F may come before a bar, and each index along them is then a
+     * separate allocation: "L|FBTHD" is one tensor for each layer.
      */
     const char *axes;
     /**
-     * One for each letter.
+     * The length of each axis, one for each letter.
      */
     const int64_t *shape;
     /**
-     * In elements, one for each letter; those before a bar are ignored. NULL means dense.
+     * The stride of each axis in elements, one for each letter. Those of axes before a bar are
+     * ignored. NULL means that the tensor is contiguous, in the order of the letters.
      */
     const int64_t *strides;
     /**
-     * In bytes, from the start of each of its allocations.
+     * The bytes from the start of each of its allocations to the first element.
      */
     uint64_t offset;
     /**
-     * The number of its first allocation.
+     * The index of its first allocation, among all those of the layout.
      */
     uint32_t allocation;
     /**
@@ -1024,7 +1201,8 @@ typedef struct kvlift_tensor {
      */
     int32_t dtype;
     /**
-     * How many tokens one step along T stands for; 0 means 1.
+     * For a format that interleaves the bytes of several tokens: how many tokens one step along T
+     * covers. 0 means 1.
      */
     uint32_t tokens_per_cell;
     uint32_t reserved;
@@ -1033,11 +1211,11 @@ typedef struct kvlift_tensor {
 typedef struct kvlift_fill_options {
     uint32_t struct_size;
     /**
-     * `KVLIFT_FLAG_*`, or 0.
+     * 0, `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`.
      */
     uint32_t flags;
     /**
-     * As for a transfer.
+     * The stream that `flags` refers to. It must be NULL if `flags` is 0.
      */
     kvlift_stream stream;
     /**
@@ -1045,7 +1223,7 @@ typedef struct kvlift_fill_options {
      */
     int32_t pattern;
     /**
-     * 0 to 255 for `KVLIFT_FILL_CONSTANT`; otherwise 0.
+     * The byte to write, 0 to 255, for `KVLIFT_FILL_CONSTANT`. Otherwise it must be 0.
      */
     uint32_t value;
 } kvlift_fill_options;
@@ -1053,27 +1231,30 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_OK 0
 
 /**
- * An argument is NULL, is not one of its allowed values, or is not what it was said to be.
+ * An argument is NULL, is not one of its allowed values, or is not what the caller said it was,
+ * such as pageable memory that is registered as pinned.
  */
 #define KVLIFT_ERR_INVALID_ARGUMENT 1
 
 /**
- * An id, an index or a range reaches past the end.
+ * An id, an index or a range reaches past the end, or a count or size is above its limit.
  */
 #define KVLIFT_ERR_OUT_OF_RANGE 2
 
 /**
- * The two sides of a transfer select different shapes.
+ * Two shapes that must agree do not: the two sides of a transfer, the tensors of a layout, or a
+ * layout and a pool's file.
  */
 #define KVLIFT_ERR_SHAPE_MISMATCH 3
 
 /**
- * A byte would be written twice, or both read and written.
+ * A byte would be written twice, or both read and written; or two cells of a layout or pool share
+ * a byte.
  */
 #define KVLIFT_ERR_OVERLAP 4
 
 /**
- * JSON or a peer's metadata is malformed, incomplete, or of an unknown version.
+ * JSON, a peer's metadata or a pool file's stamp is malformed, incomplete, or of a newer version.
  */
 #define KVLIFT_ERR_BAD_FORMAT 5
 
@@ -1098,12 +1279,12 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_ERR_OUT_OF_MEMORY 9
 
 /**
- * A wait ended before the work did. The work goes on.
+ * A wait ended before the work did. The work is still running.
  */
 #define KVLIFT_ERR_TIMEOUT 10
 
 /**
- * The operating system refused something.
+ * The operating system refused something, such as a new thread or file descriptor.
  */
 #define KVLIFT_ERR_SYSTEM 11
 
@@ -1113,7 +1294,8 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_ERR_INTERNAL 12
 
 /**
- * A file could not be opened, read, written or made durable. The message has the OS's reason.
+ * A file could not be opened, read, written or made durable. The message has the operating
+ * system's reason.
  */
 #define KVLIFT_ERR_IO 13
 
@@ -1128,13 +1310,14 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_ERR_CANCELLED 15
 
 /**
- * Other streams have all the staging, or too many requests are in flight. Nothing was started; try
- * again when one has ended.
+ * Other streams are using all the staging lanes, or the context has too many requests or callbacks
+ * pending. Nothing was started: try again after another request has ended.
  */
 #define KVLIFT_ERR_BUSY 16
 
 /**
- * NIXL is missing or too old, or the context or this build has none. The message says what to do.
+ * NIXL is missing or too old, the context was made without `options.nixl`, or kvlift was built
+ * without NIXL. The message says what to do.
  */
 #define KVLIFT_ERR_NIXL_UNAVAILABLE 17
 
@@ -1144,7 +1327,7 @@ typedef struct kvlift_fill_options {
 #define KVLIFT_ERR_NIXL 18
 
 /**
- * A peer is lost, did not answer in time, or refused. The message names it.
+ * A peer is lost, did not answer in time, or refused a request. The message names the peer.
  */
 #define KVLIFT_ERR_PEER 19
 
@@ -1153,21 +1336,25 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Computes one digest for each of `blocks->count` blocks, and returns when all are done. A block
- * with no byte selected has the digest of no bytes. Nothing may write the blocks meanwhile.
+ * Computes the digest of each of the `blocks->count` blocks, and returns when all are done. A
+ * block with no selected bytes gets the hash of an empty input. Nothing may write the blocks
+ * meanwhile.
  *
- * Ownership: borrows everything; NULL `options` gives the defaults.
+ * Ownership: `digests` is the caller's, with room for `blocks->count` digests. Borrows the rest;
+ * NULL `options` gives the defaults.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for
- * a remote pool; for a stream, as `kvlift_transfer`.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for an id or range outside the pool; `KVLIFT_ERR_IO` if a file
+ * cannot be read; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for a remote pool. With a stream,
+ * also those that `kvlift_transfer` gives for one.
  */
 kvlift_status kvlift_checksum(const struct kvlift_blocks *blocks,
                               const struct kvlift_checksum_options *options,
                               struct kvlift_digest *digests);
 
 /**
- * As `kvlift_checksum`, but it runs and ends as a transfer does, in a stream's order if it is given
- * one. The request keeps the digests, for `kvlift_request_get_digests`.
+ * As `kvlift_checksum`, but gives a request instead of waiting. Like a transfer, the work can be
+ * ordered with a stream. Once the request has ended, read the digests with
+ * `kvlift_request_get_digests`.
  *
  * Ownership: the caller releases `*request`.
  * Threads: as `kvlift_transfer`.
@@ -1178,7 +1365,7 @@ kvlift_status kvlift_checksum_async(const struct kvlift_blocks *blocks,
                                     struct kvlift_request **request);
 
 /**
- * Prints a digest in lower-case hexadecimal, as `b3sum` does.
+ * Writes a digest to `hex` as a string of lower-case hexadecimal, the form that `b3sum` prints.
  *
  * Ownership: `hex` is the caller's, with room for `KVLIFT_DIGEST_HEX_SIZE` characters.
  * Threads: any.
@@ -1187,19 +1374,22 @@ kvlift_status kvlift_checksum_async(const struct kvlift_blocks *blocks,
 kvlift_status kvlift_digest_to_hex(const struct kvlift_digest *digest, char *hex);
 
 /**
- * Makes a context. Workers and CUDA start on first need, so this works on any machine.
- * Its threads get the cores and the priority that the calling thread has now, and take no signal.
+ * Makes a context. Its workers and CUDA start when first needed, so this also works with no GPU.
+ * Its threads get the CPU affinity and the priority that the calling thread has now, and they
+ * block every signal except those raised by a fault.
  *
  * Ownership: the caller releases `*context`. `options` is copied; NULL gives the defaults.
  * Threads: any.
  * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an option outside its limits;
- * `KVLIFT_ERR_NIXL_UNAVAILABLE`, and then a context without `options.nixl` still works.
+ * `KVLIFT_ERR_NIXL_UNAVAILABLE` if NIXL cannot be loaded, in which case a context without
+ * `options.nixl` still works.
  */
 kvlift_status kvlift_context_new(const struct kvlift_context_options *options,
                                  struct kvlift_context **context);
 
 /**
- * Releases a context handle. The context lives on for its memories, pools and requests.
+ * Releases a context handle. The context itself lives on while any of its memories, pools, peers
+ * or requests does.
  *
  * Ownership: takes `context`. NULL is ignored.
  * Threads: any; see "Freeing" above.
@@ -1208,7 +1398,7 @@ kvlift_status kvlift_context_new(const struct kvlift_context_options *options,
 void kvlift_context_release(struct kvlift_context *context);
 
 /**
- * Reports the options in force.
+ * Reports the options in force, and how much staging has been allocated.
  *
  * Ownership: borrows `context`.
  * Threads: any.
@@ -1218,7 +1408,7 @@ kvlift_status kvlift_context_get_info(const struct kvlift_context *context,
                                       struct kvlift_context_info *info);
 
 /**
- * Reports the preferences of transfers that bring none of their own.
+ * Reports the context's preferences, which apply to transfers that have none of their own.
  *
  * Ownership: borrows `context`.
  * Threads: any.
@@ -1238,12 +1428,13 @@ kvlift_status kvlift_context_get_gpu_info(const struct kvlift_context *context,
                                           struct kvlift_gpu_info *info);
 
 /**
- * Sets where the context reports warnings, and each request that fails, also one that is waited
- * for. NULL, the default, discards them.
+ * Sets the callback to which the context reports warnings and failed requests. A failure is
+ * reported even if the caller also waits for that request. With NULL, the default, the messages
+ * are discarded.
  *
- * Ownership: `user_data` is used until the callback is replaced, or the context and all its
- * memories, pools and requests have been released.
- * Threads: any. When this returns, the old callback is running on no other thread.
+ * Ownership: `user_data` is used until the callback is replaced, or until the context and all its
+ * memories, pools, peers and requests have been released.
+ * Threads: any. Once this has returned, no other thread is still running the old callback.
  * Errors: only the common ones.
  */
 kvlift_status kvlift_context_set_log_callback(const struct kvlift_context *context,
@@ -1251,10 +1442,10 @@ kvlift_status kvlift_context_set_log_callback(const struct kvlift_context *conte
                                               void *user_data);
 
 /**
- * Reports the counters of the route from one `KVLIFT_STORAGE_*` to another.
+ * Reports the counters for transfers from one `KVLIFT_STORAGE_*` to another.
  *
  * Ownership: borrows `context`.
- * Threads: any. A request that has been seen to end is included.
+ * Threads: any. Once the caller has seen a request end, the counters include its result.
  * Errors: only the common ones.
  */
 kvlift_status kvlift_context_get_counters(const struct kvlift_context *context,
@@ -1263,18 +1454,22 @@ kvlift_status kvlift_context_get_counters(const struct kvlift_context *context,
                                           struct kvlift_counters *counters);
 
 /**
- * Registers `size` bytes of a regular file, from `offset` on, with the access that `fd` has.
+ * Registers `size` bytes of a regular file, starting at `offset`, for use with `kvlift_pool_new`.
+ * kvlift may read or write the range as far as `fd` allows it.
  *
- * Nothing outside the range is written, so there is no stamp. If the file is truncated under a pool,
- * the blocks that it lost fail to read until the pool writes them again.
+ * Nothing outside the range is written, so the file gets no stamp (see `kvlift_pool_open_file`).
+ * If the file is truncated while a pool uses it, reading a lost block fails until that pool has
+ * written it again.
+ *
+ * To lock the whole file, use `flock`. An `fcntl` lock on the whole file conflicts with kvlift's
+ * own locks, and makes direct writes of partial sectors fail.
  *
  * Ownership: the caller releases `*memory`. kvlift keeps descriptors of its own, so `fd` may be
- * closed at once; its position and flags are never changed. As any `close` does, closing them
- * drops the process's `F_SETLK` locks on the file. A lock on the whole file by `fcntl` fails direct
- * writes of part of a sector: use `flock`.
+ * closed at once; its position and flags are never changed. When kvlift closes its descriptors,
+ * the process loses its `F_SETLK` locks on the file, as with any `close`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file is shorter
- * than that; `KVLIFT_ERR_INVALID_ARGUMENT` if it is no regular file, or `size` is 0.
+ * Errors: `KVLIFT_ERR_IO` if `fd` is not open; `KVLIFT_ERR_OUT_OF_RANGE` if the file ends before
+ * the range does; `KVLIFT_ERR_INVALID_ARGUMENT` if it is not a regular file, or `size` is 0.
  */
 kvlift_status kvlift_memory_register_file(const struct kvlift_context *context,
                                           int fd,
@@ -1283,20 +1478,22 @@ kvlift_status kvlift_memory_register_file(const struct kvlift_context *context,
                                           struct kvlift_memory **memory);
 
 /**
- * Creates or reopens a pool in the file at `path`; `mode` is one of `KVLIFT_OPEN_*`.
+ * Creates or reopens a pool in the file at `path`. `mode` is one of `KVLIFT_OPEN_*`.
  *
- * The file holds the layout's allocations end to end, each padded to 4096 bytes, and then a stamp
- * of the layout. If it is truncated or its stamp is overwritten, the pool fails from then on. A file with no
- * stamp gets one at its first write. Keep the layout and the digests yourself.
+ * The file holds the layout's allocations end to end, each padded to a multiple of 4096 bytes.
+ * After them comes a stamp: a short record that identifies the layout, so that the file is not
+ * read with another one. A file that has no stamp, as kvlift 0.1 wrote them, gets one at its first
+ * write. If the file is truncated or its stamp is overwritten, every later use of the pool fails.
+ * The file holds no digests, and not enough to rebuild the layout, so store those yourself.
  *
- * A new file is private to its owner, reads as zeros, and has its space reserved where the file
- * system can do that. Processes may make one file at once.
+ * A new file has mode 0600 and reads as zeros. Its space is reserved if the file system can do
+ * that. Several processes may create the same file at once.
  *
- * Ownership: the caller releases `*pool`. The file stays.
+ * Ownership: the caller releases `*pool`. That does not remove the file.
  * Threads: any.
- * Errors: `KVLIFT_ERR_IO`, also for lack of space, and then no new file is left behind;
- * `KVLIFT_ERR_SHAPE_MISMATCH` if the file has another layout or size, and `KVLIFT_ERR_BAD_FORMAT`
- * if its stamp is lost, damaged or newer. It is then left as it was.
+ * Errors: `KVLIFT_ERR_IO`, also for lack of space, in which case no new file is left behind;
+ * `KVLIFT_ERR_SHAPE_MISMATCH` if the file has another layout or size; `KVLIFT_ERR_BAD_FORMAT` if
+ * its stamp is lost, damaged or of a newer version. A file that is refused is left as it was.
  */
 kvlift_status kvlift_pool_open_file(const struct kvlift_context *context,
                                     const struct kvlift_layout *layout,
@@ -1305,18 +1502,19 @@ kvlift_status kvlift_pool_open_file(const struct kvlift_context *context,
                                     struct kvlift_pool **pool);
 
 /**
- * Makes the blocks of every request that has ended survive a crash or a power cut, and returns
- * when they will. It waits for no request.
+ * Makes a file pool durable. When this returns, the blocks written by requests that had ended will
+ * survive a crash or a power cut. It does not wait for requests in flight.
  *
  * Ownership: borrows `pool`.
  * Threads: any, also while others write.
- * Errors: `KVLIFT_ERR_IO`, after which written blocks may be lost and every later sync of this pool
- * fails too, or if a truncation has lost blocks; `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
+ * Errors: `KVLIFT_ERR_IO` if the sync fails: blocks written earlier may then be lost, and every
+ * later sync of this pool fails too. `KVLIFT_ERR_IO` also if a truncation has lost blocks.
+ * `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
  */
 kvlift_status kvlift_pool_sync(const struct kvlift_pool *pool);
 
 /**
- * Makes a layout of a named kind.
+ * Makes a layout of one of the named kinds, `KVLIFT_LAYOUT_*`.
  *
  * Ownership: the caller releases `*layout`. `config` is copied.
  * Threads: any.
@@ -1340,7 +1538,8 @@ void kvlift_layout_release(struct kvlift_layout *layout);
  *
  * Ownership: borrows `layout`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_UNSUPPORTED` unless `kvlift_layout_new` made it, or its JSON.
+ * Errors: `KVLIFT_ERR_UNSUPPORTED` unless the layout was made by `kvlift_layout_new`, or
+ * from the JSON of one that was.
  */
 kvlift_status kvlift_layout_get_config(const struct kvlift_layout *layout,
                                        struct kvlift_layout_config *config);
@@ -1356,7 +1555,8 @@ kvlift_status kvlift_layout_get_info(const struct kvlift_layout *layout,
                                      struct kvlift_layout_info *info);
 
 /**
- * Reports the least size of one allocation. The padding after the last block is not needed.
+ * Reports the least size in bytes of the memory for one allocation. That does not include any
+ * padding after the last block.
  *
  * Ownership: borrows `layout`.
  * Threads: any.
@@ -1367,7 +1567,8 @@ kvlift_status kvlift_layout_get_allocation_size(const struct kvlift_layout *layo
                                                 size_t *size);
 
 /**
- * Reports where a region lies. For its address, see `kvlift_pool_get_region`.
+ * Reports the allocation and offset of a region: the part of one block that belongs to one layer
+ * and role. For its address in a pool, see `kvlift_pool_get_region`.
  *
  * Ownership: borrows `layout`.
  * Threads: any.
@@ -1381,7 +1582,7 @@ kvlift_status kvlift_layout_get_region(const struct kvlift_layout *layout,
                                        struct kvlift_location *region);
 
 /**
- * Prints a layout as versioned JSON, which every later release reads.
+ * Gives a layout as a string of versioned JSON, which every later release can read.
  *
  * Ownership: the caller frees `*json` with `kvlift_string_release`.
  * Threads: any.
@@ -1390,7 +1591,7 @@ kvlift_status kvlift_layout_get_region(const struct kvlift_layout *layout,
 kvlift_status kvlift_layout_to_json(const struct kvlift_layout *layout, char **json);
 
 /**
- * Makes a layout from what `kvlift_layout_to_json` printed.
+ * Makes a layout from the JSON that `kvlift_layout_to_json` gave.
  *
  * Ownership: the caller releases `*layout`. Borrows `json`.
  * Threads: any.
@@ -1400,15 +1601,18 @@ kvlift_status kvlift_layout_to_json(const struct kvlift_layout *layout, char **j
 kvlift_status kvlift_layout_from_json(const char *json, struct kvlift_layout **layout);
 
 /**
- * Registers the caller's memory, after checking that all of it is of that `KVLIFT_STORAGE_*`.
- * It may span several allocations or pins. Read-only memory can only be a source.
+ * Registers a range of the caller's memory, after checking that all of it is of the given
+ * `KVLIFT_STORAGE_*`. The range may span memory that was allocated or pinned by several calls.
+ * Read-only memory can only be a source.
  *
- * Ownership: the caller releases `*memory`, and keeps the range allocated (and pinned, if it is
- * so registered) while work on it may be in flight; `kvlift_memory_unregister` ends that.
- * Threads: any. The first device memory loads the kernels, which may wait for the GPU.
- * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for an empty range, or naming the first byte that is not
- * of that storage, or lies past the end of a mapped file; `KVLIFT_ERR_OUT_OF_MEMORY` for more
- * shared memory than its tmpfs can hold;
+ * Ownership: the caller releases `*memory`. Keep the range allocated, and pinned if it is
+ * registered as pinned, while work on it may be in flight. Call `kvlift_memory_unregister` before
+ * you free it.
+ * Threads: any. Registering a context's first device memory loads kvlift's kernels, which may wait
+ * for work on the GPU.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` if the range is empty, or if part of it is not of that
+ * storage or lies past the end of a mapped file, and the message gives the first such byte;
+ * `KVLIFT_ERR_OUT_OF_MEMORY` for more shared memory than its tmpfs can hold;
  * `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver.
  */
 kvlift_status kvlift_memory_register(const struct kvlift_context *context,
@@ -1418,28 +1622,15 @@ kvlift_status kvlift_memory_register(const struct kvlift_context *context,
                                      struct kvlift_memory **memory);
 
 /**
- * Registers the caller's ranges, one for each of a layout's allocations, and binds the layout to them:
- * `kvlift_memory_register` and `kvlift_pool_new` in one call.
- *
- * Ownership: the caller releases `*pool`, and keeps the ranges allocated until `kvlift_pool_unregister`.
- * Threads: as `kvlift_memory_register`.
- * Errors: those of both calls.
- */
-kvlift_status kvlift_pool_register(const struct kvlift_context *context,
-                                   const struct kvlift_layout *layout,
-                                   int32_t storage,
-                                   const struct kvlift_view *memories,
-                                   size_t count,
-                                   struct kvlift_pool **pool);
-
-/**
- * Allocates memory of a `KVLIFT_STORAGE_*`, aligned to 256 bytes, and filled with zeros.
- * Host memory is on huge pages where the system has them, and pinned memory on the GPU's NUMA node.
+ * Allocates system, pinned or device memory, as `storage` says. It is aligned to 256 bytes, and
+ * filled with zeros. Host memory is on huge pages if the system has them, and pinned memory is on
+ * the GPU's NUMA node.
  *
  * Ownership: the caller releases `*memory`. It is freed once no handle, pool or work uses it.
  * Threads: any.
  * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`, also for more than the machine or the process's cgroup has
- * left; `KVLIFT_ERR_CUDA_UNAVAILABLE`; `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
+ * left; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory with no driver;
+ * `KVLIFT_ERR_INVALID_ARGUMENT` if `size` is 0.
  */
 kvlift_status kvlift_memory_allocate(const struct kvlift_context *context,
                                      int32_t storage,
@@ -1457,26 +1648,17 @@ kvlift_status kvlift_memory_get_info(const struct kvlift_memory *memory,
                                      struct kvlift_memory_info *info);
 
 /**
- * Closes every pool over this memory to new work, and waits for the work in flight. After
- * `KVLIFT_OK`, kvlift never touches the range through it again, and the caller may free it.
+ * Makes every pool over this memory refuse new work, and waits up to `timeout_ns` for the work in
+ * flight. After `KVLIFT_OK`, kvlift never touches the range through this memory again, and the
+ * caller may free it.
  *
  * Ownership: borrows `memory`; the caller still releases it, and its pools.
  * Threads: any, also while others submit.
- * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range, and call again. In
- * an exit handler, once NIXL has shut down, that comes within a second whatever the timeout.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the range allocated, and call
+ * again. In an exit handler that runs after NIXL has shut down, the call gives up within a second,
+ * whatever the timeout.
  */
 kvlift_status kvlift_memory_unregister(const struct kvlift_memory *memory, uint64_t timeout_ns);
-
-/**
- * As `kvlift_memory_unregister`, for all of a pool's memories. That closes other pools over them too.
- *
- * Ownership: borrows `pool`; the caller still releases it.
- * Threads: any, also while others submit.
- * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the ranges, and call again.
- * `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
- */
-kvlift_status kvlift_pool_unregister(const struct kvlift_pool *pool,
-                                     uint64_t timeout_ns);
 
 /**
  * Releases a memory handle. Pools keep their memories alive.
@@ -1488,11 +1670,22 @@ kvlift_status kvlift_pool_unregister(const struct kvlift_pool *pool,
 void kvlift_memory_release(struct kvlift_memory *memory);
 
 /**
- * Sends bytes to a peer. The request succeeds once they wait in its context.
+ * Returns a method's name, such as "copy_engine".
+ *
+ * Ownership: a static string.
+ * Threads: any.
+ * Errors: none; a number that is not a method gives "unknown".
+ */
+const char *kvlift_method_name(int32_t method);
+
+/**
+ * Sends a notification to a peer, with no transfer. The request succeeds once the notification is
+ * queued in the peer's context, whether or not the peer has taken it.
  *
  * Ownership: `data` is copied. The caller releases `*request`; `request` may be NULL.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for too many bytes; `KVLIFT_ERR_PEER` if the peer is lost.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` if `size` is above `KVLIFT_MAX_NOTIFICATION_SIZE`;
+ * `KVLIFT_ERR_PEER` if the peer is lost.
  */
 kvlift_status kvlift_peer_notify(const struct kvlift_peer *peer,
                                  const void *data,
@@ -1500,23 +1693,26 @@ kvlift_status kvlift_peer_notify(const struct kvlift_peer *peer,
                                  struct kvlift_request **request);
 
 /**
- * Takes the oldest notification from any peer, waiting up to `timeout_ns` for one: 0 only looks,
- * and `KVLIFT_FOREVER` has no limit. Past 65,536 or 256 MiB untaken, senders are refused.
+ * Takes the oldest notification that any peer has sent, and waits up to `timeout_ns` if there is
+ * none. A timeout of 0 does not wait, and `KVLIFT_FOREVER` has no limit. A context queues up to
+ * 65,536 notifications, or 256 MiB. Beyond that, the senders' requests fail with
+ * `KVLIFT_ERR_PEER`.
  *
  * Ownership: the caller passes `*notification` to `kvlift_notification_release`.
- * Threads: any; each notification goes to one.
- * Errors: `KVLIFT_ERR_TIMEOUT` if none came; `KVLIFT_ERR_NIXL_UNAVAILABLE`.
+ * Threads: several may wait at once, and each notification goes to only one of them.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if none came; `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no
+ * NIXL.
  */
 kvlift_status kvlift_context_wait_notification(const struct kvlift_context *context,
                                                uint64_t timeout_ns,
                                                struct kvlift_notification **notification);
 
 /**
- * Gives a descriptor that is readable while a notification is waiting, for `poll` or `epoll`.
+ * Gives a file descriptor that is readable while a notification is queued, for `poll` or `epoll`.
  *
- * Ownership: the context's. Do not read or close it.
+ * Ownership: the descriptor belongs to the context. Do not read or close it.
  * Threads: any; every call gives the same descriptor.
- * Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE`.
+ * Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no NIXL.
  */
 kvlift_status kvlift_context_get_notification_fd(const struct kvlift_context *context, int *fd);
 
@@ -1530,15 +1726,19 @@ kvlift_status kvlift_context_get_notification_fd(const struct kvlift_context *co
 void kvlift_notification_release(struct kvlift_notification *notification);
 
 /**
- * Lets peers read and write these pools, and describes them in `*metadata`. The first export or
- * import makes the context listen: by default on a Unix socket, for the same user only. A pool is
- * served until it is released or its memory is unregistered; keep out of the blocks that peers are
- * using. `count` may be 0, for notifications alone.
+ * Lets peers read and write these pools, and describes them in `*metadata`. `count` may be 0, for
+ * a context that only receives notifications.
+ *
+ * A context starts to listen at its first export or import: by default on a Unix socket, which
+ * admits only the same user. A pool stays available to peers until it is released or its memory is
+ * unregistered. The context is not told about their transfers, so agree with them, for example by
+ * notifications, on which blocks they are using, and leave those alone.
  *
  * Ownership: the caller passes `*metadata` to `kvlift_metadata_release`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`, as for a device that does not exist;
- * `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool; `KVLIFT_ERR_OUT_OF_RANGE` past 1,024 pools.
+ * Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no NIXL; `KVLIFT_ERR_NIXL`, for example
+ * if a network device does not exist; `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool;
+ * `KVLIFT_ERR_OUT_OF_RANGE` for more than 1,024 pools.
  */
 kvlift_status kvlift_context_export(const struct kvlift_context *context,
                                     struct kvlift_pool *const *pools,
@@ -1555,15 +1755,16 @@ kvlift_status kvlift_context_export(const struct kvlift_context *context,
 void kvlift_metadata_release(struct kvlift_metadata *metadata);
 
 /**
- * Connects to the context that exported `data`, and returns once it has answered. Import again
- * after a peer is lost: the same bytes if its context still lives, or else its new ones.
+ * Connects to the context whose metadata is in `data`, and returns once it has answered. If the
+ * peer is lost later, import it again: with the same metadata if its context is still alive, or
+ * with its new metadata if it has restarted.
  *
  * Ownership: the caller releases `*peer`. `data` is copied.
  * Threads: any.
- * Errors: `KVLIFT_ERR_BAD_FORMAT` for truncated, damaged or newer metadata; `KVLIFT_ERR_PEER` if it
- * cannot be reached, does not answer in time, or only one side uses the network;
- * `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`;
- * `KVLIFT_ERR_OUT_OF_RANGE` past `KVLIFT_MAX_METADATA_SIZE`.
+ * Errors: `KVLIFT_ERR_BAD_FORMAT` for metadata that is truncated, damaged or of a newer version;
+ * `KVLIFT_ERR_OUT_OF_RANGE` if `size` is above `KVLIFT_MAX_METADATA_SIZE`; `KVLIFT_ERR_PEER` if
+ * the peer cannot be reached or does not answer in time, or if one side uses the local transport
+ * and the other UCX; `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no NIXL; `KVLIFT_ERR_NIXL`.
  */
 kvlift_status kvlift_peer_import(const struct kvlift_context *context,
                                  const void *data,
@@ -1580,19 +1781,21 @@ kvlift_status kvlift_peer_import(const struct kvlift_context *context,
 kvlift_status kvlift_peer_get_info(const struct kvlift_peer *peer, struct kvlift_peer_info *info);
 
 /**
- * Gives one of a peer's pools, in the order of its export, to use as one end of transfers.
+ * Gives one of a peer's pools as a remote pool, which can be the source or the destination of a
+ * transfer. `index` is its position in the list that the peer exported.
  *
- * Ownership: the caller releases `*pool`, which works on after the peer handle is released.
+ * Ownership: the caller releases `*pool`, which keeps working after the peer handle is released.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE`.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `index` is below the peer's `num_pools`.
  */
 kvlift_status kvlift_peer_get_pool(const struct kvlift_peer *peer,
                                    uint32_t index,
                                    struct kvlift_pool **pool);
 
 /**
- * Makes a peer lost now: its requests in flight soon fail with `KVLIFT_ERR_PEER`, and so do new
- * ones. It does not stop that peer from using our pools.
+ * Marks a peer as lost at once. Requests in flight with it soon fail with `KVLIFT_ERR_PEER`, and
+ * new ones are refused. This does not stop that peer from using the pools that this context
+ * exported.
  *
  * Ownership: borrows `peer`; the caller still releases it and its pools.
  * Threads: any.
@@ -1601,7 +1804,8 @@ kvlift_status kvlift_peer_get_pool(const struct kvlift_peer *peer,
 kvlift_status kvlift_peer_remove(const struct kvlift_peer *peer);
 
 /**
- * Releases a peer handle. The connection is kept for later imports, until either context goes.
+ * Releases a peer handle. The connection stays open for later imports, until either context is
+ * freed.
  *
  * Ownership: takes `peer`. NULL is ignored.
  * Threads: any; see "Freeing" above.
@@ -1610,19 +1814,20 @@ kvlift_status kvlift_peer_remove(const struct kvlift_peer *peer);
 void kvlift_peer_release(struct kvlift_peer *peer);
 
 /**
- * Makes any layout, from its planes.
+ * Makes a layout from a list of planes. Every layout can be described this way.
  *
  * Ownership: the caller releases `*layout`. `config` and its arrays are copied.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OVERLAP` if two cells share a byte; `KVLIFT_ERR_OUT_OF_RANGE` for a plane that
- * leaves its allocation; `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or an
- * allocation with no plane.
+ * Errors: `KVLIFT_ERR_OVERLAP` if two cells share a byte; `KVLIFT_ERR_OUT_OF_RANGE` for a plane
+ * that reaches outside its allocation; `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its
+ * limits, or an allocation with no plane in it.
  */
 kvlift_status kvlift_layout_from_planes(const struct kvlift_planes_config *config,
                                         struct kvlift_layout **layout);
 
 /**
- * Reports one plane of a layout, however that was made. An axis of one has stride 0.
+ * Reports one plane of a layout, whichever call made the layout. An axis of length 1 is reported
+ * with stride 0.
  *
  * Ownership: borrows `layout`.
  * Threads: any.
@@ -1634,13 +1839,16 @@ kvlift_status kvlift_layout_get_plane(const struct kvlift_layout *layout,
                                       struct kvlift_plane *plane);
 
 /**
- * Binds a layout to memories: one for each of its allocations, all of one context and storage.
+ * Makes a pool by binding a layout to memories. Give one memory for each of the layout's
+ * allocations, in order. All must have the same context and the same storage.
  *
  * Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
  * Threads: any.
- * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
- * unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes;
- * `KVLIFT_ERR_UNSUPPORTED` if they are in different files; `KVLIFT_ERR_OUT_OF_RANGE` for too many pools.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or for a memory that is too small,
+ * has been unregistered, or differs from the first in context or storage; `KVLIFT_ERR_OVERLAP` if
+ * the parts of two memories that the layout uses overlap; `KVLIFT_ERR_UNSUPPORTED` if they are in
+ * different files; `KVLIFT_ERR_OUT_OF_RANGE` past 8,192 pools in the context, or 1,024 over the
+ * same bytes.
  */
 kvlift_status kvlift_pool_new(const struct kvlift_layout *layout,
                               struct kvlift_memory *const *memories,
@@ -1648,11 +1856,13 @@ kvlift_status kvlift_pool_new(const struct kvlift_layout *layout,
                               struct kvlift_pool **pool);
 
 /**
- * Allocates what a layout needs, as `kvlift_memory_allocate` does, and binds the layout to it.
+ * Makes a pool in new memory of a `KVLIFT_STORAGE_*`, which is allocated as by
+ * `kvlift_memory_allocate`.
  *
  * Ownership: the caller releases `*pool`. Its memory is freed once no handle or work uses it.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`.
+ * Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory
+ * with no driver.
  */
 kvlift_status kvlift_pool_allocate(const struct kvlift_context *context,
                                    const struct kvlift_layout *layout,
@@ -1690,7 +1900,35 @@ kvlift_status kvlift_pool_get_memory(const struct kvlift_pool *pool,
                                      struct kvlift_memory **memory);
 
 /**
- * Reports the address and size of one block's share of one layer and role.
+ * Makes a pool over the caller's memory: `kvlift_memory_register` and `kvlift_pool_new` in one
+ * call. `memories` has one range for each of the layout's allocations, in order.
+ *
+ * Ownership: the caller releases `*pool`, and keeps the ranges allocated until
+ * `kvlift_pool_unregister` has succeeded.
+ * Threads: as `kvlift_memory_register`.
+ * Errors: those of both calls.
+ */
+kvlift_status kvlift_pool_register(const struct kvlift_context *context,
+                                   const struct kvlift_layout *layout,
+                                   int32_t storage,
+                                   const struct kvlift_view *memories,
+                                   size_t count,
+                                   struct kvlift_pool **pool);
+
+/**
+ * As `kvlift_memory_unregister`, for all of a pool's memories. Other pools over those memories
+ * then refuse new work too.
+ *
+ * Ownership: borrows `pool`; the caller still releases it.
+ * Threads: any, also while others submit.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the ranges, and call again.
+ * `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
+ */
+kvlift_status kvlift_pool_unregister(const struct kvlift_pool *pool, uint64_t timeout_ns);
+
+/**
+ * Reports the address and size of a region: the part of one block that belongs to one layer and
+ * role.
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
@@ -1704,12 +1942,12 @@ kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
                                      struct kvlift_view *view);
 
 /**
- * Reports the address and size of a whole block, padding left out.
+ * Reports the address and size of a whole block, not counting its padding.
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
- * Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file or remote;
- * `KVLIFT_ERR_OUT_OF_RANGE`.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block that the pool lacks; `KVLIFT_ERR_UNSUPPORTED` for
+ * a file or remote pool, or a block that is not contiguous.
  */
 kvlift_status kvlift_pool_get_block(const struct kvlift_pool *pool,
                                     uint32_t block,
@@ -1727,7 +1965,8 @@ kvlift_status kvlift_pool_get_descriptor(const struct kvlift_pool *pool,
                                          struct kvlift_block_descriptor *descriptor);
 
 /**
- * Sets the id that descriptors report for this pool. By default it is unique within the context.
+ * Sets the `block_set_id` that this pool's block descriptors report. By default, each pool has one
+ * that is unique within its context.
  *
  * Ownership: borrows `pool`.
  * Threads: any.
@@ -1746,7 +1985,7 @@ kvlift_status kvlift_preferences_from_json(const char *json,
                                            struct kvlift_preferences *preferences);
 
 /**
- * Prints preferences as JSON.
+ * Gives preferences as a string of JSON, which `kvlift_preferences_from_json` reads.
  *
  * Ownership: the caller frees `*json` with `kvlift_string_release`.
  * Threads: any.
@@ -1755,19 +1994,21 @@ kvlift_status kvlift_preferences_from_json(const char *json,
 kvlift_status kvlift_preferences_to_json(const struct kvlift_preferences *preferences, char **json);
 
 /**
- * Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.packed.nhd".
+ * Makes the layout that a runtime uses, given the name of its preset, such as "trtllm.hnd" or
+ * "vllm.packed.nhd". docs/layouts.md describes each preset.
  *
  * Ownership: the caller releases `*layout`. `config` is copied.
  * Threads: any.
- * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or an unknown name; then the
- * message lists the known ones.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or for an unknown name, in
+ * which case the message lists the known ones.
  */
 kvlift_status kvlift_layout_from_preset(const char *preset,
                                         const struct kvlift_preset_config *config,
                                         struct kvlift_layout **layout);
 
 /**
- * Returns the name of a preset. Later releases may number them differently.
+ * Returns the name of the preset at `index`, counting from 0, so that you can list them all. Later
+ * releases may number the presets differently.
  *
  * Ownership: a static string.
  * Threads: any.
@@ -1776,44 +2017,50 @@ kvlift_status kvlift_layout_from_preset(const char *preset,
 const char *kvlift_preset_name(size_t index);
 
 /**
- * Reports, without waiting, whether a request has ended (`*done` is true) or is still running.
+ * Sets `*done` to true if a request has ended, and to false if it is still running. Does not wait.
  *
  * Ownership: borrows `request`.
  * Threads: any, also while others wait.
- * Errors: the request's own status and message, if it has failed. `*done` is then true all the same.
+ * Errors: if the request has failed, its own status and message. `*done` is still set, to true.
  */
-kvlift_status kvlift_request_poll(const struct kvlift_request *request,
-                                  bool *done);
+kvlift_status kvlift_request_poll(const struct kvlift_request *request, bool *done);
 
 /**
- * Waits up to `timeout_ns` for a request to end: 0 only looks, and `KVLIFT_FOREVER` has no limit.
+ * Waits up to `timeout_ns` for a request to end. A timeout of 0 does not wait, and
+ * `KVLIFT_FOREVER` has no limit.
  *
  * Ownership: borrows `request`; the caller still releases it.
  * Threads: several may wait on one request at once, and all get the same result.
- * Errors: `KVLIFT_ERR_TIMEOUT` if it is still running: it is not cancelled, so leave its blocks
- * alone. Otherwise the request's own status and message, if it has failed.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if it is still running. That does not cancel it, so leave its
+ * blocks alone. If the request has failed, its own status and message.
  */
 kvlift_status kvlift_request_wait(const struct kvlift_request *request, uint64_t timeout_ns);
 
 /**
- * Makes later work on `stream` wait for a request to end, and does not block the host. The stream
- * goes on after a failure too, so check the request before trusting what it computed.
- * If NIXL touches device memory for the request (`allow_gpu_rdma`), this waits on the host instead.
+ * Makes later work on `stream` wait for a request to end, without blocking the calling thread. The
+ * stream also continues if the request fails, so check the request before you trust what the
+ * stream computed.
+ *
+ * There is one exception. If NIXL accesses device memory directly for the request (see
+ * `allow_gpu_rdma`), a waiting stream could deadlock, so the calling thread waits instead.
  *
  * Ownership: borrows `request`, which may be released at once.
  * Threads: any.
- * Errors: `KVLIFT_ERR_CUDA_UNAVAILABLE`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture.
+ * Errors: `KVLIFT_ERR_CUDA_UNAVAILABLE` if there is no driver; `KVLIFT_ERR_UNSUPPORTED` for a
+ * stream under graph capture.
  */
 kvlift_status kvlift_stream_wait_request(kvlift_stream stream,
                                          const struct kvlift_request *request);
 
 /**
- * Has `callback` called once when the request ends, or soon if it has ended.
+ * Arranges for `callback` to be called once, when the request ends. If the request has ended
+ * already, it is called soon.
  *
- * Ownership: borrows `request`, which may be released at once; `user_data` is used until the call.
+ * Ownership: borrows `request`, which may be released at once. `user_data` must stay valid until
+ * the callback has run.
  * Threads: any. A context's callbacks run one at a time on a thread of their own, which no
- * transfer waits for: they may call kvlift and CUDA, and release any handle.
- * Errors: `KVLIFT_ERR_BUSY` if the context has 1,048,576 callbacks still to run. After any error
+ * transfer waits for. So they may call kvlift and CUDA, and release any handle.
+ * Errors: `KVLIFT_ERR_BUSY` if the context has 1,048,576 callbacks still to run. After any error,
  * the callback is never called.
  */
 kvlift_status kvlift_request_add_callback(const struct kvlift_request *request,
@@ -1821,19 +2068,22 @@ kvlift_status kvlift_request_add_callback(const struct kvlift_request *request,
                                           void *user_data);
 
 /**
- * Gives a descriptor that becomes readable when the request ends, for `poll` or `epoll`.
+ * Gives a file descriptor that becomes readable when the request ends, for `poll` or `epoll`.
  *
- * Ownership: the handle's, and closed by its release. Do not read or close it.
+ * Ownership: the descriptor belongs to the request handle, and is closed when that is released. Do
+ * not read or close it.
  * Threads: any; every call gives the same descriptor.
  * Errors: `KVLIFT_ERR_SYSTEM` if the process has no descriptor to spare.
  */
 kvlift_status kvlift_request_get_fd(const struct kvlift_request *request, int *fd);
 
 /**
- * Stops the copies, hashes, reads, writes and chunks for a peer that have not begun, and returns at once.
- * A pull also stops waiting for its peer. Wait for the request as
- * usual: it fails with `KVLIFT_ERR_CANCELLED` if anything was left out, and ends no sooner than its
- * stream reaches it. Work that is queued on the GPU cannot be stopped.
+ * Stops the parts of a request that are still waiting for a host thread, the disk or a peer, and
+ * returns at once. A transfer from a peer also stops waiting for the peer's answers. Work that is
+ * queued on the GPU cannot be stopped.
+ *
+ * Wait for the request as usual. It fails with `KVLIFT_ERR_CANCELLED` if any part was stopped. If
+ * it is ordered with a stream, it does not end before the earlier work on that stream does.
  *
  * Ownership: borrows `request`.
  * Threads: any, also while others wait.
@@ -1842,23 +2092,28 @@ kvlift_status kvlift_request_get_fd(const struct kvlift_request *request, int *f
 kvlift_status kvlift_request_cancel(const struct kvlift_request *request);
 
 /**
- * Reports the digests of a `kvlift_checksum_async`, or of a transfer with `KVLIFT_FLAG_KEEP_DIGESTS`:
- * one for each block that it hashed. It does so after a failure too; a block that did not arrive whole has zeros.
+ * Reports the digests of a `kvlift_checksum_async`, or of a transfer with
+ * `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order. This also works after a
+ * failure, and a block that did not arrive whole then has zeros.
  *
- * Ownership: `*digests` is the handle's, and valid until its release.
+ * Ownership: `*digests` belongs to the request handle, and is valid until that is released.
  * Threads: any.
- * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running; `KVLIFT_ERR_UNSUPPORTED` if it keeps none.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running; `KVLIFT_ERR_UNSUPPORTED` if it
+ * does not keep digests.
  */
 kvlift_status kvlift_request_get_digests(const struct kvlift_request *request,
                                          const struct kvlift_digest **digests,
                                          size_t *count);
 
 /**
- * Reports which blocks did not arrive intact, as ascending indices into the source's `ids`, or with
- * `KVLIFT_FLAG_HASH_DESTINATION` the destination's. Every other block did. After an I/O failure or a mismatch the list is exact; after any other failure
- * it may name more blocks than were harmed. After a success it is empty.
+ * Lists the bad blocks: those that did not arrive intact. They are given in ascending order, as
+ * positions in the source's `ids`, or in the destination's if the transfer had
+ * `KVLIFT_FLAG_HASH_DESTINATION`. Every block that is not listed did arrive intact.
  *
- * Ownership: `*indices` is the handle's, and valid until its release.
+ * After a success, the list is empty. After an I/O failure or a digest mismatch, it is exact.
+ * After any other failure, it may include blocks that were not harmed.
+ *
+ * Ownership: `*indices` belongs to the request handle, and is valid until that is released.
  * Threads: any.
  * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running.
  */
@@ -1867,11 +2122,16 @@ kvlift_status kvlift_request_get_bad_blocks(const struct kvlift_request *request
                                             size_t *count);
 
 /**
- * Reports those of the bad blocks that may still be written: a push's, in the peer's pool, or a pull's
- * that had `KVLIFT_FLAG_PEER_IN_PLACE`. Do not reuse the blocks that their tokens go to. The list becomes
- * empty once the peer has answered after all, or its connection is gone.
+ * Lists those of the bad blocks whose destination may still be written, because the peer may only
+ * have been slow. They are numbered as in `kvlift_request_get_bad_blocks`. The list becomes empty
+ * once the peer has answered or its connection is gone, so call again to find out.
  *
- * Ownership: `*indices` is the handle's, and valid until its release.
+ * After a transfer to a peer, the bytes may still arrive in the peer's pool, so the peer must not
+ * yet reuse the blocks that they go to. After a transfer from a peer, the list is empty. But with
+ * `KVLIFT_FLAG_PEER_IN_PLACE`, in either direction, the source may still be read and the
+ * destination written: leave both alone.
+ *
+ * Ownership: `*indices` belongs to the request handle, and is valid until that is released.
  * Threads: any.
  * Errors: `KVLIFT_ERR_TIMEOUT` if the request is still running.
  */
@@ -1889,7 +2149,7 @@ kvlift_status kvlift_request_get_unsettled_blocks(const struct kvlift_request *r
 void kvlift_request_release(struct kvlift_request *request);
 
 /**
- * Reports what `kvlift_transfer` would do with the same arguments, and moves nothing.
+ * Reports the route that `kvlift_transfer` would take with the same arguments, and moves nothing.
  *
  * Ownership: borrows everything.
  * Threads: any.
@@ -1905,26 +2165,18 @@ kvlift_status kvlift_route(const struct kvlift_blocks *src,
  *
  * Ownership: a static string.
  * Threads: any.
- * Errors: none; a number that is no strategy gives "unknown".
+ * Errors: none; a number that is not a strategy gives "unknown".
  */
 const char *kvlift_strategy_name(int32_t strategy);
 
 /**
- * Returns a method's name, such as "copy_engine".
- *
- * Ownership: a static string.
- * Threads: any.
- * Errors: none; a number that is no method gives "unknown".
- */
-const char *kvlift_method_name(int32_t method);
-
-/**
- * Reports which of a model's layers and KV heads a rank holds. MLA has one KV head.
+ * Reports which of a model's layers and KV heads a rank holds, in the model's own numbering. For
+ * MLA, give one KV head.
  *
  * Ownership: borrows `shard`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a rank outside the arrangement;
- * `KVLIFT_ERR_INVALID_ARGUMENT` if the arrangement does not fit the model.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `rank` is below `tp * pp`;
+ * `KVLIFT_ERR_INVALID_ARGUMENT` if `tp`, `pp` or `stage_layers` does not fit the model.
  */
 kvlift_status kvlift_shard_get_share(uint32_t num_layers,
                                      uint32_t num_kv_heads,
@@ -1932,8 +2184,10 @@ kvlift_status kvlift_shard_get_share(uint32_t num_layers,
                                      struct kvlift_share *share);
 
 /**
- * Reports what `src` owes `dst`, as the ranges to select in each one's own pool. They are empty if it
- * owes nothing. Over all of `src`'s ranks, `dst` gets each layer and head once, also from replicas.
+ * Reports which layers and KV heads the rank `src` must send to the rank `dst` of another
+ * deployment. `*in_src` and `*in_dst` are the ranges to select in each rank's own pool. They are
+ * empty if there is nothing to send. Over all the source ranks, `dst` receives each of its layers
+ * and heads exactly once, even if several sources hold replicas of a head.
  *
  * Ownership: borrows both shards.
  * Threads: any.
@@ -1949,7 +2203,7 @@ kvlift_status kvlift_shard_get_owed(uint32_t num_layers,
 /**
  * Returns the message of this thread's last failed call, or "" if none has failed.
  *
- * Ownership: kvlift's; valid until this thread's next failed call.
+ * Ownership: the string belongs to kvlift, and is valid until this thread's next failed call.
  * Threads: each has its own message.
  * Errors: none; never NULL.
  */
@@ -1960,7 +2214,7 @@ const char *kvlift_last_error(void);
  *
  * Ownership: a static string.
  * Threads: any.
- * Errors: none; a number that is no status gives "unknown".
+ * Errors: none; a number that is not a status gives "unknown".
  */
 const char *kvlift_status_name(kvlift_status status);
 
@@ -1983,37 +2237,50 @@ const char *kvlift_version(void);
 void kvlift_string_release(char *string);
 
 /**
- * Makes a layout from tensors that agree on blocks, layers, tokens and heads. Each brings the next
- * roles: give keys and values first, and then scales.
+ * Makes a layout from up to 8 tensors, which must have the same numbers of blocks, layers, tokens
+ * and heads. Each tensor adds its roles after those of the tensors before it, so give keys and
+ * values first, and then their scales.
  *
- * Ownership: the caller releases `*layout`. The tensors are copied.
+ * Ownership: the caller releases `*layout`. The descriptions are copied.
  * Threads: any.
- * Errors: `KVLIFT_ERR_SHAPE_MISMATCH` if they disagree; `KVLIFT_ERR_UNSUPPORTED` unless D has stride
- * 1; those of `kvlift_layout_from_planes`.
+ * Errors: `KVLIFT_ERR_SHAPE_MISMATCH` if the tensors disagree; `KVLIFT_ERR_UNSUPPORTED` unless the
+ * axis D has stride 1; those of `kvlift_layout_from_planes`.
  */
 kvlift_status kvlift_layout_from_tensors(const struct kvlift_tensor *tensors,
                                          size_t count,
                                          struct kvlift_layout **layout);
 
 /**
- * Copies `src` to `dst`, which select equally many layers, roles, tokens and heads, of equal size.
+ * Copies the bytes that `src` selects to those that `dst` selects. Both must select equal numbers
+ * of layers, roles, tokens and heads, with cells of equal size. Their layouts and page sizes may
+ * differ. Both pools must belong to the same context.
  *
- * Between system and device memory, or with `force_blocking`, the transfer has ended when this
- * returns. Otherwise it may go on: until it ends, do not write `src` or touch `dst`, except from
- * later work on a stream given with `KVLIFT_FLAG_STREAM`. A failure once bytes are moving is the
- * request's, also on a blocking route: it lets the stream go on. Its bad blocks then hold their old
- * bytes, zeros or parts of their own source, and it writes no more to this process's memory.
+ * On a blocking route, the transfer has ended when this returns. Routes between system and device
+ * memory are blocking, and so is every route with `force_blocking`; `kvlift_route` reports it. Any
+ * other transfer may still be running. Until it ends, do not write `src` and do not touch `dst`,
+ * except from later work on a stream that was given with `KVLIFT_FLAG_STREAM`.
  *
- * Ownership: the caller releases `*request`. With a NULL `request`, a blocking route returns its
- * failure, and any other's reaches only the log callback and the counters. The ids and `options`
- * are copied; NULL `options` gives the defaults.
- * Threads: any. As in CUDA, this may block while the stream's queue is full.
- * Errors: `KVLIFT_ERR_PEER` for a peer that is lost; `KVLIFT_ERR_UNSUPPORTED` for two remote pools;
- * `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
- * names a block twice or overlaps `src`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture;
- * `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver; `KVLIFT_ERR_IO` for a file that is
- * not open that way; `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging. None of
- * those changes a byte. `KVLIFT_ERR_CUDA` may. After any error nothing is in flight.
+ * If the transfer fails after it has started, the request holds the failure, even on a blocking
+ * route. A stream that was waiting for the transfer continues, so check the request before you
+ * trust what the stream computed. The destination of each bad block (see
+ * `kvlift_request_get_bad_blocks`) holds its old bytes, zeros or parts of its own source. Once the
+ * request has ended, it writes nothing more to this process's memory, unless it had
+ * `KVLIFT_FLAG_PEER_IN_PLACE`: see `kvlift_request_get_unsettled_blocks`.
+ *
+ * Ownership: the caller releases `*request`. `request` may be NULL: a blocking route then returns
+ * its failure from this call, and any other route's failure reaches only the log callback and the
+ * counters. The ids and `options` are copied; NULL `options` gives the defaults.
+ * Threads: any. Like a CUDA call, this may block while the stream's queue is full.
+ * Errors: after any error, nothing is in flight. `KVLIFT_ERR_CUDA` may have changed bytes of the
+ * destination. These change none:
+ * - `KVLIFT_ERR_OUT_OF_RANGE` for an id or range outside its pool.
+ * - `KVLIFT_ERR_SHAPE_MISMATCH` if the two selections do not match.
+ * - `KVLIFT_ERR_OVERLAP` if `dst` names a block twice, or overlaps `src`.
+ * - `KVLIFT_ERR_UNSUPPORTED` for two remote pools, or a stream under graph capture.
+ * - `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver.
+ * - `KVLIFT_ERR_IO` for a file that is not open for the reading or writing that is needed.
+ * - `KVLIFT_ERR_PEER` for a peer that is lost.
+ * - `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging.
  */
 kvlift_status kvlift_transfer(const struct kvlift_blocks *src,
                               const struct kvlift_blocks *dst,
@@ -2021,7 +2288,8 @@ kvlift_status kvlift_transfer(const struct kvlift_blocks *src,
                               struct kvlift_request **request);
 
 /**
- * Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any local storage.
+ * Writes a pattern to the selected bytes of any pool that is not remote. The rules for streams,
+ * requests and failures are those of `kvlift_transfer`.
  *
  * Ownership: as `kvlift_transfer`. NULL `options` writes zeros.
  * Threads: as `kvlift_transfer`.
@@ -2040,6 +2308,7 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_VERSION_MINOR 2
 #define KVLIFT_VERSION_PATCH 0
 
+/* Each of these sets struct_size, and leaves every other field at zero. */
 #define KVLIFT_BLOCK_DESCRIPTOR_INIT {sizeof(kvlift_block_descriptor), 0, 0, 0, 0, 0}
 #define KVLIFT_CHECKSUM_OPTIONS_INIT {sizeof(kvlift_checksum_options), 0, NULL}
 #define KVLIFT_CONTEXT_INFO_INIT {sizeof(kvlift_context_info), 0, 0, 0, 0, 0, 0, 0}

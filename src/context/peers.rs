@@ -1,6 +1,6 @@
 //! Exporting a context's pools, and importing a peer's.
 
-use super::Context;
+use super::state::Context;
 use crate::error::{Result, bail};
 use crate::memory::{Pool, Session, Storage};
 use crate::peer::{

@@ -1,11 +1,25 @@
-//! How pointers, handles, strings and sized structs cross the ABI.
+//! How pointers, handles, strings, timeouts, constants and sized structs cross the ABI.
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, catch_panic};
+use crate::sys::fork;
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+/// A timeout that never expires.
+pub const KVLIFT_FOREVER: u64 = u64::MAX;
+
+pub(super) fn timeout(nanoseconds: u64) -> Duration {
+    if nanoseconds == KVLIFT_FOREVER { Duration::MAX } else { Duration::from_nanos(nanoseconds) }
+}
+
+/// For a field in which 0 stands for a default.
+pub(super) fn optional_timeout(nanoseconds: u64) -> Option<Duration> {
+    if nanoseconds == 0 { None } else { Some(timeout(nanoseconds)) }
+}
 
 fn check_pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
     let Some(checked) = NonNull::new(pointer.cast_mut()) else {
@@ -23,8 +37,9 @@ fn check_pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
 
 /// `pointer` is NULL, or valid for the length of the export's call.
 pub(super) unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    let pointer = check_pointer(pointer, name)?;
     // SAFETY: it is not NULL, so the caller vouches for it.
-    check_pointer(pointer, name).map(|pointer| unsafe { pointer.as_ref() })
+    Ok(unsafe { pointer.as_ref() })
 }
 
 /// As `borrow`, for `count` items; an empty array may be NULL.
@@ -36,9 +51,9 @@ pub(super) unsafe fn borrow_array<'a, T>(
     if count == 0 {
         return Ok(&[]);
     }
+    let pointer = check_pointer(pointer, name)?;
     // SAFETY: it is not NULL, so the caller vouches for it.
-    check_pointer(pointer, name)
-        .map(|pointer| unsafe { std::slice::from_raw_parts(pointer.as_ptr(), count) })
+    Ok(unsafe { std::slice::from_raw_parts(pointer.as_ptr(), count) })
 }
 
 /// As `borrow_array`, but NULL gives `None`.
@@ -47,8 +62,11 @@ pub(super) unsafe fn borrow_optional_array<'a, T>(
     count: usize,
     name: &str,
 ) -> Result<Option<&'a [T]>> {
+    if pointer.is_null() {
+        return Ok(None);
+    }
     // SAFETY: the caller's contract is this call's.
-    (!pointer.is_null()).then(|| unsafe { borrow_array(pointer, count, name) }).transpose()
+    Ok(Some(unsafe { borrow_array(pointer, count, name) }?))
 }
 
 /// As `borrow`, for a path that ends in a NUL.
@@ -76,7 +94,10 @@ impl<T> Out<T> {
 
     /// As `new`, for an output that the caller may do without.
     pub(super) unsafe fn optional(pointer: *mut T, name: &str) -> Result<Option<Self>> {
-        (!pointer.is_null()).then(|| check_pointer(pointer, name).map(Self)).transpose()
+        if pointer.is_null() {
+            return Ok(None);
+        }
+        Ok(Some(Self(check_pointer(pointer, name)?)))
     }
 
     pub(super) fn write(self, value: T) -> Result<()> {
@@ -106,9 +127,9 @@ pub(super) fn c_string(text: &str) -> CString {
 
 /// `handle` is NULL, or came from `give` and is not used again.
 pub(super) unsafe fn release<T>(handle: *mut T) {
-    if !handle.is_null() && crate::sys::fork::check().is_ok() {
+    if !handle.is_null() && fork::check().is_ok() {
         // There is no status to return a panic in, but it must not cross the ABI.
-        let _ = crate::error::catch_panic(|| {
+        let _ = catch_panic(|| {
             // SAFETY: the caller vouches for the handle.
             drop(unsafe { Box::from_raw(handle) });
             Ok(())
@@ -125,7 +146,7 @@ pub(super) unsafe trait Extensible: Sized {
     const INIT: &str;
 }
 
-/// Implements `Extensible`, and `Default` as the C macro does. A test checks the header for padding.
+/// Implements `Extensible`, and a `Default` equal to the C macro. A test checks for padding.
 macro_rules! extensible {
     ($name:ident, $init:literal) => {
         // SAFETY: each such struct is `repr(C)`, and holds only integers and nullable pointers.
@@ -143,32 +164,34 @@ macro_rules! extensible {
 }
 pub(super) use extensible;
 
-const LARGEST_STRUCT: usize = 4096;
+const MAX_STRUCT_SIZE: usize = 4096;
 
 /// `pointer` is NULL, or points to at least its `struct_size` field.
 unsafe fn declared_size<T: Extensible>(pointer: *const T, name: &str) -> Result<usize> {
     // SAFETY: the caller vouches for the first field.
     let size = *unsafe { borrow(pointer.cast::<u32>(), name) }? as usize;
     // Any other size could cut a pointer in half.
-    let grain = align_of::<T>();
-    if !(grain..=LARGEST_STRUCT).contains(&size) || !size.is_multiple_of(grain) {
+    let alignment = align_of::<T>();
+    if !(alignment..=MAX_STRUCT_SIZE).contains(&size) || !size.is_multiple_of(alignment) {
         let init = T::INIT;
         bail!(
             InvalidArgument,
-            "{name}.struct_size is {size}, but must be a multiple of {grain} from {grain} to {LARGEST_STRUCT}: start from {init}"
+            "{name}.struct_size is {size}, but must be a multiple of {alignment} from {alignment} to {MAX_STRUCT_SIZE}: start from {init}"
         );
     }
     Ok(size)
 }
 
-/// Reads a caller's struct of any age. `pointer` is NULL, or has `struct_size` readable bytes.
+/// Reads a struct that the caller may have compiled against an older or a newer header. `pointer`
+/// is NULL, or has `struct_size` readable bytes.
 pub(super) unsafe fn read_struct<T: Extensible>(pointer: *const T, name: &str) -> Result<T> {
     // SAFETY: the caller vouches for the bytes that the struct declares.
     let bytes =
         unsafe { std::slice::from_raw_parts(pointer.cast::<u8>(), declared_size(pointer, name)?) };
     let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
     if let Some(offset) = newer.iter().position(|byte| *byte != 0) {
-        let (offset, size) = (known.len() + offset, known.len());
+        let size = known.len();
+        let offset = size + offset;
         bail!(
             Unsupported,
             "{name} sets a field at byte {offset}, but this kvlift knows only the first {size}"
@@ -191,56 +214,74 @@ pub(super) unsafe fn read_options<T: Extensible + Default>(
     if pointer.is_null() { Ok(T::default()) } else { unsafe { read_struct(pointer, name) } }
 }
 
-/// An `Out` for a struct of any age: fields that either side lacks are left out or zeroed.
-pub(super) struct OutStruct<T>(*mut T, usize);
+/// An `Out` for a struct from an older or a newer header. Fields that the caller's struct lacks are
+/// left out, and fields that ours lacks are zeroed.
+pub(super) struct OutStruct<T> {
+    pointer: *mut T,
+    /// The caller's `struct_size`.
+    size: usize,
+}
 
 impl<T: Extensible> OutStruct<T> {
     /// `pointer` is NULL, or has `struct_size` writable bytes for the length of the export's call.
     pub(super) unsafe fn new(pointer: *mut T, name: &str) -> Result<Self> {
         // SAFETY: the caller's contract covers this call's.
-        Ok(Self(pointer, unsafe { declared_size(pointer, name) }?))
+        let size = unsafe { declared_size(pointer, name) }?;
+        Ok(Self { pointer, size })
     }
 
+    /// Leaves the caller's `struct_size` as it is.
     pub(super) fn write(self, value: T) -> Result<()> {
-        let (target, size) = (self.0.cast::<u8>(), self.1);
-        let known = size.min(size_of::<T>());
+        let source = (&raw const value).cast::<u8>();
+        let target = self.pointer.cast::<u8>();
+        let skipped = size_of::<u32>();
+        let known = self.size.min(size_of::<T>());
         // SAFETY: `new`'s caller vouched for `size` bytes, and an `Extensible` has no padding.
         unsafe {
-            ptr::copy_nonoverlapping(
-                (&raw const value).cast::<u8>().add(4),
-                target.add(4),
-                known - 4,
-            );
-            ptr::write_bytes(target.add(known), 0, size - known);
+            ptr::copy_nonoverlapping(source.add(skipped), target.add(skipped), known - skipped);
+            ptr::write_bytes(target.add(known), 0, self.size - known);
         }
         Ok(())
     }
 }
 
-/// The C constants that stand for the values of an enum, each with its name.
-pub(super) struct Constants<T: 'static>(pub(super) &'static [(i32, &'static str, T)]);
+/// The C constants that stand for the values of an enum.
+pub(super) struct Constants<T: 'static>(pub(super) &'static [Constant<T>]);
+
+pub(super) struct Constant<T> {
+    pub(super) number: i32,
+    pub(super) name: &'static str,
+    pub(super) value: T,
+}
 
 macro_rules! constants {
     ($($constant:ident => $value:expr),+ $(,)?) => {
-        $crate::ffi::arguments::Constants(&[$(($constant, stringify!($constant), $value)),+])
+        $crate::ffi::arguments::Constants(&[$($crate::ffi::arguments::Constant {
+            number: $constant,
+            name: stringify!($constant),
+            value: $value,
+        }),+])
     };
 }
 pub(super) use constants;
 
 impl<T: Copy + PartialEq> Constants<T> {
     pub(super) fn parse(&self, number: i32, name: &str) -> Result<T> {
-        if let Some((.., value)) = self.0.iter().find(|(known, ..)| *known == number) {
-            return Ok(*value);
+        for constant in self.0 {
+            if constant.number == number {
+                return Ok(constant.value);
+            }
         }
         let mut message = format!("{name} is {number}, but must be one of");
-        for (number, constant, _) in self.0 {
-            let _ = write!(message, " {constant} ({number})");
+        for constant in self.0 {
+            let _ = write!(message, " {} ({})", constant.name, constant.number);
         }
         Err(Error::InvalidArgument(message))
     }
 
     pub(super) fn number(&self, value: T) -> i32 {
-        self.0.iter().find(|(.., known)| *known == value).expect("every value has a constant").0
+        let constant = self.0.iter().find(|constant| constant.value == value);
+        constant.expect("every value has a constant").number
     }
 }
 

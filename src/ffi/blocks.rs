@@ -1,20 +1,24 @@
+//! Selections of blocks.
+
 use super::arguments::{borrow, borrow_array};
-use super::pool::kvlift_pool;
+use super::handles::kvlift_pool;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::layout::Ranges;
 use crate::plan::Blocks;
 use crate::sys::preflight;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The most ids in one `kvlift_blocks`.
 pub const KVLIFT_MAX_BLOCK_COUNT: usize = 16777216;
 
-/// The most bookkeeping that an operation has for each id, and a count for which that is too little to check.
+/// The most bookkeeping that an operation needs for each id.
 const BYTES_PER_ID: usize = 128;
+/// Up to this many ids need so little memory that it is not checked for.
 const FEW_IDS: usize = 16_384;
 
-/// From `start` up to but not including `end`.
+/// The indices from `start` up to but not including `end`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_range {
@@ -22,19 +26,30 @@ pub struct kvlift_range {
     pub end: u32,
 }
 
-/// Says which bytes a transfer, fill or checksum is about. Nothing in it is used after the call.
-/// A NULL range selects all; a selection with no ids or an empty range selects nothing.
+/// A selection: the bytes that a transfer, fill or checksum works on. kvlift copies what it needs,
+/// so the ids and ranges have to last only for the call. A NULL range selects its whole axis. A
+/// selection with no ids, or with an empty range, selects nothing.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_blocks {
     pub pool: *const kvlift_pool,
+    /// `count` block ids. An id is a block's index in the pool.
     pub ids: *const u32,
     pub count: usize,
     pub layers: *const kvlift_range,
+    /// A role is one of the tensors that a layer caches, such as its keys or its values.
     pub roles: *const kvlift_range,
-    /// Counts through the listed blocks taken end to end. It may not cut a cell of several tokens.
+    /// Counts through the listed blocks as if they lay end to end. With a page size of 16, tokens 0
+    /// to 20 are all of the first block and 4 tokens of the second. The range may not start or end
+    /// inside a cell that holds several tokens (see `kvlift_plane`).
     pub tokens: *const kvlift_range,
     pub heads: *const kvlift_range,
+}
+
+/// A checked `kvlift_blocks`, and the context that its pool belongs to.
+pub(super) struct Selected<'a> {
+    pub(super) context: &'a Arc<Context>,
+    pub(super) blocks: Blocks<'a>,
 }
 
 impl kvlift_blocks {
@@ -42,38 +57,40 @@ impl kvlift_blocks {
     pub(super) unsafe fn read<'a>(
         pointer: *const Self,
         name: &'static str,
-    ) -> Result<(&'a Arc<Context>, Blocks<'a>)> {
+    ) -> Result<Selected<'a>> {
         // SAFETY: the caller vouches for it.
-        let Self { pool, ids, count, layers, roles, tokens, heads } =
-            *unsafe { borrow(pointer, name) }?;
+        let given = *unsafe { borrow(pointer, name) }?;
+        let count = given.count;
         if count > KVLIFT_MAX_BLOCK_COUNT {
             bail!(OutOfRange, "{name}.count is {count}, but the limit is {KVLIFT_MAX_BLOCK_COUNT}");
         }
         if count > FEW_IDS {
             preflight::check_memory(count * BYTES_PER_ID, || format!("the {count} ids of {name}"))?;
         }
-        let within = |error| Error::InvalidArgument(format!("{name}.{error}"));
-        let range = |range: *const kvlift_range, field| {
-            let read = || {
-                // SAFETY: the caller vouches for it.
-                unsafe { borrow(range, field) }.map(|range| range.start..range.end).map_err(within)
+        let with_name = |error| Error::InvalidArgument(format!("{name}.{error}"));
+        // SAFETY: the caller vouches for the pointers in the struct.
+        unsafe {
+            let ranges = Ranges {
+                layers: read_range(given.layers, "layers").map_err(with_name)?,
+                roles: read_range(given.roles, "roles").map_err(with_name)?,
+                tokens: read_range(given.tokens, "tokens").map_err(with_name)?,
+                heads: read_range(given.heads, "heads").map_err(with_name)?,
             };
-            (!range.is_null()).then(read).transpose()
-        };
-        let ranges = Ranges {
-            layers: range(layers, "layers")?,
-            roles: range(roles, "roles")?,
-            tokens: range(tokens, "tokens")?,
-            heads: range(heads, "heads")?,
-        };
-        // SAFETY: the caller vouches for both.
-        let (handle, ids) = unsafe {
-            (
-                borrow(pool, "pool").map_err(within)?,
-                borrow_array(ids, count, "ids").map_err(within)?,
-            )
-        };
-        let selection = handle.pool.layout().select(name, ids, &ranges)?;
-        Ok((&handle.context, Blocks { pool: &handle.pool, selection }))
+            let handle = borrow(given.pool, "pool").map_err(with_name)?;
+            let ids = borrow_array(given.ids, count, "ids").map_err(with_name)?;
+            let selection = handle.pool.layout().select(name, ids, &ranges)?;
+            let blocks = Blocks { pool: &handle.pool, selection };
+            Ok(Selected { context: &handle.context, blocks })
+        }
     }
+}
+
+/// `pointer` is as for `borrow`, but NULL gives `None`.
+unsafe fn read_range(pointer: *const kvlift_range, name: &str) -> Result<Option<Range<u32>>> {
+    if pointer.is_null() {
+        return Ok(None);
+    }
+    // SAFETY: the caller's contract is this call's.
+    let range = unsafe { borrow(pointer, name) }?;
+    Ok(Some(range.start..range.end))
 }

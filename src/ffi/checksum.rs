@@ -1,12 +1,12 @@
+//! Computing digests without a transfer, and printing them.
+
 use super::arguments::{Out, borrow, extensible, read_options};
-use super::blocks::kvlift_blocks;
+use super::blocks::{Selected, kvlift_blocks};
 use super::digests::{kvlift_digest, write_digests};
+use super::handles::kvlift_request;
 use super::options::{kvlift_stream, read_order};
-use super::request::kvlift_request;
 use super::status::{guard, kvlift_status};
-use crate::context::Context;
 use crate::error::Result;
-use crate::plan::Blocks;
 use crate::request::RequestHandle;
 use crate::transfer::Operation;
 use std::ffi::c_char;
@@ -18,42 +18,46 @@ pub const KVLIFT_DIGEST_HEX_SIZE: usize = 65;
 #[derive(Clone, Copy)]
 pub struct kvlift_checksum_options {
     pub struct_size: u32,
-    /// `KVLIFT_FLAG_*`, or 0.
+    /// 0, `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`.
     pub flags: u32,
-    /// As for a transfer.
+    /// The stream that `flags` refers to. It must be NULL if `flags` is 0.
     pub stream: kvlift_stream,
 }
 extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
 
-/// Computes one digest for each of `blocks->count` blocks, and returns when all are done. A block
-/// with no byte selected has the digest of no bytes. Nothing may write the blocks meanwhile.
+/// Computes the digest of each of the `blocks->count` blocks, and returns when all are done. A
+/// block with no selected bytes gets the hash of an empty input. Nothing may write the blocks
+/// meanwhile.
 ///
-/// Ownership: borrows everything; NULL `options` gives the defaults.
+/// Ownership: `digests` is the caller's, with room for `blocks->count` digests. Borrows the rest;
+/// NULL `options` gives the defaults.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_IO`; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for
-/// a remote pool; for a stream, as `kvlift_transfer`.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for an id or range outside the pool; `KVLIFT_ERR_IO` if a file
+/// cannot be read; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for a remote pool. With a stream,
+/// also those that `kvlift_transfer` gives for one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_checksum(
     blocks: *const kvlift_blocks,
     options: *const kvlift_checksum_options,
     digests: *mut kvlift_digest,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the pointers and the stream, `digests` has room for one a
-    // block, and the comment above keeps writers away.
+    // SAFETY: the header's contract covers the pointers and the stream. The comment above demands
+    // room in `digests`, and that nothing writes the blocks.
     guard(|| unsafe {
-        let (context, blocks) = kvlift_blocks::read(blocks, "blocks")?;
-        if !blocks.selection.ids.is_empty() {
+        let selected = kvlift_blocks::read(blocks, "blocks")?;
+        if !selected.blocks.selection.ids.is_empty() {
             Out::new(digests, "digests")?;
         }
-        let handle = start(context, &blocks, options, true)?;
+        let handle = start(&selected, options, true)?;
         handle.request.join()?;
         write_digests(digests, handle.digests()?);
         Ok(())
     })
 }
 
-/// As `kvlift_checksum`, but it runs and ends as a transfer does, in a stream's order if it is given
-/// one. The request keeps the digests, for `kvlift_request_get_digests`.
+/// As `kvlift_checksum`, but gives a request instead of waiting. Like a transfer, the work can be
+/// ordered with a stream. Once the request has ended, read the digests with
+/// `kvlift_request_get_digests`.
 ///
 /// Ownership: the caller releases `*request`.
 /// Threads: as `kvlift_transfer`.
@@ -64,33 +68,34 @@ pub unsafe extern "C" fn kvlift_checksum_async(
     options: *const kvlift_checksum_options,
     request: *mut *mut kvlift_request,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the pointers and the stream, and `kvlift_checksum`'s comment
-    // keeps writers away until the request ends.
+    // SAFETY: the header's contract covers the pointers and the stream, and `kvlift_checksum`'s
+    // comment demands that nothing writes the blocks until the request ends.
     guard(|| unsafe {
         let out = Out::new(request, "request")?;
-        let (context, blocks) = kvlift_blocks::read(blocks, "blocks")?;
-        let inner = start(context, &blocks, options, false)?;
-        out.give(kvlift_request { inner, context: context.clone() })
+        let selected = kvlift_blocks::read(blocks, "blocks")?;
+        let inner = start(&selected, options, false)?;
+        out.give(kvlift_request { inner, context: selected.context.clone() })
     })
 }
 
-/// `options` is as the header's contract says, and nothing writes the blocks until the request ends.
+/// `options` is as the header's contract says, and nothing writes the blocks until the request
+/// ends.
 unsafe fn start(
-    context: &Context,
-    blocks: &Blocks,
+    Selected { context, blocks }: &Selected,
     options: *const kvlift_checksum_options,
     blocking: bool,
 ) -> Result<RequestHandle> {
     // SAFETY: the caller's contract is these calls'.
     unsafe {
         let given = read_options(options, "options")?;
-        let mut options = context.options(read_order(given.flags, 0, given.stream)?);
+        let order = read_order(given.flags, 0, given.stream)?;
+        let mut options = context.options(order);
         options.preferences.force_blocking = blocking;
         Operation::checksum(&context.engine, blocks, options)?.submit()
     }
 }
 
-/// Prints a digest in lower-case hexadecimal, as `b3sum` does.
+/// Writes a digest to `hex` as a string of lower-case hexadecimal, the form that `b3sum` prints.
 ///
 /// Ownership: `hex` is the caller's, with room for `KVLIFT_DIGEST_HEX_SIZE` characters.
 /// Threads: any.
@@ -100,9 +105,10 @@ pub unsafe extern "C" fn kvlift_digest_to_hex(
     digest: *const kvlift_digest,
     hex: *mut c_char,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers, and the comment above the room.
-        let (digest, out) = unsafe { (borrow(digest, "digest")?, Out::new(hex.cast(), "hex")?) };
+    // SAFETY: the header's contract covers the pointers, and the comment above the size of `hex`.
+    guard(|| unsafe {
+        let digest = borrow(digest, "digest")?;
+        let out = Out::new(hex.cast(), "hex")?;
         let mut text = [0u8; KVLIFT_DIGEST_HEX_SIZE];
         text[..64].copy_from_slice(blake3::Hash::from_bytes(digest.bytes).to_hex().as_bytes());
         out.write(text)

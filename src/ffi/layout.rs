@@ -1,26 +1,26 @@
+//! Layouts of the named kinds, and what can be asked of any layout.
+
 use super::arguments::{
     Constants, Out, OutStruct, borrow, borrow_text, constants, extensible, read_struct, release,
 };
-use super::planes::DTYPES;
+use super::dtype::DTYPES;
+use super::handles::kvlift_layout;
 use super::status::{guard, kvlift_status};
 use crate::error::{Result, bail};
-use crate::layout::{Config, HeadOrder, Kind, Layout, Location, check_index};
+use crate::layout::{Config, HeadOrder, Kind, Layout};
 use std::ffi::c_char;
-use std::sync::Arc;
 
-/// Pure geometry: where each byte of a block lies. It has no memory and no context.
-pub struct kvlift_layout(pub(super) Arc<Layout>);
-
-/// One allocation, as [block][layer][role]; each block is padded to `alignment`.
+/// One allocation, with its regions in the order [block][layer][role]. Each block is padded to a
+/// multiple of `alignment`.
 pub const KVLIFT_LAYOUT_FULLY_CONTIGUOUS: i32 = 0;
-/// One allocation a layer, each as [block][role].
+/// One allocation for each layer, with its regions in the order [block][role].
 pub const KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST: i32 = 1;
-/// One allocation a layer, each as [role][block].
+/// One allocation for each layer, with its regions in the order [role][block].
 pub const KVLIFT_LAYOUT_LAYER_SEPARATE_OUTER_FIRST: i32 = 2;
 
-/// A region is [token][head].
+/// The cells of a region are in the order [token][head].
 pub const KVLIFT_HEAD_ORDER_NHD: i32 = 0;
-/// A region is [head][token].
+/// The cells of a region are in the order [head][token].
 pub const KVLIFT_HEAD_ORDER_HND: i32 = 1;
 
 const KINDS: Constants<Kind> = constants! {
@@ -34,8 +34,9 @@ const HEAD_ORDERS: Constants<HeadOrder> = constants! {
     KVLIFT_HEAD_ORDER_HND => HeadOrder::Hnd,
 };
 
-/// A layout of a named kind. A region, one block's share of one layer and role, has
-/// `page_size * inner_dim * dtype_width_bytes` bytes.
+/// Describes a layout of one of the named kinds, `KVLIFT_LAYOUT_*`. Each region (the part of one
+/// block that belongs to one layer and role) is `page_size * inner_dim * dtype_width_bytes`
+/// contiguous bytes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_layout_config {
@@ -45,26 +46,27 @@ pub struct kvlift_layout_config {
     pub num_blocks: u32,
     /// At most 16384.
     pub num_layers: u32,
-    /// Roles: 2 for keys and values, 1 for an MLA latent.
+    /// The number of roles: 2 for keys and values, or 1 for an MLA latent.
     pub outer_dim: u32,
-    /// Tokens in a block.
+    /// The number of tokens in a block.
     pub page_size: u32,
-    /// Elements in a token: heads times head size.
+    /// The number of elements for one token in one region: heads times head size.
     pub inner_dim: u32,
-    /// 1, 2, 4 or 8.
+    /// The size of an element: 1, 2, 4 or 8.
     pub dtype_width_bytes: u32,
-    /// Divides `inner_dim`; 0 means 1.
+    /// It must divide `inner_dim`; 0 means 1.
     pub num_heads: u32,
     /// One of `KVLIFT_HEAD_ORDER_*`.
     pub head_order: i32,
-    /// A power of two; 0 means 1. Memory that kvlift allocates for the layout starts on it too.
+    /// A fully contiguous block is padded to a multiple of this, and memory that kvlift allocates
+    /// for the layout starts at one. A power of two; 0 means 1.
     pub alignment: u32,
-    /// One of `KVLIFT_DTYPE_*`, of that width.
+    /// One of `KVLIFT_DTYPE_*`. If it is named, its size must agree with `dtype_width_bytes`.
     pub dtype: i32,
 }
 extensible!(kvlift_layout_config, "KVLIFT_LAYOUT_CONFIG_INIT");
 
-/// The logical dimensions that ids and ranges count in.
+/// A layout's logical dimensions. The ids and ranges of a `kvlift_blocks` count in these.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_layout_info {
@@ -72,22 +74,25 @@ pub struct kvlift_layout_info {
     pub num_blocks: u32,
     pub num_layers: u32,
     pub num_roles: u32,
+    /// The number of tokens in a block.
     pub page_size: u32,
     pub num_heads: u32,
-    /// How many memories a pool of this layout takes.
+    /// How many separate address ranges the layout needs. A pool takes one memory for each.
     pub num_allocations: u32,
     pub reserved: u32,
-    /// The bytes in a block, padding left out.
+    /// The bytes in a block, not counting padding.
     pub block_bytes: u64,
 }
 extensible!(kvlift_layout_info, "KVLIFT_LAYOUT_INFO_INIT");
 
-/// A range of one of a layout's allocations.
+/// A range of bytes in one of a layout's allocations.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct kvlift_location {
+    /// The allocation's index.
     pub allocation: u32,
     pub reserved: u32,
+    /// From the start of that allocation.
     pub offset: usize,
     pub size: usize,
 }
@@ -110,30 +115,27 @@ impl kvlift_layout_config {
     }
 
     fn of(layout: &Layout) -> Result<Self> {
-        let Some(&Config {
-            kind, head_order, inner_dim, dtype_width_bytes, alignment, dtype, ..
-        }) = layout.config()
-        else {
+        let Some(config) = layout.config() else {
             bail!(Unsupported, "layout is not of a named kind: use kvlift_layout_get_plane");
         };
         Ok(Self {
-            dtype: DTYPES.number(dtype),
-            kind: KINDS.number(kind),
+            kind: KINDS.number(config.kind),
             num_blocks: layout.blocks,
             num_layers: layout.layers,
             outer_dim: layout.roles,
             page_size: layout.tokens,
-            inner_dim,
-            dtype_width_bytes,
+            inner_dim: config.inner_dim,
+            dtype_width_bytes: config.dtype_width_bytes,
             num_heads: layout.heads,
-            head_order: HEAD_ORDERS.number(head_order),
-            alignment,
+            head_order: HEAD_ORDERS.number(config.head_order),
+            alignment: config.alignment,
+            dtype: DTYPES.number(config.dtype),
             ..Self::default()
         })
     }
 }
 
-/// Makes a layout of a named kind.
+/// Makes a layout of one of the named kinds, `KVLIFT_LAYOUT_*`.
 ///
 /// Ownership: the caller releases `*layout`. `config` is copied.
 /// Threads: any.
@@ -144,11 +146,12 @@ pub unsafe extern "C" fn kvlift_layout_new(
     config: *const kvlift_layout_config,
     layout: *mut *mut kvlift_layout,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (config, out) =
-            unsafe { (read_struct(config, "config")?, Out::new(layout, "layout")?) };
-        out.give(kvlift_layout(Arc::new(Layout::new(config.parse()?)?)))
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let config = read_struct(config, "config")?;
+        let out = Out::new(layout, "layout")?;
+        let layout = Layout::new(config.parse()?)?;
+        out.give(kvlift_layout::new(layout))
     })
 }
 
@@ -167,17 +170,18 @@ pub unsafe extern "C" fn kvlift_layout_release(layout: *mut kvlift_layout) {
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_UNSUPPORTED` unless `kvlift_layout_new` made it, or its JSON.
+/// Errors: `KVLIFT_ERR_UNSUPPORTED` unless the layout was made by `kvlift_layout_new`, or
+/// from the JSON of one that was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_get_config(
     layout: *const kvlift_layout,
     config: *mut kvlift_layout_config,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (layout, out) =
-            unsafe { (borrow(layout, "layout")?, OutStruct::new(config, "config")?) };
-        out.write(kvlift_layout_config::of(&layout.0)?)
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let layout = &borrow(layout, "layout")?.0;
+        let out = OutStruct::new(config, "config")?;
+        out.write(kvlift_layout_config::of(layout)?)
     })
 }
 
@@ -191,10 +195,10 @@ pub unsafe extern "C" fn kvlift_layout_get_info(
     layout: *const kvlift_layout,
     info: *mut kvlift_layout_info,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (layout, out) =
-            unsafe { (&borrow(layout, "layout")?.0, OutStruct::new(info, "info")?) };
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let layout = &borrow(layout, "layout")?.0;
+        let out = OutStruct::new(info, "info")?;
         out.write(kvlift_layout_info {
             num_blocks: layout.blocks,
             num_layers: layout.layers,
@@ -208,7 +212,8 @@ pub unsafe extern "C" fn kvlift_layout_get_info(
     })
 }
 
-/// Reports the least size of one allocation. The padding after the last block is not needed.
+/// Reports the least size in bytes of the memory for one allocation. That does not include any
+/// padding after the last block.
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
@@ -219,16 +224,16 @@ pub unsafe extern "C" fn kvlift_layout_get_allocation_size(
     allocation: u32,
     size: *mut usize,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (sizes, out) =
-            unsafe { (borrow(layout, "layout")?.0.allocations(), Out::new(size, "size")?) };
-        check_index("allocation", allocation, sizes.len() as u32)?;
-        out.write(sizes[allocation as usize] as usize)
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let layout = &borrow(layout, "layout")?.0;
+        let out = Out::new(size, "size")?;
+        out.write(layout.allocation_size(allocation)? as usize)
     })
 }
 
-/// Reports where a region lies. For its address, see `kvlift_pool_get_region`.
+/// Reports the allocation and offset of a region: the part of one block that belongs to one layer
+/// and role. For its address in a pool, see `kvlift_pool_get_region`.
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
@@ -242,20 +247,21 @@ pub unsafe extern "C" fn kvlift_layout_get_region(
     role: u32,
     region: *mut kvlift_location,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (layout, out) = unsafe { (borrow(layout, "layout")?, Out::new(region, "region")?) };
-        let Location { allocation, offset, size } = layout.0.region(block, layer, role)?;
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let layout = &borrow(layout, "layout")?.0;
+        let out = Out::new(region, "region")?;
+        let location = layout.region(block, layer, role)?;
         out.write(kvlift_location {
-            allocation,
+            allocation: location.allocation,
             reserved: 0,
-            offset: offset as usize,
-            size: size as usize,
+            offset: location.offset as usize,
+            size: location.size as usize,
         })
     })
 }
 
-/// Prints a layout as versioned JSON, which every later release reads.
+/// Gives a layout as a string of versioned JSON, which every later release can read.
 ///
 /// Ownership: the caller frees `*json` with `kvlift_string_release`.
 /// Threads: any.
@@ -265,14 +271,15 @@ pub unsafe extern "C" fn kvlift_layout_to_json(
     layout: *const kvlift_layout,
     json: *mut *mut c_char,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (layout, out) = unsafe { (borrow(layout, "layout")?, Out::new(json, "json")?) };
-        out.give_text(layout.0.to_json()?)
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let layout = &borrow(layout, "layout")?.0;
+        let out = Out::new(json, "json")?;
+        out.give_text(layout.to_json()?)
     })
 }
 
-/// Makes a layout from what `kvlift_layout_to_json` printed.
+/// Makes a layout from the JSON that `kvlift_layout_to_json` gave.
 ///
 /// Ownership: the caller releases `*layout`. Borrows `json`.
 /// Threads: any.
@@ -283,9 +290,10 @@ pub unsafe extern "C" fn kvlift_layout_from_json(
     json: *const c_char,
     layout: *mut *mut kvlift_layout,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (json, out) = unsafe { (borrow_text(json, "json")?, Out::new(layout, "layout")?) };
-        out.give(kvlift_layout(Arc::new(Layout::from_json(json)?)))
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let json = borrow_text(json, "json")?;
+        let out = Out::new(layout, "layout")?;
+        out.give(kvlift_layout::new(Layout::from_json(json)?))
     })
 }

@@ -1,16 +1,22 @@
-use super::arguments::{Constants, borrow_path, borrow_text, constants, extensible, read_struct};
-use super::request::timeout;
+//! The options with which a context uses NIXL.
+
+use super::arguments::{
+    Constants, borrow_path, borrow_text, constants, extensible, optional_timeout, read_struct,
+};
 use crate::error::{Result, bail};
 use crate::peer::{NixlSettings, TransportChoice};
 use std::ffi::c_char;
 use std::time::Duration;
 
-/// With no `devices`: peers of the same user on this machine, and no network port. With `devices`:
-/// whichever UCX finds best for each peer, of shared memory, RDMA and TCP.
+/// If `devices` is NULL, use kvlift's local transport, which reaches the same user's processes on
+/// this machine and opens no network port. Otherwise use UCX, which chooses among shared memory,
+/// RDMA and TCP for each peer.
 pub const KVLIFT_TRANSPORT_AUTOMATIC: i32 = 0;
-/// TCP on `devices`, or else on loopback, where every user of the machine can connect.
+/// Use UCX over TCP, on `devices`. If that is NULL, use loopback, to which every user of the
+/// machine can connect.
 pub const KVLIFT_TRANSPORT_TCP: i32 = 1;
-/// Peers of the same user on this machine, whatever `devices` is. No network port opens.
+/// Use the local transport, whatever `devices` is, and always stage device memory through host
+/// memory. No network port opens.
 pub const KVLIFT_TRANSPORT_SHARED_MEMORY: i32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,63 +34,70 @@ const TRANSPORTS: Constants<Asked> = constants! {
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Switches NIXL on for a context. No socket is opened before the first export or import.
+/// Makes a context load NIXL, NVIDIA's transfer library, which it needs in order to have peers. No
+/// socket is opened before the first export or import.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_nixl_options {
     pub struct_size: u32,
     /// One of `KVLIFT_TRANSPORT_*`.
     pub transport: i32,
-    /// The path of `libnixl_capi.so`. Default: `$KVLIFT_NIXL_LIBRARY`, or else the loader's search.
+    /// The path of `libnixl_capi.so`. Default: `$KVLIFT_NIXL_LIBRARY`, or if that is unset,
+    /// wherever the dynamic loader finds the library.
     pub library: *const c_char,
-    /// The network devices to listen and connect on, as UCX names them: "eth0" or
-    /// "mlx5_0:1,mlx5_1:1". Whoever can reach them can read and write this process. Default: none.
+    /// The network devices to listen and connect on, as UCX names them, such as "eth0" or
+    /// "mlx5_0:1,mlx5_1:1". There is no authentication: anyone who can reach them can read and
+    /// write all of this process's memory. Default: none.
     pub devices: *const c_char,
-    /// A peer that takes longer than this over one answer is lost. Default: 30 s.
+    /// How long a peer may take to answer one message. After that the peer is lost, and its
+    /// requests fail with `KVLIFT_ERR_PEER`. Default: 30 seconds.
     pub timeout_ns: u64,
 }
 extensible!(kvlift_nixl_options, "KVLIFT_NIXL_OPTIONS_INIT");
 
 impl kvlift_nixl_options {
-    /// `pointer` is as for `read_struct`, and each string is NULL or ends in a NUL.
-    pub(super) unsafe fn read(pointer: *const Self) -> Result<NixlSettings> {
-        // SAFETY: the caller vouches for the struct and its strings.
-        let (given, library, devices) = unsafe {
-            let given = read_struct(pointer, "options.nixl")?;
-            let library = (!given.library.is_null())
-                .then(|| borrow_path(given.library, "nixl.library"))
-                .transpose()?;
-            let devices = (!given.devices.is_null())
-                .then(|| borrow_text(given.devices, "nixl.devices"))
-                .transpose()?;
-            (given, library, devices)
+    /// NULL gives `None`. `pointer` is as for `read_struct`, and each string is NULL or ends in a
+    /// NUL.
+    pub(super) unsafe fn read(pointer: *const Self) -> Result<Option<NixlSettings>> {
+        if pointer.is_null() {
+            return Ok(None);
+        }
+        // SAFETY: the caller vouches for the struct.
+        let given = unsafe { read_struct(pointer, "options.nixl") }?;
+        let mut library = None;
+        if !given.library.is_null() {
+            // SAFETY: the caller vouches for the string.
+            library = Some(unsafe { borrow_path(given.library, "nixl.library") }?.into());
+        }
+        let mut devices = None;
+        if !given.devices.is_null() {
+            // SAFETY: the caller vouches for the string.
+            let names = unsafe { borrow_text(given.devices, "nixl.devices") }?;
+            check_devices(names)?;
+            devices = Some(names);
+        }
+        let transport = match TRANSPORTS.parse(given.transport, "nixl.transport")? {
+            Asked::Automatic => match devices {
+                Some(devices) => TransportChoice::Automatic { devices: devices.into() },
+                None => TransportChoice::Local,
+            },
+            Asked::Tcp => TransportChoice::Tcp { devices: devices.unwrap_or("lo").into() },
+            Asked::SharedMemory => TransportChoice::LocalHostOnly,
         };
-        let is_name = |name: &str| {
-            !name.is_empty()
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c))
-        };
-        if let Some(devices) = devices.filter(|devices| !devices.split(',').all(is_name)) {
+        let timeout = optional_timeout(given.timeout_ns).unwrap_or(DEFAULT_TIMEOUT);
+        Ok(Some(NixlSettings { library, transport, timeout }))
+    }
+}
+
+fn check_devices(devices: &str) -> Result<()> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
+    for name in devices.split(',') {
+        if name.is_empty() || !name.chars().all(is_allowed) {
             bail!(
                 InvalidArgument,
                 "nixl.devices is {devices:?}, but must be names between commas, such as \"eth0,mlx5_0:1\""
             );
         }
-        let transport = match (TRANSPORTS.parse(given.transport, "nixl.transport")?, devices) {
-            (Asked::Automatic, None) => TransportChoice::Local,
-            (Asked::Automatic, Some(devices)) => {
-                TransportChoice::Automatic { devices: devices.into() }
-            }
-            (Asked::Tcp, _) => TransportChoice::Tcp { devices: devices.unwrap_or("lo").into() },
-            (Asked::SharedMemory, _) => TransportChoice::LocalHostOnly,
-        };
-        Ok(NixlSettings {
-            library: library.map(Into::into),
-            transport,
-            timeout: if given.timeout_ns == 0 {
-                DEFAULT_TIMEOUT
-            } else {
-                timeout(given.timeout_ns)
-            },
-        })
     }
+    Ok(())
 }

@@ -1,8 +1,8 @@
-use super::arguments::{Out, borrow, borrow_array, release};
-use super::context::kvlift_context;
+//! Messages of the caller's own bytes between peers.
+
+use super::arguments::{Out, borrow, borrow_array, release, timeout};
 use super::digests::kvlift_digest;
-use super::peer::kvlift_peer;
-use super::request::{kvlift_request, timeout};
+use super::handles::{kvlift_context, kvlift_peer, kvlift_request};
 use super::status::{guard, kvlift_status};
 use crate::peer::{MAX_NOTIFICATION_BYTES, Notification};
 use crate::request::RequestHandle;
@@ -12,32 +12,54 @@ use std::ffi::{c_int, c_void};
 pub const KVLIFT_MAX_NOTIFICATION_SIZE: usize = 16777216;
 const _: () = assert!(KVLIFT_MAX_NOTIFICATION_SIZE == MAX_NOTIFICATION_BYTES);
 
-/// What a peer sent. Only kvlift makes these.
+/// A message from a peer. Only `kvlift_context_wait_notification` makes these.
 #[repr(C)]
 pub struct kvlift_notification {
-    /// The library's, which says which fields of later releases it has.
+    /// The size of this struct in the loaded library. With an older library than this header, read
+    /// only the fields that it covers.
     pub struct_size: u32,
     pub reserved: u32,
-    /// The sending context's.
+    /// The `worker_id` of the context that sent it.
     pub worker_id: u64,
+    /// The `size` bytes that the sender gave.
     pub data: *const c_void,
     pub size: usize,
-    /// With `KVLIFT_FLAG_SEND_DIGESTS`, one for each source block of the transfer.
+    /// If the sender's transfer had `KVLIFT_FLAG_SEND_DIGESTS`, the digest of each of its source
+    /// blocks, or with `KVLIFT_FLAG_HASH_DESTINATION` of each destination block. Otherwise
+    /// `digest_count` is 0.
     pub digests: *const kvlift_digest,
     pub digest_count: usize,
 }
 
+/// What the caller's `kvlift_notification *` really points to.
 #[repr(C)]
-struct Owned {
+struct OwnedNotification {
     view: kvlift_notification,
     _contents: Notification,
 }
 
-/// Sends bytes to a peer. The request succeeds once they wait in its context.
+impl OwnedNotification {
+    fn new(contents: Notification) -> Self {
+        let view = kvlift_notification {
+            struct_size: size_of::<kvlift_notification>() as u32,
+            reserved: 0,
+            worker_id: contents.worker_id,
+            data: contents.bytes.as_ptr().cast(),
+            size: contents.bytes.len(),
+            digests: contents.digests.as_ptr().cast(),
+            digest_count: contents.digests.len(),
+        };
+        Self { view, _contents: contents }
+    }
+}
+
+/// Sends a notification to a peer, with no transfer. The request succeeds once the notification is
+/// queued in the peer's context, whether or not the peer has taken it.
 ///
 /// Ownership: `data` is copied. The caller releases `*request`; `request` may be NULL.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for too many bytes; `KVLIFT_ERR_PEER` if the peer is lost.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` if `size` is above `KVLIFT_MAX_NOTIFICATION_SIZE`;
+/// `KVLIFT_ERR_PEER` if the peer is lost.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_peer_notify(
     peer: *const kvlift_peer,
@@ -45,67 +67,59 @@ pub unsafe extern "C" fn kvlift_peer_notify(
     size: usize,
     request: *mut *mut kvlift_request,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the three pointers.
+    // SAFETY: the header's contract covers the pointers.
     guard(|| unsafe {
-        let (handle, out) = (borrow(peer, "peer")?, Out::optional(request, "request")?);
+        let handle = borrow(peer, "peer")?;
+        let out = Out::optional(request, "request")?;
         Notification::check_size(size, 0)?;
-        let request = handle
-            .context
-            .notify(&handle.peer, borrow_array(data.cast(), size, "data")?.to_vec())?;
-        out.map_or(Ok(()), |out| {
-            out.give(kvlift_request {
-                inner: RequestHandle::new(request, 0, false),
-                context: handle.context.clone(),
-            })
-        })
+        let bytes = borrow_array(data.cast(), size, "data")?;
+        let request = handle.context.notify(&handle.peer, bytes.to_vec())?;
+        let Some(out) = out else { return Ok(()) };
+        let inner = RequestHandle::new(request, 0, false);
+        out.give(kvlift_request { inner, context: handle.context.clone() })
     })
 }
 
-/// Takes the oldest notification from any peer, waiting up to `timeout_ns` for one: 0 only looks,
-/// and `KVLIFT_FOREVER` has no limit. Past 65,536 or 256 MiB untaken, senders are refused.
+/// Takes the oldest notification that any peer has sent, and waits up to `timeout_ns` if there is
+/// none. A timeout of 0 does not wait, and `KVLIFT_FOREVER` has no limit. A context queues up to
+/// 65,536 notifications, or 256 MiB. Beyond that, the senders' requests fail with
+/// `KVLIFT_ERR_PEER`.
 ///
 /// Ownership: the caller passes `*notification` to `kvlift_notification_release`.
-/// Threads: any; each notification goes to one.
-/// Errors: `KVLIFT_ERR_TIMEOUT` if none came; `KVLIFT_ERR_NIXL_UNAVAILABLE`.
+/// Threads: several may wait at once, and each notification goes to only one of them.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if none came; `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no
+/// NIXL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_context_wait_notification(
     context: *const kvlift_context,
     timeout_ns: u64,
     notification: *mut *mut kvlift_notification,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (context, out) =
-            unsafe { (borrow(context, "context")?, Out::new(notification, "notification")?) };
-        let contents = context.0.engine.peers()?.inbox.take(timeout(timeout_ns))?;
-        let Notification { worker_id, ref bytes, ref digests } = contents;
-        let view = kvlift_notification {
-            struct_size: size_of::<kvlift_notification>() as u32,
-            reserved: 0,
-            worker_id,
-            data: bytes.as_ptr().cast(),
-            size: bytes.len(),
-            digests: digests.as_ptr().cast(),
-            digest_count: digests.len(),
-        };
-        out.write(Box::into_raw(Box::new(Owned { view, _contents: contents })).cast())
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let context = &borrow(context, "context")?.0;
+        let out = Out::new(notification, "notification")?;
+        let contents = context.engine.peers()?.inbox.take(timeout(timeout_ns))?;
+        let owned = Box::new(OwnedNotification::new(contents));
+        out.write(Box::into_raw(owned).cast())
     })
 }
 
-/// Gives a descriptor that is readable while a notification is waiting, for `poll` or `epoll`.
+/// Gives a file descriptor that is readable while a notification is queued, for `poll` or `epoll`.
 ///
-/// Ownership: the context's. Do not read or close it.
+/// Ownership: the descriptor belongs to the context. Do not read or close it.
 /// Threads: any; every call gives the same descriptor.
-/// Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE`.
+/// Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no NIXL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_context_get_notification_fd(
     context: *const kvlift_context,
     fd: *mut c_int,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (context, out) = unsafe { (borrow(context, "context")?, Out::new(fd, "fd")?) };
-        out.write(context.0.engine.peers()?.inbox.event_fd.fd())
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let context = &borrow(context, "context")?.0;
+        let out = Out::new(fd, "fd")?;
+        out.write(context.engine.peers()?.inbox.event_fd.fd())
     })
 }
 
@@ -116,6 +130,6 @@ pub unsafe extern "C" fn kvlift_context_get_notification_fd(
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_notification_release(notification: *mut kvlift_notification) {
-    // SAFETY: the caller gives up what is the first field of an `Owned`.
-    unsafe { release(notification.cast::<Owned>()) }
+    // SAFETY: the caller gives up what is the first field of an `OwnedNotification`.
+    unsafe { release(notification.cast::<OwnedNotification>()) }
 }

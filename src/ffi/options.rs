@@ -1,49 +1,65 @@
-use super::arguments::{Constants, borrow_array, borrow_optional_array, constants, extensible};
+//! The options of transfers and fills.
+
+use super::arguments::{
+    Constants, borrow_array, borrow_optional_array, check_reserved, constants, extensible,
+    optional_timeout,
+};
 use super::digests::{kvlift_digest, write_digests};
 use super::preferences::kvlift_preferences;
 use crate::checksum::Digest;
 use crate::error::{Result, bail};
 use crate::peer::{Announcement, Notification};
-use crate::plan::{End, Pattern};
+use crate::plan::{End, Pattern, Preferences};
 use crate::request::Verification;
 use crate::stream::Order;
 use crate::sync::Priority;
 use crate::sys::cuda::Stream;
+use crate::transfer::Options;
 use std::ffi::c_void;
 
-/// A `cudaStream_t` or `CUstream` of the context's GPU. 0 and `cudaStreamLegacy` are the legacy
-/// default stream, even in code compiled for per-thread streams; `cudaStreamPerThread` is the
-/// calling thread's.
+/// A `cudaStream_t` or `CUstream` of the context's GPU. Both 0 and `cudaStreamLegacy` mean the
+/// legacy default stream, even in code that is compiled for per-thread default streams. For the
+/// calling thread's default stream, pass `cudaStreamPerThread`.
 pub type kvlift_stream = *mut c_void;
 
-/// The options' `stream` is given. The work starts after what is queued there, and what is queued
-/// later sees its result.
+/// Order the work on the options' `stream`, like `cudaMemcpyAsync`: it starts after the earlier
+/// work on the stream, and later work on the stream waits for it. A flag is needed because 0 is a
+/// valid stream.
 pub const KVLIFT_FLAG_STREAM: u32 = 1;
-/// The options' `stream` is given, and the work starts after what is queued there. Later work on
-/// the stream does not wait, so compute overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
+/// Start the work after the earlier work on the options' `stream`. Later work on the stream does
+/// not wait for it, so computation overlaps it. This overrides `KVLIFT_FLAG_STREAM`.
 pub const KVLIFT_FLAG_START_AFTER: u32 = 2;
 
-/// For transfers with a peer: hash each source block, and put the digests in the notification. One
-/// is then sent even if the options have none.
+/// For transfers with a peer: hash each source block, and send the digests to the peer in the
+/// notification. A notification is then sent even if the options have none.
 pub const KVLIFT_FLAG_SEND_DIGESTS: u32 = 4;
 /// For transfers: hash each source block, and keep the digests in the request, for
-/// `kvlift_request_get_digests`. Unlike `digests_out`, that lets the caller give up on it at any time.
+/// `kvlift_request_get_digests`. Unlike with `digests_out`, no array of yours has to outlive the
+/// request, so you can release it at any time.
 pub const KVLIFT_FLAG_KEEP_DIGESTS: u32 = 8;
-/// For transfers: hash the destination's blocks in place of the source's. Every digest, given or
-/// expected, and every index of a bad block then goes by the destination's `ids`. What is hashed is the
-/// destination or a private copy on its way there, so the digests are of the bytes delivered.
+/// For transfers: hash the destination's blocks instead of the source's. There is then one digest,
+/// computed or expected, for each of the destination's `ids`, and bad blocks are reported by their
+/// position in that list. kvlift hashes the destination, or a private copy on its way there, so the
+/// digests describe the bytes delivered even if another process writes the source.
 pub const KVLIFT_FLAG_HASH_DESTINATION: u32 = 16;
-/// For transfers with a peer: let NIXL write from pool to pool where the runs are long, which saves a copy.
-/// That write can outlast a request that fails, so leave both the source and the destination of
-/// `kvlift_request_get_unsettled_blocks` alone.
+/// For transfers with a peer: if the contiguous runs are long (on average 128 KiB, or 512 KiB
+/// between GPUs), write straight from pool to pool, with no staging slot. That saves a copy, but
+/// the write can continue after the request has failed. So after a failure, do not reuse the source
+/// or the destination of a block while `kvlift_request_get_unsettled_blocks` lists it.
 pub const KVLIFT_FLAG_PEER_IN_PLACE: u32 = 32;
 
-/// Host threads, disk queues and staging serve a higher priority first, and equal ones in turn.
+const TRANSFER_ONLY_FLAGS: u32 = KVLIFT_FLAG_SEND_DIGESTS
+    | KVLIFT_FLAG_KEEP_DIGESTS
+    | KVLIFT_FLAG_HASH_DESTINATION
+    | KVLIFT_FLAG_PEER_IN_PLACE;
+
+/// Host threads, the disk and staging serve the transfer with the higher priority first. Transfers
+/// of equal priority take turns.
 pub const KVLIFT_PRIORITY_NORMAL: i32 = 0;
 pub const KVLIFT_PRIORITY_HIGH: i32 = 1;
 pub const KVLIFT_PRIORITY_LOW: i32 = -1;
 
-pub(super) const PRIORITIES: Constants<Priority> = constants! {
+const PRIORITIES: Constants<Priority> = constants! {
     KVLIFT_PRIORITY_LOW => Priority::Low,
     KVLIFT_PRIORITY_NORMAL => Priority::Normal,
     KVLIFT_PRIORITY_HIGH => Priority::High,
@@ -53,74 +69,114 @@ pub(super) const PRIORITIES: Constants<Priority> = constants! {
 #[derive(Clone, Copy)]
 pub struct kvlift_transfer_options {
     pub struct_size: u32,
-    /// `KVLIFT_FLAG_*`, or 0.
+    /// Any `KVLIFT_FLAG_*` joined with `|`, or 0.
     pub flags: u32,
-    /// With either flag. Without a stream, the transfer is ordered with no other work.
+    /// The stream for `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`. With neither flag it must
+    /// be NULL, and the transfer is not ordered with anything, not even with other transfers.
     pub stream: kvlift_stream,
-    /// For this transfer alone; NULL gives the context's.
+    /// Preferences for this transfer alone. NULL gives the context's.
     pub preferences: *const kvlift_preferences,
     /// One of `KVLIFT_PRIORITY_*`.
     pub priority: i32,
     pub reserved: u32,
-    /// NULL, or room for one digest a source block (see `KVLIFT_FLAG_HASH_DESTINATION`), which must last until the request ends, also past a
-    /// timeout or its release. They are written when it is seen to end, which a stream's order does not
-    /// promise, so `request` must be given. A block that did not arrive whole gets zeros.
+    /// NULL, or an array that receives the digest of each source block (but see
+    /// `KVLIFT_FLAG_HASH_DESTINATION`). A block that did not arrive whole gets zeros. Keep the
+    /// array valid until the request ends, even if a wait times out or you release the request.
+    ///
+    /// Read the array only once the request reports that it has ended: later work on the stream may
+    /// run before the digests are written. So `request` may not be NULL, unless the route is
+    /// blocking.
     pub digests_out: *mut kvlift_digest,
-    /// NULL, or one digest a source block, copied at submit. A block that does not match fails the
-    /// request with `KVLIFT_ERR_DIGEST_MISMATCH`; see `kvlift_request_get_bad_blocks`.
+    /// NULL, or the digest that each source block must have (but see
+    /// `KVLIFT_FLAG_HASH_DESTINATION`). Copied. A block that does not match fails the request with
+    /// `KVLIFT_ERR_DIGEST_MISMATCH`; `kvlift_request_get_bad_blocks` says which.
     pub expected_digests: *const kvlift_digest,
-    /// NULL, or bytes for the remote pool's owner, copied at submit. It gets them only after every block
-    /// has arrived, and the request succeeds only once it has.
+    /// NULL, or `notification_size` bytes to send to the peer that owns the remote pool. Copied.
+    /// The peer receives them only after every block has arrived, and the request succeeds only
+    /// after they have been delivered.
     pub notification: *const c_void,
     pub notification_size: usize,
-    /// For each answer of a peer, in place of the context's.
+    /// How long the peer may take to answer any one message of this transfer, before it counts as
+    /// lost. It is not a limit on the whole transfer. 0 gives the context's `nixl.timeout_ns`.
     pub peer_timeout_ns: u64,
 }
 extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
 
 /// Every byte is `value`.
 pub const KVLIFT_FILL_CONSTANT: i32 = 0;
-/// The byte that lies i bytes after its region's start is (block + layer + i) mod 256.
+/// A test pattern: byte i of each region is (block + layer + i) mod 256.
 pub const KVLIFT_FILL_SEQUENCE: i32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_fill_options {
     pub struct_size: u32,
-    /// `KVLIFT_FLAG_*`, or 0.
+    /// 0, `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`.
     pub flags: u32,
-    /// As for a transfer.
+    /// The stream that `flags` refers to. It must be NULL if `flags` is 0.
     pub stream: kvlift_stream,
     /// One of `KVLIFT_FILL_*`.
     pub pattern: i32,
-    /// 0 to 255 for `KVLIFT_FILL_CONSTANT`; otherwise 0.
+    /// The byte to write, 0 to 255, for `KVLIFT_FILL_CONSTANT`. Otherwise it must be 0.
     pub value: u32,
 }
 extensible!(kvlift_fill_options, "KVLIFT_FILL_OPTIONS_INIT");
 
-/// `others` are the flags that the call knows besides. `stream` is a live stream if a flag says that it is given.
-pub(super) unsafe fn read_order(flags: u32, others: u32, stream: kvlift_stream) -> Result<Order> {
-    let known = KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER | others;
+/// `other_flags` are those that the call accepts besides the two for streams. `stream` is a live
+/// stream if one of those two is set.
+pub(super) unsafe fn read_order(
+    flags: u32,
+    other_flags: u32,
+    stream: kvlift_stream,
+) -> Result<Order> {
+    let known = KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER | other_flags;
     if flags & !known != 0 {
         bail!(Unsupported, "options.flags is {flags:#x}, but this call knows only {known:#x}");
     }
+    if flags & (KVLIFT_FLAG_STREAM | KVLIFT_FLAG_START_AFTER) == 0 {
+        if !stream.is_null() {
+            bail!(
+                InvalidArgument,
+                "options.stream is {stream:p}, but options.flags lacks KVLIFT_FLAG_STREAM"
+            );
+        }
+        return Ok(Order::Unordered);
+    }
     // SAFETY: the caller vouches for it.
-    let given = || unsafe { Stream::from_raw(stream as usize) };
-    match flags & !others {
-        0 if stream.is_null() => Ok(Order::Unordered),
-        0 => bail!(
-            InvalidArgument,
-            "options.stream is {stream:p}, but options.flags lacks KVLIFT_FLAG_STREAM"
-        ),
-        KVLIFT_FLAG_STREAM => Ok(Order::Within(given())),
-        _ => Ok(Order::After(given())),
+    let stream = unsafe { Stream::from_raw(stream as usize) };
+    if flags & KVLIFT_FLAG_START_AFTER != 0 {
+        Ok(Order::After(stream))
+    } else {
+        Ok(Order::Within(stream))
     }
 }
 
 impl kvlift_transfer_options {
-    /// The end whose ids the digests and the bad blocks go by.
+    fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// `stream` is as for `read_order`, and `preferences` as for `read_struct`.
+    pub(super) unsafe fn parse(&self, context_preferences: Preferences) -> Result<Options> {
+        check_reserved(self.reserved, "options")?;
+        // SAFETY: the caller vouches for the stream.
+        let order = unsafe { read_order(self.flags, TRANSFER_ONLY_FLAGS, self.stream) }?;
+        let priority = PRIORITIES.parse(self.priority, "options.priority")?;
+        // SAFETY: the caller vouches for the pointer.
+        let preferences =
+            unsafe { kvlift_preferences::read_or(self.preferences, context_preferences) }?;
+        Ok(Options {
+            order,
+            priority,
+            preferences,
+            timeout: optional_timeout(self.peer_timeout_ns),
+            peer_in_place: self.has(KVLIFT_FLAG_PEER_IN_PLACE),
+        })
+    }
+
+    /// The end whose list of ids the digests and the bad blocks refer to.
     pub(super) fn listed_end(&self) -> End {
-        if self.flags & KVLIFT_FLAG_HASH_DESTINATION == 0 { End::Src } else { End::Dst }
+        if self.has(KVLIFT_FLAG_HASH_DESTINATION) { End::Dst } else { End::Src }
     }
 
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
@@ -135,7 +191,7 @@ impl kvlift_transfer_options {
             end: self.listed_end(),
             expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
             receiver: if array == 0 { None } else { Some(Box::new(receiver)) },
-            keep: self.flags & KVLIFT_FLAG_KEEP_DIGESTS != 0,
+            keep: self.has(KVLIFT_FLAG_KEEP_DIGESTS),
         })
     }
 
@@ -145,8 +201,9 @@ impl kvlift_transfer_options {
         count: usize,
         worker_id: u64,
     ) -> Result<Option<Announcement>> {
-        let with_digests = self.flags & KVLIFT_FLAG_SEND_DIGESTS != 0;
-        Notification::check_size(self.notification_size, if with_digests { count } else { 0 })?;
+        let with_digests = self.has(KVLIFT_FLAG_SEND_DIGESTS);
+        let digest_count = if with_digests { count } else { 0 };
+        Notification::check_size(self.notification_size, digest_count)?;
         // SAFETY: the caller vouches for it.
         let bytes = unsafe {
             borrow_array(self.notification.cast(), self.notification_size, "options.notification")
@@ -161,19 +218,18 @@ impl kvlift_transfer_options {
 
 impl kvlift_fill_options {
     pub(super) fn pattern(&self) -> Result<Pattern> {
-        match (self.pattern, self.value) {
-            (KVLIFT_FILL_CONSTANT, value @ 0..=255) => Ok(Pattern::Constant(value as u8)),
-            (KVLIFT_FILL_CONSTANT, value) => {
+        let Self { pattern, value, .. } = *self;
+        match pattern {
+            KVLIFT_FILL_CONSTANT if value <= 255 => Ok(Pattern::Constant(value as u8)),
+            KVLIFT_FILL_CONSTANT => {
                 bail!(InvalidArgument, "options.value is {value}, but the limit is 255")
             }
-            (KVLIFT_FILL_SEQUENCE, 0) => Ok(Pattern::Sequence),
-            (KVLIFT_FILL_SEQUENCE, value) => {
-                bail!(
-                    InvalidArgument,
-                    "options.value is {value}, but must be 0 with KVLIFT_FILL_SEQUENCE"
-                )
-            }
-            (pattern, _) => bail!(
+            KVLIFT_FILL_SEQUENCE if value == 0 => Ok(Pattern::Sequence),
+            KVLIFT_FILL_SEQUENCE => bail!(
+                InvalidArgument,
+                "options.value is {value}, but must be 0 with KVLIFT_FILL_SEQUENCE"
+            ),
+            _ => bail!(
                 InvalidArgument,
                 "options.pattern is {pattern}, but must be KVLIFT_FILL_CONSTANT (0) or KVLIFT_FILL_SEQUENCE (1)"
             ),

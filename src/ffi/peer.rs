@@ -1,25 +1,22 @@
+//! Exporting pools, and importing a peer's.
+
 use super::arguments::{Out, OutStruct, borrow, borrow_array, c_string, extensible, release};
-use super::context::kvlift_context;
-use super::pool::kvlift_pool;
+use super::handles::{kvlift_context, kvlift_peer, kvlift_pool};
 use super::status::{guard, kvlift_status};
-use crate::context::{Context, Peer};
-use crate::error::bail;
+use crate::context::Context;
+use crate::error::{Result, bail};
+use crate::memory::Pool;
 use crate::peer::{MAX_METADATA_BYTES, Metadata};
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{c_char, c_void};
+use std::ptr;
 use std::sync::Arc;
 
-/// Another context, usually in another process, and the pools that it exported.
-pub struct kvlift_peer {
-    pub(super) peer: Peer,
-    name: CString,
-    pub(super) context: Arc<Context>,
-}
-
-/// The most bytes of metadata.
+/// The largest `kvlift_metadata`, in bytes.
 pub const KVLIFT_MAX_METADATA_SIZE: usize = 16777216;
 const _: () = assert!(KVLIFT_MAX_METADATA_SIZE == MAX_METADATA_BYTES);
 
-/// Bytes to pass to peers over a channel of your own.
+/// Bytes that describe a context's exported pools, and how to reach it. Send them to the other side
+/// over a channel of your own, for `kvlift_peer_import`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_metadata {
@@ -31,25 +28,33 @@ pub struct kvlift_metadata {
 #[derive(Clone, Copy)]
 pub struct kvlift_peer_info {
     pub struct_size: u32,
+    /// How many pools its metadata lists.
     pub num_pools: u32,
+    /// The `worker_id` of the peer's context.
     pub worker_id: u64,
-    /// Unique to one life of the peer's context. Valid until the handle is released.
+    /// The name of the peer's context. No other context has it, so it changes if the peer restarts.
+    /// Valid until the peer handle is released.
     pub name: *const c_char,
-    /// 1 once the peer has been removed, has timed out or has been found dead; import it again.
+    /// 1 once the peer has been removed, has timed out or has been found dead. To use it again,
+    /// import it again.
     pub lost: u32,
     pub reserved: u32,
 }
 extensible!(kvlift_peer_info, "KVLIFT_PEER_INFO_INIT");
 
-/// Lets peers read and write these pools, and describes them in `*metadata`. The first export or
-/// import makes the context listen: by default on a Unix socket, for the same user only. A pool is
-/// served until it is released or its memory is unregistered; keep out of the blocks that peers are
-/// using. `count` may be 0, for notifications alone.
+/// Lets peers read and write these pools, and describes them in `*metadata`. `count` may be 0, for
+/// a context that only receives notifications.
+///
+/// A context starts to listen at its first export or import: by default on a Unix socket, which
+/// admits only the same user. A pool stays available to peers until it is released or its memory is
+/// unregistered. The context is not told about their transfers, so agree with them, for example by
+/// notifications, on which blocks they are using, and leave those alone.
 ///
 /// Ownership: the caller passes `*metadata` to `kvlift_metadata_release`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`, as for a device that does not exist;
-/// `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool; `KVLIFT_ERR_OUT_OF_RANGE` past 1,024 pools.
+/// Errors: `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no NIXL; `KVLIFT_ERR_NIXL`, for example
+/// if a network device does not exist; `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool;
+/// `KVLIFT_ERR_OUT_OF_RANGE` for more than 1,024 pools.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_context_export(
     context: *const kvlift_context,
@@ -59,17 +64,11 @@ pub unsafe extern "C" fn kvlift_context_export(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointers, and each handle in the array.
     guard(|| unsafe {
-        let (context, out, mut listed) =
-            (&borrow(context, "context")?.0, Out::new(metadata, "metadata")?, Vec::new());
+        let context = &borrow(context, "context")?.0;
+        let out = Out::new(metadata, "metadata")?;
         Metadata::check_pool_count(count)?;
-        for (index, handle) in borrow_array(pools, count, "pools")?.iter().enumerate() {
-            let handle = borrow(*handle, &format!("pools[{index}]"))?;
-            if !Arc::ptr_eq(&handle.context, context) {
-                bail!(InvalidArgument, "pools[{index}] belongs to another context");
-            }
-            listed.push(handle.pool.clone());
-        }
-        let bytes = Box::into_raw(context.export(&listed)?.into_boxed_slice());
+        let pools = read_pools(context, pools, count)?;
+        let bytes = Box::into_raw(context.export(&pools)?.into_boxed_slice());
         out.write(kvlift_metadata { data: bytes.cast(), size: bytes.len() })
     })
 }
@@ -81,27 +80,27 @@ pub unsafe extern "C" fn kvlift_context_export(
 /// Errors: none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_metadata_release(metadata: *mut kvlift_metadata) {
-    // SAFETY: the caller passes back what the export made, unchanged.
-    unsafe {
-        if let Some(metadata) = metadata.as_mut().filter(|metadata| !metadata.data.is_null()) {
-            drop(Box::from_raw(std::ptr::slice_from_raw_parts_mut(
-                metadata.data as *mut u8,
-                metadata.size,
-            )));
-            *metadata = kvlift_metadata { data: std::ptr::null(), size: 0 };
-        }
+    // SAFETY: the header's contract covers the pointer.
+    let Some(metadata) = (unsafe { metadata.as_mut() }) else { return };
+    if metadata.data.is_null() {
+        return;
     }
+    let bytes = ptr::slice_from_raw_parts_mut(metadata.data as *mut u8, metadata.size);
+    // SAFETY: the caller passes back what `kvlift_context_export` made, unchanged.
+    drop(unsafe { Box::from_raw(bytes) });
+    *metadata = kvlift_metadata { data: ptr::null(), size: 0 };
 }
 
-/// Connects to the context that exported `data`, and returns once it has answered. Import again
-/// after a peer is lost: the same bytes if its context still lives, or else its new ones.
+/// Connects to the context whose metadata is in `data`, and returns once it has answered. If the
+/// peer is lost later, import it again: with the same metadata if its context is still alive, or
+/// with its new metadata if it has restarted.
 ///
 /// Ownership: the caller releases `*peer`. `data` is copied.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_BAD_FORMAT` for truncated, damaged or newer metadata; `KVLIFT_ERR_PEER` if it
-/// cannot be reached, does not answer in time, or only one side uses the network;
-/// `KVLIFT_ERR_NIXL_UNAVAILABLE`; `KVLIFT_ERR_NIXL`;
-/// `KVLIFT_ERR_OUT_OF_RANGE` past `KVLIFT_MAX_METADATA_SIZE`.
+/// Errors: `KVLIFT_ERR_BAD_FORMAT` for metadata that is truncated, damaged or of a newer version;
+/// `KVLIFT_ERR_OUT_OF_RANGE` if `size` is above `KVLIFT_MAX_METADATA_SIZE`; `KVLIFT_ERR_PEER` if
+/// the peer cannot be reached or does not answer in time, or if one side uses the local transport
+/// and the other UCX; `KVLIFT_ERR_NIXL_UNAVAILABLE` if the context has no NIXL; `KVLIFT_ERR_NIXL`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_peer_import(
     context: *const kvlift_context,
@@ -109,12 +108,15 @@ pub unsafe extern "C" fn kvlift_peer_import(
     size: usize,
     peer: *mut *mut kvlift_peer,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the three pointers.
+    // SAFETY: the header's contract covers the pointers.
     guard(|| unsafe {
-        let (context, out) = (borrow(context, "context")?.0.clone(), Out::new(peer, "peer")?);
+        let context = borrow(context, "context")?.0.clone();
+        let out = Out::new(peer, "peer")?;
         Metadata::check_size(size)?;
-        let peer = context.import(borrow_array(data.cast(), size, "data")?)?;
-        out.give(kvlift_peer { name: c_string(&peer.session.agent), peer, context })
+        let metadata = borrow_array(data.cast(), size, "data")?;
+        let peer = context.import(metadata)?;
+        let name = c_string(&peer.session.agent);
+        out.give(kvlift_peer { peer, name, context })
     })
 }
 
@@ -128,10 +130,10 @@ pub unsafe extern "C" fn kvlift_peer_get_info(
     peer: *const kvlift_peer,
     info: *mut kvlift_peer_info,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (kvlift_peer { peer, name, .. }, out) =
-            unsafe { (borrow(peer, "peer")?, OutStruct::new(info, "info")?) };
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let kvlift_peer { peer, name, .. } = borrow(peer, "peer")?;
+        let out = OutStruct::new(info, "info")?;
         out.write(kvlift_peer_info {
             num_pools: peer.pools.len() as u32,
             worker_id: peer.session.worker_id,
@@ -142,30 +144,32 @@ pub unsafe extern "C" fn kvlift_peer_get_info(
     })
 }
 
-/// Gives one of a peer's pools, in the order of its export, to use as one end of transfers.
+/// Gives one of a peer's pools as a remote pool, which can be the source or the destination of a
+/// transfer. `index` is its position in the list that the peer exported.
 ///
-/// Ownership: the caller releases `*pool`, which works on after the peer handle is released.
+/// Ownership: the caller releases `*pool`, which keeps working after the peer handle is released.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE`.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `index` is below the peer's `num_pools`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_peer_get_pool(
     peer: *const kvlift_peer,
     index: u32,
     pool: *mut *mut kvlift_pool,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (kvlift_peer { peer, context, .. }, out) =
-            unsafe { (borrow(peer, "peer")?, Out::new(pool, "pool")?) };
-        let Some(pool) = peer.pools.get(index as usize).cloned() else {
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let kvlift_peer { peer, context, .. } = borrow(peer, "peer")?;
+        let out = Out::new(pool, "pool")?;
+        let Some(pool) = peer.pools.get(index as usize) else {
             bail!(OutOfRange, "index is {index}, but the peer exported {} pools", peer.pools.len());
         };
-        out.give(kvlift_pool { pool, context: context.clone() })
+        out.give(kvlift_pool { pool: pool.clone(), context: context.clone() })
     })
 }
 
-/// Makes a peer lost now: its requests in flight soon fail with `KVLIFT_ERR_PEER`, and so do new
-/// ones. It does not stop that peer from using our pools.
+/// Marks a peer as lost at once. Requests in flight with it soon fail with `KVLIFT_ERR_PEER`, and
+/// new ones are refused. This does not stop that peer from using the pools that this context
+/// exported.
 ///
 /// Ownership: borrows `peer`; the caller still releases it and its pools.
 /// Threads: any.
@@ -179,7 +183,8 @@ pub unsafe extern "C" fn kvlift_peer_remove(peer: *const kvlift_peer) -> kvlift_
     })
 }
 
-/// Releases a peer handle. The connection is kept for later imports, until either context goes.
+/// Releases a peer handle. The connection stays open for later imports, until either context is
+/// freed.
 ///
 /// Ownership: takes `peer`. NULL is ignored.
 /// Threads: any; see "Freeing" above.
@@ -188,4 +193,24 @@ pub unsafe extern "C" fn kvlift_peer_remove(peer: *const kvlift_peer) -> kvlift_
 pub unsafe extern "C" fn kvlift_peer_release(peer: *mut kvlift_peer) {
     // SAFETY: the caller gives the handle up.
     unsafe { release(peer) }
+}
+
+/// Refuses a pool of another context. The array and each handle are as for `borrow`.
+unsafe fn read_pools(
+    context: &Arc<Context>,
+    pools: *const *mut kvlift_pool,
+    count: usize,
+) -> Result<Vec<Arc<Pool>>> {
+    // SAFETY: the caller vouches for the array.
+    let pointers = unsafe { borrow_array(pools, count, "pools") }?;
+    let mut pools = Vec::with_capacity(count);
+    for (index, pointer) in pointers.iter().enumerate() {
+        // SAFETY: the caller vouches for each handle.
+        let handle = unsafe { borrow(*pointer, &format!("pools[{index}]")) }?;
+        if !Arc::ptr_eq(&handle.context, context) {
+            bail!(InvalidArgument, "pools[{index}] belongs to another context");
+        }
+        pools.push(handle.pool.clone());
+    }
+    Ok(pools)
 }

@@ -1,75 +1,26 @@
-use super::arguments::{Out, OutStruct, borrow, borrow_array, extensible, release};
-use super::context::kvlift_context;
-use super::layout::kvlift_layout;
-use super::memory::{STORAGES, kvlift_memory};
+//! Making, unregistering and releasing pools.
+
+use super::arguments::{Out, borrow, borrow_array, release, timeout};
+use super::handles::{kvlift_context, kvlift_layout, kvlift_memory, kvlift_pool};
+use super::memory::STORAGES;
+use super::pool_blocks::kvlift_view;
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
-use crate::error::{Result, bail};
-use crate::layout::{Location, check_index};
-use crate::memory::Pool;
-use std::ffi::c_void;
+use crate::error::{Error, Result, bail};
+use crate::layout::check_index;
+use crate::memory::{Memory, Pool, Registrar, Storage};
 use std::sync::Arc;
 
-/// A layout bound to memory.
-pub struct kvlift_pool {
-    pub(super) pool: Arc<Pool>,
-    pub(super) context: Arc<Context>,
-}
-
-impl Drop for kvlift_pool {
-    fn drop(&mut self) {
-        self.context.engine.collect();
-    }
-}
-
-/// Contiguous bytes of a pool. The CPU can follow `address` only in system or pinned storage.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct kvlift_view {
-    pub address: *mut c_void,
-    pub size: usize,
-}
-
-/// Names a block among all the pools of all workers.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct kvlift_block_descriptor {
-    pub struct_size: u32,
-    pub block_id: u32,
-    pub block_set_id: u64,
-    pub worker_id: u64,
-    /// One of `KVLIFT_STORAGE_*`.
-    pub storage: i32,
-    /// For a remote pool, the storage that it has in its owner; otherwise as `storage`.
-    pub owner_storage: i32,
-}
-extensible!(kvlift_block_descriptor, "KVLIFT_BLOCK_DESCRIPTOR_INIT");
-
-impl kvlift_pool {
-    fn view(&self, location: Location) -> Result<kvlift_view> {
-        if self.pool.remote().is_some() {
-            bail!(Unsupported, "pool is remote and has no addresses here");
-        }
-        if self.pool.file().is_some() {
-            bail!(
-                Unsupported,
-                "pool is in a file and has no addresses: use kvlift_layout_get_region"
-            );
-        }
-        Ok(kvlift_view {
-            address: self.pool.address_of(location) as *mut c_void,
-            size: location.size as usize,
-        })
-    }
-}
-
-/// Binds a layout to memories: one for each of its allocations, all of one context and storage.
+/// Makes a pool by binding a layout to memories. Give one memory for each of the layout's
+/// allocations, in order. All must have the same context and the same storage.
 ///
 /// Ownership: the caller releases `*pool`, which keeps the layout and the memories alive.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or a memory that is too small,
-/// unregistered or unlike the first; `KVLIFT_ERR_OVERLAP` if two of them share used bytes;
-/// `KVLIFT_ERR_UNSUPPORTED` if they are in different files; `KVLIFT_ERR_OUT_OF_RANGE` for too many pools.
+/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a wrong `count`, or for a memory that is too small,
+/// has been unregistered, or differs from the first in context or storage; `KVLIFT_ERR_OVERLAP` if
+/// the parts of two memories that the layout uses overlap; `KVLIFT_ERR_UNSUPPORTED` if they are in
+/// different files; `KVLIFT_ERR_OUT_OF_RANGE` past 8,192 pools in the context, or 1,024 over the
+/// same bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_new(
     layout: *const kvlift_layout,
@@ -77,35 +28,46 @@ pub unsafe extern "C" fn kvlift_pool_new(
     count: usize,
     pool: *mut *mut kvlift_pool,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (layout, out) =
-            unsafe { (borrow(layout, "layout")?.0.clone(), Out::new(pool, "pool")?) };
+    // SAFETY: the header's contract covers the pointers, and each handle in the array.
+    guard(|| unsafe {
+        let layout = borrow(layout, "layout")?.0.clone();
+        let out = Out::new(pool, "pool")?;
         Pool::check_memory_count(&layout, count)?;
-        // SAFETY: the header's contract covers the array and each handle in it.
-        let handles = unsafe {
-            let listed = borrow_array(memories, count, "memories")?.iter().enumerate();
-            listed
-                .map(|(index, handle)| borrow(*handle, &format!("memories[{index}]")))
-                .collect::<Result<Vec<_>>>()?
-        };
+        let handles = borrow_memories(memories, count)?;
         let context = handles[0].context.clone();
-        if let Some(index) =
-            handles.iter().position(|handle| !Arc::ptr_eq(&handle.context, &context))
-        {
-            bail!(InvalidArgument, "memories[{index}] belongs to another context than memories[0]");
-        }
-        let pool =
-            context.bind(layout, handles.iter().map(|handle| handle.memory.clone()).collect())?;
+        let memories = handles.iter().map(|handle| handle.memory.clone()).collect();
+        let pool = context.bind(layout, memories)?;
         out.give(kvlift_pool { pool, context })
     })
 }
 
-/// Allocates what a layout needs, as `kvlift_memory_allocate` does, and binds the layout to it.
+/// Refuses handles of different contexts. The array and each handle are as for `borrow`.
+unsafe fn borrow_memories<'a>(
+    memories: *const *mut kvlift_memory,
+    count: usize,
+) -> Result<Vec<&'a kvlift_memory>> {
+    // SAFETY: the caller vouches for the array.
+    let pointers = unsafe { borrow_array(memories, count, "memories") }?;
+    let mut handles = Vec::with_capacity(count);
+    for (index, pointer) in pointers.iter().enumerate() {
+        // SAFETY: the caller vouches for each handle.
+        handles.push(unsafe { borrow(*pointer, &format!("memories[{index}]")) }?);
+    }
+    for (index, handle) in handles.iter().enumerate() {
+        if !Arc::ptr_eq(&handle.context, &handles[0].context) {
+            bail!(InvalidArgument, "memories[{index}] belongs to another context than memories[0]");
+        }
+    }
+    Ok(handles)
+}
+
+/// Makes a pool in new memory of a `KVLIFT_STORAGE_*`, which is allocated as by
+/// `kvlift_memory_allocate`.
 ///
 /// Ownership: the caller releases `*pool`. Its memory is freed once no handle or work uses it.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE`.
+/// Errors: `KVLIFT_ERR_OUT_OF_MEMORY`; `KVLIFT_ERR_CUDA_UNAVAILABLE` for pinned or device memory
+/// with no driver.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_allocate(
     context: *const kvlift_context,
@@ -113,16 +75,13 @@ pub unsafe extern "C" fn kvlift_pool_allocate(
     storage: i32,
     pool: *mut *mut kvlift_pool,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers the three pointers.
-        let (context, layout, out) = unsafe {
-            (
-                borrow(context, "context")?.0.clone(),
-                borrow(layout, "layout")?,
-                Out::new(pool, "pool")?,
-            )
-        };
-        let pool = context.allocate_pool(layout.0.clone(), STORAGES.parse(storage, "storage")?)?;
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let context = borrow(context, "context")?.0.clone();
+        let layout = borrow(layout, "layout")?.0.clone();
+        let out = Out::new(pool, "pool")?;
+        let storage = STORAGES.parse(storage, "storage")?;
+        let pool = context.allocate_pool(layout, storage)?;
         out.give(kvlift_pool { pool, context })
     })
 }
@@ -148,9 +107,10 @@ pub unsafe extern "C" fn kvlift_pool_get_layout(
     pool: *const kvlift_pool,
     layout: *mut *mut kvlift_layout,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(layout, "layout")?) };
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let handle = borrow(pool, "pool")?;
+        let out = Out::new(layout, "layout")?;
         out.give(kvlift_layout(handle.pool.layout().clone()))
     })
 }
@@ -167,103 +127,94 @@ pub unsafe extern "C" fn kvlift_pool_get_memory(
     allocation: u32,
     memory: *mut *mut kvlift_memory,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(memory, "memory")?) };
-        if handle.pool.remote().is_some() {
-            bail!(Unsupported, "pool is remote and has no memory here");
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let handle = borrow(pool, "pool")?;
+        let out = Out::new(memory, "memory")?;
+        let memory = memory_of(&handle.pool, allocation)?;
+        out.give(kvlift_memory { memory, context: handle.context.clone() })
+    })
+}
+
+fn memory_of(pool: &Pool, allocation: u32) -> Result<Arc<Memory>> {
+    if pool.remote().is_some() {
+        bail!(Unsupported, "pool is remote and has no memory here");
+    }
+    let memories = pool.memories();
+    check_index("allocation", allocation, memories.len() as u32)?;
+    Ok(memories[allocation as usize].clone())
+}
+
+/// Makes a pool over the caller's memory: `kvlift_memory_register` and `kvlift_pool_new` in one
+/// call. `memories` has one range for each of the layout's allocations, in order.
+///
+/// Ownership: the caller releases `*pool`, and keeps the ranges allocated until
+/// `kvlift_pool_unregister` has succeeded.
+/// Threads: as `kvlift_memory_register`.
+/// Errors: those of both calls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_pool_register(
+    context: *const kvlift_context,
+    layout: *const kvlift_layout,
+    storage: i32,
+    memories: *const kvlift_view,
+    count: usize,
+    pool: *mut *mut kvlift_pool,
+) -> kvlift_status {
+    // SAFETY: the header's contract covers the pointers, and the comment above demands that the
+    // ranges stay allocated.
+    guard(|| unsafe {
+        let context = borrow(context, "context")?.0.clone();
+        let layout = borrow(layout, "layout")?.0.clone();
+        let storage = STORAGES.parse(storage, "storage")?;
+        let out = Out::new(pool, "pool")?;
+        Pool::check_memory_count(&layout, count)?;
+        let views = borrow_array(memories, count, "memories")?;
+        let memories = register_all(&context, storage, views)?;
+        let pool = context.bind(layout, memories)?;
+        out.give(kvlift_pool { pool, context })
+    })
+}
+
+/// As `kvlift_memory_unregister`, for all of a pool's memories. Other pools over those memories
+/// then refuse new work too.
+///
+/// Ownership: borrows `pool`; the caller still releases it.
+/// Threads: any, also while others submit.
+/// Errors: `KVLIFT_ERR_TIMEOUT` if work is still in flight: keep the ranges, and call again.
+/// `KVLIFT_ERR_UNSUPPORTED` for a remote pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_pool_unregister(
+    pool: *const kvlift_pool,
+    timeout_ns: u64,
+) -> kvlift_status {
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let handle = borrow(pool, "pool")?;
+        handle.context.unregister_pool(&handle.pool, timeout(timeout_ns))
+    })
+}
+
+/// The caller keeps each range allocated until it is unregistered.
+unsafe fn register_all(
+    context: &Context,
+    storage: Storage,
+    views: &[kvlift_view],
+) -> Result<Vec<Arc<Memory>>> {
+    let mut registrar = Registrar::default();
+    let mut memories = Vec::with_capacity(views.len());
+    for (index, view) in views.iter().enumerate() {
+        // SAFETY: the caller's contract is this call's.
+        let registered = unsafe {
+            context.register(&mut registrar, storage, view.address as u64, view.size as u64)
+        };
+        match registered {
+            Ok(memory) => memories.push(memory),
+            Err(Error::InvalidArgument(message)) => {
+                bail!(InvalidArgument, "memories[{index}]: {message}")
+            }
+            Err(error) => return Err(error),
         }
-        let memories = handle.pool.memories();
-        check_index("allocation", allocation, memories.len() as u32)?;
-        out.give(kvlift_memory {
-            memory: memories[allocation as usize].clone(),
-            context: handle.context.clone(),
-        })
-    })
-}
-
-/// Reports the address and size of one block's share of one layer and role.
-///
-/// Ownership: the view is valid while the pool's memory is.
-/// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
-/// `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool, or a region that is not contiguous.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvlift_pool_get_region(
-    pool: *const kvlift_pool,
-    block: u32,
-    layer: u32,
-    role: u32,
-    view: *mut kvlift_view,
-) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(view, "view")?) };
-        out.write(handle.view(handle.pool.layout().region(block, layer, role)?)?)
-    })
-}
-
-/// Reports the address and size of a whole block, padding left out.
-///
-/// Ownership: the view is valid while the pool's memory is.
-/// Threads: any.
-/// Errors: `KVLIFT_ERR_UNSUPPORTED` if the block is not contiguous, or is in a file or remote;
-/// `KVLIFT_ERR_OUT_OF_RANGE`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvlift_pool_get_block(
-    pool: *const kvlift_pool,
-    block: u32,
-    view: *mut kvlift_view,
-) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (handle, out) = unsafe { (borrow(pool, "pool")?, Out::new(view, "view")?) };
-        out.write(handle.view(handle.pool.layout().block(block)?)?)
-    })
-}
-
-/// Reports a block's descriptor.
-///
-/// Ownership: borrows `pool`.
-/// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block that the pool lacks.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvlift_pool_get_descriptor(
-    pool: *const kvlift_pool,
-    block: u32,
-    descriptor: *mut kvlift_block_descriptor,
-) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (handle, out) =
-            unsafe { (borrow(pool, "pool")?, OutStruct::new(descriptor, "descriptor")?) };
-        handle.pool.layout().check_block(block)?;
-        let remote = handle.pool.remote();
-        out.write(kvlift_block_descriptor {
-            block_id: block,
-            block_set_id: handle.pool.block_set_id(),
-            worker_id: remote.map_or(handle.context.worker_id, |remote| remote.session.worker_id),
-            owner_storage: STORAGES
-                .number(remote.map_or(handle.pool.storage(), |remote| remote.owner_storage)),
-            storage: STORAGES.number(handle.pool.storage()),
-            ..Default::default()
-        })
-    })
-}
-
-/// Sets the id that descriptors report for this pool. By default it is unique within the context.
-///
-/// Ownership: borrows `pool`.
-/// Threads: any.
-/// Errors: only the common ones.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvlift_pool_set_block_set_id(
-    pool: *const kvlift_pool,
-    block_set_id: u64,
-) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers the pointer.
-        unsafe { borrow(pool, "pool") }?.pool.set_block_set_id(block_set_id);
-        Ok(())
-    })
+    }
+    Ok(memories)
 }

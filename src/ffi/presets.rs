@@ -1,104 +1,110 @@
+//! The layouts of known runtimes, by name.
+
 use super::arguments::{Out, borrow_text, extensible, read_struct};
-use super::layout::kvlift_layout;
-use super::planes::DTYPES;
+use super::dtype::DTYPES;
+use super::handles::kvlift_layout;
 use super::status::{guard, kvlift_status};
+use crate::error::Result;
 use crate::layout::{Dimensions, Geometry, Layout, PRESETS, Padding};
 use std::ffi::c_char;
-use std::sync::Arc;
 
-/// One rank's cache, for a preset.
+/// The dimensions of one rank's cache, for `kvlift_layout_from_preset`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_preset_config {
     pub struct_size: u32,
     pub num_blocks: u32,
     pub num_layers: u32,
-    /// 2 for keys and values, or 1 for an MLA latent; 0 means 2. Scales add as many again.
+    /// 2 for keys and values, or 1 for an MLA latent; 0 means 2. Do not count scales: if there are
+    /// any, the layout gets one more role for the scales of each of these.
     pub num_roles: u32,
-    /// Tokens in a block.
+    /// The number of tokens in a block.
     pub page_size: u32,
+    /// The number of KV heads on this rank.
     pub num_heads: u32,
-    /// Elements in one head's key.
+    /// The number of elements in one head's key, or in an MLA latent.
     pub head_size: u32,
-    /// 0 means `head_size`.
+    /// The number of elements in one head's value; 0 means `head_size`.
     pub value_head_size: u32,
-    /// One of `KVLIFT_DTYPE_*`, which must be named.
+    /// One of `KVLIFT_DTYPE_*`, other than `KVLIFT_DTYPE_UNNAMED`.
     pub dtype: i32,
-    /// For each token and head. 0 means the preset's own: with FP4 one for each 16 elements, with 8-bit
-    /// elements 4 in "vllm.row_scales.*" and one for each 32 in "sglang.gpu.mxfp8", and otherwise none.
+    /// The bytes of quantisation scales for one token of one head. 0 gives the preset's default:
+    /// - With FP4, one byte for every 16 elements.
+    /// - With 8-bit elements in a "vllm.row_scales.*" preset, 4 bytes.
+    /// - With 8-bit elements in "sglang.gpu.mxfp8", one byte for every 32 elements.
+    /// - Otherwise no scales.
     pub scale_bytes: u32,
-    /// For padded pages: the bytes from one block to the next, in the keys' tensor. 0 means no padding.
+    /// If each block is followed by padding: the bytes from the start of one block to the start of
+    /// the next, in the tensor that holds the keys. 0 means no padding.
     pub block_stride: u64,
-    /// For memory that kvlift allocates. A power of two; 0 means 1.
+    /// Memory that kvlift allocates for the layout starts at a multiple of this. A power of two; 0
+    /// means 1.
     pub alignment: u32,
-    /// One of `KVLIFT_DTYPE_*`. 0 means the type of the preset's own scales, if it has only one.
+    /// The type of the scales, one of `KVLIFT_DTYPE_*`. With 0, the preset's default scales have
+    /// the type that the runtime gives them, if it has only one; other scales are unnamed.
     pub scale_dtype: i32,
-    /// For layers with gaps between them in one allocation: the bytes from one layer to the next, in
-    /// the keys' tensor. 0 means no gaps.
+    /// If the layers share an allocation and each is followed by padding: the bytes from the start
+    /// of one layer to the start of the next, in the tensor that holds the keys. 0 means no
+    /// padding.
     pub layer_stride: u64,
 }
 extensible!(kvlift_preset_config, "KVLIFT_PRESET_CONFIG_INIT");
 
-/// Makes the layout that a runtime uses, by a name such as "trtllm.hnd" or "vllm.packed.nhd".
+impl kvlift_preset_config {
+    fn parse(&self) -> Result<Geometry> {
+        let dimensions = Dimensions {
+            num_blocks: self.num_blocks,
+            num_layers: self.num_layers,
+            num_roles: if self.num_roles == 0 { 2 } else { self.num_roles },
+            page_size: self.page_size,
+            num_heads: self.num_heads,
+        };
+        Ok(Geometry {
+            dimensions,
+            head_size: self.head_size,
+            value_head_size: self.value_head_size,
+            dtype: DTYPES.parse(self.dtype, "dtype")?,
+            scale_bytes: self.scale_bytes,
+            scale_dtype: DTYPES.parse(self.scale_dtype, "scale_dtype")?,
+            padding: Padding { block_stride: self.block_stride, layer_stride: self.layer_stride },
+            alignment: self.alignment,
+        })
+    }
+}
+
+/// Makes the layout that a runtime uses, given the name of its preset, such as "trtllm.hnd" or
+/// "vllm.packed.nhd". docs/layouts.md describes each preset.
 ///
 /// Ownership: the caller releases `*layout`. `config` is copied.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or an unknown name; then the
-/// message lists the known ones.
+/// Errors: `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its limits, or for an unknown name, in
+/// which case the message lists the known ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_from_preset(
     preset: *const c_char,
     config: *const kvlift_preset_config,
     layout: *mut *mut kvlift_layout,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers the three pointers.
-        let (name, config, out) = unsafe {
-            (
-                borrow_text(preset, "preset")?,
-                read_struct(config, "config")?,
-                Out::new(layout, "layout")?,
-            )
-        };
-        let kvlift_preset_config {
-            num_blocks,
-            num_layers,
-            head_size,
-            value_head_size,
-            scale_bytes,
-            block_stride,
-            layer_stride,
-            alignment,
-            ..
-        } = config;
-        let num_roles = if config.num_roles == 0 { 2 } else { config.num_roles };
-        let dimensions = Dimensions {
-            num_blocks,
-            num_layers,
-            num_roles,
-            page_size: config.page_size,
-            num_heads: config.num_heads,
-        };
-        let geometry = Geometry {
-            dimensions,
-            head_size,
-            value_head_size,
-            dtype: DTYPES.parse(config.dtype, "dtype")?,
-            scale_bytes,
-            scale_dtype: DTYPES.parse(config.scale_dtype, "scale_dtype")?,
-            padding: Padding { block_stride, layer_stride },
-            alignment,
-        };
-        out.give(kvlift_layout(Arc::new(Layout::from_preset(name, geometry)?)))
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let name = borrow_text(preset, "preset")?;
+        let config = read_struct(config, "config")?;
+        let out = Out::new(layout, "layout")?;
+        let layout = Layout::from_preset(name, config.parse()?)?;
+        out.give(kvlift_layout::new(layout))
     })
 }
 
-/// Returns the name of a preset. Later releases may number them differently.
+/// Returns the name of the preset at `index`, counting from 0, so that you can list them all. Later
+/// releases may number the presets differently.
 ///
 /// Ownership: a static string.
 /// Threads: any.
 /// Errors: none; an index past the last gives NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn kvlift_preset_name(index: usize) -> *const c_char {
-    PRESETS.get(index).map_or(std::ptr::null(), |preset| preset.name.as_ptr())
+    match PRESETS.get(index) {
+        Some(preset) => preset.name.as_ptr(),
+        None => std::ptr::null(),
+    }
 }

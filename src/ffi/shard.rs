@@ -1,3 +1,5 @@
+//! Resharding between arrangements of tensor and pipeline parallelism.
+
 use super::arguments::{
     Constants, Out, borrow_optional_array, check_reserved, constants, extensible, read_struct,
 };
@@ -6,11 +8,12 @@ use super::status::{guard, kvlift_status};
 use crate::error::{Result, bail};
 use crate::layout::{MAX_LAYERS, Shard, Share, Spare};
 
-/// Where layers do not divide evenly, the first stages get one more, as in TensorRT-LLM.
+/// If the layers do not divide evenly among the pipeline stages, the first stages each get one
+/// extra, as in TensorRT-LLM.
 pub const KVLIFT_SPARE_LAYERS_FIRST: i32 = 0;
-/// The stages before the last do, as in vLLM.
+/// The stages just before the last one each get an extra layer, as in vLLM.
 pub const KVLIFT_SPARE_LAYERS_BEFORE_LAST: i32 = 1;
-/// The last stages do, as in SGLang.
+/// The last stages each get an extra layer, as in SGLang.
 pub const KVLIFT_SPARE_LAYERS_LAST: i32 = 2;
 
 const SPARES: Constants<Spare> = constants! {
@@ -19,26 +22,27 @@ const SPARES: Constants<Spare> = constants! {
     KVLIFT_SPARE_LAYERS_LAST => Spare::Last,
 };
 
-/// One rank of a tensor- and pipeline-parallel arrangement.
+/// One rank of a deployment with tensor and pipeline parallelism.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_shard {
     pub struct_size: u32,
-    /// Divides the model's KV heads, or is a multiple of them; 0 means 1.
+    /// The degree of tensor parallelism; 0 means 1. It must divide the model's number of KV heads,
+    /// or be a multiple of it, in which case several ranks hold replicas of each head.
     pub tp: u32,
-    /// 0 means 1.
+    /// The number of pipeline stages, at most 16384; 0 means 1.
     pub pp: u32,
-    /// `stage * tp` + the rank within the stage.
+    /// The rank's pipeline stage times `tp`, plus its rank within that stage.
     pub rank: u32,
-    /// NULL, or the layers in each of the `pp` stages.
+    /// NULL, or the number of layers in each of the `pp` stages.
     pub stage_layers: *const u32,
-    /// One of `KVLIFT_SPARE_LAYERS_*`, unless `stage_layers` is given.
+    /// One of `KVLIFT_SPARE_LAYERS_*`. It has no effect if `stage_layers` is given.
     pub spare_layers: i32,
     pub reserved: u32,
 }
 extensible!(kvlift_shard, "KVLIFT_SHARD_INIT");
 
-/// Some layers and KV heads.
+/// A range of layers and a range of KV heads.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_share {
@@ -48,9 +52,10 @@ pub struct kvlift_share {
 
 impl kvlift_share {
     fn of(share: Share) -> Self {
-        let [layers, heads] =
-            share.map(|range| kvlift_range { start: range.start, end: range.end });
-        Self { layers, heads }
+        Self {
+            layers: kvlift_range { start: share.layers.start, end: share.layers.end },
+            heads: kvlift_range { start: share.heads.start, end: share.heads.end },
+        }
     }
 }
 
@@ -59,11 +64,9 @@ unsafe fn read_shard<'a>(pointer: *const kvlift_shard, name: &'static str) -> Re
     // SAFETY: the caller vouches for it.
     let given = unsafe { read_struct(pointer, name) }?;
     check_reserved(given.reserved, name)?;
-    let (tp, pp, spare) = (
-        given.tp.max(1),
-        given.pp.max(1),
-        SPARES.parse(given.spare_layers, &format!("{name}.spare_layers"))?,
-    );
+    let tp = given.tp.max(1);
+    let pp = given.pp.max(1);
+    let spare = SPARES.parse(given.spare_layers, &format!("{name}.spare_layers"))?;
     if pp > MAX_LAYERS {
         bail!(InvalidArgument, "{name}.pp is {pp}, but the limit is {MAX_LAYERS}");
     }
@@ -74,12 +77,13 @@ unsafe fn read_shard<'a>(pointer: *const kvlift_shard, name: &'static str) -> Re
     Ok(Shard { name, tp, pp, rank: given.rank, spare, stage_layers })
 }
 
-/// Reports which of a model's layers and KV heads a rank holds. MLA has one KV head.
+/// Reports which of a model's layers and KV heads a rank holds, in the model's own numbering. For
+/// MLA, give one KV head.
 ///
 /// Ownership: borrows `shard`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a rank outside the arrangement;
-/// `KVLIFT_ERR_INVALID_ARGUMENT` if the arrangement does not fit the model.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `rank` is below `tp * pp`;
+/// `KVLIFT_ERR_INVALID_ARGUMENT` if `tp`, `pp` or `stage_layers` does not fit the model.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_shard_get_share(
     num_layers: u32,
@@ -87,15 +91,18 @@ pub unsafe extern "C" fn kvlift_shard_get_share(
     shard: *const kvlift_shard,
     share: *mut kvlift_share,
 ) -> kvlift_status {
-    guard(|| {
-        // SAFETY: the header's contract covers both pointers.
-        let (shard, out) = unsafe { (read_shard(shard, "shard")?, Out::new(share, "share")?) };
+    // SAFETY: the header's contract covers the pointers.
+    guard(|| unsafe {
+        let shard = read_shard(shard, "shard")?;
+        let out = Out::new(share, "share")?;
         out.write(kvlift_share::of(shard.share(num_layers, num_kv_heads)?))
     })
 }
 
-/// Reports what `src` owes `dst`, as the ranges to select in each one's own pool. They are empty if it
-/// owes nothing. Over all of `src`'s ranks, `dst` gets each layer and head once, also from replicas.
+/// Reports which layers and KV heads the rank `src` must send to the rank `dst` of another
+/// deployment. `*in_src` and `*in_dst` are the ranges to select in each rank's own pool. They are
+/// empty if there is nothing to send. Over all the source ranks, `dst` receives each of its layers
+/// and heads exactly once, even if several sources hold replicas of a head.
 ///
 /// Ownership: borrows both shards.
 /// Threads: any.
@@ -109,12 +116,14 @@ pub unsafe extern "C" fn kvlift_shard_get_owed(
     in_src: *mut kvlift_share,
     in_dst: *mut kvlift_share,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the four pointers.
+    // SAFETY: the header's contract covers the pointers.
     guard(|| unsafe {
-        let outs = (Out::new(in_src, "in_src")?, Out::new(in_dst, "in_dst")?);
-        let owed =
-            read_shard(src, "src")?.owed_to(&read_shard(dst, "dst")?, num_layers, num_kv_heads)?;
-        let [from, to] = owed.unwrap_or_default().map(kvlift_share::of);
-        outs.0.write(from).and(outs.1.write(to))
+        let in_src = Out::new(in_src, "in_src")?;
+        let in_dst = Out::new(in_dst, "in_dst")?;
+        let src = read_shard(src, "src")?;
+        let dst = read_shard(dst, "dst")?;
+        let owed = src.owed_to(&dst, num_layers, num_kv_heads)?;
+        in_src.write(kvlift_share::of(owed.in_src))?;
+        in_dst.write(kvlift_share::of(owed.in_dst))
     })
 }

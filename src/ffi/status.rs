@@ -10,15 +10,18 @@ use std::ffi::{CString, c_char};
 pub type kvlift_status = i32;
 
 pub const KVLIFT_OK: kvlift_status = 0;
-/// An argument is NULL, is not one of its allowed values, or is not what it was said to be.
+/// An argument is NULL, is not one of its allowed values, or is not what the caller said it was,
+/// such as pageable memory that is registered as pinned.
 pub const KVLIFT_ERR_INVALID_ARGUMENT: kvlift_status = 1;
-/// An id, an index or a range reaches past the end.
+/// An id, an index or a range reaches past the end, or a count or size is above its limit.
 pub const KVLIFT_ERR_OUT_OF_RANGE: kvlift_status = 2;
-/// The two sides of a transfer select different shapes.
+/// Two shapes that must agree do not: the two sides of a transfer, the tensors of a layout, or a
+/// layout and a pool's file.
 pub const KVLIFT_ERR_SHAPE_MISMATCH: kvlift_status = 3;
-/// A byte would be written twice, or both read and written.
+/// A byte would be written twice, or both read and written; or two cells of a layout or pool share
+/// a byte.
 pub const KVLIFT_ERR_OVERLAP: kvlift_status = 4;
-/// JSON or a peer's metadata is malformed, incomplete, or of an unknown version.
+/// JSON, a peer's metadata or a pool file's stamp is malformed, incomplete, or of a newer version.
 pub const KVLIFT_ERR_BAD_FORMAT: kvlift_status = 5;
 /// The call is well formed, but this release or this object cannot do it.
 pub const KVLIFT_ERR_UNSUPPORTED: kvlift_status = 6;
@@ -28,27 +31,29 @@ pub const KVLIFT_ERR_CUDA_UNAVAILABLE: kvlift_status = 7;
 pub const KVLIFT_ERR_CUDA: kvlift_status = 8;
 /// Host or device memory could not be allocated or pinned.
 pub const KVLIFT_ERR_OUT_OF_MEMORY: kvlift_status = 9;
-/// A wait ended before the work did. The work goes on.
+/// A wait ended before the work did. The work is still running.
 pub const KVLIFT_ERR_TIMEOUT: kvlift_status = 10;
-/// The operating system refused something.
+/// The operating system refused something, such as a new thread or file descriptor.
 pub const KVLIFT_ERR_SYSTEM: kvlift_status = 11;
 /// A bug in kvlift.
 pub const KVLIFT_ERR_INTERNAL: kvlift_status = 12;
-/// A file could not be opened, read, written or made durable. The message has the OS's reason.
+/// A file could not be opened, read, written or made durable. The message has the operating
+/// system's reason.
 pub const KVLIFT_ERR_IO: kvlift_status = 13;
 /// A block did not match its expected digest.
 pub const KVLIFT_ERR_DIGEST_MISMATCH: kvlift_status = 14;
 /// `kvlift_request_cancel` stopped some of the work.
 pub const KVLIFT_ERR_CANCELLED: kvlift_status = 15;
-/// Other streams have all the staging, or too many requests are in flight. Nothing was started; try
-/// again when one has ended.
+/// Other streams are using all the staging lanes, or the context has too many requests or callbacks
+/// pending. Nothing was started: try again after another request has ended.
 pub const KVLIFT_ERR_BUSY: kvlift_status = 16;
 
-/// NIXL is missing or too old, or the context or this build has none. The message says what to do.
+/// NIXL is missing or too old, the context was made without `options.nixl`, or kvlift was built
+/// without NIXL. The message says what to do.
 pub const KVLIFT_ERR_NIXL_UNAVAILABLE: kvlift_status = 17;
 /// A NIXL call failed. NIXL prints its reason to standard error.
 pub const KVLIFT_ERR_NIXL: kvlift_status = 18;
-/// A peer is lost, did not answer in time, or refused. The message names it.
+/// A peer is lost, did not answer in time, or refused a request. The message names the peer.
 pub const KVLIFT_ERR_PEER: kvlift_status = 19;
 
 thread_local! {
@@ -57,8 +62,12 @@ thread_local! {
 
 /// Runs an export's body. No panic leaves it.
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> kvlift_status {
-    let Err(error) = fork::check().and_then(|()| catch_panic(body)) else { return KVLIFT_OK };
-    // In an exit handler the thread's storage may be gone, and the status has to do alone.
+    let result = match fork::check() {
+        Ok(()) => catch_panic(body),
+        Err(error) => Err(error),
+    };
+    let Err(error) = result else { return KVLIFT_OK };
+    // In an exit handler the thread's storage may be gone. The caller then gets only the status.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&error.to_string())));
     match error {
         Error::InvalidArgument(_) => KVLIFT_ERR_INVALID_ARGUMENT,
@@ -85,7 +94,7 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> kvlift_status {
 
 /// Returns the message of this thread's last failed call, or "" if none has failed.
 ///
-/// Ownership: kvlift's; valid until this thread's next failed call.
+/// Ownership: the string belongs to kvlift, and is valid until this thread's next failed call.
 /// Threads: each has its own message.
 /// Errors: none; never NULL.
 #[unsafe(no_mangle)]
@@ -97,7 +106,7 @@ pub extern "C" fn kvlift_last_error() -> *const c_char {
 ///
 /// Ownership: a static string.
 /// Threads: any.
-/// Errors: none; a number that is no status gives "unknown".
+/// Errors: none; a number that is not a status gives "unknown".
 #[unsafe(no_mangle)]
 pub extern "C" fn kvlift_status_name(status: kvlift_status) -> *const c_char {
     match status {

@@ -1,55 +1,55 @@
-use super::arguments::{Out, check_reserved, read_options};
-use super::blocks::kvlift_blocks;
-use super::options::{
-    KVLIFT_FLAG_HASH_DESTINATION, KVLIFT_FLAG_KEEP_DIGESTS, KVLIFT_FLAG_PEER_IN_PLACE,
-    KVLIFT_FLAG_SEND_DIGESTS, PRIORITIES, kvlift_fill_options, kvlift_transfer_options, read_order,
-};
-use super::preferences::kvlift_preferences;
-use super::request::{kvlift_request, timeout};
+//! Starting transfers and fills.
+
+use super::arguments::{Out, read_options};
+use super::blocks::{Selected, kvlift_blocks};
+use super::handles::kvlift_request;
+use super::options::{kvlift_fill_options, kvlift_transfer_options, read_order};
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::transfer::{Operation, Options};
+use crate::plan::Blocks;
+use crate::transfer::Operation;
 use std::sync::Arc;
 
-/// Validates and plans a transfer, for `then`. The pointers are as the header's contract says.
-pub(super) unsafe fn with_transfer(
-    src: *const kvlift_blocks,
-    dst: *const kvlift_blocks,
-    options: *const kvlift_transfer_options,
-    then: impl FnOnce(&Arc<Context>, Operation) -> Result<()>,
-) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers, and for those inside the structs.
-    unsafe {
-        let ((context, src), (dst_context, dst)) =
-            (kvlift_blocks::read(src, "src")?, kvlift_blocks::read(dst, "dst")?);
-        if !Arc::ptr_eq(context, dst_context) {
+/// The source and the destination of a transfer, and the context that both belong to.
+pub(super) struct Ends<'a> {
+    context: &'a Arc<Context>,
+    src: Blocks<'a>,
+    dst: Blocks<'a>,
+}
+
+impl Ends<'_> {
+    /// The pointers are as the header's contract says.
+    pub(super) unsafe fn read(
+        src: *const kvlift_blocks,
+        dst: *const kvlift_blocks,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for it.
+        let src = unsafe { kvlift_blocks::read(src, "src") }?;
+        // SAFETY: the caller vouches for it.
+        let dst = unsafe { kvlift_blocks::read(dst, "dst") }?;
+        if !Arc::ptr_eq(src.context, dst.context) {
             bail!(InvalidArgument, "dst.pool belongs to another context than src.pool");
         }
-        let given = read_options(options, "options")?;
-        check_reserved(given.reserved, "options")?;
-        let options = Options {
-            order: read_order(
-                given.flags,
-                KVLIFT_FLAG_SEND_DIGESTS
-                    | KVLIFT_FLAG_KEEP_DIGESTS
-                    | KVLIFT_FLAG_HASH_DESTINATION
-                    | KVLIFT_FLAG_PEER_IN_PLACE,
-                given.stream,
-            )?,
-            timeout: (given.peer_timeout_ns != 0).then(|| timeout(given.peer_timeout_ns)),
-            peer_in_place: given.flags & KVLIFT_FLAG_PEER_IN_PLACE != 0,
-            priority: PRIORITIES.parse(given.priority, "options.priority")?,
-            preferences: kvlift_preferences::read_or(given.preferences, context.preferences)?,
-        };
-        let ends = [&src, &dst];
-        let count = ends[given.listed_end() as usize].selection.ids.len();
-        let verification = given.verification(count)?;
-        let announcement = given.announcement(count, context.worker_id)?;
-        then(
-            context,
-            Operation::transfer(&context.engine, ends, options, verification, announcement)?,
-        )
+        Ok(Self { context: src.context, src: src.blocks, dst: dst.blocks })
+    }
+
+    /// Validates and plans the transfer. `options` is as the header's contract says.
+    pub(super) unsafe fn plan(
+        &self,
+        options: *const kvlift_transfer_options,
+    ) -> Result<Operation<'_>> {
+        let context = self.context;
+        let ends = [&self.src, &self.dst];
+        // SAFETY: the caller vouches for the pointer, and for those inside the struct.
+        unsafe {
+            let given = read_options(options, "options")?;
+            let options = given.parse(context.preferences)?;
+            let count = ends[given.listed_end() as usize].selection.ids.len();
+            let verification = given.verification(count)?;
+            let announcement = given.announcement(count, context.worker_id)?;
+            Operation::transfer(&context.engine, ends, options, verification, announcement)
+        }
     }
 }
 
@@ -80,24 +80,36 @@ unsafe fn submit(
     }
 }
 
-/// Copies `src` to `dst`, which select equally many layers, roles, tokens and heads, of equal size.
+/// Copies the bytes that `src` selects to those that `dst` selects. Both must select equal numbers
+/// of layers, roles, tokens and heads, with cells of equal size. Their layouts and page sizes may
+/// differ. Both pools must belong to the same context.
 ///
-/// Between system and device memory, or with `force_blocking`, the transfer has ended when this
-/// returns. Otherwise it may go on: until it ends, do not write `src` or touch `dst`, except from
-/// later work on a stream given with `KVLIFT_FLAG_STREAM`. A failure once bytes are moving is the
-/// request's, also on a blocking route: it lets the stream go on. Its bad blocks then hold their old
-/// bytes, zeros or parts of their own source, and it writes no more to this process's memory.
+/// On a blocking route, the transfer has ended when this returns. Routes between system and device
+/// memory are blocking, and so is every route with `force_blocking`; `kvlift_route` reports it. Any
+/// other transfer may still be running. Until it ends, do not write `src` and do not touch `dst`,
+/// except from later work on a stream that was given with `KVLIFT_FLAG_STREAM`.
 ///
-/// Ownership: the caller releases `*request`. With a NULL `request`, a blocking route returns its
-/// failure, and any other's reaches only the log callback and the counters. The ids and `options`
-/// are copied; NULL `options` gives the defaults.
-/// Threads: any. As in CUDA, this may block while the stream's queue is full.
-/// Errors: `KVLIFT_ERR_PEER` for a peer that is lost; `KVLIFT_ERR_UNSUPPORTED` for two remote pools;
-/// `KVLIFT_ERR_OUT_OF_RANGE`; `KVLIFT_ERR_SHAPE_MISMATCH`; `KVLIFT_ERR_OVERLAP` if `dst`
-/// names a block twice or overlaps `src`; `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture;
-/// `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver; `KVLIFT_ERR_IO` for a file that is
-/// not open that way; `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging. None of
-/// those changes a byte. `KVLIFT_ERR_CUDA` may. After any error nothing is in flight.
+/// If the transfer fails after it has started, the request holds the failure, even on a blocking
+/// route. A stream that was waiting for the transfer continues, so check the request before you
+/// trust what the stream computed. The destination of each bad block (see
+/// `kvlift_request_get_bad_blocks`) holds its old bytes, zeros or parts of its own source. Once the
+/// request has ended, it writes nothing more to this process's memory, unless it had
+/// `KVLIFT_FLAG_PEER_IN_PLACE`: see `kvlift_request_get_unsettled_blocks`.
+///
+/// Ownership: the caller releases `*request`. `request` may be NULL: a blocking route then returns
+/// its failure from this call, and any other route's failure reaches only the log callback and the
+/// counters. The ids and `options` are copied; NULL `options` gives the defaults.
+/// Threads: any. Like a CUDA call, this may block while the stream's queue is full.
+/// Errors: after any error, nothing is in flight. `KVLIFT_ERR_CUDA` may have changed bytes of the
+/// destination. These change none:
+/// - `KVLIFT_ERR_OUT_OF_RANGE` for an id or range outside its pool.
+/// - `KVLIFT_ERR_SHAPE_MISMATCH` if the two selections do not match.
+/// - `KVLIFT_ERR_OVERLAP` if `dst` names a block twice, or overlaps `src`.
+/// - `KVLIFT_ERR_UNSUPPORTED` for two remote pools, or a stream under graph capture.
+/// - `KVLIFT_ERR_CUDA_UNAVAILABLE` for a stream with no driver.
+/// - `KVLIFT_ERR_IO` for a file that is not open for the reading or writing that is needed.
+/// - `KVLIFT_ERR_PEER` for a peer that is lost.
+/// - `KVLIFT_ERR_BUSY` or `KVLIFT_ERR_OUT_OF_MEMORY` for lack of staging.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_transfer(
     src: *const kvlift_blocks,
@@ -107,11 +119,14 @@ pub unsafe extern "C" fn kvlift_transfer(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointers, and the comment above the blocks.
     guard(|| unsafe {
-        with_transfer(src, dst, options, |context, operation| submit(context, operation, request))
+        let ends = Ends::read(src, dst)?;
+        let operation = ends.plan(options)?;
+        submit(ends.context, operation, request)
     })
 }
 
-/// Writes a pattern to the selected bytes. It runs and ends as a transfer does, on any local storage.
+/// Writes a pattern to the selected bytes of any pool that is not remote. The rules for streams,
+/// requests and failures are those of `kvlift_transfer`.
 ///
 /// Ownership: as `kvlift_transfer`. NULL `options` writes zeros.
 /// Threads: as `kvlift_transfer`.
@@ -122,15 +137,14 @@ pub unsafe extern "C" fn kvlift_fill(
     options: *const kvlift_fill_options,
     request: *mut *mut kvlift_request,
 ) -> kvlift_status {
-    // SAFETY: the header's contract covers the pointers, and `kvlift_transfer`'s the blocks.
+    // SAFETY: the header's contract covers the pointers, and `kvlift_transfer`'s comment the
+    // blocks.
     guard(|| unsafe {
-        let ((context, blocks), given) =
-            (kvlift_blocks::read(blocks, "blocks")?, read_options(options, "options")?);
-        let options = context.options(read_order(given.flags, 0, given.stream)?);
-        submit(
-            context,
-            Operation::fill(&context.engine, &blocks, given.pattern()?, options)?,
-            request,
-        )
+        let Selected { context, blocks } = kvlift_blocks::read(blocks, "blocks")?;
+        let given = read_options(options, "options")?;
+        let order = read_order(given.flags, 0, given.stream)?;
+        let pattern = given.pattern()?;
+        let operation = Operation::fill(&context.engine, &blocks, pattern, context.options(order))?;
+        submit(context, operation, request)
     })
 }

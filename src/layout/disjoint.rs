@@ -1,139 +1,159 @@
-//! Shows that no two cells of a layout share a byte.
+//! Proves that no two cells of a layout share a byte.
 //!
-//! Planes that interleave are folded onto one period of their longest stride, again and again. That
-//! settles every layout whose axes nest, at a few steps a plane. Any other is checked cell by cell.
+//! Only planes whose extents intersect can overlap. Such a cluster is *folded*: its offsets are
+//! taken modulo its longest stride, which removes that axis. If the folded planes are disjoint, so
+//! were the originals, and folding repeats until no axis is left. That settles every layout whose
+//! strides nest, in a few steps for each plane. Any other is checked cell by cell.
 
-use super::{Dimensions, Plane};
+use super::dimensions::{Axis, Dimensions};
+use super::plane::Plane;
 use crate::error::{Result, bail};
 
-const MOST_CELLS_TO_LIST: u64 = 1 << 20;
+/// How many cells of one layout may be checked one by one.
+const MAX_LISTED_CELLS: u64 = 1 << 20;
+/// Keeps odd strides from making the folding long.
+const MAX_FOLDS: u32 = 32;
 
+/// The indices of two planes, which may be the same one.
+type PlanePair = [usize; 2];
+
+/// The cells of one plane, perhaps after some folds.
 #[derive(Clone)]
 struct Lattice {
+    /// The plane's index.
     plane: usize,
     start: u64,
-    cell: u64,
-    /// (stride, count) with a count above 1, the longest stride last.
-    axes: Vec<(u64, u64)>,
+    cell_bytes: u64,
+    /// Only those with a count above 1, the longest stride last.
+    axes: Vec<Axis>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cell {
+    start: u64,
+    end: u64,
+    plane: usize,
 }
 
 impl Lattice {
-    fn end(&self) -> u64 {
-        self.start
-            + self.cell
-            + self.axes.iter().map(|(stride, count)| stride * (count - 1)).sum::<u64>()
+    fn new(dimensions: &Dimensions, index: usize, plane: &Plane) -> Self {
+        let mut axes = dimensions.axes(plane).to_vec();
+        axes.retain(|axis| axis.count > 1);
+        axes.sort_unstable();
+        Self { plane: index, start: plane.offset, cell_bytes: plane.shape.cell, axes }
     }
 
-    fn cells(&self) -> u64 {
-        self.axes.iter().fold(1, |cells, (_, count)| cells.saturating_mul(*count))
+    fn end(&self) -> u64 {
+        self.start + self.cell_bytes + self.axes.iter().map(Axis::span).sum::<u64>()
+    }
+
+    fn cell_count(&self) -> u64 {
+        self.axes.iter().map(|axis| axis.count).fold(1, u64::saturating_mul)
+    }
+
+    fn cell(&self, number: u64) -> Cell {
+        let mut start = self.start;
+        let mut rest = number;
+        for axis in &self.axes {
+            start += rest % axis.count * axis.stride;
+            rest /= axis.count;
+        }
+        Cell { start, end: start + self.cell_bytes, plane: self.plane }
     }
 }
 
-/// No plane's end overflows.
-pub fn check(
-    dimensions: &Dimensions,
-    planes: &[Plane],
-    name: impl Fn(usize) -> String,
-) -> Result<()> {
-    let lattice = |(index, plane): (usize, &Plane)| {
-        let mut axes: Vec<_> = dimensions
-            .axes(plane)
-            .into_iter()
-            .filter(|(count, _)| *count > 1)
-            .map(|(count, stride)| (stride, count))
-            .collect();
-        axes.sort_unstable();
-        (
-            plane.allocation,
-            Lattice { plane: index, start: plane.offset, cell: plane.shape.cell, axes },
-        )
-    };
-    let mut all: Vec<_> = planes.iter().enumerate().map(lattice).collect();
-    all.sort_by_key(|(allocation, _)| *allocation);
-    let mut budget = MOST_CELLS_TO_LIST;
-    for allocation in all.chunk_by(|a, b| a.0 == b.0) {
-        for cluster in clusters(allocation.iter().map(|(_, lattice)| lattice.clone()).collect()) {
+/// The caller has checked that no plane's end overflows.
+pub fn check(dimensions: &Dimensions, planes: &[Plane]) -> Result<()> {
+    let mut indices: Vec<usize> = (0..planes.len()).collect();
+    indices.sort_by_key(|index| planes[*index].allocation);
+    let mut budget = MAX_LISTED_CELLS;
+    for in_allocation in indices.chunk_by(|a, b| planes[*a].allocation == planes[*b].allocation) {
+        let lattices =
+            in_allocation.iter().map(|index| Lattice::new(dimensions, *index, &planes[*index]));
+        for cluster in clusters(lattices.collect()) {
             let Err(suspects) = fold(cluster.clone()) else { continue };
-            let cells = cluster.iter().map(Lattice::cells).fold(0, u64::saturating_add);
-            let (found, verdict) = match budget.checked_sub(cells) {
-                Some(left) => {
-                    budget = left;
-                    (list(&cluster), "")
-                }
-                None => (
-                    Some(suspects),
-                    ", or has strides that do not nest, which a layout this large needs",
-                ),
-            };
-            if let Some([first, second]) = found {
-                let other = if first == second { "itself".into() } else { name(first.min(second)) };
-                bail!(Overlap, "{} overlaps {other}{verdict}", name(first.max(second)));
+            let cells = cluster.iter().map(Lattice::cell_count).fold(0, u64::saturating_add);
+            if cells > budget {
+                bail!(
+                    Overlap,
+                    "{}, or has strides that do not nest, which a layout this large needs",
+                    describe_overlap(dimensions, suspects)
+                );
+            }
+            budget -= cells;
+            if let Some(pair) = find_overlap(&cluster) {
+                bail!(Overlap, "{}", describe_overlap(dimensions, pair));
             }
         }
     }
     Ok(())
 }
 
-/// Groups the lattices whose extents touch, each group ascending.
+fn describe_overlap(dimensions: &Dimensions, [first, second]: PlanePair) -> String {
+    let later = dimensions.plane_name(first.max(second));
+    if first == second {
+        return format!("{later} overlaps itself");
+    }
+    format!("{later} overlaps {}", dimensions.plane_name(first.min(second)))
+}
+
+/// Groups the lattices whose extents intersect. Each group is sorted by start.
 fn clusters(mut lattices: Vec<Lattice>) -> Vec<Vec<Lattice>> {
     lattices.sort_by_key(|lattice| lattice.start);
-    let (mut clusters, mut end): (Vec<Vec<Lattice>>, _) = (Vec::new(), 0);
+    let mut clusters: Vec<Vec<Lattice>> = Vec::new();
+    let mut end = 0;
     for lattice in lattices {
         let joins = lattice.start < end;
         end = end.max(lattice.end());
-        match clusters.last_mut().filter(|_| joins) {
-            Some(cluster) => cluster.push(lattice),
-            None => clusters.push(vec![lattice]),
+        match clusters.last_mut() {
+            Some(cluster) if joins => cluster.push(lattice),
+            _ => clusters.push(vec![lattice]),
         }
     }
     clusters
 }
 
-/// The error has two planes that this could not tell apart. Each level takes an axis away from some
-/// lattice, and the depth is limited so that odd strides cannot make it long.
-fn fold(cluster: Vec<Lattice>) -> Result<(), [usize; 2]> {
-    const DEEPEST: u32 = 32;
-    let mut pending = vec![(cluster, 0)];
-    while let Some((mut cluster, depth)) = pending.pop() {
-        let (origin, suspects) =
-            (cluster[0].start, [cluster[0].plane, cluster[cluster.len().min(2) - 1].plane]);
-        let period = cluster
-            .iter()
-            .filter_map(|lattice| lattice.axes.last())
-            .map(|(stride, _)| *stride)
-            .max();
-        let period = match period {
+/// Succeeds if the cluster is disjoint. The error has two planes that folding could not tell apart,
+/// which need not overlap.
+fn fold(cluster: Vec<Lattice>) -> Result<(), PlanePair> {
+    struct Pending {
+        cluster: Vec<Lattice>,
+        folds: u32,
+    }
+    let mut pending = vec![Pending { cluster, folds: 0 }];
+    while let Some(Pending { mut cluster, folds }) = pending.pop() {
+        let origin = cluster[0].start;
+        let first = cluster[0].plane;
+        let second = cluster.get(1).unwrap_or(&cluster[0]).plane;
+        let longest_axis = cluster.iter().filter_map(|lattice| lattice.axes.last()).max();
+        let period = match longest_axis {
             None if cluster.len() == 1 => continue,
-            Some(period @ 1..) if depth < DEEPEST => period,
-            _ => return Err(suspects),
+            Some(axis) if axis.stride > 0 && folds < MAX_FOLDS => axis.stride,
+            _ => return Err([first, second]),
         };
         for lattice in &mut cluster {
-            lattice.axes.pop_if(|(stride, _)| *stride == period);
+            lattice.axes.pop_if(|axis| axis.stride == period);
             lattice.start = (lattice.start - origin) % period;
             if lattice.end() > period {
-                return Err([suspects[0], lattice.plane]);
+                return Err([first, lattice.plane]);
             }
         }
-        pending.extend(clusters(cluster).into_iter().map(|cluster| (cluster, depth + 1)));
+        for cluster in clusters(cluster) {
+            pending.push(Pending { cluster, folds: folds + 1 });
+        }
     }
     Ok(())
 }
 
-/// Two planes that do share a byte.
-fn list(cluster: &[Lattice]) -> Option<[usize; 2]> {
-    let cell = |lattice: &Lattice, number: u64| {
-        let step = |(start, rest): (u64, u64), (stride, count): &(u64, u64)| {
-            (start + rest % count * stride, rest / count)
-        };
-        let (start, _) = lattice.axes.iter().fold((lattice.start, number), step);
-        (start, start + lattice.cell, lattice.plane)
-    };
-    let mut cells: Vec<_> = cluster
-        .iter()
-        .flat_map(|lattice| (0..lattice.cells()).map(move |number| cell(lattice, number)))
-        .collect();
+/// Lists every cell, and returns two planes that do share a byte, if any do.
+fn find_overlap(cluster: &[Lattice]) -> Option<PlanePair> {
+    let mut cells = Vec::new();
+    for lattice in cluster {
+        cells.extend((0..lattice.cell_count()).map(|number| lattice.cell(number)));
+    }
     cells.sort_unstable();
-    cells.windows(2).find(|pair| pair[1].0 < pair[0].1).map(|pair| [pair[0].2, pair[1].2])
+    let pair = cells.windows(2).find(|pair| pair[1].start < pair[0].end)?;
+    Some([pair[0].plane, pair[1].plane])
 }
 
 #[cfg(test)]
@@ -142,18 +162,22 @@ mod tests {
 
     #[test]
     fn folding_never_passes_planes_that_overlap() {
-        let (rng, mut passed) = (&mut fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut passed = 0;
         for _ in 0..200_000 {
             let mut lattice = |plane| {
                 let mut axes: Vec<_> = (0..rng.usize(..3))
-                    .map(|_| ([0, 2, 3, 4, 6, 12, 24][rng.usize(..7)], rng.u64(2..4)))
+                    .map(|_| Axis {
+                        stride: [0, 2, 3, 4, 6, 12, 24][rng.usize(..7)],
+                        count: rng.u64(2..4),
+                    })
                     .collect();
                 axes.sort_unstable();
-                Lattice { plane, start: rng.u64(..16), cell: rng.u64(1..3), axes }
+                Lattice { plane, start: rng.u64(..16), cell_bytes: rng.u64(1..3), axes }
             };
             for cluster in clusters(vec![lattice(0), lattice(1), lattice(2)]) {
                 if fold(cluster.clone()).is_ok() {
-                    assert_eq!(list(&cluster), None);
+                    assert_eq!(find_overlap(&cluster), None);
                     passed += usize::from(cluster.len() > 1);
                 }
             }

@@ -1,4 +1,4 @@
-//! Element types. kvlift converts none: they only keep unlike data from being mixed.
+//! Element types. kvlift never converts them: it only refuses to copy between two that differ.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dtype {
-    /// Goes with any other.
+    /// Matches every type.
     #[default]
     Unnamed,
     F32,

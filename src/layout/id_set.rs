@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-/// A bitmap where clearing one costs no more than the ids do, else a hash set.
+/// A bitmap if clearing one costs no more than inserting the ids does, and otherwise a hash set.
 pub enum IdSet {
     Dense(Vec<u64>),
     Sparse(HashSet<u32>),
@@ -15,7 +15,9 @@ impl IdSet {
             return Self::Sparse(ids.iter().copied().collect());
         }
         let mut words = vec![0; count];
-        ids.iter().for_each(|id| words[*id as usize / 64] |= 1 << (id % 64));
+        for id in ids {
+            words[*id as usize / 64] |= 1 << (id % 64);
+        }
         Self::Dense(words)
     }
 
@@ -28,7 +30,7 @@ impl IdSet {
         }
     }
 
-    /// `id` may be of a twin with more blocks.
+    /// `id` may be past the end, since it can come from a larger pool over the same memory.
     pub fn contains(&self, id: u32) -> bool {
         match self {
             Self::Dense(words) => {

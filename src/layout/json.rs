@@ -1,6 +1,8 @@
 //! A layout as stored JSON. Users keep these, so every version must stay readable.
 
-use super::{Dimensions, Layout, Plane};
+use super::definition::Layout;
+use super::dimensions::Dimensions;
+use super::plane::Plane;
 use crate::error::{Error, Result, bail};
 use crate::json;
 use serde::{Deserialize, Serialize};
@@ -42,12 +44,14 @@ struct Planes {
 impl Layout {
     pub fn to_json(&self) -> Result<String> {
         let header = Header { format: FORMAT.into(), version: VERSION };
-        let Some(body) = self.config else {
-            let (dimensions, planes) = (Some(self.dimensions()), self.planes.clone());
-            return json::print(&Document {
-                header,
-                body: Planes { kind: PLANES.into(), dimensions, alignment: self.alignment, planes },
-            });
+        if let Some(config) = self.config {
+            return json::print(&Document { header, body: config });
+        }
+        let body = Planes {
+            kind: PLANES.into(),
+            dimensions: Some(self.dimensions()),
+            alignment: self.alignment,
+            planes: self.planes.clone(),
         };
         json::print(&Document { header, body })
     }

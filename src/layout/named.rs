@@ -1,8 +1,8 @@
-//! The named kinds of layout, each of which is only a way to write down planes.
+//! The configuration of a layout of a named kind, and its limits.
 
-use super::planes::MAX_BYTES;
-use super::{Dimensions, Dtype, Layout, Plane, PlaneShape};
-use crate::error::{Error, Result, bail};
+use super::dimensions::Dimensions;
+use super::dtype::Dtype;
+use crate::error::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Config {
 
 impl Config {
     /// Fills in defaults and checks each field.
-    fn checked(mut self) -> Result<Self> {
+    pub(super) fn checked(mut self) -> Result<Self> {
         self.num_heads = self.num_heads.max(1);
         self.alignment = self.alignment.max(1);
         let Self { outer_dim, inner_dim, dtype_width_bytes, num_heads, alignment, dtype, .. } =
@@ -75,75 +75,8 @@ impl Config {
         Ok(self)
     }
 
-    fn dimensions(&self) -> Dimensions {
+    pub(super) fn dimensions(&self) -> Dimensions {
         let Self { num_blocks, num_layers, outer_dim: num_roles, page_size, num_heads, .. } = *self;
         Dimensions { num_blocks, num_layers, num_roles, page_size, num_heads }
-    }
-
-    /// The bytes of a region, and of a block with its padding; `None` if the pool is too large.
-    fn sizes(&self) -> Option<(u64, u64)> {
-        let elements = u64::from(self.page_size) * u64::from(self.inner_dim);
-        let region = elements.checked_mul(self.dtype_width_bytes.into())?;
-        let mut block = region.checked_mul((self.num_layers * self.outer_dim).into())?;
-        if self.kind == Kind::FullyContiguous {
-            block = block.checked_next_multiple_of(self.alignment.into())?;
-        }
-        (block.checked_mul(self.num_blocks.into())? <= MAX_BYTES).then_some((region, block))
-    }
-
-    fn too_large(&self) -> Error {
-        let Self {
-            num_blocks, num_layers, outer_dim, page_size, inner_dim, dtype_width_bytes, ..
-        } = self;
-        Error::InvalidArgument(format!(
-            "the pool's size overflows: num_blocks {num_blocks} x num_layers {num_layers} x outer_dim \
-             {outer_dim} x page_size {page_size} x inner_dim {inner_dim} x dtype_width_bytes \
-             {dtype_width_bytes}, with padding, is over the limit of {MAX_BYTES} bytes"
-        ))
-    }
-}
-
-impl Layout {
-    pub fn new(config: Config) -> Result<Self> {
-        let config = config.checked()?;
-        // Every product below is at most the pool's size, which this bounds.
-        let (region, padded_block) = config.sizes().ok_or_else(|| config.too_large())?;
-        let [blocks, roles, tokens, heads] =
-            [config.num_blocks, config.outer_dim, config.page_size, config.num_heads]
-                .map(u64::from);
-        let cell = region / tokens / heads;
-        let (token_stride, head_stride) = match config.head_order {
-            HeadOrder::Nhd => (heads * cell, cell),
-            HeadOrder::Hnd => (cell, tokens * cell),
-        };
-        let plane = |layer: u32, role: u64| {
-            let (allocation, offset, block_stride) = match config.kind {
-                Kind::FullyContiguous => {
-                    (0, (u64::from(layer) * roles + role) * region, padded_block)
-                }
-                Kind::LayerSeparateBlockFirst => (layer, role * region, roles * region),
-                Kind::LayerSeparateOuterFirst => (layer, role * blocks * region, region),
-            };
-            Plane {
-                allocation,
-                offset,
-                shape: PlaneShape {
-                    cell,
-                    block_stride,
-                    token_stride,
-                    head_stride,
-                    tokens_per_cell: 1,
-                },
-                dtype: config.dtype,
-            }
-        };
-        let planes: Vec<Plane> = (0..config.num_layers)
-            .flat_map(|layer| (0..roles).map(move |role| plane(layer, role)))
-            .collect();
-
-        Ok(Self {
-            config: Some(config),
-            ..Self::from_planes(config.dimensions(), planes, None, config.alignment)?
-        })
     }
 }

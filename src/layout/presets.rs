@@ -1,15 +1,18 @@
 //! Makes a preset's layout from a model's geometry. In every preset the roles are K, V, K's scales
 //! and V's scales, in that order, so any two with the same cells and contents have equal digests.
 
+use super::definition::Layout;
+use super::dimensions::Dimensions;
+use super::dtype::Dtype;
+use super::plane::{Plane, PlaneShape};
 use super::runtimes::{PRESETS, Preset, ScaleFormat};
 use super::tensors::Axes;
-use super::{Dimensions, Dtype, Layout, Plane, PlaneShape};
 use crate::error::{Result, bail};
 
 /// The field names are those of `kvlift_preset_config`. A size of 0 takes its default.
 #[derive(Clone, Copy)]
 pub struct Geometry {
-    /// Of the roles, only K and V count here.
+    /// `num_roles` counts K and V, and not their scales.
     pub dimensions: Dimensions,
     pub head_size: u32,
     pub value_head_size: u32,
@@ -38,11 +41,63 @@ struct Scales {
 #[derive(Clone, Copy)]
 struct Role {
     number: u32,
+    /// Its plane in the first layer.
     plane: Plane,
-    /// The bytes of the axes so far.
+    /// The bytes that the axes laid out so far take.
     size: u64,
-    /// To the next layer, in bytes and in allocations.
-    layer_step: (u64, u32),
+    /// From one layer to the next, in bytes and in allocations. At most one is not 0.
+    layer_stride: u64,
+    layer_allocations: u32,
+}
+
+impl Role {
+    fn new(number: u32, cell: u64, tokens_per_cell: u32, dtype: Dtype) -> Self {
+        let shape =
+            PlaneShape { cell, block_stride: 0, token_stride: 0, head_stride: 0, tokens_per_cell };
+        let plane = Plane { allocation: 0, offset: 0, shape, dtype };
+        Self { number, plane, size: cell, layer_stride: 0, layer_allocations: 0 }
+    }
+
+    /// Adds the axis `letter` outside those that it has. F and D are not added this way.
+    fn add_axis(&mut self, letter: char, dimensions: &Dimensions, padding: Padding) -> Result<()> {
+        let shape = &mut self.plane.shape;
+        match letter {
+            'B' => {
+                shape.block_stride = padded(self.size, "block_stride", padding.block_stride)?;
+                self.size = shape.block_stride.saturating_mul(dimensions.num_blocks.into());
+            }
+            'L' => {
+                self.layer_stride = padded(self.size, "layer_stride", padding.layer_stride)?;
+                self.size = self.layer_stride.saturating_mul(dimensions.num_layers.into());
+            }
+            'T' => {
+                let token_cells = dimensions.page_size.div_ceil(shape.tokens_per_cell);
+                shape.token_stride = self.size;
+                self.size = self.size.saturating_mul(token_cells.into());
+            }
+            'H' => {
+                shape.head_stride = self.size;
+                self.size = self.size.saturating_mul(dimensions.num_heads.into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn plane_of(&self, layer: u32) -> Plane {
+        let layer_offset = self.layer_stride.saturating_mul(layer.into());
+        Plane {
+            allocation: self.plane.allocation + layer * self.layer_allocations,
+            offset: self.plane.offset.saturating_add(layer_offset),
+            ..self.plane
+        }
+    }
+}
+
+struct Roles {
+    /// K and V, or an MLA latent.
+    data: Vec<Role>,
+    scales: Vec<Role>,
 }
 
 impl Geometry {
@@ -78,52 +133,40 @@ impl Geometry {
         Ok(scales)
     }
 
-    /// The data's roles, and their scales'.
-    fn roles(&self, preset: &Preset) -> Result<[Vec<Role>; 2]> {
-        let (Some(bits), count) = (self.dtype.bits(), self.dimensions.num_roles) else {
+    fn roles(&self, preset: &Preset) -> Result<Roles> {
+        let Some(bits) = self.dtype.bits() else {
             bail!(
                 InvalidArgument,
                 "dtype is KVLIFT_DTYPE_UNNAMED, but a preset needs one that has a size"
             );
         };
-        let role = |number, cell, tokens_per_cell, dtype| {
-            let shape = PlaneShape {
-                cell,
-                block_stride: 0,
-                token_stride: 0,
-                head_stride: 0,
-                tokens_per_cell,
-            };
-            Role {
-                number,
-                plane: Plane { allocation: 0, offset: 0, shape, dtype },
-                size: cell,
-                layer_step: (0, 0),
-            }
-        };
-        let value_head_size =
-            if self.value_head_size == 0 { self.head_size } else { self.value_head_size };
+        let count = self.dimensions.num_roles;
         let scale_tokens = preset.interleaving.tokens(self.dimensions.page_size);
-        let (mut data, mut scales) = (Vec::new(), Vec::new());
-        for (number, (name, size)) in
-            (0..count).zip([("head_size", self.head_size), ("value_head_size", value_head_size)])
-        {
+        let mut roles = Roles { data: Vec::new(), scales: Vec::new() };
+        for number in 0..count {
+            let name = if number == 0 { "head_size" } else { "value_head_size" };
+            let size = if number == 0 || self.value_head_size == 0 {
+                self.head_size
+            } else {
+                self.value_head_size
+            };
             if size == 0 {
                 bail!(InvalidArgument, "{name} is 0, but must be at least 1");
             }
-            let Scales { bytes, dtype } = self.scales(preset.format, bits, name, size)?;
-            let tokens = scale_tokens[number as usize];
-            data.push(role(number, u64::from(size) * u64::from(bits) / 8, 1, self.dtype));
-            if bytes > 0 {
-                let cell = u64::from(bytes) * u64::from(tokens);
-                scales.push(role(count + number, cell, tokens, dtype));
+            let scales = self.scales(preset.format, bits, name, size)?;
+            let cell = u64::from(size) * u64::from(bits) / 8;
+            roles.data.push(Role::new(number, cell, 1, self.dtype));
+            if scales.bytes > 0 {
+                let tokens = scale_tokens[number as usize];
+                let cell = u64::from(scales.bytes) * u64::from(tokens);
+                roles.scales.push(Role::new(count + number, cell, tokens, scales.dtype));
             }
         }
-        Ok([data, scales])
+        Ok(roles)
     }
 
-    /// Gives the roles their places in allocations from `first` on, and returns how many they take.
-    /// Sizes that overflow saturate, for `from_planes` to refuse.
+    /// Gives the roles their places in the allocations from `first` on, and returns how many
+    /// allocations they take. Sizes that overflow saturate, for `from_planes` to refuse.
     fn lay_out(
         &self,
         axes: &Axes,
@@ -131,60 +174,64 @@ impl Geometry {
         first: u32,
         padding: Padding,
     ) -> Result<u32> {
-        let (Dimensions { num_blocks, num_layers, page_size, num_heads, .. }, mut allocations) =
-            (self.dimensions, 1);
-        roles.iter_mut().for_each(|role| role.plane.allocation = first);
+        for role in roles.iter_mut() {
+            role.plane.allocation = first;
+        }
+        let mut allocations = 1;
         for (index, letter) in axes.letters.iter().enumerate().rev() {
-            let (across, separate, mut offset) = (
-                roles.iter().map(|role| role.size).fold(0, u64::saturating_add),
-                index < axes.separate,
-                0u64,
-            );
-            for (place, Role { plane, size, layer_step, .. }) in (0..).zip(roles.iter_mut()) {
-                let (stride, count) = match (letter, separate) {
-                    ('F', true) => {
-                        plane.allocation += place * allocations;
-                        continue;
+            let separate = index < axes.separate;
+            match letter {
+                'F' if separate => {
+                    for (place, role) in roles.iter_mut().enumerate() {
+                        role.plane.allocation += place as u32 * allocations;
                     }
-                    ('L', true) if padding.layer_stride != 0 => {
+                    allocations *= roles.len() as u32;
+                }
+                'L' if separate => {
+                    if padding.layer_stride != 0 {
                         bail!(
                             InvalidArgument,
                             "layer_stride is {}, but must be 0: each layer of this preset is an allocation",
                             padding.layer_stride
                         );
                     }
-                    ('L', true) => {
-                        layer_step.1 = allocations;
-                        continue;
+                    for role in roles.iter_mut() {
+                        role.layer_allocations = allocations;
                     }
-                    ('F', _) => {
-                        plane.offset = offset;
-                        offset = offset.saturating_add(std::mem::replace(size, across));
-                        continue;
+                    allocations *= self.dimensions.num_layers;
+                }
+                'F' => place_side_by_side(roles),
+                _ => {
+                    for role in roles.iter_mut() {
+                        role.add_axis(*letter, &self.dimensions, padding)?;
                     }
-                    ('B', _) => {
-                        *size = padded(*size, "block_stride", padding.block_stride)?;
-                        (&mut plane.shape.block_stride, num_blocks)
-                    }
-                    ('L', _) => {
-                        *size = padded(*size, "layer_stride", padding.layer_stride)?;
-                        (&mut layer_step.0, num_layers)
-                    }
-                    ('T', _) => (
-                        &mut plane.shape.token_stride,
-                        page_size.div_ceil(plane.shape.tokens_per_cell),
-                    ),
-                    ('H', _) => (&mut plane.shape.head_stride, num_heads),
-                    _ => continue,
-                };
-                (*stride, *size) = (*size, size.saturating_mul(count.into()));
-            }
-            if separate {
-                allocations *= if *letter == 'L' { num_layers } else { roles.len() as u32 };
+                }
             }
         }
         Ok(allocations)
     }
+}
+
+/// Lays out the axis F. Every axis outside it then steps over all the roles.
+fn place_side_by_side(roles: &mut [Role]) {
+    let mut end = 0u64;
+    for role in roles.iter_mut() {
+        role.plane.offset = end;
+        end = end.saturating_add(role.size);
+    }
+    for role in roles {
+        role.size = end;
+    }
+}
+
+fn find_preset(name: &str) -> Result<&'static Preset> {
+    for preset in PRESETS {
+        if preset.name.to_bytes() == name.as_bytes() {
+            return Ok(preset);
+        }
+    }
+    let names: Vec<_> = PRESETS.iter().map(|preset| preset.name.to_string_lossy()).collect();
+    bail!(InvalidArgument, "preset is {name:?}, but must be one of {}", names.join(", "))
 }
 
 /// The stride of an axis whose steps hold `size` bytes, given the caller's field `name`.
@@ -197,22 +244,15 @@ fn padded(size: u64, name: &str, stride: u64) -> Result<u64> {
 
 impl Layout {
     pub fn from_preset(name: &str, geometry: Geometry) -> Result<Self> {
-        let Some(preset) = PRESETS.iter().find(|preset| preset.name.to_bytes() == name.as_bytes())
-        else {
-            let names: Vec<_> =
-                PRESETS.iter().map(|preset| preset.name.to_string_lossy()).collect();
-            bail!(InvalidArgument, "preset is {name:?}, but must be one of {}", names.join(", "));
-        };
+        let preset = find_preset(name)?;
         geometry.dimensions.check()?;
-        if geometry.dimensions.num_roles > 2 {
-            bail!(
-                InvalidArgument,
-                "num_roles is {}, but must be 1 or 2",
-                geometry.dimensions.num_roles
-            );
+        let data_roles = geometry.dimensions.num_roles;
+        if data_roles > 2 {
+            bail!(InvalidArgument, "num_roles is {data_roles}, but must be 1 or 2");
         }
-        let [mut roles, mut scales] = geometry.roles(preset)?;
-        // A runtime shows FP4 pages as rows of bytes that count the scales in, but those lie elsewhere.
+        let Roles { data: mut roles, mut scales } = geometry.roles(preset)?;
+        // A runtime declares an FP4 cache as rows of bytes, with the scales counted in each row's
+        // length. The scales are not in the rows, so taking that shape literally would be wrong.
         if preset.format == ScaleFormat::Nvfp4
             && geometry.dtype == Dtype::U8
             && roles.len() == 2
@@ -224,8 +264,9 @@ impl Layout {
             );
         }
         if preset.scale_order.is_none() {
+            // In memory, each role's scales follow it: K, K's scales, V, V's scales.
             roles.append(&mut scales);
-            roles.sort_by_key(|role| role.number % geometry.dimensions.num_roles);
+            roles.sort_by_key(|role| role.number % data_roles);
         }
         let axes = Axes::parse(preset.order, name)?;
         let allocations = geometry.lay_out(&axes, &mut roles, 0, geometry.padding)?;
@@ -236,19 +277,11 @@ impl Layout {
         roles.append(&mut scales);
         roles.sort_by_key(|role| role.number);
 
-        let plane = |layer: u32, Role { plane, layer_step, .. }: &Role| Plane {
-            allocation: plane.allocation + layer * layer_step.1,
-            offset: plane.offset.saturating_add(layer_step.0.saturating_mul(layer.into())),
-            ..*plane
-        };
-        let planes = (0..geometry.dimensions.num_layers)
-            .flat_map(|layer| roles.iter().map(move |role| plane(layer, role)))
-            .collect();
-        Self::from_planes(
-            Dimensions { num_roles: roles.len() as u32, ..geometry.dimensions },
-            planes,
-            None,
-            geometry.alignment,
-        )
+        let mut planes = Vec::new();
+        for layer in 0..geometry.dimensions.num_layers {
+            planes.extend(roles.iter().map(|role| role.plane_of(layer)));
+        }
+        let dimensions = Dimensions { num_roles: roles.len() as u32, ..geometry.dimensions };
+        Self::from_planes(dimensions, planes, None, geometry.alignment)
     }
 }

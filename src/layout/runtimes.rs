@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 pub struct Preset {
     pub name: &'static CStr,
-    /// Outermost first. Along F, roles may differ in size.
+    /// The letters of its axes, outermost first. Along F, roles may differ in size.
     pub(super) order: &'static str,
     /// The order of the scales' own tensor. With `None`, each role's scales follow it along F.
     pub(super) scale_order: Option<&'static str>,
@@ -12,7 +12,7 @@ pub struct Preset {
     pub(super) interleaving: Interleaving,
 }
 
-/// The scales that a runtime gives to elements of the format's width, unless the caller says otherwise.
+/// The scales that a preset has by default, if its elements are of the format's width.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ScaleFormat {
     /// The runtime has several formats in this order, or none.
@@ -31,7 +31,8 @@ pub(super) enum Interleaving {
     None,
     /// V's, in groups of 4 tokens, as TensorRT-LLM's attention kernels read them on SM100.
     Values,
-    /// K's and V's across a page of 128 tokens, as FlashAttention 4 reads them. Other pages are plain.
+    /// K's and V's across a page of 128 tokens, as FlashAttention 4 reads them. Pages of other
+    /// sizes are plain.
     PageOf128,
 }
 

@@ -1,6 +1,7 @@
-//! "Which bytes": block ids and ranges, checked against a layout.
+//! Selections: block ids and ranges, checked against a layout.
 
-use super::{Layout, Plane};
+use super::definition::Layout;
+use super::plane::Plane;
 use crate::error::{Result, bail};
 use std::ops::Range;
 
@@ -42,60 +43,90 @@ impl Layout {
         ids: &'a [u32],
         ranges: &Ranges,
     ) -> Result<Selection<'a>> {
-        // The fold vectorises, unlike a search, which is left to the error path.
-        if ids.iter().fold(false, |beyond, id| beyond | (*id >= self.blocks))
-            && let Some(entry) = ids.iter().position(|id| *id >= self.blocks)
-        {
-            let (id, blocks, last) = (ids[entry], self.blocks, self.blocks - 1);
-            bail!(
-                OutOfRange,
-                "{name}.ids[{entry}] is {id}, but the pool has {blocks} blocks (0 to {last})"
-            );
-        }
-        let resolve = |axis: &str, range: &Option<Range<u32>>, owner: &str, count: u64| {
-            let Some(Range { start, end }) = *range else { return Ok(0..count) };
-            if start > end {
-                bail!(
-                    InvalidArgument,
-                    "{name}.{axis} is [{start}, {end}), which ends before it starts"
-                );
-            }
-            if u64::from(end) > count {
-                bail!(OutOfRange, "{name}.{axis} is [{start}, {end}), but {owner} {count} {axis}");
-            }
-            Ok(start.into()..end.into())
-        };
-        let of_pool = |axis, range, count: u32| {
-            resolve(axis, range, "the pool has", count.into())
-                .map(|range| range.start as u32..range.end as u32)
-        };
+        check_ids(name, ids, self.blocks)?;
         let listed_tokens = ids.len() as u64 * u64::from(self.tokens);
         let selection = Selection {
             name,
             layout: self,
             ids,
-            layers: of_pool("layers", &ranges.layers, self.layers)?,
-            roles: of_pool("roles", &ranges.roles, self.roles)?,
-            tokens: resolve("tokens", &ranges.tokens, "the listed blocks hold", listed_tokens)?,
-            heads: of_pool("heads", &ranges.heads, self.heads)?,
+            layers: pool_range(name, "layers", &ranges.layers, self.layers)?,
+            roles: pool_range(name, "roles", &ranges.roles, self.roles)?,
+            tokens: token_range(name, &ranges.tokens, listed_tokens)?,
+            heads: pool_range(name, "heads", &ranges.heads, self.heads)?,
         };
-        let Range { start, end } = selection.tokens;
-        let cuts = |tokens: &u64| !start.is_multiple_of(*tokens) || !end.is_multiple_of(*tokens);
-        if self.groups_tokens
-            && !selection.is_empty()
-            && let Some(tokens) =
-                selection.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).find(cuts)
-        {
-            bail!(
-                InvalidArgument,
-                "{name}.tokens is [{start}, {end}), which cuts a cell: a selected role interleaves {tokens} tokens"
-            );
+        if self.groups_tokens && !selection.is_empty() {
+            selection.check_whole_cells()?;
         }
         Ok(selection)
     }
 }
 
+fn check_ids(name: &str, ids: &[u32], blocks: u32) -> Result<()> {
+    // The fold vectorises, unlike a search, which is left to the error path.
+    let any_beyond = ids.iter().fold(false, |beyond, id| beyond | (*id >= blocks));
+    if any_beyond && let Some(entry) = ids.iter().position(|id| *id >= blocks) {
+        let id = ids[entry];
+        let last = blocks - 1;
+        bail!(
+            OutOfRange,
+            "{name}.ids[{entry}] is {id}, but the pool has {blocks} blocks (0 to {last})"
+        );
+    }
+    Ok(())
+}
+
+/// The selected layers, roles or heads, of which the pool has `count`.
+fn pool_range(
+    name: &str,
+    axis: &str,
+    given: &Option<Range<u32>>,
+    count: u32,
+) -> Result<Range<u32>> {
+    let Some(Range { start, end }) = *given else { return Ok(0..count) };
+    check_ascending(name, axis, start, end)?;
+    if end > count {
+        bail!(OutOfRange, "{name}.{axis} is [{start}, {end}), but the pool has {count} {axis}");
+    }
+    Ok(start..end)
+}
+
+/// The selected tokens, of which the listed blocks hold `count`.
+fn token_range(name: &str, given: &Option<Range<u32>>, count: u64) -> Result<Range<u64>> {
+    let Some(Range { start, end }) = *given else { return Ok(0..count) };
+    check_ascending(name, "tokens", start, end)?;
+    if u64::from(end) > count {
+        bail!(
+            OutOfRange,
+            "{name}.tokens is [{start}, {end}), but the listed blocks hold {count} tokens"
+        );
+    }
+    Ok(start.into()..end.into())
+}
+
+fn check_ascending(name: &str, axis: &str, start: u32, end: u32) -> Result<()> {
+    if start > end {
+        bail!(InvalidArgument, "{name}.{axis} is [{start}, {end}), which ends before it starts");
+    }
+    Ok(())
+}
+
 impl<'a> Selection<'a> {
+    /// Refuses a token range that starts or ends inside a cell of several tokens.
+    fn check_whole_cells(&self) -> Result<()> {
+        let name = self.name;
+        let Range { start, end } = self.tokens;
+        for (_, plane) in self.planes() {
+            let tokens = u64::from(plane.shape.tokens_per_cell);
+            if !start.is_multiple_of(tokens) || !end.is_multiple_of(tokens) {
+                bail!(
+                    InvalidArgument,
+                    "{name}.tokens is [{start}, {end}), which cuts a cell: a selected role interleaves {tokens} tokens"
+                );
+            }
+        }
+        Ok(())
+    }
+
     pub fn token_count(&self) -> u64 {
         self.tokens.end - self.tokens.start
     }
@@ -109,7 +140,8 @@ impl<'a> Selection<'a> {
 
     /// The selected planes in logical order, each with its layer.
     pub fn planes(&self) -> impl Iterator<Item = (u32, &'a Plane)> + use<'a> {
-        let (layout, roles) = (self.layout, self.roles.clone());
+        let layout = self.layout;
+        let roles = self.roles.clone();
         self.layers.clone().flat_map(move |layer| {
             roles.clone().map(move |role| (layer, layout.plane(layer, role)))
         })
@@ -122,10 +154,12 @@ impl<'a> Selection<'a> {
         within(self.tokens.start)..within(self.tokens.end)
     }
 
-    /// The touched blocks in order: a partial one, whole ones, a partial one, where they exist.
+    /// The blocks that have selected tokens, in up to three pieces: a partial first block, the
+    /// whole blocks, and a partial last block.
     pub fn pieces(&self) -> impl Iterator<Item = Piece> {
         let page = u64::from(self.layout.tokens);
-        let (first, end) = (self.tokens.start / page, self.tokens.end.div_ceil(page));
+        let first = self.tokens.start / page;
+        let end = self.tokens.end.div_ceil(page);
         let whole_start = self.tokens.start.div_ceil(page);
         let whole_end = (self.tokens.end / page).max(whole_start);
         [first..whole_start, whole_start..whole_end, whole_end..end]
@@ -137,7 +171,8 @@ impl<'a> Selection<'a> {
             })
     }
 
-    /// The same selection, of only these of its tokens, counted from its first.
+    /// The same selection with only some of its tokens. `tokens` counts from its first selected
+    /// token.
     pub fn narrowed(&self, tokens: Range<u64>) -> Self {
         Self {
             tokens: self.tokens.start + tokens.start..self.tokens.start + tokens.end,
@@ -164,8 +199,14 @@ pub struct SavedSelection {
 impl SavedSelection {
     /// `layout` is the one that it was selected from.
     pub fn of<'a>(&'a self, layout: &'a Layout) -> Selection<'a> {
-        let (layers, roles, tokens, heads) =
-            (self.layers.clone(), self.roles.clone(), self.tokens.clone(), self.heads.clone());
-        Selection { name: self.name, layout, ids: &self.ids, layers, roles, tokens, heads }
+        Selection {
+            name: self.name,
+            layout,
+            ids: &self.ids,
+            layers: self.layers.clone(),
+            roles: self.roles.clone(),
+            tokens: self.tokens.clone(),
+            heads: self.heads.clone(),
+        }
     }
 }

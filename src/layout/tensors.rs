@@ -1,14 +1,18 @@
 //! Layouts from tensors as a runtime holds them: a shape, strides, and a letter for each axis.
 
-use super::{Dimensions, Dtype, Layout, Plane, PlaneShape};
-use crate::error::{Error, Result, bail};
+use super::definition::Layout;
+use super::dimensions::Dimensions;
+use super::dtype::Dtype;
+use super::plane::{Plane, PlaneShape};
+use crate::error::{Result, bail};
 
 /// Blocks, layers, roles, tokens, heads, and the elements of a cell.
 const LETTERS: &str = "BLFTHD";
 
-/// The letters of a tensor's axes. Those before a `|` are separate allocations.
+/// The letters of a tensor's axes, outermost first.
 pub struct Axes {
     pub letters: Vec<char>,
+    /// How many of them came before a `|`. Each index along those is a separate allocation.
     pub separate: usize,
 }
 
@@ -45,114 +49,146 @@ pub struct Tensor<'a> {
     pub offset: u64,
 }
 
-/// An axis's count, its stride in bytes, and its stride in allocations.
 #[derive(Clone, Copy)]
-struct Axis(u32, u64, u64);
+struct TensorAxis {
+    count: u32,
+    /// From one index to the next, in bytes and in allocations. At most one is not 0.
+    stride: u64,
+    allocations: u64,
+}
 
-impl Tensor<'_> {
-    /// In the order of `LETTERS`.
-    fn resolve(&self, name: &str) -> Result<[Axis; 6]> {
-        let (element, dtype) = (self.element_bytes, self.dtype);
-        if element == 0 || dtype.bits().is_some_and(|bits| bits.div_ceil(8) != element) {
+/// A checked tensor, with all six axes. One that it lacks has a count of 1.
+struct Resolved<'a> {
+    tensor: &'a Tensor<'a>,
+    blocks: TensorAxis,
+    layers: TensorAxis,
+    roles: TensorAxis,
+    token_cells: TensorAxis,
+    heads: TensorAxis,
+    elements: TensorAxis,
+}
+
+impl<'a> Resolved<'a> {
+    fn new(tensor: &'a Tensor<'a>, name: &str) -> Result<Self> {
+        let Tensor { element_bytes, dtype, .. } = *tensor;
+        if element_bytes == 0 || dtype.bits().is_some_and(|bits| bits.div_ceil(8) != element_bytes)
+        {
             bail!(
                 InvalidArgument,
-                "{name}.element_bytes is {element}, but must be at least 1 and suit its dtype, {dtype}"
+                "{name}.element_bytes is {element_bytes}, but must be at least 1 and suit its dtype, {dtype}"
             );
         }
-        let (mut axes, mut dense, mut allocations) = ([Axis(1, 0, 0); 6], 1u64, 1u64);
-        for (index, letter) in self.axes.letters.iter().enumerate().rev() {
-            let count = self.shape[index];
-            let Some(count) = u32::try_from(count).ok().filter(|count| *count > 0) else {
+        let mut axes = [TensorAxis { count: 1, stride: 0, allocations: 0 }; LETTERS.len()];
+        let mut dense_stride = 1u64;
+        let mut allocations = 1u64;
+        for (index, letter) in tensor.axes.letters.iter().enumerate().rev() {
+            let given = tensor.shape[index];
+            let Ok(count @ 1..) = u32::try_from(given) else {
                 bail!(
                     InvalidArgument,
-                    "{name}.shape[{index}] is {count}, but must be 1 to {}",
+                    "{name}.shape[{index}] is {given}, but must be 1 to {}",
                     u32::MAX
                 );
             };
             let axis = &mut axes[LETTERS.find(*letter).expect("the letters were checked")];
-            if index < self.axes.separate {
-                *axis = Axis(count, 0, allocations);
+            axis.count = count;
+            if index < tensor.axes.separate {
+                axis.allocations = allocations;
                 allocations = allocations.saturating_mul(count.into());
                 continue;
             }
-            let stride = self.strides.map_or(Ok(dense), |strides| {
-                strides[index].try_into().map_err(|_| {
-                    Error::InvalidArgument(format!(
-                        "{name}.strides[{index}] is {}, but must not be negative",
-                        strides[index]
-                    ))
-                })
-            })?;
+            let stride = match tensor.strides {
+                None => dense_stride,
+                Some(strides) if strides[index] >= 0 => strides[index] as u64,
+                Some(strides) => bail!(
+                    InvalidArgument,
+                    "{name}.strides[{index}] is {}, but must not be negative",
+                    strides[index]
+                ),
+            };
             if *letter == 'D' && count > 1 && stride != 1 {
                 bail!(
                     Unsupported,
                     "{name} has stride {stride} on axis D, but a cell's elements must be adjacent"
                 );
             }
-            *axis = Axis(count, stride.saturating_mul(element.into()), 0);
-            dense = dense.saturating_mul(count.into());
+            axis.stride = stride.saturating_mul(element_bytes.into());
+            dense_stride = dense_stride.saturating_mul(count.into());
         }
-        Ok(axes)
+        let [blocks, layers, roles, token_cells, heads, elements] = axes;
+        Ok(Self { tensor, blocks, layers, roles, token_cells, heads, elements })
+    }
+
+    fn page_size(&self) -> u64 {
+        u64::from(self.token_cells.count) * u64::from(self.tensor.tokens_per_cell.max(1))
+    }
+
+    /// What all of a layout's tensors must agree on: blocks, layers, tokens and heads.
+    fn counts(&self) -> [u64; 4] {
+        [
+            self.blocks.count.into(),
+            self.layers.count.into(),
+            self.page_size(),
+            self.heads.count.into(),
+        ]
+    }
+
+    /// `role` counts within this tensor.
+    fn plane(&self, layer: u64, role: u64) -> Plane {
+        let tensor = self.tensor;
+        let allocation = layer * self.layers.allocations + role * self.roles.allocations;
+        let layer_offset = layer.saturating_mul(self.layers.stride);
+        let role_offset = role.saturating_mul(self.roles.stride);
+        Plane {
+            allocation: tensor.first_allocation.saturating_add(allocation as u32),
+            offset: tensor.offset.saturating_add(layer_offset).saturating_add(role_offset),
+            shape: PlaneShape {
+                cell: u64::from(self.elements.count) * u64::from(tensor.element_bytes),
+                block_stride: self.blocks.stride,
+                token_stride: self.token_cells.stride,
+                head_stride: self.heads.stride,
+                tokens_per_cell: tensor.tokens_per_cell,
+            },
+            dtype: tensor.dtype,
+        }
     }
 }
 
 impl Layout {
-    /// Each tensor brings the next roles. Sizes that overflow saturate, for `from_planes` to refuse.
+    /// Each tensor adds its roles after those of the tensors before it. Sizes that overflow
+    /// saturate, for `from_planes` to refuse.
     pub fn from_tensors(tensors: &[Tensor]) -> Result<Self> {
-        let (mut agreed, mut roles, mut resolved) = (None, 0u32, Vec::new());
+        let mut resolved: Vec<Resolved> = Vec::new();
+        let mut num_roles = 0u32;
         for (index, tensor) in tensors.iter().enumerate() {
-            let axes @ [blocks, layers, own_roles, rows, heads, _] =
-                tensor.resolve(&format!("tensors[{index}]"))?;
-            let counts = [
-                blocks.0.into(),
-                layers.0.into(),
-                u64::from(rows.0) * u64::from(tensor.tokens_per_cell.max(1)),
-                heads.0.into(),
-            ];
-            let first = *agreed.get_or_insert(counts);
-            if counts != first || counts[2] > u32::MAX.into() {
+            let tensor = Resolved::new(tensor, &format!("tensors[{index}]"))?;
+            let counts = tensor.counts();
+            let first = resolved.first().unwrap_or(&tensor).counts();
+            if counts != first || tensor.page_size() > u32::MAX.into() {
                 bail!(
                     ShapeMismatch,
                     "tensors[{index}] has {counts:?} blocks, layers, tokens and heads; each must be below 2^32 and as in tensors[0], {first:?}"
                 );
             }
-            roles = roles.saturating_add(own_roles.0);
-            resolved.push((tensor, axes));
+            num_roles = num_roles.saturating_add(tensor.roles.count);
+            resolved.push(tensor);
         }
-        let Some([num_blocks, num_layers, page_size, num_heads]) =
-            agreed.map(|counts| counts.map(|count| count as u32))
-        else {
+        let Some(first) = resolved.first() else {
             bail!(InvalidArgument, "count is 0, but must be at least 1");
         };
-        let dimensions =
-            Dimensions { num_blocks, num_layers, num_roles: roles, page_size, num_heads };
+        let dimensions = Dimensions {
+            num_blocks: first.blocks.count,
+            num_layers: first.layers.count,
+            num_roles,
+            page_size: first.page_size() as u32,
+            num_heads: first.heads.count,
+        };
         let mut planes = Vec::with_capacity(dimensions.check()?);
-        for layer in 0..u64::from(num_layers) {
-            for (tensor, [blocks, layers, roles, rows, heads, elements]) in &resolved {
-                let (cell, tokens_per_cell) = (
-                    u64::from(elements.0) * u64::from(tensor.element_bytes),
-                    tensor.tokens_per_cell,
-                );
-                let shape = PlaneShape {
-                    cell,
-                    block_stride: blocks.1,
-                    token_stride: rows.1,
-                    head_stride: heads.1,
-                    tokens_per_cell,
-                };
-                planes.extend((0..u64::from(roles.0)).map(|role| {
-                    Plane {
-                        allocation: tensor
-                            .first_allocation
-                            .saturating_add((layer * layers.2 + role * roles.2) as u32),
-                        offset: tensor
-                            .offset
-                            .saturating_add(layer.saturating_mul(layers.1))
-                            .saturating_add(role.saturating_mul(roles.1)),
-                        shape,
-                        dtype: tensor.dtype,
-                    }
-                }));
+        for layer in 0..dimensions.num_layers {
+            for tensor in &resolved {
+                for role in 0..tensor.roles.count {
+                    planes.push(tensor.plane(layer.into(), role.into()));
+                }
             }
         }
         Self::from_planes(dimensions, planes, None, 1)

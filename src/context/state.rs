@@ -1,0 +1,140 @@
+//! What a context holds, and how it makes memories and pools.
+
+use super::settings;
+use crate::error::{Result, bail};
+use crate::layout::Layout;
+use crate::memory::{self, Memory, OpenMode, Pool, PoolRegistry, Registrar, Storage};
+use crate::peer::NixlSettings;
+use crate::plan::{Policy, Preferences};
+use crate::stream::Order;
+use crate::sys::cuda::Device;
+use crate::sys::stdio;
+use crate::transfer::{Engine, Options, Settings};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Context {
+    /// Work in flight keeps the engine alive too, so releasing a context never waits for that work.
+    pub engine: Arc<Engine>,
+    pub preferences: Preferences,
+    pub worker_id: u64,
+    pub(super) pools: PoolRegistry,
+}
+
+impl Context {
+    /// A setting of 0 takes its default.
+    pub fn new(
+        asked: Settings,
+        nixl: Option<NixlSettings>,
+        preferences: Preferences,
+        worker_id: u64,
+    ) -> Result<Self> {
+        let settings = settings::resolve(asked)?;
+        stdio::occupy();
+        let engine = Arc::new(Engine::new(settings, nixl, preferences)?);
+        Ok(Self { engine, preferences, worker_id, pools: PoolRegistry::default() })
+    }
+
+    /// The options of a fill or checksum, for which the caller chooses only the stream order.
+    pub fn options(&self, order: Order) -> Options {
+        Options {
+            order,
+            priority: Default::default(),
+            preferences: self.preferences,
+            timeout: None,
+            peer_in_place: false,
+        }
+    }
+
+    /// Starts the parts of CUDA that transfers of this storage need, so that no submit has to.
+    pub fn device_for(&self, storage: Storage) -> Result<Arc<Device>> {
+        if storage == Storage::Device {
+            self.engine.gpu()?;
+        }
+        Ok(self.engine.scheduler()?.device.clone())
+    }
+
+    /// # Safety
+    /// As `Registrar::register`.
+    pub unsafe fn register(
+        &self,
+        registrar: &mut Registrar,
+        storage: Storage,
+        address: u64,
+        size: u64,
+    ) -> Result<Arc<Memory>> {
+        if address == 0 {
+            bail!(InvalidArgument, "address is NULL");
+        }
+        // SAFETY: the caller's contract is this call's.
+        let memory =
+            unsafe { registrar.register(storage, address, size, || self.device_for(storage)) }?;
+        Ok(Arc::new(memory))
+    }
+
+    pub fn allocate(
+        &self,
+        storage: Storage,
+        sizes: &[u64],
+        alignment: u64,
+    ) -> Result<Vec<Arc<Memory>>> {
+        memory::allocate(storage, sizes, alignment, || self.device_for(storage))
+    }
+
+    pub fn register_file(&self, fd: i32, offset: u64, size: u64) -> Result<Arc<Memory>> {
+        let memory = Memory::register_file(fd, offset, size)?;
+        self.start_file_io()?;
+        Ok(Arc::new(memory))
+    }
+
+    /// Starts what transfers with files need, so that no submit has to.
+    fn start_file_io(&self) -> Result<()> {
+        self.engine.disk()?;
+        if self.preferences.policy == Policy::PreferNixl {
+            self.engine.posix();
+        }
+        Ok(())
+    }
+
+    pub fn open_file_pool(
+        &self,
+        layout: Arc<Layout>,
+        path: &Path,
+        mode: OpenMode,
+    ) -> Result<Arc<Pool>> {
+        self.start_file_io()?;
+        let memories = memory::open_file(path, &layout, mode)?;
+        self.bind(layout, memories)
+    }
+
+    /// Makes a pool of memories that belong to this context.
+    pub fn bind(&self, layout: Arc<Layout>, memories: Vec<Arc<Memory>>) -> Result<Arc<Pool>> {
+        Pool::new(&self.pools, layout, memories).map(Arc::new)
+    }
+
+    pub fn allocate_pool(&self, layout: Arc<Layout>, storage: Storage) -> Result<Arc<Pool>> {
+        let memories = self.allocate(storage, layout.allocations(), layout.alignment.into())?;
+        self.bind(layout, memories)
+    }
+
+    /// Refuses new work on these memories, and waits for the work in flight.
+    pub fn unregister(&self, memories: &[Arc<Memory>], timeout: Duration) -> Result<()> {
+        self.engine.collect();
+        Memory::unregister(memories, timeout)
+    }
+
+    pub fn unregister_pool(&self, pool: &Pool, timeout: Duration) -> Result<()> {
+        if pool.remote().is_some() {
+            bail!(Unsupported, "pool is remote, and can be unregistered only by its owner");
+        }
+        self.unregister(pool.memories(), timeout)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.engine.collect();
+        self.engine.log.set_sink(None);
+    }
+}
