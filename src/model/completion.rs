@@ -57,7 +57,9 @@ fn watch(
         },
         &|| {
             hook(late_hooks.clone());
-            request.poll().map(|outcome| tell(outcome.result));
+            if let Some(outcome) = request.poll() {
+                tell(outcome.result);
+            }
             *bad.lock() = bad_blocks();
         },
     ]);

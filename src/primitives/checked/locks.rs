@@ -42,6 +42,8 @@ impl<T> DerefMut for MutexGuard<'_, T> {
     }
 }
 
+pub struct WaitTimeoutResult;
+
 #[derive(Default)]
 pub struct Condvar(shuttle::sync::Condvar);
 
@@ -93,7 +95,8 @@ impl Condvar {
         guard: &mut MutexGuard<T>,
         waits: impl FnMut(&mut T) -> bool,
         deadline: Instant,
-    ) {
+    ) -> WaitTimeoutResult {
         self.wait_while_for(guard, waits, deadline.0.saturating_sub(Instant::now().0));
+        WaitTimeoutResult
     }
 }
