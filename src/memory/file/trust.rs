@@ -49,9 +49,17 @@ pub fn open_own(path: &Path, mut options: OpenOptions, flags: i32) -> io::Result
 }
 
 fn is_own(found: &Metadata, path: &Path) -> bool {
-    // Some file systems give our files another owner, as NFS does root's. A new file shows which.
-    let owner_of_new_file = || tempfile::tempfile_in(folder_of(path))?.metadata();
-    found.uid() == user() || owner_of_new_file().is_ok_and(|new| new.uid() == found.uid())
+    found.uid() == user() || owner_of_new_file(folder_of(path)).is_ok_and(|uid| uid == found.uid())
+}
+
+/// Some file systems give our files another owner, as NFS does root's. A new file shows which.
+fn owner_of_new_file(folder: &Path) -> io::Result<u32> {
+    let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    let path = folder.join(format!(".kvlift-{number:016x}"));
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+    let metadata = file.metadata();
+    let _ = fs::remove_file(&path);
+    Ok(metadata?.uid())
 }
 
 fn user() -> u32 {
