@@ -1,6 +1,7 @@
 //! A caller who asks to create a pool expects a private file. So what is already at the path is used
 //! only if no other user can have put it there.
 
+use crate::sys::random;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use std::fs::{self, Metadata, OpenOptions};
@@ -54,8 +55,8 @@ fn is_own(found: &Metadata, path: &Path) -> bool {
 
 /// Some file systems give our files another owner, as NFS does root's. A new file shows which.
 fn owner_of_new_file(folder: &Path) -> io::Result<u32> {
-    let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-    let path = folder.join(format!(".kvlift-{number:016x}"));
+    let number = random::number().map_err(io::Error::other)?;
+    let path = folder.join(format!(".kvlift-{number:032x}"));
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
     let metadata = file.metadata();
     let _ = fs::remove_file(&path);
