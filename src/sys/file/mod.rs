@@ -3,8 +3,10 @@
 mod canary;
 mod handle;
 pub mod locks;
+mod positional;
 pub mod space;
 
 pub use canary::Canary;
 pub use handle::{Alignment, DirectFile, Direction, File, FileId};
 pub use locks::Lock;
+pub use positional::read_or_write_at;
