@@ -7,7 +7,7 @@ use super::path::{GpuCopy, Path, PathChooser};
 use super::peer::PeerPath;
 use super::query::{RouteQuery, Work};
 use crate::memory::Storage;
-use crate::plan::chunks::{Chunks, Saved};
+use crate::plan::chunks::{Chunk, Chunks, Saved};
 use crate::plan::copies::Source;
 use crate::plan::preferences::GpuMethod;
 use crate::plan::strided::End;
@@ -173,28 +173,47 @@ impl PipelineChooser<'_> {
         }
     }
 
-    /// One method serves every chunk of a hop. It is chosen for the one in the middle.
+    /// One method serves every chunk of a hop. It is chosen for a typical one.
     fn gpu_method(&self, chunks: &Chunks, hop: Hop<()>, direction: GpuDirection) -> Method {
         if let Path::Gpu(copy) = self.path
             && copy.direction == direction
         {
             return copy.method;
         }
-        let count = chunks.count();
-        let middle = (count > 0).then(|| Arc::new(chunks.get((count - 1) / 2)));
         // An empty plan would pass for one long run.
-        let Some(sample) = middle.and_then(|chunk| hop.leg(&chunk, 0)).map(|leg| leg.plan()) else {
+        let Some(sample) =
+            typical_chunk(chunks).and_then(|chunk| hop.leg(&chunk, 0)).map(|leg| leg.plan())
+        else {
             return match self.methods.wanted {
                 GpuMethod::CopyEngine => Method::CopyEngine,
                 GpuMethod::Automatic | GpuMethod::Kernel | GpuMethod::Staged => Method::Kernel,
             };
         };
         let mut runs = sample.run_count();
-        if count > 1 {
+        if chunks.count() > 1 {
             // Other chunks may be more scattered, and the copy engine is very slow on short runs.
-            let whole = self.paths.plan;
-            runs = runs.max(sample.bytes() / (whole.bytes() / whole.run_count()));
+            runs = runs.max(sample.bytes() / self.average_run(hop));
         }
         self.methods.choose_for_runs(&sample, runs, direction)
     }
+
+    /// Over the whole operation, for a hop between a device pool and staging.
+    fn average_run(&self, hop: Hop<()>) -> u64 {
+        let plan = self.paths.plan;
+        let device_end = if hop.from == Waypoint::Pool(End::Src) { End::Src } else { End::Dst };
+        let runs = match &plan.copies[..] {
+            // All chunks have one shape, and differ only in how their device blocks are scattered.
+            [copy] => copy.alone(device_end).run_count(),
+            _ => plan.run_count(),
+        };
+        plan.bytes() / runs
+    }
+}
+
+/// The one in the middle, since the first may have part of a block, unless it is the short end of a block.
+fn typical_chunk(chunks: &Chunks) -> Option<Arc<Chunk>> {
+    let middle = chunks.count().checked_sub(1)? / 2;
+    let chunk = chunks.get(middle);
+    let is_remainder = chunk.ends && !chunk.begins;
+    Some(Arc::new(if is_remainder { chunks.get(middle - 1) } else { chunk }))
 }
