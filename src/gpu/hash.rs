@@ -63,7 +63,8 @@ fn levels(input: &HashInput) -> impl Iterator<Item = u64> {
 impl Hasher {
     pub fn load(scheduler: Arc<Scheduler>) -> Result<Self> {
         let module = Module::load(&scheduler.device, PTX)?;
-        let (leaves, parents) = (module.kernel(c"leaves")?, module.kernel(c"parents")?);
+        let leaves = module.kernel(c"leaves")?;
+        let parents = module.kernel(c"parents")?;
         Ok(Self {
             scheduler,
             _module: module,

@@ -84,7 +84,8 @@ impl Run {
         unsafe {
             for offset in (head..tail).step_by(LINE) {
                 _mm_prefetch(ahead.wrapping_add(offset).cast(), _MM_HINT_T1);
-                let (from, to) = (src.add(offset), dst.add(offset));
+                let from = src.add(offset);
+                let to = dst.add(offset);
                 let (low, high) =
                     (_mm256_loadu_si256(from.cast()), _mm256_loadu_si256(from.add(32).cast()));
                 _mm256_stream_si256(to.cast(), low);

@@ -14,6 +14,8 @@ pub use block_results::{BlockResults, DigestReader, Verification};
 pub use callbacks::Callbacks;
 pub use counters::Counters;
 pub use handle::RequestHandle;
+#[cfg(all(test, shuttle))]
+pub use outcome::BlockReport;
 pub use outcome::Outcome;
 pub use pending_write::{PendingWrite, WriteWatch};
 pub use state::{Finalizer, Holds, Request};
