@@ -273,14 +273,15 @@
 
 /**
  * For transfers with a peer: hash each source block, and send the digests to the peer in the
- * notification. A notification is then sent even if the options have none.
+ * notification. A notification is then sent even if the options have none. With no remote pool,
+ * the transfer is refused.
  */
 #define KVLIFT_FLAG_SEND_DIGESTS 4
 
 /**
  * For transfers: hash each source block, and keep the digests in the request, for
  * `kvlift_request_get_digests`. Unlike with `digests_out`, no array of yours has to outlive the
- * request, so you can release it at any time.
+ * request, so you can release it at any time. `request` may not be NULL.
  */
 #define KVLIFT_FLAG_KEEP_DIGESTS 8
 
@@ -2094,7 +2095,8 @@ kvlift_status kvlift_request_cancel(const struct kvlift_request *request);
 /**
  * Reports the digests of a `kvlift_checksum_async`, or of a transfer with
  * `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order. This also works after a
- * failure, and a block that did not arrive whole then has zeros.
+ * failure, and a block that did not arrive whole then has zeros. A block that did not match
+ * `expected_digests` has the digest of its damaged bytes.
  *
  * Ownership: `*digests` belongs to the request handle, and is valid until that is released.
  * Threads: any.
@@ -2110,8 +2112,9 @@ kvlift_status kvlift_request_get_digests(const struct kvlift_request *request,
  * positions in the source's `ids`, or in the destination's if the transfer had
  * `KVLIFT_FLAG_HASH_DESTINATION`. Every block that is not listed did arrive intact.
  *
- * After a success, the list is empty. After an I/O failure or a digest mismatch, it is exact.
- * After any other failure, it may include blocks that were not harmed.
+ * After a success, the list is empty. After an I/O failure or a digest mismatch, it is exact,
+ * unless the file was truncated or GPUDirect Storage was used. Then, as after any other failure,
+ * it may include blocks that were not harmed.
  *
  * Ownership: `*indices` belongs to the request handle, and is valid until that is released.
  * Threads: any.

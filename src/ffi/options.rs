@@ -31,11 +31,12 @@ pub const KVLIFT_FLAG_STREAM: u32 = 1;
 pub const KVLIFT_FLAG_START_AFTER: u32 = 2;
 
 /// For transfers with a peer: hash each source block, and send the digests to the peer in the
-/// notification. A notification is then sent even if the options have none.
+/// notification. A notification is then sent even if the options have none. With no remote pool,
+/// the transfer is refused.
 pub const KVLIFT_FLAG_SEND_DIGESTS: u32 = 4;
 /// For transfers: hash each source block, and keep the digests in the request, for
 /// `kvlift_request_get_digests`. Unlike with `digests_out`, no array of yours has to outlive the
-/// request, so you can release it at any time.
+/// request, so you can release it at any time. `request` may not be NULL.
 pub const KVLIFT_FLAG_KEEP_DIGESTS: u32 = 8;
 /// For transfers: hash the destination's blocks instead of the source's. There is then one digest,
 /// computed or expected, for each of the destination's `ids`, and bad blocks are reported by their

@@ -155,7 +155,8 @@ pub unsafe extern "C" fn kvlift_request_cancel(request: *const kvlift_request) -
 
 /// Reports the digests of a `kvlift_checksum_async`, or of a transfer with
 /// `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order. This also works after a
-/// failure, and a block that did not arrive whole then has zeros.
+/// failure, and a block that did not arrive whole then has zeros. A block that did not match
+/// `expected_digests` has the digest of its damaged bytes.
 ///
 /// Ownership: `*digests` belongs to the request handle, and is valid until that is released.
 /// Threads: any.
@@ -182,8 +183,9 @@ pub unsafe extern "C" fn kvlift_request_get_digests(
 /// positions in the source's `ids`, or in the destination's if the transfer had
 /// `KVLIFT_FLAG_HASH_DESTINATION`. Every block that is not listed did arrive intact.
 ///
-/// After a success, the list is empty. After an I/O failure or a digest mismatch, it is exact.
-/// After any other failure, it may include blocks that were not harmed.
+/// After a success, the list is empty. After an I/O failure or a digest mismatch, it is exact,
+/// unless the file was truncated or GPUDirect Storage was used. Then, as after any other failure,
+/// it may include blocks that were not harmed.
 ///
 /// Ownership: `*indices` belongs to the request handle, and is valid until that is released.
 /// Threads: any.
