@@ -9,7 +9,7 @@ mod outcome;
 mod pending_write;
 mod state;
 
-pub use admission::{Admissions, MAX_IN_FLIGHT};
+pub use admission::{Admission, Admissions, MAX_IN_FLIGHT};
 pub use block_results::{BlockResults, DigestReader, Verification};
 pub use callbacks::Callbacks;
 pub use counters::Counters;

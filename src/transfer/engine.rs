@@ -8,7 +8,7 @@ use crate::log::{Level, Log};
 use crate::nixl::{Nixl, OptionalAgent};
 use crate::peer::{Network, NixlSettings, Peers};
 use crate::plan::Preferences;
-use crate::request::{Admissions, Callbacks, Counters, Holds, Request};
+use crate::request::{Admission, Admissions, Callbacks, Counters, Request};
 use crate::staging::Staging;
 use crate::stream::{HostOrder, Order, Scheduler};
 use crate::sync::Workers;
@@ -46,6 +46,12 @@ pub struct Engine {
     starter: Arc<Starter>,
     /// Last, so that it outlives the threads.
     _fork_guard: ForkGuard,
+}
+
+/// Counts a request as in flight. It keeps the engine too, so that no release waits for the request.
+pub struct Admitted {
+    _admission: Admission,
+    _engine: Arc<Engine>,
 }
 
 impl Engine {
@@ -149,9 +155,8 @@ impl Engine {
         })
     }
 
-    /// Counts a request as in flight. The holds keep the engine too, so that no release waits for it.
-    pub fn admit(self: &Arc<Self>) -> Result<Holds> {
-        Ok(vec![Box::new(self.admissions.admit()?), Box::new(self.clone())])
+    pub fn admit(self: &Arc<Self>) -> Result<Admitted> {
+        Ok(Admitted { _admission: self.admissions.admit()?, _engine: self.clone() })
     }
 
     /// Has a request's end noticed promptly, also if it is on the GPU and nobody waits for it.

@@ -1,11 +1,11 @@
 //! Takes an operation from the caller's arguments to its request.
 
-use super::engine::Engine;
+use super::engine::{Admitted, Engine};
 use super::launch::Launch;
 use super::options::Options;
 use super::{probe, validate};
 use crate::error::{Result, bail};
-use crate::memory::Pool;
+use crate::memory::{Pool, PoolUse};
 use crate::peer::Announcement;
 use crate::plan::{Blocks, Pattern, Plan, Route, RouteQuery, Work};
 use crate::request::{Holds, RequestHandle, Verification};
@@ -20,6 +20,13 @@ pub struct Operation<'a> {
     route: Route,
     /// The caller asked to get the digests from the request.
     keeps_digests: bool,
+}
+
+/// What every operation holds. It takes one allocation, which counts in a call of a microsecond.
+struct InUse {
+    _src: PoolUse,
+    _dst: PoolUse,
+    _admitted: Admitted,
 }
 
 impl<'a> Operation<'a> {
@@ -84,11 +91,13 @@ impl<'a> Operation<'a> {
         let capabilities = probe::probe(engine, &query)?;
         let plan = Plan::new(ends[0].placed(), ends[1].placed(), work.pattern());
         let route = Route::choose(&query, &plan, capabilities);
-        let mut holds = Holds::with_capacity(4);
-        for end in ends {
-            holds.push(Box::new(end.pool.begin(end.selection.name)?));
-        }
-        holds.extend(engine.admit()?);
+        let [src, dst] = ends;
+        let in_use = InUse {
+            _src: src.pool.begin(src.selection.name)?,
+            _dst: dst.pool.begin(dst.selection.name)?,
+            _admitted: engine.admit()?,
+        };
+        let holds: Holds = vec![Box::new(in_use)];
         let launch = Launch { engine, query, options, verification, announcement, holds };
         Ok(Self { launch, plan, route, keeps_digests })
     }
