@@ -467,7 +467,8 @@ typedef struct kvlift_range {
 /**
  * A selection: the bytes that a transfer, fill or checksum works on. kvlift copies what it needs,
  * so the ids and ranges have to last only for the call. A NULL range selects its whole axis. A
- * selection with no ids, or with an empty range, selects nothing.
+ * selection with no ids, or with an empty range, selects nothing. So does one that has only
+ * absent planes (see `kvlift_plane`).
  */
 typedef struct kvlift_blocks {
     const struct kvlift_pool *pool;
@@ -874,6 +875,9 @@ typedef struct kvlift_peer_info {
  * Where one role of one layer lies, for all blocks. Offsets and strides are in bytes. The cell of
  * block b, token t and head h starts at this offset in the plane's allocation:
  * `offset + b * block_stride + t / tokens_per_cell * token_stride + h * head_stride`.
+ *
+ * A plane whose `cell_bytes` is 0 is absent: its layer lacks the role. Its other fields are then
+ * ignored, except `reserved`.
  */
 typedef struct kvlift_plane {
     /**
@@ -1207,6 +1211,16 @@ typedef struct kvlift_tensor {
      */
     uint32_t tokens_per_cell;
     uint32_t reserved;
+    /**
+     * NULL if the tensor has every layer of the layout. Otherwise a byte for each layer of the
+     * layout, which is 0 if that layer lacks this tensor's roles. The axis L counts only the other
+     * layers, and may then have length 0.
+     */
+    const uint8_t *layer_mask;
+    /**
+     * The length of `layer_mask`, at most 16384. It has no effect if that is NULL.
+     */
+    size_t layer_mask_size;
 } kvlift_tensor;
 
 typedef struct kvlift_fill_options {
@@ -1569,11 +1583,12 @@ kvlift_status kvlift_layout_get_allocation_size(const struct kvlift_layout *layo
 
 /**
  * Reports the allocation and offset of a region: the part of one block that belongs to one layer
- * and role. For its address in a pool, see `kvlift_pool_get_region`.
+ * and role. For its address in a pool, see `kvlift_pool_get_region`. If the layer lacks that role,
+ * every field is 0.
  *
  * Ownership: borrows `layout`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks;
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role beyond the layout's counts;
  * `KVLIFT_ERR_UNSUPPORTED` if the region is not contiguous.
  */
 kvlift_status kvlift_layout_get_region(const struct kvlift_layout *layout,
@@ -1815,24 +1830,25 @@ kvlift_status kvlift_peer_remove(const struct kvlift_peer *peer);
 void kvlift_peer_release(struct kvlift_peer *peer);
 
 /**
- * Makes a layout from a list of planes. Every layout can be described this way.
+ * Makes a layout from a list of planes. Every layout can be described this way. A layer may lack
+ * some of the roles, or all of them.
  *
  * Ownership: the caller releases `*layout`. `config` and its arrays are copied.
  * Threads: any.
  * Errors: `KVLIFT_ERR_OVERLAP` if two cells share a byte; `KVLIFT_ERR_OUT_OF_RANGE` for a plane
  * that reaches outside its allocation; `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its
- * limits, or an allocation with no plane in it.
+ * limits, an allocation with no plane in it, or a layout whose planes are all absent.
  */
 kvlift_status kvlift_layout_from_planes(const struct kvlift_planes_config *config,
                                         struct kvlift_layout **layout);
 
 /**
  * Reports one plane of a layout, whichever call made the layout. An axis of length 1 is reported
- * with stride 0.
+ * with stride 0. An absent plane has `tokens_per_cell` 1, and 0 in every other field.
  *
  * Ownership: borrows `layout`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a layer or role that the layout lacks.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a layer or role beyond the layout's counts.
  */
 kvlift_status kvlift_layout_get_plane(const struct kvlift_layout *layout,
                                       uint32_t layer,
@@ -1929,11 +1945,11 @@ kvlift_status kvlift_pool_unregister(const struct kvlift_pool *pool, uint64_t ti
 
 /**
  * Reports the address and size of a region: the part of one block that belongs to one layer and
- * role.
+ * role. If the layer lacks that role, the address is NULL and the size is 0.
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role beyond the layout's counts;
  * `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool, or a region that is not contiguous.
  */
 kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
@@ -1943,7 +1959,8 @@ kvlift_status kvlift_pool_get_region(const struct kvlift_pool *pool,
                                      struct kvlift_view *view);
 
 /**
- * Reports the address and size of a whole block, not counting its padding.
+ * Reports the address and size of a whole block, not counting its padding. The layout's planes
+ * give the order of the cells in it.
  *
  * Ownership: the view is valid while the pool's memory is.
  * Threads: any.
@@ -2242,7 +2259,8 @@ void kvlift_string_release(char *string);
 /**
  * Makes a layout from up to 8 tensors, which must have the same numbers of blocks, layers, tokens
  * and heads. Each tensor adds its roles after those of the tensors before it, so give keys and
- * values first, and then their scales.
+ * values first, and then their scales. A tensor with a `layer_mask` counts as having
+ * `layer_mask_size` layers.
  *
  * Ownership: the caller releases `*layout`. The descriptions are copied.
  * Threads: any.
@@ -2329,5 +2347,5 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_PRESET_CONFIG_INIT {sizeof(kvlift_preset_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_SHARD_INIT {sizeof(kvlift_shard), 0, 0, 0, NULL, 0, 0}
-#define KVLIFT_TENSOR_INIT {sizeof(kvlift_tensor), 0, NULL, NULL, NULL, 0, 0, 0, 0, 0}
+#define KVLIFT_TENSOR_INIT {sizeof(kvlift_tensor), 0, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, 0}
 #define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, 0}

@@ -251,6 +251,14 @@ static void layouts_are_made_every_way() {
                  "stage_layers has 1");
 }
 
+static void a_tensor_may_lack_layers() {
+    Tensor index{"LBTD", {1, 8, 4, 33}, 4};
+    index.allocation = 1;
+    index.layer_mask = {0, 1};
+    const Layout layout = Layout::from_tensors({{"LBTD", {2, 8, 4, 576}, 2}, index});
+    CHECK(layout.plane(0, 1).cell_bytes == 0 && layout.plane(1, 1).cell_bytes == 132);
+}
+
 static void pools_bind_memories() {
     ContextOptions options;
     options.worker_id = 7;
@@ -373,6 +381,7 @@ int main(int argc, char **argv) {
     digests_go_to_disk_and_back();
     callbacks_hear_of_failures_and_may_throw();
     layouts_are_made_every_way();
+    a_tensor_may_lack_layers();
     pools_bind_memories();
     streams_reach_the_library();
 }

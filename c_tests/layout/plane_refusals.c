@@ -32,7 +32,7 @@ static geometry two_roles(void) {
                 first[] = {8, 2, 4, 2};                                                         \
         kvlift_tensor views[] = {                                                               \
             {.struct_size = sizeof *views, .element_bytes = 1, .axes = "BLTH", .shape = first}, \
-            {sizeof *views, 2, "BLTHD", shape, strides, 0, 1, KVLIFT_DTYPE_F16, 0, 0}};         \
+            {sizeof *views, 2, "BLTHD", shape, strides, 0, 1, .dtype = KVLIFT_DTYPE_F16}};      \
         edit;                                                                                   \
         CHECK_REFUSED(kvlift_layout_from_tensors(views, 2, &layout), status, cause);            \
     } while (0)
@@ -59,7 +59,11 @@ static void planes(void) {
                "planes[2] (layer 1, role 0) is in allocation 1");
     BAD_PLANES(config.num_allocations = 2, INVALID, "allocation 1 has no plane");
     BAD_PLANES(config.num_allocations = 5, INVALID, "num_allocations is 5");
-    BAD_PLANES(g.planes[1].cell_bytes = 0, INVALID, "planes[1] (layer 0, role 1) has cell_bytes 0");
+    BAD_PLANES(memset(g.planes, 0, sizeof g.planes), INVALID, "all 4 planes have cell_bytes 0");
+    BAD_PLANES((g.planes[1] = (kvlift_plane){.allocation = 1}, config.num_allocations = 2), INVALID,
+               "allocation 1 has no plane");
+    BAD_PLANES(g.planes[1] = (kvlift_plane){.reserved = 1}, KVLIFT_ERR_UNSUPPORTED,
+               "planes[1].reserved is 1");
     BAD_PLANES(g.planes[1].tokens_per_cell = 3, INVALID,
                "tokens_per_cell 3, which must divide page_size, 4");
     BAD_PLANES(g.planes[1].dtype = 10, INVALID, "planes[1].dtype is 10");
@@ -108,6 +112,15 @@ static void tensors(void) {
     BAD_TENSOR(strides[3] = 0, KVLIFT_ERR_OVERLAP, "overlaps itself");
     BAD_TENSOR(views[1].allocation = 0, KVLIFT_ERR_OVERLAP, "overlaps");
     BAD_TENSOR(views[1].allocation = 2, INVALID, "allocation 1 has no plane");
+    static const uint8_t mask[] = {1, 0, 1};
+    BAD_TENSOR(shape[1] = 0, INVALID, "tensors[1].shape[1] is 0, but must be 1 to");
+    BAD_TENSOR(views[1].layer_mask = mask, INVALID, "tensors[1].layer_mask_size is 0");
+    BAD_TENSOR((views[1].layer_mask = mask, views[1].layer_mask_size = 16385), INVALID,
+               "tensors[1].layer_mask_size is 16385, but must be 1 to 16384");
+    BAD_TENSOR((views[1].layer_mask = mask, views[1].layer_mask_size = 2), INVALID,
+               "tensors[1].layer_mask marks 1 layers, but its axis L has 2");
+    BAD_TENSOR((views[1].layer_mask = mask, views[1].layer_mask_size = 3),
+               KVLIFT_ERR_SHAPE_MISMATCH, "tensors[1] has [8, 3, 4, 2]");
     CHECK_REFUSED(kvlift_layout_from_tensors(NULL, 1, &layout), INVALID, "tensors[0] is NULL");
     CHECK_REFUSED(kvlift_layout_from_tensors(NULL, 0, &layout), INVALID, "count is 0");
 }

@@ -40,7 +40,8 @@ CALL(layout_from_tensors,
      STRUCT("tensors[0]", 0, tensor, .element_bytes = 2, .axes = NEED("tensors[0].axes", "BD"),
             .shape = NEED("tensors[0].shape", (int64_t[]){8, 16}),
             .strides = MAY("tensors[0].strides", (int64_t[]){32, 1}), .offset = 64,
-            .dtype = KVLIFT_DTYPE_F16),
+            .dtype = KVLIFT_DTYPE_F16,
+            .layer_mask = MAY("tensors[0].layer_mask", (uint8_t[]){0, 1}), .layer_mask_size = 2),
      1, GIVES(layout));
 CALL(layout_from_json, THE(json), GIVES(layout));
 CALL(layout_to_json, THE(layout), OUT("json", char *));

@@ -22,6 +22,16 @@ static void mix_cells(shape *s, uint32_t most_roles) {
     }
 }
 
+/* A few planes, half of them, the last role of some layers or of all, or every plane. */
+static uint64_t random_absences(uint32_t roles) {
+    const uint64_t some = next_random(&state), others = next_random(&state);
+    uint64_t last_role = 0;
+    for (uint32_t plane = roles - 1; plane < 64; plane += roles) last_role |= UINT64_C(1) << plane;
+    const uint64_t patterns[] = {some & others,    some & others,    some,      some,
+                                 some & last_role, some & last_role, last_role, UINT64_MAX};
+    return patterns[below(COUNT(patterns))];
+}
+
 shape random_shape(void) {
     shape s = {.layers = between(1, 4),
                .roles = between(1, 2),
@@ -77,6 +87,7 @@ shape random_shape(void) {
         s.spans[role] = 1;
     }
     if (most_mixed_roles && one_in(2)) mix_cells(&s, most_mixed_roles);
+    if (one_in(4)) s.absent = random_absences(s.roles);
     s.tokens = blocks * s.page - (s.whole || one_in(2) ? 0 : below(s.page / s.grain) * s.grain);
     return s;
 }
@@ -172,10 +183,47 @@ static void random_planes(geometry *g, const shape *s, uint32_t first_layer, uin
         }
 }
 
+static bool is_absent(const shape *s, uint32_t layer, uint32_t role) {
+    return s->absent >> (layer * s->roles + role) % 64 & 1;
+}
+
+static bool selects_nothing(const shape *s) {
+    for (uint32_t plane = 0; plane < s->layers * s->roles; plane++)
+        if (!is_absent(s, plane / s->roles, plane % s->roles)) return false;
+    return true;
+}
+
+/* The selected planes are absent as in `s`, and some of the others are too. */
+static void mark_absent(geometry *g, const shape *s, uint32_t first_layer, uint32_t first_role) {
+    const bool others_may_be = s->absent && !selects_nothing(s);
+    for (uint32_t plane = 0; plane < g->layers * g->roles; plane++) {
+        const uint32_t layer = plane / g->roles - first_layer, role = plane % g->roles - first_role;
+        g->lacks[plane] = layer < s->layers && role < s->roles ? is_absent(s, layer, role)
+                                                               : others_may_be && one_in(3);
+    }
+}
+
+/* Its absent planes have random numbers in the fields that kvlift must ignore. */
+static kvlift_layout *layout_with_stray_fields(geometry g) {
+    for (uint32_t plane = 0; plane < g.layers * g.roles; plane++) {
+        if (!g.lacks[plane]) continue;
+        const uint64_t stray = next_random(&state) >> below(64);
+        g.planes[plane] = (kvlift_plane){.allocation = (uint32_t)stray,
+                                         .dtype = (int32_t)below(20),
+                                         .offset = stray,
+                                         .block_stride = stray,
+                                         .token_stride = stray,
+                                         .head_stride = stray,
+                                         .tokens_per_cell = below(8)};
+    }
+    return layout_of(&g);
+}
+
 void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena,
                  bool source) {
     const bool spare = !s.whole, small = s.cells[0][0] < 1000 && s.tokens < 300;
-    geometry g = {.layers = s.layers + spare * below(2),
+    /* A layout needs some bytes, even if none is selected. */
+    geometry g = {.layers = s.layers + (selects_nothing(&s) ? 1 : spare * below(2)),
                   .heads = s.heads + (spare && small) * below(2)};
     g.roles = s.roles + (spare && s.roles < (s.uniform ? 2 : MOST_ROLES)) * below(2);
     g.page = spare && small && one_in(4) ? s.grain * between(1, 9 / s.grain) : s.page;
@@ -201,12 +249,13 @@ void random_side(side *out, kvlift_context *context, shape s, int32_t storage, v
         gap = 4096 * below(2);
     }
     const uint64_t seed = next_random(&state);
-    if (s.uniform && !one_in(3)) {
+    if (s.uniform && !s.absent && !one_in(3)) {
         out->mirror =
             mirror_open_in(context, random_kind(&g, &s), storage, seed, arena, ARENA, shift, gap);
     } else {
+        mark_absent(&g, &s, out->ranges[0].start, out->ranges[1].start);
         random_planes(&g, &s, out->ranges[0].start, out->ranges[1].start);
-        kvlift_layout *layout = layout_of(&g);
+        kvlift_layout *layout = layout_with_stray_fields(g);
         check_layout(layout, &g);
         out->mirror =
             mirror_of(context, &g, layout, storage, seed, &(placement){arena, ARENA, shift, gap});

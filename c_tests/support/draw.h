@@ -18,7 +18,9 @@ typedef struct shape {
     uint32_t cells[2][MOST_ROLES], second_part;
     /* The tokens in each role's cells, and a multiple of them all. */
     uint32_t spans[MOST_ROLES], grain;
-    /* A named kind can hold it. */
+    /* A bit for each selected plane that is absent. The pattern repeats after 64 planes. */
+    uint64_t absent;
+    /* A named kind can hold its cells. */
     bool uniform;
     /* Select whole blocks, as most callers do. */
     bool whole, aligned;

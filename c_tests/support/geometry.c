@@ -60,7 +60,12 @@ static void place_cell(walk *w) {
     const uint32_t span = cells->tokens_per_cell ? cells->tokens_per_cell : 1;
     if (w->at[TOKEN] % span) return;
     const uint64_t block = w->at[BLOCK], row = w->at[TOKEN] / span, head = w->at[HEAD];
-    kvlift_plane *p = &w->g->planes[w->at[LAYER] * w->g->roles + cells->role];
+    const uint32_t number = w->at[LAYER] * w->g->roles + cells->role;
+    kvlift_plane *p = &w->g->planes[number];
+    if (w->g->lacks[number]) {
+        *p = ABSENT_PLANE;
+        return;
+    }
     if (block + row + head == 0)
         *p = (kvlift_plane){.allocation = w->g->allocations - 1,
                             .dtype = cells->dtype,
@@ -76,7 +81,13 @@ static void place_cell(walk *w) {
     w->g->sizes[p->allocation] = w->next_byte += cells->cell_bytes;
 }
 
+/* An allocation whose planes are all absent does not exist. */
+static void drop_empty_allocation(geometry *g) {
+    if (g->allocations && g->sizes[g->allocations - 1] == 0) g->allocations--;
+}
+
 static void start_allocation(walk *w) {
+    drop_empty_allocation(w->g);
     w->g->allocations++;
     w->next_byte = w->tensor->lead;
 }
@@ -112,6 +123,7 @@ void add_tensor(geometry *g, const tensor *t) {
     if (t->appended) w.next_byte = g->sizes[g->allocations - 1] + t->lead;
     else if (!strchr(t->order, '|')) start_allocation(&w);
     walk_from(&w, 0);
+    drop_empty_allocation(g);
 }
 
 kvlift_planes_config planes_config_of(const geometry *g) {

@@ -11,6 +11,8 @@ typedef struct geometry {
     kvlift_plane planes[MOST_PLANES];
     /* Where each allocation's last cell ends. */
     uint64_t sizes[MOST_PLANES];
+    /* The planes that `add_tensor` is to leave absent. They take no room. */
+    bool lacks[MOST_PLANES];
 } geometry;
 
 /* By the formulas of the named kinds. */
@@ -42,6 +44,9 @@ typedef struct tensor {
 
 /* Finds the tensor's planes by walking through all of its cells in memory order. */
 void add_tensor(geometry *g, const tensor *tensor);
+
+/* As kvlift reports it. */
+#define ABSENT_PLANE ((kvlift_plane){.tokens_per_cell = 1})
 
 const kvlift_plane *plane_of(const geometry *g, uint32_t layer, uint32_t role);
 

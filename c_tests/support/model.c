@@ -44,7 +44,7 @@ static cells cells_of(const mirror *m, kvlift_blocks blocks, size_t number) {
                    layer,
                    g->page,
                    m->starts[plane->allocation] + plane->offset,
-                   length(tokens) / plane->tokens_per_cell * length(heads),
+                   plane->cell_bytes ? length(tokens) / plane->tokens_per_cell * length(heads) : 0,
                    plane->cell_bytes};
 }
 
@@ -88,6 +88,7 @@ void expect_anything(mirror *m, uint32_t block) {
     const kvlift_blocks blocks = BLOCKS(NULL, block);
     for (size_t plane = 0; plane < plane_count(m, blocks); plane++) {
         const cells all = cells_of(m, blocks, plane);
+        if (all.count == 0) continue;
         const size_t first = cell_at(&all, 0).in_memory,
                      span = cell_at(&all, all.count - 1).in_region + all.size;
         unsigned char *found = malloc(span);

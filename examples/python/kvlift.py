@@ -88,6 +88,8 @@ class Tensor(SizedStruct):
         ("dtype", c_int32),
         ("tokens_per_cell", c_uint32),
         ("reserved", c_uint32),
+        ("layer_mask", POINTER(c_uint8)),
+        ("layer_mask_size", c_size_t),
     )
 
 

@@ -67,6 +67,9 @@ fn check_planes(layout: *const kvlift_layout) {
                 KVLIFT_OK
             );
         }
+        if plane.cell_bytes == 0 {
+            continue;
+        }
         let size = size as u128;
         let counts = [info.num_blocks, info.page_size / plane.tokens_per_cell, info.num_heads]
             .map(u128::from);

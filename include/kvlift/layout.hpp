@@ -30,6 +30,8 @@ struct Tensor {
     uint32_t allocation = 0;
     uint64_t offset = 0;
     uint32_t tokens_per_cell = 1;
+    /// If empty, the tensor has every layer.
+    std::vector<uint8_t> layer_mask{};
 };
 
 /// The fields of `kvlift_shard`.
@@ -61,6 +63,10 @@ inline kvlift_tensor to_c(const Tensor &tensor) {
     if (!tensor.strides.empty()) {
         check_length("strides", tensor.strides.size(), letters);
         raw.strides = tensor.strides.data();
+    }
+    if (!tensor.layer_mask.empty()) {
+        raw.layer_mask = tensor.layer_mask.data();
+        raw.layer_mask_size = tensor.layer_mask.size();
     }
     return raw;
 }

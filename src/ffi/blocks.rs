@@ -28,7 +28,8 @@ pub struct kvlift_range {
 
 /// A selection: the bytes that a transfer, fill or checksum works on. kvlift copies what it needs,
 /// so the ids and ranges have to last only for the call. A NULL range selects its whole axis. A
-/// selection with no ids, or with an empty range, selects nothing.
+/// selection with no ids, or with an empty range, selects nothing. So does one that has only
+/// absent planes (see `kvlift_plane`).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_blocks {

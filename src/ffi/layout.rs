@@ -233,11 +233,12 @@ pub unsafe extern "C" fn kvlift_layout_get_allocation_size(
 }
 
 /// Reports the allocation and offset of a region: the part of one block that belongs to one layer
-/// and role. For its address in a pool, see `kvlift_pool_get_region`.
+/// and role. For its address in a pool, see `kvlift_pool_get_region`. If the layer lacks that role,
+/// every field is 0.
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the layout lacks;
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role beyond the layout's counts;
 /// `KVLIFT_ERR_UNSUPPORTED` if the region is not contiguous.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_get_region(

@@ -12,6 +12,9 @@ use crate::layout::{Dimensions, Layout, Plane, PlaneShape};
 /// Where one role of one layer lies, for all blocks. Offsets and strides are in bytes. The cell of
 /// block b, token t and head h starts at this offset in the plane's allocation:
 /// `offset + b * block_stride + t / tokens_per_cell * token_stride + h * head_stride`.
+///
+/// A plane whose `cell_bytes` is 0 is absent: its layer lacks the role. Its other fields are then
+/// ignored, except `reserved`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct kvlift_plane {
@@ -59,6 +62,9 @@ impl kvlift_plane {
     fn parse(&self, index: usize) -> Result<Plane> {
         let name = format!("planes[{index}]");
         check_reserved(self.reserved, &name)?;
+        if self.cell_bytes == 0 {
+            return Ok(Plane::ABSENT);
+        }
         let dtype = DTYPES.parse(self.dtype, &format!("{name}.dtype"))?;
         let shape = PlaneShape {
             cell: self.cell_bytes,
@@ -117,13 +123,14 @@ impl kvlift_planes_config {
     }
 }
 
-/// Makes a layout from a list of planes. Every layout can be described this way.
+/// Makes a layout from a list of planes. Every layout can be described this way. A layer may lack
+/// some of the roles, or all of them.
 ///
 /// Ownership: the caller releases `*layout`. `config` and its arrays are copied.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_OVERLAP` if two cells share a byte; `KVLIFT_ERR_OUT_OF_RANGE` for a plane
 /// that reaches outside its allocation; `KVLIFT_ERR_INVALID_ARGUMENT` for a field outside its
-/// limits, or an allocation with no plane in it.
+/// limits, an allocation with no plane in it, or a layout whose planes are all absent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_from_planes(
     config: *const kvlift_planes_config,
@@ -141,11 +148,11 @@ pub unsafe extern "C" fn kvlift_layout_from_planes(
 }
 
 /// Reports one plane of a layout, whichever call made the layout. An axis of length 1 is reported
-/// with stride 0.
+/// with stride 0. An absent plane has `tokens_per_cell` 1, and 0 in every other field.
 ///
 /// Ownership: borrows `layout`.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a layer or role that the layout lacks.
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a layer or role beyond the layout's counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_layout_get_plane(
     layout: *const kvlift_layout,

@@ -37,11 +37,11 @@ pub struct kvlift_block_descriptor {
 extensible!(kvlift_block_descriptor, "KVLIFT_BLOCK_DESCRIPTOR_INIT");
 
 /// Reports the address and size of a region: the part of one block that belongs to one layer and
-/// role.
+/// role. If the layer lacks that role, the address is NULL and the size is 0.
 ///
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
-/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role that the pool lacks;
+/// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for a block, layer or role beyond the layout's counts;
 /// `KVLIFT_ERR_UNSUPPORTED` for a file or remote pool, or a region that is not contiguous.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kvlift_pool_get_region(
@@ -60,7 +60,8 @@ pub unsafe extern "C" fn kvlift_pool_get_region(
     })
 }
 
-/// Reports the address and size of a whole block, not counting its padding.
+/// Reports the address and size of a whole block, not counting its padding. The layout's planes
+/// give the order of the cells in it.
 ///
 /// Ownership: the view is valid while the pool's memory is.
 /// Threads: any.
@@ -125,8 +126,8 @@ fn view_of(pool: &Pool, location: Location) -> Result<kvlift_view> {
     if pool.file().is_some() {
         bail!(Unsupported, "pool is in a file and has no addresses: use kvlift_layout_get_region");
     }
-    let address = pool.address_of(location) as *mut c_void;
-    Ok(kvlift_view { address, size: location.size as usize })
+    let address = if location.size == 0 { 0 } else { pool.address_of(location) };
+    Ok(kvlift_view { address: address as *mut c_void, size: location.size as usize })
 }
 
 fn describe(

@@ -7,7 +7,7 @@ use super::dtype::DTYPES;
 use super::handles::kvlift_layout;
 use super::status::{guard, kvlift_status};
 use crate::error::{Result, bail};
-use crate::layout::{Axes, Layout, MAX_ROLES, Tensor};
+use crate::layout::{Axes, Layout, MAX_LAYERS, MAX_ROLES, Tensor};
 use std::ffi::c_char;
 
 /// Describes one of a runtime's cache tensors, or a set of tensors with the same shape and strides,
@@ -38,12 +38,19 @@ pub struct kvlift_tensor {
     /// covers. 0 means 1.
     pub tokens_per_cell: u32,
     pub reserved: u32,
+    /// NULL if the tensor has every layer of the layout. Otherwise a byte for each layer of the
+    /// layout, which is 0 if that layer lacks this tensor's roles. The axis L counts only the other
+    /// layers, and may then have length 0.
+    pub layer_mask: *const u8,
+    /// The length of `layer_mask`, at most 16384. It has no effect if that is NULL.
+    pub layer_mask_size: usize,
 }
 extensible!(kvlift_tensor, "KVLIFT_TENSOR_INIT");
 
 /// Makes a layout from up to 8 tensors, which must have the same numbers of blocks, layers, tokens
 /// and heads. Each tensor adds its roles after those of the tensors before it, so give keys and
-/// values first, and then their scales.
+/// values first, and then their scales. A tensor with a `layer_mask` counts as having
+/// `layer_mask_size` layers.
 ///
 /// Ownership: the caller releases `*layout`. The descriptions are copied.
 /// Threads: any.
@@ -87,7 +94,14 @@ impl kvlift_tensor {
     /// Each pointer is NULL, or is as its comment says and lasts for the export's call.
     unsafe fn parse<'a>(&self, name: &str) -> Result<Tensor<'a>> {
         check_reserved(self.reserved, name)?;
-        // SAFETY: the caller vouches for the string and both arrays.
+        let mask_size = self.layer_mask_size;
+        if !self.layer_mask.is_null() && !(1..=MAX_LAYERS as usize).contains(&mask_size) {
+            bail!(
+                InvalidArgument,
+                "{name}.layer_mask_size is {mask_size}, but must be 1 to {MAX_LAYERS}"
+            );
+        }
+        // SAFETY: the caller vouches for the string and the arrays.
         unsafe {
             let letters = borrow_text(self.axes, &format!("{name}.axes"))?;
             let axes = Axes::parse(letters, name)?;
@@ -101,6 +115,11 @@ impl kvlift_tensor {
                 tokens_per_cell: self.tokens_per_cell,
                 first_allocation: self.allocation,
                 offset: self.offset,
+                layer_mask: borrow_optional_array(
+                    self.layer_mask,
+                    mask_size,
+                    &format!("{name}.layer_mask"),
+                )?,
             })
         }
     }

@@ -4,6 +4,7 @@ use super::dimensions::Dimensions;
 use super::named::Config;
 use super::plane::Plane;
 use crate::error::{Result, bail};
+use std::ops::Range;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Layout {
@@ -12,7 +13,7 @@ pub struct Layout {
     pub roles: u32,
     pub tokens: u32,
     pub heads: u32,
-    /// Ordered by layer, and by role within a layer.
+    /// Ordered by layer, and by role within a layer. At least one is present.
     pub(super) planes: Vec<Plane>,
     /// The least size of each allocation: up to the last byte of its last cell.
     pub(super) allocations: Vec<u64>,
@@ -67,6 +68,16 @@ impl Layout {
         &self.planes[(layer * self.roles + role) as usize]
     }
 
+    /// The planes that are not absent, in logical order.
+    pub fn present_planes(&self) -> impl Iterator<Item = &Plane> {
+        self.planes.iter().filter(|plane| plane.is_present())
+    }
+
+    /// Whether any of these layers has any of these roles.
+    pub fn has_any(&self, mut layers: Range<u32>, roles: Range<u32>) -> bool {
+        layers.any(|layer| roles.clone().any(|role| self.plane(layer, role).is_present()))
+    }
+
     /// Whether every block starts a multiple of `unit` bytes after the one before.
     pub fn steps_by(&self, unit: u64) -> bool {
         self.planes.iter().all(|plane| plane.shape.block_stride.is_multiple_of(unit))
@@ -91,20 +102,21 @@ impl Layout {
         u64::from(token_cells) * u64::from(self.heads) * plane.shape.cell
     }
 
-    /// Whether a block's cells in this plane have no gaps between them.
-    fn is_dense(&self, plane: &Plane) -> bool {
+    /// The bytes from the start of a block's first cell in this plane to the end of its last.
+    pub(super) fn region_span(&self, plane: &Plane) -> u64 {
         let [_, tokens, heads] = self.dimensions().axes(plane);
-        tokens.span() + heads.span() + plane.shape.cell == self.region_bytes(plane)
+        tokens.span() + heads.span() + plane.shape.cell
     }
 
     pub fn check_block(&self, block: u32) -> Result<()> {
         check_index("block", block, self.blocks)
     }
 
+    /// The region of an absent plane is empty.
     pub fn region(&self, block: u32, layer: u32, role: u32) -> Result<Location> {
         self.check_block(block)?;
         let plane = self.checked_plane(layer, role)?;
-        if !self.is_dense(plane) {
+        if self.region_span(plane) != self.region_bytes(plane) {
             bail!(
                 Unsupported,
                 "layer {layer}, role {role} has gaps between its cells: use kvlift_layout_get_plane"
@@ -113,24 +125,27 @@ impl Layout {
         Ok(self.locate(block, plane))
     }
 
-    /// A whole block, if its regions follow each other in logical order.
+    /// A whole block, if its cells fill one range, in whatever order.
     pub fn block(&self, block: u32) -> Result<Location> {
         self.check_block(block)?;
-        let mut whole = Location { size: 0, ..self.locate(block, &self.planes[0]) };
-        for plane in &self.planes {
-            let region = self.locate(block, plane);
-            let follows =
-                region.allocation == whole.allocation && region.offset == whole.offset + whole.size;
-            if !follows || !self.is_dense(plane) {
-                let count = self.planes.len();
-                bail!(
-                    Unsupported,
-                    "block {block} is not contiguous: ask for each of its {count} regions"
-                );
-            }
-            whole.size += region.size;
+        let allocation = self.present_planes().next().map_or(0, |plane| plane.allocation);
+        let mut offset = u64::MAX;
+        let mut end = 0;
+        for plane in self.present_planes() {
+            let start = self.locate(block, plane).offset;
+            offset = offset.min(start);
+            end = end.max(start + self.region_span(plane));
         }
-        Ok(whole)
+        let size = self.block_bytes();
+        // No two cells overlap, so a range of their total size has no gap.
+        if end - offset != size || self.present_planes().any(|it| it.allocation != allocation) {
+            let count = self.present_planes().count();
+            bail!(
+                Unsupported,
+                "block {block} is not contiguous: ask for each of its {count} regions"
+            );
+        }
+        Ok(Location { allocation, offset, size })
     }
 
     fn locate(&self, block: u32, plane: &Plane) -> Location {

@@ -64,7 +64,8 @@ impl Lattice {
 
 /// The caller has checked that no plane's end overflows.
 pub fn check(dimensions: &Dimensions, planes: &[Plane]) -> Result<()> {
-    let mut indices: Vec<usize> = (0..planes.len()).collect();
+    let mut indices: Vec<usize> =
+        (0..planes.len()).filter(|index| planes[*index].is_present()).collect();
     indices.sort_by_key(|index| planes[*index].allocation);
     let mut budget = MAX_LISTED_CELLS;
     for in_allocation in indices.chunk_by(|a, b| planes[*a].allocation == planes[*b].allocation) {

@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 
 impl Layout {
     /// `planes` are ordered by layer and then by role. If `sizes` is given, each plane must end
-    /// within the size of its allocation.
+    /// within the size of its allocation. A plane with no bytes in a cell becomes `Plane::ABSENT`.
     pub fn from_planes(
         dimensions: Dimensions,
         mut planes: Vec<Plane>,
@@ -30,12 +30,22 @@ impl Layout {
 
         let mut allocations: Vec<u64> = Vec::new();
         for (index, plane) in planes.iter_mut().enumerate() {
+            if !plane.is_present() {
+                *plane = Plane::ABSENT;
+                continue;
+            }
             plane.shape.tokens_per_cell = plane.shape.tokens_per_cell.max(1);
             let end = check_plane(&dimensions, index, plane, sizes)?;
             let allocation = plane.allocation as usize;
             allocations.resize(allocations.len().max(allocation + 1), 0);
             allocations[allocation] = allocations[allocation].max(end);
             clear_unused_strides(&dimensions, plane);
+        }
+        if allocations.is_empty() {
+            bail!(
+                InvalidArgument,
+                "all {count} planes have cell_bytes 0, but at least one must have bytes"
+            );
         }
         if let Some(sizes) = sizes {
             allocations.resize(sizes.len(), 0);
@@ -66,9 +76,6 @@ fn check_plane(
     sizes: Option<&[u64]>,
 ) -> Result<u64> {
     let name = || dimensions.plane_name(index);
-    if plane.shape.cell == 0 {
-        bail!(InvalidArgument, "{} has cell_bytes 0, but needs at least 1", name());
-    }
     let tokens = plane.shape.tokens_per_cell;
     let page_size = dimensions.page_size;
     if !page_size.is_multiple_of(tokens) {

@@ -1,8 +1,8 @@
 //! Pure geometry: where each byte of a block lies. No memory, no context.
 //!
 //! Logically a pool is `[block][layer][role][token][head]` of cells. Physically each (layer, role)
-//! is a `Plane`. No two cells of a `Layout` overlap and each lies inside its allocation, whose
-//! size fits in 63 bits; the planner relies on that.
+//! is a `Plane`, which is absent if the layer lacks the role. No two cells of a `Layout` overlap and
+//! each lies inside its allocation, whose size fits in 63 bits; the planner relies on that.
 
 mod definition;
 mod dimensions;

@@ -13,6 +13,26 @@ pub struct Plane {
     pub dtype: Dtype,
 }
 
+impl Plane {
+    /// The plane of a role that its layer lacks. A `Layout` has no other plane without cells.
+    pub const ABSENT: Self = Self {
+        allocation: 0,
+        offset: 0,
+        shape: PlaneShape {
+            cell: 0,
+            block_stride: 0,
+            token_stride: 0,
+            head_stride: 0,
+            tokens_per_cell: 1,
+        },
+        dtype: Dtype::Unnamed,
+    };
+
+    pub fn is_present(&self) -> bool {
+        self.shape.cell > 0
+    }
+}
+
 /// Bytes in a cell, and bytes between neighbours along each axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlaneShape {

@@ -132,14 +132,18 @@ impl<'a> Selection<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.layers.is_empty()
-            || self.roles.is_empty()
-            || self.tokens.is_empty()
+        self.tokens.is_empty()
             || self.heads.is_empty()
+            || !self.layout.has_any(self.layers.clone(), self.roles.clone())
     }
 
-    /// The selected planes in logical order, each with its layer.
+    /// The selected planes in logical order, each with its layer. Absent ones are left out.
     pub fn planes(&self) -> impl Iterator<Item = (u32, &'a Plane)> + use<'a> {
+        self.planes_with_absent().filter(|(_, plane)| plane.is_present())
+    }
+
+    /// As `planes`, but with one for every selected layer and role.
+    pub fn planes_with_absent(&self) -> impl Iterator<Item = (u32, &'a Plane)> + use<'a> {
         let layout = self.layout;
         let roles = self.roles.clone();
         self.layers.clone().flat_map(move |layer| {

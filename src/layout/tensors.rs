@@ -47,6 +47,8 @@ pub struct Tensor<'a> {
     pub tokens_per_cell: u32,
     pub first_allocation: u32,
     pub offset: u64,
+    /// For each layer of the layout, 0 if the tensor lacks it. `None` lacks none.
+    pub layer_mask: Option<&'a [u8]>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,10 +85,11 @@ impl<'a> Resolved<'a> {
         let mut allocations = 1u64;
         for (index, letter) in tensor.axes.letters.iter().enumerate().rev() {
             let given = tensor.shape[index];
-            let Ok(count @ 1..) = u32::try_from(given) else {
+            let least = if *letter == 'L' && tensor.layer_mask.is_some() { 0 } else { 1 };
+            let Some(count) = u32::try_from(given).ok().filter(|count| *count >= least) else {
                 bail!(
                     InvalidArgument,
-                    "{name}.shape[{index}] is {given}, but must be 1 to {}",
+                    "{name}.shape[{index}] is {given}, but must be {least} to {}",
                     u32::MAX
                 );
             };
@@ -116,6 +119,16 @@ impl<'a> Resolved<'a> {
             dense_stride = dense_stride.saturating_mul(count.into());
         }
         let [blocks, layers, roles, token_cells, heads, elements] = axes;
+        if let Some(mask) = tensor.layer_mask {
+            let marked = mask.iter().filter(|mark| **mark != 0).count();
+            if marked != layers.count as usize {
+                bail!(
+                    InvalidArgument,
+                    "{name}.layer_mask marks {marked} layers, but its axis L has {}",
+                    layers.count
+                );
+            }
+        }
         Ok(Self { tensor, blocks, layers, roles, token_cells, heads, elements })
     }
 
@@ -123,17 +136,26 @@ impl<'a> Resolved<'a> {
         u64::from(self.token_cells.count) * u64::from(self.tensor.tokens_per_cell.max(1))
     }
 
+    /// The layout's layers, including those that this tensor lacks.
+    fn layer_count(&self) -> u32 {
+        self.tensor.layer_mask.map_or(self.layers.count, |mask| mask.len() as u32)
+    }
+
+    fn has_layer(&self, layer: u32) -> bool {
+        self.tensor.layer_mask.is_none_or(|mask| mask[layer as usize] != 0)
+    }
+
     /// What all of a layout's tensors must agree on: blocks, layers, tokens and heads.
     fn counts(&self) -> [u64; 4] {
         [
             self.blocks.count.into(),
-            self.layers.count.into(),
+            self.layer_count().into(),
             self.page_size(),
             self.heads.count.into(),
         ]
     }
 
-    /// `role` counts within this tensor.
+    /// `layer` and `role` count within this tensor.
     fn plane(&self, layer: u64, role: u64) -> Plane {
         let tensor = self.tensor;
         let allocation = layer * self.layers.allocations + role * self.roles.allocations;
@@ -178,16 +200,21 @@ impl Layout {
         };
         let dimensions = Dimensions {
             num_blocks: first.blocks.count,
-            num_layers: first.layers.count,
+            num_layers: first.layer_count(),
             num_roles,
             page_size: first.page_size() as u32,
             num_heads: first.heads.count,
         };
         let mut planes = Vec::with_capacity(dimensions.check()?);
+        let mut layers_taken = vec![0; resolved.len()];
         for layer in 0..dimensions.num_layers {
-            for tensor in &resolved {
-                for role in 0..tensor.roles.count {
-                    planes.push(tensor.plane(layer.into(), role.into()));
+            for (tensor, taken) in resolved.iter().zip(&mut layers_taken) {
+                let roles = 0..u64::from(tensor.roles.count);
+                if tensor.has_layer(layer) {
+                    planes.extend(roles.map(|role| tensor.plane(*taken, role)));
+                    *taken += 1;
+                } else {
+                    planes.extend(roles.map(|_| Plane::ABSENT));
                 }
             }
         }

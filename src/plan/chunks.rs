@@ -64,7 +64,7 @@ impl Chunks {
         let cell = lead.planes().map(|(_, plane)| plane.shape.cell).max().unwrap_or(0);
         let token_step =
             lead.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).min().unwrap_or(1);
-        let planes = (lead.layers.len() * lead.roles.len()) as u64;
+        let planes = lead.planes().count() as u64;
         let extents = [
             entries.end - entries.start,
             planes,

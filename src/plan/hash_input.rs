@@ -69,6 +69,7 @@ impl HashInput {
             .planes()
             .zip(first_layer.iter().cycle())
             .all(|((_, plane), first)| plane.shape == first.shape)
+            || !selection.planes().count().is_multiple_of(first_layer.len())
         {
             return None;
         }

@@ -53,7 +53,10 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
             || a.shape.tokens_per_cell != b.shape.tokens_per_cell
             || !a.dtype.goes_with(b.dtype)
     };
-    let unequal_cells = src.planes().zip(dst.planes()).position(|((_, a), (_, b))| differ(a, b));
+    let unequal_cells = src
+        .planes_with_absent()
+        .zip(dst.planes_with_absent())
+        .position(|((_, a), (_, b))| differ(a, b));
     let both = |plane| format!("{}, but {}", describe(src, plane), describe(dst, plane));
     if src.layers.len() != dst.layers.len()
         || src.roles.len() != dst.roles.len()
@@ -63,6 +66,7 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
         bail!(ShapeMismatch, "{}", both(unequal_cells.unwrap_or(0)));
     }
     if let Some(plane) = unequal_cells {
+        same_presence(src, dst, plane)?;
         let layer = src.layers.start as usize + plane / src.roles.len();
         let role = src.roles.start as usize + plane % src.roles.len();
         bail!(
@@ -75,11 +79,25 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
     Ok(())
 }
 
-/// What a side selects, with the cells of the selected plane of that index.
+/// Refuses the selected plane of that index if only one side has it.
+fn same_presence(src: &Selection, dst: &Selection, plane: usize) -> Result<()> {
+    let [from, to] = [src, dst].map(|side| {
+        let layer = side.layers.start + (plane / side.roles.len()) as u32;
+        let role = side.roles.start + (plane % side.roles.len()) as u32;
+        let verb = if side.layout.plane(layer, role).is_present() { "has" } else { "lacks" };
+        (verb, format!("layer {layer} of {} {verb} role {role}", side.name))
+    });
+    if from.0 != to.0 {
+        bail!(ShapeMismatch, "{}, but {}: both must have it, or both lack it", from.1, to.1);
+    }
+    Ok(())
+}
+
+/// What a side selects, with the cells of its first present plane from that index on.
 fn describe(side: &Selection, plane: usize) -> String {
     let mut cell = 0;
     let mut details = String::new();
-    if let Some((_, plane)) = side.planes().nth(plane) {
+    if let Some((_, plane)) = side.planes_with_absent().skip(plane).find(|it| it.1.is_present()) {
         cell = plane.shape.cell;
         if !plane.dtype.is_unnamed() {
             details += &format!(", {}", plane.dtype);
@@ -134,8 +152,8 @@ fn clash(src: &Selection, src_entry: usize, dst: &Selection, dst_entry: usize) -
 
 /// For pools with the same cells in the same bytes.
 fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<()> {
-    if !(intersect(&src.layers, &dst.layers)
-        && intersect(&src.roles, &dst.roles)
+    let common = |a: &Range<u32>, b: &Range<u32>| a.start.max(b.start)..a.end.min(b.end);
+    if !(src.layout.has_any(common(&src.layers, &dst.layers), common(&src.roles, &dst.roles))
         && intersect(&src.heads, &dst.heads))
     {
         return Ok(());

@@ -2,7 +2,7 @@
 //! between short runs one system call may cover.
 
 use super::open::ALLOCATION_GRAIN;
-use crate::layout::Layout;
+use crate::layout::{Layout, Plane};
 use crate::sys::file::{Alignment, File};
 use std::ops::Range;
 
@@ -77,14 +77,11 @@ fn gap_limit(layout: &Layout) -> u64 {
     let mut outer_step = 0;
     let mut smallest_region = u64::MAX;
     let mut is_block_major = true;
-    for layer in 0..layout.layers {
-        for role in 0..layout.roles {
-            let shape = &layout.plane(layer, role).shape;
-            let cells = u64::from(layout.tokens / shape.tokens_per_cell) * u64::from(layout.heads);
-            outer_step = outer_step.max(shape.token_stride).max(shape.head_stride);
-            smallest_region = smallest_region.min(cells * shape.cell);
-            is_block_major &= shape.block_stride >= block_bytes;
-        }
+    for Plane { shape, .. } in layout.present_planes() {
+        let cells = u64::from(layout.tokens / shape.tokens_per_cell) * u64::from(layout.heads);
+        outer_step = outer_step.max(shape.token_stride).max(shape.head_stride);
+        smallest_region = smallest_region.min(cells * shape.cell);
+        is_block_major &= shape.block_stride >= block_bytes;
     }
     // No run of a whole block is shorter than the limit, so whole blocks take no lock.
     let shortest_run = if is_block_major { block_bytes } else { smallest_region };

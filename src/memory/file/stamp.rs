@@ -60,7 +60,7 @@ impl Stamp {
     pub fn new(layout: &Layout, starts: &[u64], data_bytes: u64, generation: u128) -> Self {
         let mut places = blake3::Hasher::new();
         let mut types = blake3::Hasher::new();
-        let mut role_types = [UNNAMED; ROLE_TYPES.end - ROLE_TYPES.start];
+        let mut role_types = [None; ROLE_TYPES.end - ROLE_TYPES.start];
         for layer in 0..layout.layers {
             for role in 0..layout.roles {
                 let plane = layout.plane(layer, role);
@@ -68,8 +68,12 @@ impl Stamp {
                 places.update(shape_of(plane).map(u64::to_le_bytes).as_flattened());
                 let code = code_of(plane.dtype);
                 types.update(&[code]);
-                let shared = &mut role_types[role as usize];
-                *shared = if layer == 0 || *shared == code { code } else { MIXED };
+                if plane.is_present() {
+                    let shared = role_types[role as usize].get_or_insert(code);
+                    if *shared != code {
+                        *shared = MIXED;
+                    }
+                }
             }
         }
         let dimensions = [layout.blocks, layout.layers, layout.roles, layout.tokens, layout.heads];
@@ -81,7 +85,7 @@ impl Stamp {
         for (index, number) in numbers.enumerate() {
             stamp.set(NUMBERS + 8 * index, number);
         }
-        stamp.0[ROLE_TYPES].copy_from_slice(&role_types);
+        stamp.0[ROLE_TYPES].copy_from_slice(&role_types.map(|code| code.unwrap_or(UNNAMED)));
         stamp.0[PLACES_HASH].copy_from_slice(places.finalize().as_bytes());
         stamp.0[TYPES_HASH].copy_from_slice(types.finalize().as_bytes());
         let checksum = stamp.checksum();
@@ -135,7 +139,8 @@ impl Stamp {
             }
         }
         if differences.is_empty() && self.0[PLACES_HASH] != wanted.0[PLACES_HASH] {
-            differences.push("its planes have other offsets, or later ones other strides".into());
+            differences
+                .push("its planes have other offsets, or later ones other cells or strides".into());
         }
         if self.0[TYPES_HASH] == wanted.0[TYPES_HASH] {
             return differences;
