@@ -1540,6 +1540,33 @@ kvlift_status kvlift_layout_new(const struct kvlift_layout_config *config,
                                 struct kvlift_layout **layout);
 
 /**
+ * Makes a layout with the same cells as `layout`, for `num_blocks` blocks, packed for a lower tier
+ * such as pinned memory or a file. It has one allocation, in which each block is one range that
+ * holds layer after layer. Each layer keeps the order that it has in `layout`: HND stays HND, and
+ * roles that are interleaved stay so. A copy between the two then has the longest runs it can.
+ *
+ * Cells are never padded, and `layout`'s padding is left out. There are two kinds of gap:
+ *
+ * - A region starts at a multiple of the largest power of two, up to 16, that divides its size, so
+ *   that a GPU can move it in accesses that wide. Interleaved regions count as one, and a region
+ *   that directly follows the previous one in `layout` does so here too. If every region is a
+ *   multiple of 16 bytes, as it is with 132-byte cells and a page size of 4 or 64, there is no gap.
+ * - Blocks are a multiple of 4096 bytes apart, which allows direct I/O on a file, unless that would
+ *   add more than a sixteenth. It never does for blocks of 64 KiB or more. Smaller blocks are
+ *   otherwise padded only to keep their regions aligned.
+ *
+ * Later releases will pack the same `layout` in the same way, so a file can be reopened with it.
+ *
+ * Ownership: the caller releases `*packed`. Borrows `layout`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_INVALID_ARGUMENT` if `num_blocks` is 0, or makes a pool of 2^63 bytes or
+ * more.
+ */
+kvlift_status kvlift_layout_like(const struct kvlift_layout *layout,
+                                 uint32_t num_blocks,
+                                 struct kvlift_layout **packed);
+
+/**
  * Releases a layout handle. Pools keep their layouts alive.
  *
  * Ownership: takes `layout`. NULL is ignored.

@@ -259,6 +259,12 @@ static void a_tensor_may_lack_layers() {
     CHECK(layout.plane(0, 1).cell_bytes == 0 && layout.plane(1, 1).cell_bytes == 132);
 }
 
+static void a_layout_is_packed_for_a_lower_tier() {
+    const Layout live = Layout::from_tensor({"L|FBHTD", {3, 2, 8, 2, 4, 8}, 2});
+    CHECK(live.like(5).plane(2, 1).offset == 5 * 128 && live.like(5).info().num_blocks == 5);
+    CHECK_THROWS(live.like(0), KVLIFT_ERR_INVALID_ARGUMENT, "num_blocks is 0");
+}
+
 static void pools_bind_memories() {
     ContextOptions options;
     options.worker_id = 7;
@@ -382,6 +388,7 @@ int main(int argc, char **argv) {
     callbacks_hear_of_failures_and_may_throw();
     layouts_are_made_every_way();
     a_tensor_may_lack_layers();
+    a_layout_is_packed_for_a_lower_tier();
     pools_bind_memories();
     streams_reach_the_library();
 }

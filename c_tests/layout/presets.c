@@ -1,7 +1,7 @@
 /* Every preset puts each cell where its runtime does, and equal contents have equal digests in all
- * of them. */
+ * of them. kvlift_layout_like packs each. */
 #include "support/blake3.h"
-#include "support/mirror.h"
+#include "support/packed.h"
 #include "support/storages.h"
 
 enum { CAPACITY = 1 << 20 };
@@ -166,6 +166,17 @@ static const runtime *partner_of(const runtime *r, const format *f) {
     }
 }
 
+/* Where all cells have one size, the planner finds every run that the two layouts share. */
+static void check_packed(kvlift_context *context, const mirror *m, const format *f,
+                         int32_t storage) {
+    mirror packed = mirror_like(context, m, 3, storage, 4);
+    const kvlift_blocks from = BLOCKS(m->pool, 4), to = BLOCKS(packed.pool, 1);
+    check_copy(m, from, &packed, to);
+    if (!f->scales[0] && (!f->data[1] || f->data[1] == f->data[0]))
+        CHECK(route_of(from, to, NULL).runs == packing_of(&m->geometry, 3).runs);
+    mirror_close(&packed);
+}
+
 static void every_name_is_covered(void) {
     size_t count = 0;
     for (const char *name; (name = kvlift_preset_name(count)); count++) {
@@ -236,6 +247,7 @@ int main(int argc, char **argv) {
                 check_copy(&first, BLOCKS(first.pool, 4), &second, BLOCKS(second.pool, 2));
                 CHECK(same_digest(digest_of(BLOCKS(first.pool, 4)), digest) &&
                       same_digest(digest_of(BLOCKS(second.pool, 2)), digest));
+                check_packed(context, &first, f, kinds.kinds[next]);
                 mirror_close(&first);
                 mirror_close(&second);
             }

@@ -1,7 +1,7 @@
 # What the tests share. Each file's header says what it is for.
 
 add_library(support STATIC blake3.c calls.c caps.c check.c cuda.c draw.c files.c forbid.c geometry.c
-    hosts.c mirror.c model.c peer.c raw.c stall.c storages.c)
+    hosts.c mirror.c model.c packed.c peer.c raw.c stall.c storages.c)
 target_include_directories(support PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(support PUBLIC kvlift::kvlift Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -43,6 +43,7 @@ CALL(layout_from_tensors,
             .dtype = KVLIFT_DTYPE_F16,
             .layer_mask = MAY("tensors[0].layer_mask", (uint8_t[]){0, 1}), .layer_mask_size = 2),
      1, GIVES(layout));
+CALL(layout_like, THE(layout), 3, OUT("packed", kvlift_layout *));
 CALL(layout_from_json, THE(json), GIVES(layout));
 CALL(layout_to_json, THE(layout), OUT("json", char *));
 CALL(layout_get_config, THE(layout), REPORT("config", layout_config));

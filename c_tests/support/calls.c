@@ -112,7 +112,7 @@ static kvlift_context *notified_owner(void) {
 static void consume(const char *name, void *place) {
 #define GIVEN(word) (strcmp(name, word) == 0)
     char *text = GIVEN("json") ? *(char **)place : NULL;
-    if (GIVEN("layout")) {
+    if (GIVEN("layout") || GIVEN("packed")) {
         CHECK_OK(kvlift_layout_to_json(*(void **)place, &text));
         kvlift_layout_release(*(void **)place);
     }

@@ -114,6 +114,9 @@ public:
         return make(kvlift_layout_from_planes, &config);
     }
 
+    /// The same cells for `num_blocks` blocks, packed for a lower tier.
+    Layout like(uint32_t num_blocks) const { return make(kvlift_layout_like, get(), num_blocks); }
+
     static Layout from_json(const std::string &json) {
         return make(kvlift_layout_from_json, json.c_str());
     }

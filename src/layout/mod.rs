@@ -12,6 +12,7 @@ mod from_config;
 mod from_planes;
 mod id_set;
 mod json;
+mod like;
 mod named;
 mod plane;
 mod presets;
