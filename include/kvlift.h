@@ -422,9 +422,36 @@
 #define KVLIFT_SPARE_LAYERS_LAST 2
 
 /**
+ * A stage has `tp * cp` ranks, numbered `tp_rank * cp + cp_rank`, as in TensorRT-LLM's Helix.
+ */
+#define KVLIFT_CP_RANKS_INNER 0
+
+/**
+ * A stage has `tp * cp` ranks, numbered `cp_rank * tp + tp_rank`, as with vLLM's prefill context
+ * parallelism and SGLang's attention context parallelism.
+ */
+#define KVLIFT_CP_RANKS_OUTER 1
+
+/**
+ * A stage has `tp` ranks. Each `cp` neighbours split the tokens and hold the same heads, so the
+ * heads are split `tp / cp` ways. This is the decode context parallelism of vLLM and SGLang.
+ */
+#define KVLIFT_CP_RANKS_WITHIN_TP 2
+
+/**
+ * The most tokens that one call reshards.
+ */
+#define KVLIFT_MAX_RESHARD_TOKENS 16777216
+
+/**
  * The worker threads, staging buffers and preferences for one GPU, or for none.
  */
 typedef struct kvlift_context kvlift_context;
+
+/**
+ * An array of `kvlift_copy`, with the ids and ranges that they point to.
+ */
+typedef struct kvlift_copy_list kvlift_copy_list;
 
 /**
  * Says where each byte of a block lies. It is only geometry, and has no memory and no context.
@@ -673,6 +700,79 @@ typedef struct kvlift_gpu_info {
  * not submit work or wait for any.
  */
 typedef void (*kvlift_log_callback)(void *user_data, int32_t level, const char *message);
+
+/**
+ * One rank of a deployment with tensor, pipeline and context parallelism.
+ *
+ * Under context parallelism, `cp` ranks take a request's tokens in turn, `cp_interleave` at a time.
+ * Each keeps its own tokens in order and with no gaps, in blocks of its own.
+ */
+typedef struct kvlift_shard {
+    uint32_t struct_size;
+    /**
+     * The degree of tensor parallelism; 0 means 1. It must divide the model's number of KV heads,
+     * or be a multiple of it, in which case several ranks hold replicas of each head.
+     */
+    uint32_t tp;
+    /**
+     * The number of pipeline stages, at most 16384; 0 means 1.
+     */
+    uint32_t pp;
+    /**
+     * The rank's pipeline stage times the number of ranks in a stage, plus its rank within that
+     * stage. Without context parallelism, a stage has `tp` ranks.
+     */
+    uint32_t rank;
+    /**
+     * NULL, or the number of layers in each of the `pp` stages.
+     */
+    const uint32_t *stage_layers;
+    /**
+     * One of `KVLIFT_SPARE_LAYERS_*`. It has no effect if `stage_layers` is given.
+     */
+    int32_t spare_layers;
+    uint32_t reserved;
+    /**
+     * The degree of context parallelism; 0 means 1.
+     */
+    uint32_t cp;
+    /**
+     * One of `KVLIFT_CP_RANKS_*`.
+     */
+    int32_t cp_ranks;
+    /**
+     * How many consecutive tokens a rank takes in its turn; 0 means 1.
+     */
+    uint32_t cp_interleave;
+    /**
+     * Which of the `cp` ranks holds the request's first token.
+     */
+    uint32_t cp_first;
+} kvlift_shard;
+
+/**
+ * Where one rank keeps its part of a request.
+ */
+typedef struct kvlift_rank_blocks {
+    const struct kvlift_shard *shard;
+    /**
+     * The rank's own pool, or the remote pool that stands for it.
+     */
+    const struct kvlift_pool *pool;
+    /**
+     * The rank's `count` blocks for the request, in order, from the first token that it holds.
+     */
+    const uint32_t *ids;
+    size_t count;
+} kvlift_rank_blocks;
+
+/**
+ * The two sides of one copy.
+ */
+typedef struct kvlift_copy {
+    struct kvlift_blocks src;
+    struct kvlift_blocks dst;
+} kvlift_copy;
 
 /**
  * Counts a context's transfers from one storage to another, since the context was made. Calls that
@@ -1131,35 +1231,6 @@ typedef struct kvlift_route_info {
 } kvlift_route_info;
 
 /**
- * One rank of a deployment with tensor and pipeline parallelism.
- */
-typedef struct kvlift_shard {
-    uint32_t struct_size;
-    /**
-     * The degree of tensor parallelism; 0 means 1. It must divide the model's number of KV heads,
-     * or be a multiple of it, in which case several ranks hold replicas of each head.
-     */
-    uint32_t tp;
-    /**
-     * The number of pipeline stages, at most 16384; 0 means 1.
-     */
-    uint32_t pp;
-    /**
-     * The rank's pipeline stage times `tp`, plus its rank within that stage.
-     */
-    uint32_t rank;
-    /**
-     * NULL, or the number of layers in each of the `pp` stages.
-     */
-    const uint32_t *stage_layers;
-    /**
-     * One of `KVLIFT_SPARE_LAYERS_*`. It has no effect if `stage_layers` is given.
-     */
-    int32_t spare_layers;
-    uint32_t reserved;
-} kvlift_shard;
-
-/**
  * A range of layers and a range of KV heads.
  */
 typedef struct kvlift_share {
@@ -1455,6 +1526,51 @@ kvlift_status kvlift_context_get_gpu_info(const struct kvlift_context *context,
 kvlift_status kvlift_context_set_log_callback(const struct kvlift_context *context,
                                               kvlift_log_callback callback,
                                               void *user_data);
+
+/**
+ * Lists the copies by which the rank `src` gives the rank `dst` of another deployment what it owes
+ * it of a request's `tokens` (see `kvlift_shard_get_owed_tokens`). The list is empty if it owes
+ * nothing. No two copies write the same byte, nor do those of two source ranks.
+ *
+ * A selection can leave out whole blocks, but not tokens within one. So there is a single copy if
+ * each side's tokens either follow each other or come in whole blocks. Otherwise there is up to one
+ * for each run of tokens that both ranks hold.
+ *
+ * A pool's layers beyond those of its shard, such as a draft model's, are left out.
+ *
+ * Ownership: the caller releases `*list`. The ids are copied. The copies name the two pools by the
+ * handles given here, so keep those while you use the copies.
+ * Threads: any.
+ * Errors: as `kvlift_shard_get_owed_tokens`; `KVLIFT_ERR_SHAPE_MISMATCH` if a pool has fewer
+ * layers than its shard, or another number of heads; `KVLIFT_ERR_OUT_OF_RANGE` if a rank's blocks
+ * are too few for the tokens that it holds; `KVLIFT_ERR_OUT_OF_MEMORY`.
+ */
+kvlift_status kvlift_shard_get_copies(uint32_t num_layers,
+                                      uint32_t num_kv_heads,
+                                      struct kvlift_range tokens,
+                                      const struct kvlift_rank_blocks *src,
+                                      const struct kvlift_rank_blocks *dst,
+                                      struct kvlift_copy_list **list);
+
+/**
+ * Reports the copies of a list, in the order of their tokens.
+ *
+ * Ownership: the array, and the ids and ranges that it points to, last until `list` is released.
+ * Threads: any.
+ * Errors: only the common ones.
+ */
+kvlift_status kvlift_copy_list_get(const struct kvlift_copy_list *list,
+                                   const struct kvlift_copy **copies,
+                                   size_t *count);
+
+/**
+ * Releases a list of copies. Transfers that were submitted from it go on.
+ *
+ * Ownership: takes `list`. NULL is ignored.
+ * Threads: any.
+ * Errors: none.
+ */
+void kvlift_copy_list_release(struct kvlift_copy_list *list);
 
 /**
  * Reports the counters for transfers from one `KVLIFT_STORAGE_*` to another.
@@ -2218,17 +2334,35 @@ const char *kvlift_strategy_name(int32_t strategy);
 
 /**
  * Reports which of a model's layers and KV heads a rank holds, in the model's own numbering. For
- * MLA, give one KV head.
+ * MLA, give one KV head. Under context parallelism it holds them for only some tokens: see
+ * `kvlift_shard_get_tokens`.
  *
  * Ownership: borrows `shard`.
  * Threads: any.
- * Errors: `KVLIFT_ERR_OUT_OF_RANGE` unless `rank` is below `tp * pp`;
- * `KVLIFT_ERR_INVALID_ARGUMENT` if `tp`, `pp` or `stage_layers` does not fit the model.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` if `rank` or `cp_first` is not one of the deployment's;
+ * `KVLIFT_ERR_INVALID_ARGUMENT` if `tp`, `pp`, `cp` or `stage_layers` does not fit the model.
  */
 kvlift_status kvlift_shard_get_share(uint32_t num_layers,
                                      uint32_t num_kv_heads,
                                      const struct kvlift_shard *shard,
                                      struct kvlift_share *share);
+
+/**
+ * Reports which of a request's `tokens` a rank holds. `*held` counts only that rank's tokens, so
+ * it is the token range to select in the rank's blocks for the request. Unless `positions` is
+ * NULL, it gets the position in the request of each of those tokens, and has room for `capacity`.
+ *
+ * Ownership: borrows `shard`.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` if `rank` or `cp_first` is not one of the deployment's, or if
+ * `positions` has too little room; `KVLIFT_ERR_INVALID_ARGUMENT` if `cp` does not fit `tp`, or
+ * `tokens` ends before it starts.
+ */
+kvlift_status kvlift_shard_get_tokens(const struct kvlift_shard *shard,
+                                      struct kvlift_range tokens,
+                                      struct kvlift_range *held,
+                                      uint32_t *positions,
+                                      size_t capacity);
 
 /**
  * Reports which layers and KV heads the rank `src` must send to the rank `dst` of another
@@ -2238,7 +2372,8 @@ kvlift_status kvlift_shard_get_share(uint32_t num_layers,
  *
  * Ownership: borrows both shards.
  * Threads: any.
- * Errors: as `kvlift_shard_get_share`.
+ * Errors: as `kvlift_shard_get_share`; `KVLIFT_ERR_UNSUPPORTED` if either shard has context
+ * parallelism, which takes `kvlift_shard_get_copies`.
  */
 kvlift_status kvlift_shard_get_owed(uint32_t num_layers,
                                     uint32_t num_kv_heads,
@@ -2246,6 +2381,27 @@ kvlift_status kvlift_shard_get_owed(uint32_t num_layers,
                                     const struct kvlift_shard *dst,
                                     struct kvlift_share *in_src,
                                     struct kvlift_share *in_dst);
+
+/**
+ * As `kvlift_shard_get_owed`, for shards that may have context parallelism. `src` owes those layers
+ * and heads for the `*count` of a request's `tokens` that both ranks hold. If it owes nothing, the
+ * ranges are empty and `*count` is 0. Over all the source ranks, `dst` receives each of its layers,
+ * heads and tokens exactly once. This tells a rank whom it will send to or hear from; to move the
+ * bytes, use `kvlift_shard_get_copies`.
+ *
+ * Ownership: borrows both shards.
+ * Threads: any.
+ * Errors: as `kvlift_shard_get_share`; `KVLIFT_ERR_INVALID_ARGUMENT` if `tokens` ends before it
+ * starts; `KVLIFT_ERR_OUT_OF_RANGE` for more than `KVLIFT_MAX_RESHARD_TOKENS`.
+ */
+kvlift_status kvlift_shard_get_owed_tokens(uint32_t num_layers,
+                                           uint32_t num_kv_heads,
+                                           struct kvlift_range tokens,
+                                           const struct kvlift_shard *src,
+                                           const struct kvlift_shard *dst,
+                                           struct kvlift_share *in_src,
+                                           struct kvlift_share *in_dst,
+                                           uint32_t *count);
 
 /**
  * Returns the message of this thread's last failed call, or "" if none has failed.
@@ -2373,6 +2529,6 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0, 0, 0}
 #define KVLIFT_PRESET_CONFIG_INIT {sizeof(kvlift_preset_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
-#define KVLIFT_SHARD_INIT {sizeof(kvlift_shard), 0, 0, 0, NULL, 0, 0}
+#define KVLIFT_SHARD_INIT {sizeof(kvlift_shard), 0, 0, 0, NULL, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_TENSOR_INIT {sizeof(kvlift_tensor), 0, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, 0}
 #define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, 0}

@@ -265,6 +265,28 @@ static void a_layout_is_packed_for_a_lower_tier() {
     CHECK_THROWS(live.like(0), KVLIFT_ERR_INVALID_ARGUMENT, "num_blocks is 0");
 }
 
+static void ranks_split_tokens() {
+    Shard odd_blocks;
+    odd_blocks.cp = 2;
+    odd_blocks.cp_interleave = 4;
+    odd_blocks.cp_first = 1;
+    CHECK(held_tokens(odd_blocks, {5, 14}).start == 1 && held_tokens(odd_blocks, {5, 14}).end == 6);
+    CHECK((held_positions(odd_blocks, {5, 14}) == Indices{5, 6, 7, 12, 13}));
+    CHECK(owed_tokens(2, 2, {5, 14}, {}, odd_blocks).count == 5);
+    Shard too_few = odd_blocks;
+    too_few.cp_ranks = KVLIFT_CP_RANKS_WITHIN_TP;
+    CHECK_THROWS(held_tokens(too_few, {0, 1}), KVLIFT_ERR_INVALID_ARGUMENT, "must divide tp");
+
+    const Context context;
+    Mirrored src(context, 1), dst(context, 2);
+    const CopyList copies = owed_copies(2, 2, {0, 16}, {{}, src.pool.get(), {7, 6, 5, 4}},
+                                        {odd_blocks, dst.pool.get(), {0, 3}});
+    CHECK(copies.size() == 1);
+    for (const kvlift_copy &copy : copies) copy_and_wait(copy.src, copy.dst, nullptr);
+    expect_copy(&src.model, src.whole({6, 4}), &dst.model, dst.whole({0, 3}));
+    CHECK(mirror_matches(&dst.model));
+}
+
 static void pools_bind_memories() {
     ContextOptions options;
     options.worker_id = 7;
@@ -389,6 +411,7 @@ int main(int argc, char **argv) {
     layouts_are_made_every_way();
     a_tensor_may_lack_layers();
     a_layout_is_packed_for_a_lower_tier();
+    ranks_split_tokens();
     pools_bind_memories();
     streams_reach_the_library();
 }

@@ -1,8 +1,8 @@
 # Where each byte of a block lies, and transfers between layouts that differ.
 
 add_host_tests(layouts shards)
-add_host_and_gpu_tests(absent_roles large_offsets layout_hazards like plane_refusals presets reshard
-    runtime_bytes tensors)
+add_host_and_gpu_tests(absent_roles context_parallel large_offsets layout_hazards like plane_refusals
+    presets reshard runtime_bytes tensors)
 foreach(name absent_roles large_offsets layout_hazards reshard)
     add_host_and_gpu_variants(${name} peers)
 endforeach()

@@ -103,13 +103,9 @@ static void expect_request(rank *r) {
 }
 
 static kvlift_shard shard_of(const rank *r) {
-    return (kvlift_shard){sizeof(kvlift_shard),
-                          r->of->tp,
-                          r->of->pp,
-                          r->number,
-                          NULL,
-                          r->of->vllm ? KVLIFT_SPARE_LAYERS_BEFORE_LAST : KVLIFT_SPARE_LAYERS_FIRST,
-                          0};
+    return (kvlift_shard){sizeof(kvlift_shard), r->of->tp, r->of->pp, r->number,
+                          .spare_layers = r->of->vllm ? KVLIFT_SPARE_LAYERS_BEFORE_LAST
+                                                      : KVLIFT_SPARE_LAYERS_FIRST};
 }
 
 static kvlift_blocks selection_of(const rank *r, const kvlift_share *share) {

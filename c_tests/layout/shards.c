@@ -30,7 +30,8 @@ static void deal_layers(uint32_t *split, uint32_t pp, int32_t rule) {
 /* A fourth rule stands for an explicit split, with one layer in each stage but the middle one. */
 static void arrange(arrangement *a, uint32_t tp, uint32_t pp, int32_t rule) {
     CASE("%u layers and %u heads at TP%u, PP%u, rule %d", layers, heads, tp, pp, rule);
-    a->shard = (kvlift_shard){sizeof a->shard, tp, pp, 0, rule == 3 ? a->split : NULL, rule % 3, 0};
+    a->shard = (kvlift_shard){sizeof a->shard,         tp, pp, 0, rule == 3 ? a->split : NULL,
+                              .spare_layers = rule % 3};
     if (rule < 3) deal_layers(a->split, pp, rule);
     else
         for (uint32_t stage = 0; stage < pp; stage++)

@@ -154,6 +154,39 @@ static void ids(void) {
     kvlift_context_release(context);
 }
 
+static void tokens_to_reshard(void) {
+    enum { MOST = KVLIFT_MAX_RESHARD_TOKENS };
+    kvlift_context *context = new_context();
+    mirror m = mirror_open(context, default_config(), SYSTEM, 1);
+    const kvlift_shard whole = KVLIFT_SHARD_INIT, split = {sizeof split, .cp = 2};
+    const kvlift_rank_blocks src = {&whole, m.pool, zeros(MOST), MOST / 4},
+                             dst = {&split, m.pool, src.ids, src.count};
+    kvlift_copy_list *list = NULL;
+    kvlift_share share;
+    uint32_t count = 0;
+    tighten();
+    for (int far = 0; far < 2; far++) {
+        const kvlift_range tokens = {0, far ? UINT32_MAX : MOST + 1};
+        CASE("%u tokens to reshard", tokens.end);
+        CHECK_REFUSED(
+            kvlift_shard_get_owed_tokens(2, 2, tokens, &whole, &split, &share, &share, &count),
+            TOO_MANY, "the limit is 16777216");
+        CHECK_REFUSED(kvlift_shard_get_copies(2, 2, tokens, &src, &dst, &list), TOO_MANY,
+                      "the limit is 16777216");
+    }
+    loosen();
+    CASE("the most tokens to reshard");
+    CHECK_OK(kvlift_shard_get_owed_tokens(2, 2, *RANGE(0, MOST), &whole, &split, &share, &share,
+                                          &count));
+    CHECK(count == MOST / 2);
+    cap(RLIMIT_AS, 2 * MIB);
+    CHECK_REFUSED(kvlift_shard_get_copies(2, 2, *RANGE(0, MOST), &src, &dst, &list),
+                  KVLIFT_ERR_OUT_OF_MEMORY, "a list of 8388608 copies");
+    lift_cap(RLIMIT_AS);
+    mirror_close(&m);
+    kvlift_context_release(context);
+}
+
 static kvlift_context *user, *owner;
 static kvlift_peer *peer;
 static const void *bytes;
@@ -247,5 +280,6 @@ int main(int argc, char **argv) {
     context_options();
     layouts();
     ids();
+    tokens_to_reshard();
     return 0;
 }

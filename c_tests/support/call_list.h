@@ -82,6 +82,13 @@ CALL(preferences_to_json, PREFERENCES("preferences", 0), OUT("json", char *));
 CALL(shard_get_share, 8, 4, SHARD("shard"), OUT("share", kvlift_share));
 CALL(shard_get_owed, 8, 4, SHARD("src"), SHARD("dst"), OUT("in_src", kvlift_share),
      OUT("in_dst", kvlift_share));
+CALL(shard_get_tokens, SPLIT_SHARD("shard"), *RANGE(1, 9), OUT("held", kvlift_range),
+     OUT_WITH("positions", OPTIONAL, uint32_t[8]), 8);
+CALL(shard_get_owed_tokens, 2, 2, *RANGE(1, 9), SPLIT_SHARD("src"), SPLIT_SHARD("dst"),
+     OUT("in_src", kvlift_share), OUT("in_dst", kvlift_share), OUT("count", uint32_t));
+CALL(shard_get_copies, 2, 2, *RANGE(1, 4), RANK_BLOCKS("src", 0), RANK_BLOCKS("dst", 1),
+     OUT("list", kvlift_copy_list *));
+CALL(copy_list_get, THE(list), OUT("copies", const kvlift_copy *), OUT("count", size_t));
 
 CALL(route, SELECTION("src", pool, 0), SELECTION("dst", pool, 1), TRANSFER_OPTIONS(WITH_DIGESTS),
      REPORT("info", route_info));
@@ -125,6 +132,7 @@ PEER_CALL(peer_remove, THE(peer));
 /* The calls above release real ones. */
 RELEASE(context_release, MAY("context", NULL));
 RELEASE(layout_release, MAY("layout", NULL));
+RELEASE(copy_list_release, MAY("list", NULL));
 RELEASE(memory_release, MAY("memory", NULL));
 RELEASE(pool_release, MAY("pool", NULL));
 RELEASE(request_release, MAY("request", NULL));

@@ -20,6 +20,7 @@ static kvlift_request *request;
 static kvlift_metadata metadata;
 static kvlift_peer *peer;
 static kvlift_digest digest;
+static kvlift_copy_list *list;
 
 static change current;
 static outcome *result;
@@ -91,6 +92,12 @@ static void *pass(const char *name, unsigned traits, const void *value, size_t s
 #define SHARD(name)                                     \
     STRUCT(name, 0, shard, .tp = 2, .pp = 2, .rank = 3, \
            .stage_layers = MAY(name ".stage_layers", IDS(3, 5)))
+#define SPLIT_SHARD(name)                                                                         \
+    STRUCT(name, 0, shard, .rank = 1, .stage_layers = MAY(name ".stage_layers", IDS(2)), .cp = 2, \
+           .cp_ranks = KVLIFT_CP_RANKS_OUTER, .cp_interleave = 2, .cp_first = 1)
+#define RANK_BLOCKS(name, id)                                                              \
+    NEED(name, &(kvlift_rank_blocks){SPLIT_SHARD(name ".shard"), NEED(name ".pool", pool), \
+                                     NEED(name ".ids", IDS(id)), 1})
 
 static void ignore_log(void *user_data, int32_t level, const char *message) {
     (void)user_data;
@@ -129,13 +136,15 @@ static void consume(const char *name, void *place) {
     if (text) snprintf(result->text, sizeof result->text, "%s", text);
     kvlift_string_release(text);
     if (GIVEN("request")) wait_and_release(*(void **)place);
+    if (GIVEN("list")) kvlift_copy_list_release(*(void **)place);
     if (GIVEN("memory")) kvlift_memory_release(*(void **)place);
     if (GIVEN("pool")) kvlift_pool_release(*(void **)place);
     if (GIVEN("peer")) kvlift_peer_release(*(void **)place);
     if (GIVEN("notification")) kvlift_notification_release(*(void **)place);
     if (GIVEN("metadata")) kvlift_metadata_release(place);
     /* A handle's address says nothing about what was made. */
-    if (text || GIVEN("context") || GIVEN("request")) memset(place, 0, sizeof(void *));
+    if (text || GIVEN("context") || GIVEN("request") || GIVEN("list"))
+        memset(place, 0, sizeof(void *));
 }
 
 static void finish(kvlift_status status) {
@@ -220,6 +229,8 @@ void calls_open(bool peers) {
                          &(kvlift_transfer_options){.struct_size = sizeof(kvlift_transfer_options),
                                                     .flags = KVLIFT_FLAG_KEEP_DIGESTS});
     CHECK_OK(kvlift_request_wait(request, PATIENCE));
+    const kvlift_rank_blocks whole = {&(kvlift_shard)KVLIFT_SHARD_INIT, pool, IDS(0), 1};
+    CHECK_OK(kvlift_shard_get_copies(2, 2, *RANGE(0, 4), &whole, &whole, &list));
     if (!peers) return;
     owner = nixl_context((nixl_settings){.worker_id = 1});
     CHECK_OK(kvlift_pool_allocate(owner, layout, SYSTEM, &owned));
@@ -246,6 +257,7 @@ void calls_close(void) {
     kvlift_pool *pools[] = {pool, spare_pool, file_pool, remote, owned};
     for (size_t i = 0; i < COUNT(pools); i++) kvlift_pool_release(pools[i]);
     kvlift_request_release(request);
+    kvlift_copy_list_release(list);
     kvlift_peer_release(peer);
     kvlift_metadata_release(&metadata);
     kvlift_memory_release(memory);

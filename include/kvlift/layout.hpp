@@ -6,6 +6,7 @@
 #include "base.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace kvlift {
 inline namespace KVLIFT_CPP_VERSION {
@@ -43,6 +44,17 @@ struct Shard {
     /// `spare_layers` says which stages get the remainder.
     std::vector<uint32_t> stage_layers{};
     int32_t spare_layers = KVLIFT_SPARE_LAYERS_FIRST;
+    uint32_t cp = 1;
+    int32_t cp_ranks = KVLIFT_CP_RANKS_INNER;
+    uint32_t cp_interleave = 1;
+    uint32_t cp_first = 0;
+};
+
+/// The fields of `kvlift_rank_blocks`. For example: `{shard, pool.get(), {7, 2}}`.
+struct RankBlocks {
+    Shard shard{};
+    const kvlift_pool *pool = nullptr;
+    detail::Ids ids{};
 };
 
 namespace detail {
@@ -77,6 +89,10 @@ inline kvlift_shard to_c(const Shard &shard) {
     raw.pp = shard.pp;
     raw.rank = shard.rank;
     raw.spare_layers = shard.spare_layers;
+    raw.cp = shard.cp;
+    raw.cp_ranks = shard.cp_ranks;
+    raw.cp_interleave = shard.cp_interleave;
+    raw.cp_first = shard.cp_first;
     if (!shard.stage_layers.empty()) {
         check_length("stage_layers", shard.stage_layers.size(), shard.pp ? shard.pp : 1);
         raw.stage_layers = shard.stage_layers.data();
@@ -169,6 +185,66 @@ inline Owed owed(uint32_t num_layers, uint32_t num_kv_heads, const Shard &src, c
     check(kvlift_shard_get_owed(num_layers, num_kv_heads, &from, &to, &shares.in_src,
                                 &shares.in_dst));
     return shares;
+}
+
+/// The range to select in a rank's blocks for those of a request's `tokens` that it holds.
+inline Range held_tokens(const Shard &shard, Range tokens) {
+    const kvlift_shard raw = detail::to_c(shard);
+    Range held{};
+    check(kvlift_shard_get_tokens(&raw, tokens, &held, nullptr, 0));
+    return held;
+}
+
+/// The position in the request of each of those tokens.
+inline std::vector<uint32_t> held_positions(const Shard &shard, Range tokens) {
+    const kvlift_shard raw = detail::to_c(shard);
+    Range held = held_tokens(shard, tokens);
+    std::vector<uint32_t> positions(held.end - held.start);
+    check(kvlift_shard_get_tokens(&raw, tokens, &held, positions.data(), positions.size()));
+    return positions;
+}
+
+/// As `Owed`, with the number of tokens for which they are owed.
+struct OwedTokens {
+    Share in_src, in_dst;
+    uint32_t count;
+};
+
+inline OwedTokens owed_tokens(uint32_t num_layers, uint32_t num_kv_heads, Range tokens,
+                              const Shard &src, const Shard &dst) {
+    const kvlift_shard from = detail::to_c(src), to = detail::to_c(dst);
+    OwedTokens found{};
+    check(kvlift_shard_get_owed_tokens(num_layers, num_kv_heads, tokens, &from, &to, &found.in_src,
+                                       &found.in_dst, &found.count));
+    return found;
+}
+
+/// A container of `kvlift_copy`. It owns their ids and ranges, but not their pools.
+class CopyList : public detail::Handle<kvlift_copy_list, kvlift_copy_list_release> {
+public:
+    using Handle::Handle;
+
+    const kvlift_copy *data() const { return contents().first; }
+    size_t size() const { return contents().second; }
+    const kvlift_copy *begin() const { return data(); }
+    const kvlift_copy *end() const { return data() + size(); }
+
+private:
+    std::pair<const kvlift_copy *, size_t> contents() const {
+        std::pair<const kvlift_copy *, size_t> found{};
+        check(kvlift_copy_list_get(get(), &found.first, &found.second));
+        return found;
+    }
+};
+
+/// The copies by which `src` gives `dst` what it owes it of a request's `tokens`.
+inline CopyList owed_copies(uint32_t num_layers, uint32_t num_kv_heads, Range tokens,
+                            const RankBlocks &src, const RankBlocks &dst) {
+    const kvlift_shard sender = detail::to_c(src.shard), receiver = detail::to_c(dst.shard);
+    const kvlift_rank_blocks from{&sender, src.pool, src.ids.values.data(), src.ids.values.size()};
+    const kvlift_rank_blocks to{&receiver, dst.pool, dst.ids.values.data(), dst.ids.values.size()};
+    return CopyList(detail::output_of<kvlift_copy_list *>(kvlift_shard_get_copies, num_layers,
+                                                          num_kv_heads, tokens, &from, &to));
 }
 
 } // namespace KVLIFT_CPP_VERSION

@@ -26,6 +26,12 @@ pub struct kvlift_range {
     pub end: u32,
 }
 
+impl kvlift_range {
+    pub(super) fn of(range: &Range<u32>) -> Self {
+        Self { start: range.start, end: range.end }
+    }
+}
+
 /// A selection: the bytes that a transfer, fill or checksum works on. kvlift copies what it needs,
 /// so the ids and ranges have to last only for the call. A NULL range selects its whole axis. A
 /// selection with no ids, or with an empty range, selects nothing. So does one that has only

@@ -1,6 +1,7 @@
-//! Which layers and heads a rank holds under tensor and pipeline parallelism, and which of them it
-//! sends to a rank of another arrangement.
+//! Which layers, heads and tokens a rank holds under pipeline, tensor and context parallelism, and
+//! which of them it sends to a rank of another arrangement.
 
+use super::token_split::{Run, TokenSplit};
 use crate::error::{Result, bail};
 use std::ops::Range;
 
@@ -10,6 +11,17 @@ pub enum Spare {
     First,
     BeforeLast,
     Last,
+}
+
+/// How the ranks of one stage are numbered under context parallelism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CpRanks {
+    /// Neighbouring ranks split the tokens.
+    Inner,
+    /// Neighbouring ranks split the heads.
+    Outer,
+    /// As `Inner`, but `tp` counts all the ranks of a stage.
+    WithinTp,
 }
 
 /// One rank of one arrangement. The field names are those of `kvlift_shard`.
@@ -23,6 +35,29 @@ pub struct Shard<'a> {
     pub spare: Spare,
     /// One for each stage.
     pub stage_layers: Option<&'a [u32]>,
+    pub cp: u32,
+    pub cp_ranks: CpRanks,
+    pub cp_interleave: u32,
+    pub cp_first: u32,
+}
+
+/// Where a rank stands in its arrangement.
+#[derive(Clone, Copy)]
+struct Place {
+    stage: u32,
+    /// Among the ranks of its stage.
+    in_stage: u32,
+    /// Among the `tp` ranks of its stage that hold the same tokens.
+    tp_rank: u32,
+    tp: u32,
+    cp_rank: u32,
+}
+
+impl Place {
+    /// How many neighbouring values of `tp_rank` have the same heads.
+    fn replicas(&self, heads: u32) -> u32 {
+        (self.tp / heads).max(1)
+    }
 }
 
 /// Some of a model's layers and KV heads.
@@ -55,36 +90,80 @@ impl Share {
 pub struct Owed {
     pub in_src: Share,
     pub in_dst: Share,
+    /// Those of the source and of the destination.
+    splits: Option<[TokenSplit; 2]>,
+}
+
+impl Owed {
+    /// The tokens, among a request's `tokens`, of which the source sends those layers and heads.
+    pub fn runs(&self, tokens: Range<u32>) -> impl Iterator<Item = Run> + use<> {
+        self.splits.map(|splits| TokenSplit::common_runs(splits, tokens)).into_iter().flatten()
+    }
 }
 
 impl Shard<'_> {
     /// What this rank holds, in the model's own numbering.
     pub fn share(&self, layers: u32, heads: u32) -> Result<Share> {
-        self.check(layers, heads)?;
-        let stage = self.rank / self.tp;
-        let own_heads = (heads / self.tp).max(1);
-        let first_head = self.rank % self.tp / self.replicas(heads) * own_heads;
+        let place @ Place { stage, tp_rank, tp, .. } = self.place()?;
+        self.check_model(layers, heads, tp)?;
+        let own_heads = (heads / tp).max(1);
+        let first_head = tp_rank / place.replicas(heads) * own_heads;
         Ok(Share {
             layers: self.first_layer(stage, layers)..self.first_layer(stage + 1, layers),
             heads: first_head..first_head + own_heads,
         })
     }
 
-    fn check(&self, layers: u32, heads: u32) -> Result<()> {
-        let Self { name, tp, pp, rank, .. } = *self;
+    pub fn tokens(&self) -> Result<TokenSplit> {
+        let cp = u64::from(self.cp);
+        let turn = (u64::from(self.place()?.cp_rank) + cp - u64::from(self.cp_first)) % cp;
+        Ok(TokenSplit::new(self.cp, turn as u32, self.cp_interleave))
+    }
+
+    fn place(&self) -> Result<Place> {
+        let Self { name, mut tp, pp, cp, rank, cp_first, .. } = *self;
+        if cp_first >= cp {
+            bail!(OutOfRange, "{name}.cp_first is {cp_first}, but must be below cp, {cp}");
+        }
+        if self.cp_ranks == CpRanks::WithinTp {
+            if !tp.is_multiple_of(cp) {
+                bail!(
+                    InvalidArgument,
+                    "{name}.cp is {cp}, but with KVLIFT_CP_RANKS_WITHIN_TP it must divide tp, {tp}"
+                );
+            }
+            tp /= cp;
+        }
+        let stage_ranks = u64::from(tp) * u64::from(cp);
+        let stage = (u64::from(rank) / stage_ranks) as u32;
+        if stage >= pp {
+            bail!(
+                OutOfRange,
+                "{name}.rank is {rank}, but there are {pp} stages of {stage_ranks} ranks"
+            );
+        }
+        let in_stage = (u64::from(rank) % stage_ranks) as u32;
+        let (tp_rank, cp_rank) = match self.cp_ranks {
+            CpRanks::Inner | CpRanks::WithinTp => (in_stage / cp, in_stage % cp),
+            CpRanks::Outer => (in_stage % tp, in_stage / tp),
+        };
+        Ok(Place { stage, in_stage, tp_rank, tp, cp_rank })
+    }
+
+    /// `tp` ranks split the heads.
+    fn check_model(&self, layers: u32, heads: u32, tp: u32) -> Result<()> {
+        let Self { name, pp, .. } = *self;
         if layers < pp || heads == 0 {
             bail!(
                 InvalidArgument,
                 "num_layers is {layers} and num_kv_heads {heads}, but they must be at least {name}.pp, {pp}, and 1"
             );
         }
-        if u64::from(rank) >= u64::from(tp) * u64::from(pp) {
-            bail!(OutOfRange, "{name}.rank is {rank}, but must be below tp x pp, {tp} x {pp}");
-        }
         if !heads.is_multiple_of(tp) && !tp.is_multiple_of(heads) {
+            let field = if tp == self.tp { "tp" } else { "tp / cp" };
             bail!(
                 InvalidArgument,
-                "{name}.tp is {tp}, but must divide num_kv_heads, {heads}, or be a multiple of it"
+                "{name}.{field} is {tp}, but must divide num_kv_heads, {heads}, or be a multiple of it"
             );
         }
         if let Some(counts) = self.stage_layers {
@@ -114,22 +193,22 @@ impl Shard<'_> {
         stage * each + stage.saturating_sub(first_longer).min(spare)
     }
 
-    /// How many neighbouring ranks hold the same heads.
-    fn replicas(&self, heads: u32) -> u32 {
-        (self.tp / heads).max(1)
-    }
-
-    /// What this rank sends to `dst`. Of several ranks with the same heads only one sends to each
-    /// receiver, and they take the receivers in turn.
+    /// What this rank sends to `dst`. Of several ranks with the same heads and tokens only one sends
+    /// to each receiver, and they take the receivers in turn.
     pub fn owed_to(&self, dst: &Shard, layers: u32, heads: u32) -> Result<Owed> {
         let src_share = self.share(layers, heads)?;
         let dst_share = dst.share(layers, heads)?;
         let common = src_share.intersection(&dst_share);
-        let replicas = self.replicas(heads);
-        let is_sender = self.rank % replicas == dst.rank % dst.tp % replicas;
+        let place = self.place()?;
+        let replicas = place.replicas(heads);
+        let is_sender = place.tp_rank % replicas == dst.place()?.in_stage % replicas;
         if !is_sender || common.layers.is_empty() || common.heads.is_empty() {
             return Ok(Owed::default());
         }
-        Ok(Owed { in_src: common.within(&src_share), in_dst: common.within(&dst_share) })
+        Ok(Owed {
+            in_src: common.within(&src_share),
+            in_dst: common.within(&dst_share),
+            splits: Some([self.tokens()?, dst.tokens()?]),
+        })
     }
 }
