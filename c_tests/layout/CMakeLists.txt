@@ -7,10 +7,14 @@ foreach(name absent_roles large_offsets layout_hazards reshard)
     add_host_and_gpu_variants(${name} peers)
 endforeach()
 
-# recipes.c includes the C samples of docs/layouts.md.
+# These include the C samples of docs/layouts.md.
 add_custom_command(OUTPUT layout_samples.h DEPENDS "${repository}/docs/layouts.md" VERBATIM
     COMMAND awk [[/^```/ { sample = 0 } sample { print > "layout_samples.h" } /^```c$/ { sample = 1 }]]
         "${repository}/docs/layouts.md")
 add_host_tests(recipes)
-target_sources(recipes PRIVATE layout_samples.h)
-target_include_directories(recipes PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+add_host_and_gpu_tests(model_recipes)
+add_custom_target(layout_samples DEPENDS layout_samples.h)
+foreach(name recipes model_recipes)
+    add_dependencies(${name} layout_samples)
+    target_include_directories(${name} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+endforeach()
