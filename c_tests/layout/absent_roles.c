@@ -209,6 +209,22 @@ static void stamps_tell_absent_planes(void) {
     leave_own_folder();
 }
 
+/* Of a write of one head in four, which is whole sectors. */
+static int32_t method_for_short_runs(bool has_absent_plane) {
+    geometry g = {.blocks = 2, .layers = 2, .roles = 2, .page = 2, .heads = 4};
+    g.lacks[1] = has_absent_plane;
+    add_tensor(&g, &(tensor){.order = "BLFTH", .roles = {{0, 4096, 1, 0}, {1, 4096, 1, 0}}});
+    mirror host = mirror_of(context, &g, NULL, KVLIFT_STORAGE_SYSTEM, 1, NULL),
+           file = mirror_of(context, &g, NULL, KVLIFT_STORAGE_FILE, 2, NULL);
+    kvlift_blocks from = BLOCKS(host.pool, 0), to = BLOCKS(file.pool, 1);
+    from.heads = to.heads = RANGE(2, 3);
+    const int32_t method = route_of(from, to, NULL).method;
+    check_copy(&host, from, &file, to);
+    mirror_close(&host);
+    mirror_close(&file);
+    return method;
+}
+
 int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
     const bool peers = has_argument(argc, argv, "peers");
@@ -234,6 +250,8 @@ int main(int argc, char **argv) {
         regions_and_blocks();
         both_ends_must_agree();
         stamps_tell_absent_planes();
+        CASE("short runs in a file");
+        CHECK(method_for_short_runs(true) == method_for_short_runs(false));
     }
     kvlift_context_release(context);
     kvlift_context_release(owner);
