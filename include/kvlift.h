@@ -57,6 +57,11 @@
 #define KVLIFT_MAX_BLOCK_COUNT 16777216
 
 /**
+ * With `KVLIFT_FLAG_SKIP_IDS`, the id that stands for no block. It is -1 as a signed number.
+ */
+#define KVLIFT_SKIPPED_ID UINT32_MAX
+
+/**
  * The size of a digest in hexadecimal: 64 characters and a NUL.
  */
 #define KVLIFT_DIGEST_HEX_SIZE 65
@@ -70,6 +75,11 @@
  * A transfer fell back to a slower route. It still moves the right bytes.
  */
 #define KVLIFT_LOG_WARNING 2
+
+/**
+ * The most copies in one batch.
+ */
+#define KVLIFT_MAX_BATCH_COPIES 1048576
 
 /**
  * No element type is named, so the data matches every type. kvlift never converts elements: it
@@ -174,13 +184,14 @@
 #define KVLIFT_METHOD_AUTOMATIC 0
 
 /**
- * The GPU's copy engine moves each contiguous run. This uses none of the GPU's multiprocessors.
+ * The GPU's copy engine moves each contiguous run, or evenly spaced runs as one 2-D copy. This
+ * uses none of the GPU's multiprocessors.
  */
 #define KVLIFT_METHOD_COPY_ENGINE 1
 
 /**
  * One kernel reads the source and writes the destination. Between the host and the GPU, it uses
- * eight multiprocessors.
+ * four multiprocessors.
  */
 #define KVLIFT_METHOD_KERNEL 2
 
@@ -196,7 +207,7 @@
 #define KVLIFT_METHOD_CPU 4
 
 /**
- * Two hops through pinned staging: the CPU copies between system memory and the staging, and the
+ * Two hops through pinned staging: the CPU copies between host memory and the staging, and the
  * GPU between the staging and device memory.
  */
 #define KVLIFT_METHOD_BOUNCE 5
@@ -300,6 +311,27 @@
  * or the destination of a block while `kvlift_request_get_unsettled_blocks` lists it.
  */
 #define KVLIFT_FLAG_PEER_IN_PLACE 32
+
+/**
+ * For transfers: move the bytes layer by layer, so that `kvlift_request_wait_layer` and
+ * `kvlift_stream_wait_layer` can wait for each. Use it with `KVLIFT_FLAG_START_AFTER` to compute
+ * on the same stream meanwhile: with `KVLIFT_FLAG_STREAM`, that stream waits for every layer.
+ */
+#define KVLIFT_FLAG_BY_LAYER 64
+
+/**
+ * For transfers and checksums: each block has one digest for each of its selected layers, instead
+ * of one for all of them. In every array of digests, a block's then follow each other, first layer
+ * first, and the array is that many times as long. A block is bad if any of its digests is wrong.
+ */
+#define KVLIFT_FLAG_LAYER_DIGESTS 128
+
+/**
+ * For transfers: an id may be `KVLIFT_SKIPPED_ID`. The tokens that such a block would have given
+ * or taken are left alone at the other end too. A block with no token left is never bad, and has
+ * the digest of no bytes whatever is expected.
+ */
+#define KVLIFT_FLAG_SKIP_IDS 256
 
 /**
  * Host threads, the disk and staging serve the transfer with the higher priority first. Transfers
@@ -444,6 +476,11 @@
 #define KVLIFT_MAX_RESHARD_TOKENS 16777216
 
 /**
+ * The most spans in one call.
+ */
+#define KVLIFT_MAX_SPANS 16777216
+
+/**
  * The worker threads, staging buffers and preferences for one GPU, or for none.
  */
 typedef struct kvlift_context kvlift_context;
@@ -472,6 +509,11 @@ typedef struct kvlift_peer kvlift_peer;
  * A layout bound to one memory for each of its allocations. Transfers move blocks between pools.
  */
 typedef struct kvlift_pool kvlift_pool;
+
+/**
+ * A transfer between two pools that has been validated and planned, and lacks only its ids.
+ */
+typedef struct kvlift_prepared kvlift_prepared;
 
 /**
  * A transfer, fill or checksum in progress, and then its result.
@@ -528,11 +570,11 @@ typedef void *kvlift_stream;
 typedef struct kvlift_checksum_options {
     uint32_t struct_size;
     /**
-     * 0, `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`.
+     * Any of `KVLIFT_FLAG_STREAM`, `KVLIFT_FLAG_START_AFTER` and `KVLIFT_FLAG_LAYER_DIGESTS`.
      */
     uint32_t flags;
     /**
-     * The stream that `flags` refers to. It must be NULL if `flags` is 0.
+     * The stream that `flags` refers to. It must be NULL if `flags` refers to none.
      */
     kvlift_stream stream;
 } kvlift_checksum_options;
@@ -767,7 +809,7 @@ typedef struct kvlift_rank_blocks {
 } kvlift_rank_blocks;
 
 /**
- * The two sides of one copy.
+ * One copy of a batch: the two selections that `kvlift_transfer` takes.
  */
 typedef struct kvlift_copy {
     struct kvlift_blocks src;
@@ -1073,6 +1115,46 @@ typedef struct kvlift_block_descriptor {
     int32_t owner_storage;
 } kvlift_block_descriptor;
 
+typedef struct kvlift_prepare_options {
+    uint32_t struct_size;
+    /**
+     * 0, or `KVLIFT_FLAG_SKIP_IDS`: an id with all its bits set, -1, then skips its pair.
+     */
+    uint32_t flags;
+    /**
+     * NULL gives the context's. Only `gpu_method` counts, and only for a launch that is not
+     * captured and has all its ids on the host.
+     */
+    const struct kvlift_preferences *preferences;
+} kvlift_prepare_options;
+
+/**
+ * The arguments of one launch of a prepared transfer.
+ */
+typedef struct kvlift_launch {
+    uint32_t struct_size;
+    /**
+     * The size of each id: 4 or 8. 0 means 4.
+     */
+    uint32_t id_bytes;
+    /**
+     * `count` ids each: block `src_ids[i]` goes to block `dst_ids[i]`. Each list may be in host or
+     * device memory. One on the host, even if pinned, is checked and copied during the call. One on
+     * the GPU is read when the launch runs, so it must stay valid until then.
+     */
+    const void *src_ids;
+    const void *dst_ids;
+    size_t count;
+    /**
+     * NULL, or only some of the prepared layers, counted from the first of them.
+     */
+    const struct kvlift_range *layers;
+    /**
+     * The launch is ordered on this stream, like `cudaMemcpyAsync`.
+     */
+    kvlift_stream stream;
+} kvlift_launch;
+
 /**
  * The dimensions of one rank's cache, for `kvlift_layout_from_preset`.
  */
@@ -1150,7 +1232,7 @@ typedef struct kvlift_transfer_options {
     uint32_t flags;
     /**
      * The stream for `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`. With neither flag it must
-     * be NULL, and the transfer is not ordered with anything, not even with other transfers.
+     * be NULL, and only `after` orders the transfer with anything, even with other transfers.
      */
     kvlift_stream stream;
     /**
@@ -1190,6 +1272,15 @@ typedef struct kvlift_transfer_options {
      * lost. It is not a limit on the whole transfer. 0 gives the context's `nixl.timeout_ns`.
      */
     uint64_t peer_timeout_ns;
+    /**
+     * NULL, or a request of any context that must end before this transfer starts. Borrowed: it may
+     * be released at once. If it fails, this transfer fails with the same status, and every block
+     * is bad. The destination may then have been written all the same, if the GPU takes part.
+     *
+     * No thread waits, with two exceptions in which this call does: on a blocking route, and if
+     * NIXL accesses device memory directly for that request (see `allow_gpu_rdma`).
+     */
+    const struct kvlift_request *after;
 } kvlift_transfer_options;
 
 /**
@@ -1202,8 +1293,9 @@ typedef struct kvlift_route_info {
      */
     int32_t strategy;
     /**
-     * What carries it out: one of `KVLIFT_METHOD_*`. A transfer with `KVLIFT_METHOD_STAGED` falls
-     * back to `KVLIFT_METHOD_KERNEL` if no staging lane is free when it is submitted.
+     * What carries it out: one of `KVLIFT_METHOD_*`. Between device and pinned memory, a transfer
+     * with `KVLIFT_METHOD_STAGED` or `KVLIFT_METHOD_BOUNCE` falls back to `KVLIFT_METHOD_KERNEL`
+     * if no staging lane is free when it is submitted.
      */
     int32_t method;
     /**
@@ -1426,8 +1518,9 @@ extern "C" {
  * block with no selected bytes gets the hash of an empty input. Nothing may write the blocks
  * meanwhile.
  *
- * Ownership: `digests` is the caller's, with room for `blocks->count` digests. Borrows the rest;
- * NULL `options` gives the defaults.
+ * Ownership: `digests` is the caller's, with room for `blocks->count` digests, or with
+ * `KVLIFT_FLAG_LAYER_DIGESTS` for that many times the selected layers. Borrows the rest; NULL
+ * `options` gives the defaults.
  * Threads: any.
  * Errors: `KVLIFT_ERR_OUT_OF_RANGE` for an id or range outside the pool; `KVLIFT_ERR_IO` if a file
  * cannot be read; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for a remote pool. With a stream,
@@ -1643,6 +1736,44 @@ kvlift_status kvlift_pool_open_file(const struct kvlift_context *context,
  * `KVLIFT_ERR_UNSUPPORTED` if the pool is not in a file.
  */
 kvlift_status kvlift_pool_sync(const struct kvlift_pool *pool);
+
+/**
+ * Waits up to `timeout_ns` for a layer of a transfer with `KVLIFT_FLAG_BY_LAYER` to arrive.
+ *
+ * `layer` counts from each copy's first selected layer. Layer n has arrived once the first n + 1
+ * selected layers of every copy are written, or never will be; of a copy with fewer, all of them.
+ * A bad block releases no waiter early. Files and peers may deliver several layers at once. You
+ * may read what has arrived, but do not write the selected bytes until the request ends.
+ *
+ * `KVLIFT_OK` means that no block has been lost so far. With `expected_digests` and
+ * `KVLIFT_FLAG_LAYER_DIGESTS`, it also means that the layers up to this one match their digests.
+ * Digests of whole blocks are compared only at the end, so check the request too.
+ *
+ * Ownership: borrows `request`.
+ * Threads: several may wait on one request at once.
+ * Errors: `KVLIFT_ERR_TIMEOUT` if the layer has not arrived. If it has, and the request has failed
+ * or is sure to, that failure's status and message. `KVLIFT_ERR_OUT_OF_RANGE` if no copy selects
+ * that many layers; `KVLIFT_ERR_UNSUPPORTED` if the transfer lacks the flag.
+ */
+kvlift_status kvlift_request_wait_layer(const struct kvlift_request *request,
+                                        uint32_t layer,
+                                        uint64_t timeout_ns);
+
+/**
+ * Makes later work on `stream` wait for a layer to arrive, as `kvlift_request_wait_layer` defines
+ * that, without blocking the calling thread. The stream also continues if a block is bad, so check
+ * the request before you trust what the stream computed.
+ *
+ * The exception of `kvlift_stream_wait_request` holds here too.
+ *
+ * Ownership: borrows `request`, which may be released at once.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` if no copy selects that many layers; `KVLIFT_ERR_UNSUPPORTED`
+ * if the transfer lacks `KVLIFT_FLAG_BY_LAYER`; and those of `kvlift_stream_wait_request`.
+ */
+kvlift_status kvlift_stream_wait_layer(kvlift_stream stream,
+                                       const struct kvlift_request *request,
+                                       uint32_t layer);
 
 /**
  * Makes a layout of one of the named kinds, `KVLIFT_LAYOUT_*`.
@@ -2155,6 +2286,69 @@ kvlift_status kvlift_preferences_from_json(const char *json,
 kvlift_status kvlift_preferences_to_json(const struct kvlift_preferences *preferences, char **json);
 
 /**
+ * Validates and plans a transfer once, so that each `kvlift_prepared_launch` costs little more than
+ * one kernel launch. One pool is in device memory, and the other in device or pinned memory.
+ *
+ * `src` and `dst` have no ids, and their `tokens` count within each block. They must select the same
+ * shape of one block, since each source block goes to one destination block.
+ *
+ * Ownership: the caller releases `*prepared`, which keeps both pools. NULL `options` gives the
+ * defaults.
+ * Threads: any.
+ * Errors: `KVLIFT_ERR_UNSUPPORTED` for other storage, or for pools that lay different layouts over
+ * shared bytes; `KVLIFT_ERR_OUT_OF_RANGE` and `KVLIFT_ERR_SHAPE_MISMATCH` as `kvlift_transfer`.
+ */
+kvlift_status kvlift_transfer_prepare(const struct kvlift_blocks *src,
+                                      const struct kvlift_blocks *dst,
+                                      const struct kvlift_prepare_options *options,
+                                      struct kvlift_prepared **prepared);
+
+/**
+ * Queues a prepared transfer on a stream, with the ids that `launch` gives.
+ *
+ * Ids on the host are checked as `kvlift_transfer` checks them. Ids on the GPU are checked only for
+ * their range, by the kernel. A pair with an id outside its pool is not copied; the request then
+ * fails with `KVLIFT_ERR_OUT_OF_RANGE` and lists every block as bad, and `kvlift_prepared_check`
+ * reports it too. If ids on the GPU name a block that is written twice, or both read and written,
+ * it gets a mix of bytes, and nothing reports that.
+ *
+ * A CUDA graph can capture the launch if `request` is NULL. Each replay then reads ids on the GPU
+ * anew; ids on the host are fixed at capture. Keep `prepared` for as long as the graph may run.
+ * Until you release it, its pools count as in use, so unregistering their memory waits.
+ *
+ * Ownership: borrows `prepared` and `launch`. The caller releases `*request`; `request` may be NULL.
+ * Threads: any. Like a CUDA call, this may block while the stream's queue is full.
+ * Errors: `KVLIFT_ERR_CUDA` may have changed bytes of the destination. These change none:
+ * - `KVLIFT_ERR_OUT_OF_RANGE` for an id on the host outside its pool, layers that were not
+ *   prepared, or more than `KVLIFT_MAX_BLOCK_COUNT` ids.
+ * - `KVLIFT_ERR_OVERLAP` if ids on the host name a block that is written twice, or read and written.
+ * - `KVLIFT_ERR_UNSUPPORTED` for a request on a stream under graph capture.
+ */
+kvlift_status kvlift_prepared_launch(const struct kvlift_prepared *prepared,
+                                     const struct kvlift_launch *launch,
+                                     struct kvlift_request **request);
+
+/**
+ * Reports whether a launch or a graph's replay has met an id on the GPU that lies outside its pool,
+ * since the last call of this. It does not wait, so call it once the launches in question have run.
+ *
+ * Ownership: borrows `prepared`.
+ * Threads: any. Only one caller is told of each such id.
+ * Errors: `KVLIFT_ERR_OUT_OF_RANGE` if one has.
+ */
+kvlift_status kvlift_prepared_check(const struct kvlift_prepared *prepared);
+
+/**
+ * Releases a prepared transfer. Launches that are queued go on, but no graph that has captured one
+ * may be running or run again.
+ *
+ * Ownership: takes `prepared`. NULL is ignored.
+ * Threads: any; see "Freeing" above.
+ * Errors: none.
+ */
+void kvlift_prepared_release(struct kvlift_prepared *prepared);
+
+/**
  * Makes the layout that a runtime uses, given the name of its preset, such as "trtllm.hnd" or
  * "vllm.packed.nhd". docs/layouts.md describes each preset.
  *
@@ -2404,6 +2598,32 @@ kvlift_status kvlift_shard_get_owed_tokens(uint32_t num_layers,
                                            uint32_t *count);
 
 /**
+ * For each i below `count`, copies `sizes[i]` bytes from `sources[i]` to `destinations[i]`. It
+ * replaces `cuMemcpyBatchAsync`, and so takes the destinations first, as that does.
+ *
+ * Each range must lie within one device or pinned memory that the context has registered or
+ * allocated, and whose handle or pool is still alive. The spans may go in different directions,
+ * and one of size 0 is ignored. They are ordered on `stream` like `cudaMemcpyAsync`, but not among
+ * themselves. If the request fails, every span is a bad block.
+ *
+ * Ownership: the arrays are copied. The caller releases `*request`; `request` may be NULL.
+ * Threads: any. Like a CUDA call, this may block while the stream's queue is full.
+ * Errors: `KVLIFT_ERR_CUDA` may have changed bytes of the destinations. These change none:
+ * - `KVLIFT_ERR_OUT_OF_RANGE` for a range outside such memory, or over `KVLIFT_MAX_SPANS` spans.
+ * - `KVLIFT_ERR_OVERLAP` if an address is written twice, or both read and written. Two mappings
+ *   of the same bytes count as different addresses.
+ * - `KVLIFT_ERR_UNSUPPORTED` for a stream under graph capture.
+ * - `KVLIFT_ERR_CUDA_UNAVAILABLE` if there is no driver.
+ */
+kvlift_status kvlift_transfer_spans(const struct kvlift_context *context,
+                                    void *const *destinations,
+                                    const void *const *sources,
+                                    const size_t *sizes,
+                                    size_t count,
+                                    kvlift_stream stream,
+                                    struct kvlift_request **request);
+
+/**
  * Returns the message of this thread's last failed call, or "" if none has failed.
  *
  * Ownership: the string belongs to kvlift, and is valid until this thread's next failed call.
@@ -2492,6 +2712,32 @@ kvlift_status kvlift_transfer(const struct kvlift_blocks *src,
                               struct kvlift_request **request);
 
 /**
+ * Makes several copies as one transfer, with one validation and one request. They may differ in
+ * pools, geometry and route, and their pools all belong to one context. Copies on the same route
+ * share staging and launches. They run in no particular order.
+ *
+ * All that `kvlift_transfer` says holds for the batch as a whole. It is blocking if any copy's
+ * route is. Digests and bad blocks are numbered through the copies' `ids`, taken end to end. A
+ * notification goes to the one peer that the copies have, after all of them have arrived.
+ *
+ * If staging runs short for one route after the copies on another have started, this call
+ * succeeds. The request then fails, and lists the blocks that were left out as bad.
+ *
+ * Ownership: as `kvlift_transfer`. `copies` is copied.
+ * Threads: as `kvlift_transfer`.
+ * Errors: as `kvlift_transfer`. A batch with one bad copy is refused whole, and the message names
+ * the copy. Besides:
+ * - `KVLIFT_ERR_OVERLAP` if a byte is written twice, or both read and written. Different layers,
+ *   roles, tokens or heads of one block are no overlap.
+ * - `KVLIFT_ERR_OUT_OF_RANGE` unless `count` is from 1 to `KVLIFT_MAX_BATCH_COPIES`, or if the
+ *   sources or the destinations have more than `KVLIFT_MAX_BLOCK_COUNT` ids together.
+ */
+kvlift_status kvlift_transfer_batch(const struct kvlift_copy *copies,
+                                    size_t count,
+                                    const struct kvlift_transfer_options *options,
+                                    struct kvlift_request **request);
+
+/**
  * Writes a pattern to the selected bytes of any pool that is not remote. The rules for streams,
  * requests and failures are those of `kvlift_transfer`.
  *
@@ -2520,6 +2766,7 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_COUNTERS_INIT {sizeof(kvlift_counters), 0, 0, 0, 0, 0, 0}
 #define KVLIFT_FILL_OPTIONS_INIT {sizeof(kvlift_fill_options), 0, NULL, 0, 0}
 #define KVLIFT_GPU_INFO_INIT {sizeof(kvlift_gpu_info), 0, NULL, 0, 0, 0, 0, 0, 0}
+#define KVLIFT_LAUNCH_INIT {sizeof(kvlift_launch), 0, NULL, NULL, 0, NULL, NULL}
 #define KVLIFT_LAYOUT_CONFIG_INIT {sizeof(kvlift_layout_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_LAYOUT_INFO_INIT {sizeof(kvlift_layout_info), 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_MEMORY_INFO_INIT {sizeof(kvlift_memory_info), 0, NULL, 0, 0}
@@ -2527,8 +2774,9 @@ kvlift_status kvlift_fill(const struct kvlift_blocks *blocks,
 #define KVLIFT_PEER_INFO_INIT {sizeof(kvlift_peer_info), 0, 0, NULL, 0, 0}
 #define KVLIFT_PLANES_CONFIG_INIT {sizeof(kvlift_planes_config), 0, 0, 0, 0, 0, NULL, NULL, 0, 0}
 #define KVLIFT_PREFERENCES_INIT {sizeof(kvlift_preferences), 0, 0, 0, 0, 0}
+#define KVLIFT_PREPARE_OPTIONS_INIT {sizeof(kvlift_prepare_options), 0, NULL}
 #define KVLIFT_PRESET_CONFIG_INIT {sizeof(kvlift_preset_config), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_ROUTE_INFO_INIT {sizeof(kvlift_route_info), 0, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_SHARD_INIT {sizeof(kvlift_shard), 0, 0, 0, NULL, 0, 0, 0, 0, 0, 0}
 #define KVLIFT_TENSOR_INIT {sizeof(kvlift_tensor), 0, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, 0}
-#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, 0}
+#define KVLIFT_TRANSFER_OPTIONS_INIT {sizeof(kvlift_transfer_options), 0, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, 0, NULL}

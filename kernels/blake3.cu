@@ -1,7 +1,7 @@
 // BLAKE3 of strided blocks, each as the message of its bytes in logical order.
 //
 // `leaves` gives each 1 KiB chunk to a thread, and a CTA then merges up to 256 of a block's chaining
-// values. `parents` merges those again until one is left. src/transfer/gpu/hash.rs builds the
+// values. `parents` merges those again until one is left. src/gpu/hash.rs builds the
 // arguments and must agree on their layout. Run scripts/generate after a change here.
 
 #include "divisor.h"
@@ -9,7 +9,7 @@
 constexpr u32 THREADS = 256;
 constexpr u32 MAX_STRETCHES = 8;
 // Words of `Leaves::table`: as many as keep the argument within the 4 KiB that a launch can carry.
-constexpr u32 TABLE_WORDS = 448;
+constexpr u32 TABLE_WORDS = 447;
 
 enum : u32 { CHUNK_START = 1, CHUNK_END = 2, PARENT = 4, ROOT = 8 };
 
@@ -33,7 +33,8 @@ struct Leaves {
     Divisor layer;  // its bytes
     u32 bytes, stretch_count, start_count;
     Stretch stretches[MAX_STRETCHES];
-    u64 unused;
+    Divisor digests;  // of one block: 1, or one for each layer. The level counts each as a block
+    u32 unused;
     u64 table[TABLE_WORDS];  // where each layer's stretches start, then the ids, two to a word
 };
 static_assert(sizeof(Leaves) == 4096, "hash.rs mirrors this layout");
@@ -125,7 +126,7 @@ __device__ void merge(const Level &level, Words8 value) {
 // A place in one block's message, and how many bytes are contiguous from there.
 struct Reader {
     const Leaves &job;
-    u32 id, position, left;
+    u32 id, first_layer, position, left;
     const u8 *address;
 
     __device__ void find_run() {
@@ -135,7 +136,7 @@ struct Reader {
         const Stretch &stretch = job.stretches[index];
         if (index > 0) rest -= job.stretches[index - 1].end;
         const u32 byte = stretch.run.take(rest), inner = stretch.inner.take(rest);
-        address = (const u8 *)job.table[layer * job.stretch_count + index] + id * stretch.strides.block +
+        address = (const u8 *)job.table[(first_layer + layer) * job.stretch_count + index] + id * stretch.strides.block +
                   rest * stretch.strides.outer + inner * stretch.strides.inner + byte;
         left = stretch.run.value - byte;
     }
@@ -176,7 +177,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) leaves(const __grid_con
     const Seat seat(job.level);
     Words8 value = initial_value();
     if (seat.taken) {
-        Reader reader = {job, ((const u32 *)(job.table + job.start_count))[seat.block], seat.node * 1024, 0, nullptr};
+        u32 block = seat.block;
+        const u32 layer = job.digests.take(block);
+        Reader reader = {job, ((const u32 *)(job.table + job.start_count))[block], layer, seat.node * 1024, 0, nullptr};
         const u32 end = min(reader.position + 1024, job.bytes), last = job.level.nodes == 1 ? CHUNK_END | ROOT : CHUNK_END;
         u32 m[16] = {};
         for (u32 flags = CHUNK_START; reader.position < end; flags = 0) {

@@ -1,4 +1,4 @@
-// Division by a constant as a multiplication, exact below 2^31. src/transfer/gpu/divisor.rs makes these.
+// Division by a constant as a multiplication, exact below 2^31. src/gpu/divisor.rs makes these.
 
 typedef unsigned char u8;
 typedef unsigned short u16;

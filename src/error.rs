@@ -49,6 +49,34 @@ pub enum Error {
     Internal(String),
 }
 
+impl Error {
+    /// The same kind of error, with `context` before its message.
+    pub fn within(mut self, context: impl std::fmt::Display) -> Self {
+        match &mut self {
+            Self::InvalidArgument(message)
+            | Self::OutOfRange(message)
+            | Self::ShapeMismatch(message)
+            | Self::Overlap(message)
+            | Self::BadFormat(message)
+            | Self::Unsupported(message)
+            | Self::CudaUnavailable(message)
+            | Self::Cuda(message)
+            | Self::OutOfMemory(message)
+            | Self::Timeout(message)
+            | Self::System(message)
+            | Self::Io(message)
+            | Self::DigestMismatch(message)
+            | Self::Busy(message)
+            | Self::NixlUnavailable(message)
+            | Self::Nixl(message)
+            | Self::Peer(message)
+            | Self::Internal(message) => *message = format!("{context}: {message}"),
+            Self::Cancelled => {}
+        }
+        self
+    }
+}
+
 /// Returns an error of the named variant, with a formatted message.
 macro_rules! bail {
     ($variant:ident, $($message:tt)+) => {

@@ -81,7 +81,7 @@ impl Context {
     }
 
     fn tell(&self, session: &Arc<Session>, task: Task) -> Result<Arc<Request>> {
-        let request = Request::on_host(vec![Box::new(self.engine.admit()?)]);
+        let request = Request::on_host(vec![Box::new(self.engine.admit()?)], None);
         let timeout = self.engine.peers()?.settings.timeout;
         let to_finish = request.clone();
         self.engine.network()?.tell(session, task, timeout, move |result| to_finish.finish(result));

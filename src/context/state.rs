@@ -3,7 +3,7 @@
 use super::settings;
 use crate::error::{Result, bail};
 use crate::layout::Layout;
-use crate::memory::{self, Memory, OpenMode, Pool, PoolRegistry, Registrar, Storage};
+use crate::memory::{self, Memory, MemoryIndex, OpenMode, Pool, PoolRegistry, Registrar, Storage};
 use crate::peer::NixlSettings;
 use crate::plan::{Policy, Preferences};
 use crate::stream::Order;
@@ -19,6 +19,7 @@ pub struct Context {
     pub engine: Arc<Engine>,
     pub preferences: Preferences,
     pub worker_id: u64,
+    pub memories: MemoryIndex,
     pub(super) pools: PoolRegistry,
 }
 
@@ -33,18 +34,18 @@ impl Context {
         let settings = settings::resolve(asked)?;
         stdio::occupy();
         let engine = Arc::new(Engine::new(settings, nixl, preferences)?);
-        Ok(Self { engine, preferences, worker_id, pools: PoolRegistry::default() })
+        Ok(Self {
+            engine,
+            preferences,
+            worker_id,
+            memories: MemoryIndex::default(),
+            pools: PoolRegistry::default(),
+        })
     }
 
     /// The options of a fill or checksum, for which the caller chooses only the stream order.
     pub fn options(&self, order: Order) -> Options {
-        Options {
-            order,
-            priority: Default::default(),
-            preferences: self.preferences,
-            timeout: None,
-            peer_in_place: false,
-        }
+        Options { order, preferences: self.preferences, ..Options::default() }
     }
 
     /// Starts the parts of CUDA that transfers of this storage need, so that no submit has to.
@@ -70,7 +71,9 @@ impl Context {
         // SAFETY: the caller's contract is this call's.
         let memory =
             unsafe { registrar.register(storage, address, size, || self.device_for(storage)) }?;
-        Ok(Arc::new(memory))
+        let memory = Arc::new(memory);
+        self.memories.add(&memory);
+        Ok(memory)
     }
 
     pub fn allocate(
@@ -79,7 +82,9 @@ impl Context {
         sizes: &[u64],
         alignment: u64,
     ) -> Result<Vec<Arc<Memory>>> {
-        memory::allocate(storage, sizes, alignment, || self.device_for(storage))
+        let memories = memory::allocate(storage, sizes, alignment, || self.device_for(storage))?;
+        memories.iter().for_each(|memory| self.memories.add(memory));
+        Ok(memories)
     }
 
     pub fn register_file(&self, fd: i32, offset: u64, size: u64) -> Result<Arc<Memory>> {

@@ -4,7 +4,7 @@ use super::arguments::{borrow, borrow_array};
 use super::handles::kvlift_pool;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
-use crate::layout::Ranges;
+use crate::layout::{Ranges, SKIPPED};
 use crate::plan::Blocks;
 use crate::sys::preflight;
 use std::ops::Range;
@@ -12,6 +12,10 @@ use std::sync::Arc;
 
 /// The most ids in one `kvlift_blocks`.
 pub const KVLIFT_MAX_BLOCK_COUNT: usize = 16777216;
+
+/// With `KVLIFT_FLAG_SKIP_IDS`, the id that stands for no block. It is -1 as a signed number.
+pub const KVLIFT_SKIPPED_ID: u32 = u32::MAX;
+const _: () = assert!(KVLIFT_SKIPPED_ID == SKIPPED);
 
 /// The most bookkeeping that an operation needs for each id.
 const BYTES_PER_ID: usize = 128;
@@ -65,15 +69,22 @@ impl kvlift_blocks {
         pointer: *const Self,
         name: &'static str,
     ) -> Result<Selected<'a>> {
-        // SAFETY: the caller vouches for it.
-        let given = *unsafe { borrow(pointer, name) }?;
+        // SAFETY: the caller's contract is these calls'.
+        unsafe { borrow(pointer, name)?.select(name, false) }
+    }
+
+    /// As `read`. With `may_skip`, an id may be `KVLIFT_SKIPPED_ID`.
+    pub(super) unsafe fn select<'a>(
+        &self,
+        name: &'static str,
+        may_skip: bool,
+    ) -> Result<Selected<'a>> {
+        let given = *self;
         let count = given.count;
         if count > KVLIFT_MAX_BLOCK_COUNT {
             bail!(OutOfRange, "{name}.count is {count}, but the limit is {KVLIFT_MAX_BLOCK_COUNT}");
         }
-        if count > FEW_IDS {
-            preflight::check_memory(count * BYTES_PER_ID, || format!("the {count} ids of {name}"))?;
-        }
+        check_room(count, || format!("the {count} ids of {name}"))?;
         let with_name = |error| Error::InvalidArgument(format!("{name}.{error}"));
         // SAFETY: the caller vouches for the pointers in the struct.
         unsafe {
@@ -82,6 +93,7 @@ impl kvlift_blocks {
                 roles: read_range(given.roles, "roles").map_err(with_name)?,
                 tokens: read_range(given.tokens, "tokens").map_err(with_name)?,
                 heads: read_range(given.heads, "heads").map_err(with_name)?,
+                may_skip,
             };
             let handle = borrow(given.pool, "pool").map_err(with_name)?;
             let ids = borrow_array(given.ids, count, "ids").map_err(with_name)?;
@@ -92,8 +104,16 @@ impl kvlift_blocks {
     }
 }
 
+/// Refuses so many ids or digests that there is no memory to keep track of them.
+pub(super) fn check_room(count: usize, purpose: impl FnOnce() -> String) -> Result<()> {
+    if count > FEW_IDS { preflight::check_memory(count * BYTES_PER_ID, purpose) } else { Ok(()) }
+}
+
 /// `pointer` is as for `borrow`, but NULL gives `None`.
-unsafe fn read_range(pointer: *const kvlift_range, name: &str) -> Result<Option<Range<u32>>> {
+pub(super) unsafe fn read_range(
+    pointer: *const kvlift_range,
+    name: &str,
+) -> Result<Option<Range<u32>>> {
     if pointer.is_null() {
         return Ok(None);
     }

@@ -4,11 +4,12 @@ use super::arguments::{Out, borrow, extensible, read_options};
 use super::blocks::{Selected, kvlift_blocks};
 use super::digests::{kvlift_digest, write_digests};
 use super::handles::kvlift_request;
-use super::options::{kvlift_stream, read_order};
+use super::options::{
+    KVLIFT_FLAG_LAYER_DIGESTS, count_digests, digest_scope, kvlift_stream, read_order,
+};
 use super::status::{guard, kvlift_status};
 use crate::error::Result;
-use crate::request::RequestHandle;
-use crate::transfer::Operation;
+use crate::transfer::{Operation, Submitted};
 use std::ffi::c_char;
 
 /// The size of a digest in hexadecimal: 64 characters and a NUL.
@@ -18,9 +19,9 @@ pub const KVLIFT_DIGEST_HEX_SIZE: usize = 65;
 #[derive(Clone, Copy)]
 pub struct kvlift_checksum_options {
     pub struct_size: u32,
-    /// 0, `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`.
+    /// Any of `KVLIFT_FLAG_STREAM`, `KVLIFT_FLAG_START_AFTER` and `KVLIFT_FLAG_LAYER_DIGESTS`.
     pub flags: u32,
-    /// The stream that `flags` refers to. It must be NULL if `flags` is 0.
+    /// The stream that `flags` refers to. It must be NULL if `flags` refers to none.
     pub stream: kvlift_stream,
 }
 extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
@@ -29,8 +30,9 @@ extensible!(kvlift_checksum_options, "KVLIFT_CHECKSUM_OPTIONS_INIT");
 /// block with no selected bytes gets the hash of an empty input. Nothing may write the blocks
 /// meanwhile.
 ///
-/// Ownership: `digests` is the caller's, with room for `blocks->count` digests. Borrows the rest;
-/// NULL `options` gives the defaults.
+/// Ownership: `digests` is the caller's, with room for `blocks->count` digests, or with
+/// `KVLIFT_FLAG_LAYER_DIGESTS` for that many times the selected layers. Borrows the rest; NULL
+/// `options` gives the defaults.
 /// Threads: any.
 /// Errors: `KVLIFT_ERR_OUT_OF_RANGE` for an id or range outside the pool; `KVLIFT_ERR_IO` if a file
 /// cannot be read; `KVLIFT_ERR_CUDA`; `KVLIFT_ERR_UNSUPPORTED` for a remote pool. With a stream,
@@ -48,7 +50,7 @@ pub unsafe extern "C" fn kvlift_checksum(
         if !selected.blocks.selection.ids.is_empty() {
             Out::new(digests, "digests")?;
         }
-        let handle = start(&selected, options, true)?;
+        let handle = start(&selected, options, true)?.handle;
         handle.request.join()?;
         write_digests(digests, handle.digests()?);
         Ok(())
@@ -73,8 +75,8 @@ pub unsafe extern "C" fn kvlift_checksum_async(
     guard(|| unsafe {
         let out = Out::new(request, "request")?;
         let selected = kvlift_blocks::read(blocks, "blocks")?;
-        let inner = start(&selected, options, false)?;
-        out.give(kvlift_request { inner, context: selected.context.clone() })
+        let submitted = start(&selected, options, false)?;
+        out.give(kvlift_request::new(submitted, selected.context))
     })
 }
 
@@ -84,14 +86,16 @@ unsafe fn start(
     Selected { context, blocks }: &Selected,
     options: *const kvlift_checksum_options,
     blocking: bool,
-) -> Result<RequestHandle> {
+) -> Result<Submitted> {
     // SAFETY: the caller's contract is these calls'.
     unsafe {
         let given = read_options(options, "options")?;
-        let order = read_order(given.flags, 0, given.stream)?;
+        let order = read_order(given.flags, KVLIFT_FLAG_LAYER_DIGESTS, given.stream)?;
         let mut options = context.options(order);
         options.preferences.force_blocking = blocking;
-        Operation::checksum(&context.engine, blocks, options)?.submit()
+        options.verification.scope = digest_scope(given.flags);
+        count_digests(options.verification.scope, [blocks].into_iter())?;
+        Operation::checksum(&context.engine, &[blocks.clone(), blocks.clone()], options)?.submit()
     }
 }
 

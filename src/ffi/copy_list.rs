@@ -2,7 +2,7 @@
 
 use super::arguments::{Out, borrow, borrow_array, release};
 use super::blocks::{KVLIFT_MAX_BLOCK_COUNT, kvlift_blocks, kvlift_range};
-use super::copy::kvlift_copy;
+use super::copies::kvlift_copy;
 use super::handles::kvlift_pool;
 use super::shard::{kvlift_shard, kvlift_share, read_shard, read_tokens_to_reshard};
 use super::status::{guard, kvlift_status};

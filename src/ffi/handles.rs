@@ -4,6 +4,8 @@ use crate::context::{Context, Peer};
 use crate::layout::Layout;
 use crate::memory::{Memory, Pool};
 use crate::request::RequestHandle;
+use crate::stream::{Delays, Layers};
+use crate::transfer::{Prepared, Submitted};
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -53,5 +55,26 @@ pub struct kvlift_peer {
 /// A transfer, fill or checksum in progress, and then its result.
 pub struct kvlift_request {
     pub(super) inner: RequestHandle,
+    pub(super) layers: Option<Layers>,
+    pub(super) delays: Delays,
     pub(super) context: Arc<Context>,
+}
+
+impl kvlift_request {
+    pub(super) fn new(submitted: Submitted, context: &Arc<Context>) -> Self {
+        let Submitted { handle, layers, delays } = submitted;
+        Self { inner: handle, layers, delays, context: context.clone() }
+    }
+}
+
+/// A transfer between two pools that has been validated and planned, and lacks only its ids.
+pub struct kvlift_prepared {
+    pub(super) prepared: Arc<Prepared>,
+    pub(super) context: Arc<Context>,
+}
+
+impl Drop for kvlift_prepared {
+    fn drop(&mut self) {
+        self.context.engine.collect();
+    }
 }

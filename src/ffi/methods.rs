@@ -5,17 +5,18 @@ use std::ffi::c_char;
 /// Only a preference, which no route reports: choose a GPU method by the size of the transfer and
 /// of its contiguous runs.
 pub const KVLIFT_METHOD_AUTOMATIC: i32 = 0;
-/// The GPU's copy engine moves each contiguous run. This uses none of the GPU's multiprocessors.
+/// The GPU's copy engine moves each contiguous run, or evenly spaced runs as one 2-D copy. This
+/// uses none of the GPU's multiprocessors.
 pub const KVLIFT_METHOD_COPY_ENGINE: i32 = 1;
 /// One kernel reads the source and writes the destination. Between the host and the GPU, it uses
-/// eight multiprocessors.
+/// four multiprocessors.
 pub const KVLIFT_METHOD_KERNEL: i32 = 2;
 /// The copy engine moves large chunks between the host and a staging buffer on the GPU. A kernel
 /// gathers the blocks into that buffer, or scatters them from it.
 pub const KVLIFT_METHOD_STAGED: i32 = 3;
 /// The CPU copies, on several threads if the transfer is large.
 pub const KVLIFT_METHOD_CPU: i32 = 4;
-/// Two hops through pinned staging: the CPU copies between system memory and the staging, and the
+/// Two hops through pinned staging: the CPU copies between host memory and the staging, and the
 /// GPU between the staging and device memory.
 pub const KVLIFT_METHOD_BOUNCE: i32 = 5;
 /// Direct file I/O through io_uring.

@@ -5,8 +5,10 @@ use super::digests::kvlift_digest;
 use super::handles::{kvlift_context, kvlift_peer, kvlift_request};
 use super::status::{guard, kvlift_status};
 use crate::peer::{MAX_NOTIFICATION_BYTES, Notification};
-use crate::request::RequestHandle;
+use crate::stream::Delays;
+use crate::transfer::Submitted;
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 /// The most bytes in a notification, counting 32 for each digest.
 pub const KVLIFT_MAX_NOTIFICATION_SIZE: usize = 16777216;
@@ -75,8 +77,8 @@ pub unsafe extern "C" fn kvlift_peer_notify(
         let bytes = borrow_array(data.cast(), size, "data")?;
         let request = handle.context.notify(&handle.peer, bytes.to_vec())?;
         let Some(out) = out else { return Ok(()) };
-        let inner = RequestHandle::new(request, 0, false);
-        out.give(kvlift_request { inner, context: handle.context.clone() })
+        let delays = Delays { stream: None, peer: Some(Arc::as_ptr(&handle.peer.session).addr()) };
+        out.give(kvlift_request::new(Submitted::plain(request, 0, delays), &handle.context))
     })
 }
 

@@ -1,20 +1,23 @@
 //! The options of transfers and fills.
 
 use super::arguments::{
-    Constants, borrow_array, borrow_optional_array, check_reserved, constants, extensible,
+    Constants, borrow, borrow_array, borrow_optional_array, check_reserved, constants, extensible,
     optional_timeout,
 };
+use super::blocks::{KVLIFT_MAX_BLOCK_COUNT, check_room};
 use super::digests::{kvlift_digest, write_digests};
+use super::handles::kvlift_request;
 use super::preferences::kvlift_preferences;
 use crate::checksum::Digest;
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::peer::{Announcement, Notification};
-use crate::plan::{End, Pattern, Preferences};
+use crate::plan::{Blocks, DigestScope, End, Pattern};
 use crate::request::Verification;
 use crate::stream::Order;
 use crate::sync::Priority;
 use crate::sys::cuda::Stream;
-use crate::transfer::Options;
+use crate::transfer::{After, Options};
 use std::ffi::c_void;
 
 /// A `cudaStream_t` or `CUstream` of the context's GPU. Both 0 and `cudaStreamLegacy` mean the
@@ -49,7 +52,23 @@ pub const KVLIFT_FLAG_HASH_DESTINATION: u32 = 16;
 /// or the destination of a block while `kvlift_request_get_unsettled_blocks` lists it.
 pub const KVLIFT_FLAG_PEER_IN_PLACE: u32 = 32;
 
-const TRANSFER_ONLY_FLAGS: u32 = KVLIFT_FLAG_SEND_DIGESTS
+/// For transfers: move the bytes layer by layer, so that `kvlift_request_wait_layer` and
+/// `kvlift_stream_wait_layer` can wait for each. Use it with `KVLIFT_FLAG_START_AFTER` to compute
+/// on the same stream meanwhile: with `KVLIFT_FLAG_STREAM`, that stream waits for every layer.
+pub const KVLIFT_FLAG_BY_LAYER: u32 = 64;
+/// For transfers and checksums: each block has one digest for each of its selected layers, instead
+/// of one for all of them. In every array of digests, a block's then follow each other, first layer
+/// first, and the array is that many times as long. A block is bad if any of its digests is wrong.
+pub const KVLIFT_FLAG_LAYER_DIGESTS: u32 = 128;
+/// For transfers: an id may be `KVLIFT_SKIPPED_ID`. The tokens that such a block would have given
+/// or taken are left alone at the other end too. A block with no token left is never bad, and has
+/// the digest of no bytes whatever is expected.
+pub const KVLIFT_FLAG_SKIP_IDS: u32 = 256;
+
+const TRANSFER_ONLY_FLAGS: u32 = KVLIFT_FLAG_BY_LAYER
+    | KVLIFT_FLAG_LAYER_DIGESTS
+    | KVLIFT_FLAG_SKIP_IDS
+    | KVLIFT_FLAG_SEND_DIGESTS
     | KVLIFT_FLAG_KEEP_DIGESTS
     | KVLIFT_FLAG_HASH_DESTINATION
     | KVLIFT_FLAG_PEER_IN_PLACE;
@@ -73,7 +92,7 @@ pub struct kvlift_transfer_options {
     /// Any `KVLIFT_FLAG_*` joined with `|`, or 0.
     pub flags: u32,
     /// The stream for `KVLIFT_FLAG_STREAM` or `KVLIFT_FLAG_START_AFTER`. With neither flag it must
-    /// be NULL, and the transfer is not ordered with anything, not even with other transfers.
+    /// be NULL, and only `after` orders the transfer with anything, even with other transfers.
     pub stream: kvlift_stream,
     /// Preferences for this transfer alone. NULL gives the context's.
     pub preferences: *const kvlift_preferences,
@@ -100,6 +119,13 @@ pub struct kvlift_transfer_options {
     /// How long the peer may take to answer any one message of this transfer, before it counts as
     /// lost. It is not a limit on the whole transfer. 0 gives the context's `nixl.timeout_ns`.
     pub peer_timeout_ns: u64,
+    /// NULL, or a request of any context that must end before this transfer starts. Borrowed: it may
+    /// be released at once. If it fails, this transfer fails with the same status, and every block
+    /// is bad. The destination may then have been written all the same, if the GPU takes part.
+    ///
+    /// No thread waits, with two exceptions in which this call does: on a blocking route, and if
+    /// NIXL accesses device memory directly for that request (see `allow_gpu_rdma`).
+    pub after: *const kvlift_request,
 }
 extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
 
@@ -152,36 +178,76 @@ pub(super) unsafe fn read_order(
     }
 }
 
+pub(super) fn digest_scope(flags: u32) -> DigestScope {
+    if flags & KVLIFT_FLAG_LAYER_DIGESTS == 0 { DigestScope::Block } else { DigestScope::Layer }
+}
+
+/// How many digests those ends have together.
+pub(super) fn count_digests<'a>(
+    scope: DigestScope,
+    listed: impl Iterator<Item = &'a Blocks<'a>>,
+) -> Result<usize> {
+    let count =
+        listed.map(|it| it.selection.ids.len() * scope.digests_per_block(&it.selection)).sum();
+    if count > KVLIFT_MAX_BLOCK_COUNT {
+        bail!(
+            OutOfRange,
+            "options.flags has KVLIFT_FLAG_LAYER_DIGESTS, which makes {count} digests, but the limit is {KVLIFT_MAX_BLOCK_COUNT}"
+        );
+    }
+    check_room(count, || format!("{count} digests"))?;
+    Ok(count)
+}
+
 impl kvlift_transfer_options {
-    fn has(&self, flag: u32) -> bool {
+    pub(super) fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
 
-    /// `stream` is as for `read_order`, and `preferences` as for `read_struct`.
-    pub(super) unsafe fn parse(&self, context_preferences: Preferences) -> Result<Options> {
+    /// For those copies. `stream` is as for `read_order`, and `preferences` as for `read_struct`. The
+    /// other pointers are NULL or as their comments say.
+    pub(super) unsafe fn parse(
+        &self,
+        context: &Context,
+        copies: &[[Blocks; 2]],
+        in_batch: bool,
+    ) -> Result<Options> {
         check_reserved(self.reserved, "options")?;
-        // SAFETY: the caller vouches for the stream.
-        let order = unsafe { read_order(self.flags, TRANSFER_ONLY_FLAGS, self.stream) }?;
-        let priority = PRIORITIES.parse(self.priority, "options.priority")?;
-        // SAFETY: the caller vouches for the pointer.
-        let preferences =
-            unsafe { kvlift_preferences::read_or(self.preferences, context_preferences) }?;
-        Ok(Options {
-            order,
-            priority,
-            preferences,
-            timeout: optional_timeout(self.peer_timeout_ns),
-            peer_in_place: self.has(KVLIFT_FLAG_PEER_IN_PLACE),
-        })
+        let end = if self.has(KVLIFT_FLAG_HASH_DESTINATION) { End::Dst } else { End::Src };
+        let scope = digest_scope(self.flags);
+        // SAFETY: the caller vouches for the stream and the pointers.
+        unsafe {
+            let order = read_order(self.flags, TRANSFER_ONLY_FLAGS, self.stream)?;
+            let priority = PRIORITIES.parse(self.priority, "options.priority")?;
+            let preferences = kvlift_preferences::read_or(self.preferences, context.preferences)?;
+            let count = count_digests(scope, copies.iter().map(|ends| &ends[end as usize]))?;
+            Ok(Options {
+                order,
+                after: self.after()?,
+                priority,
+                preferences,
+                by_layer: self.has(KVLIFT_FLAG_BY_LAYER),
+                verification: Verification { end, scope, in_batch, ..self.verification(count)? },
+                announcement: self.announcement(count, context.worker_id)?,
+                timeout: optional_timeout(self.peer_timeout_ns),
+                peer_in_place: self.has(KVLIFT_FLAG_PEER_IN_PLACE),
+            })
+        }
     }
 
-    /// The end whose list of ids the digests and the bad blocks refer to.
-    pub(super) fn listed_end(&self) -> End {
-        if self.has(KVLIFT_FLAG_HASH_DESTINATION) { End::Dst } else { End::Src }
+    /// `after` is NULL or a live handle.
+    unsafe fn after(&self) -> Result<Option<After>> {
+        if self.after.is_null() {
+            return Ok(None);
+        }
+        // SAFETY: the caller vouches for it.
+        let handle = unsafe { borrow(self.after, "options.after") }?;
+        let request = handle.inner.request.clone();
+        Ok(Some(After { request, engine: handle.context.engine.clone(), delays: handle.delays }))
     }
 
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.
-    pub(super) unsafe fn verification(&self, count: usize) -> Result<Verification> {
+    unsafe fn verification(&self, count: usize) -> Result<Verification> {
         // SAFETY: the caller vouches for it.
         let expected =
             unsafe { borrow_optional_array(self.expected_digests, count, "expected_digests") }?;
@@ -189,19 +255,15 @@ impl kvlift_transfer_options {
         // SAFETY: the caller vouches for it.
         let receiver = move |digests: &[Digest]| unsafe { write_digests(array as *mut _, digests) };
         Ok(Verification {
-            end: self.listed_end(),
             expected: expected.map(|digests| digests.iter().map(|digest| digest.bytes).collect()),
             receiver: if array == 0 { None } else { Some(Box::new(receiver)) },
             keep: self.has(KVLIFT_FLAG_KEEP_DIGESTS),
+            ..Verification::default()
         })
     }
 
-    /// For a transfer of `count` blocks. `notification` is NULL or has `notification_size` bytes.
-    pub(super) unsafe fn announcement(
-        &self,
-        count: usize,
-        worker_id: u64,
-    ) -> Result<Option<Announcement>> {
+    /// For a transfer with `count` digests. `notification` is NULL or has `notification_size` bytes.
+    unsafe fn announcement(&self, count: usize, worker_id: u64) -> Result<Option<Announcement>> {
         let with_digests = self.has(KVLIFT_FLAG_SEND_DIGESTS);
         let digest_count = if with_digests { count } else { 0 };
         Notification::check_size(self.notification_size, digest_count)?;

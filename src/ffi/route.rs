@@ -2,6 +2,7 @@
 
 use super::arguments::{OutStruct, extensible};
 use super::blocks::kvlift_blocks;
+use super::copies::Copies;
 use super::methods::{
     KVLIFT_METHOD_BOUNCE, KVLIFT_METHOD_COPY_ENGINE, KVLIFT_METHOD_CPU, KVLIFT_METHOD_GDS,
     KVLIFT_METHOD_IO_THREADS, KVLIFT_METHOD_IO_URING, KVLIFT_METHOD_KERNEL,
@@ -9,10 +10,11 @@ use super::methods::{
 };
 use super::options::kvlift_transfer_options;
 use super::status::{guard, kvlift_status};
-use super::transfer::Ends;
 use crate::error::Result;
 use crate::memory::Pool;
-use crate::plan::{FileEngine, FilePath, GpuCopy, GpuDirection, Method, Path, PeerPath, Route};
+use crate::plan::{
+    FileEngine, FilePath, GpuCopy, GpuDirection, Method, Path, PeerPath, Route, Routed,
+};
 use crate::transfer::Operation;
 use std::ffi::c_char;
 
@@ -49,8 +51,9 @@ pub struct kvlift_route_info {
     pub struct_size: u32,
     /// What kind of copy it is: one of `KVLIFT_STRATEGY_*`.
     pub strategy: i32,
-    /// What carries it out: one of `KVLIFT_METHOD_*`. A transfer with `KVLIFT_METHOD_STAGED` falls
-    /// back to `KVLIFT_METHOD_KERNEL` if no staging lane is free when it is submitted.
+    /// What carries it out: one of `KVLIFT_METHOD_*`. Between device and pinned memory, a transfer
+    /// with `KVLIFT_METHOD_STAGED` or `KVLIFT_METHOD_BOUNCE` falls back to `KVLIFT_METHOD_KERNEL`
+    /// if no staging lane is free when it is submitted.
     pub method: i32,
     /// 2 if the bytes pass through staging in host memory, or through a staging slot on either side
     /// of a transfer with a peer; otherwise 1.
@@ -103,7 +106,7 @@ fn method(path: Path) -> i32 {
         Path::Gpu(copy) => match copy.method {
             Method::CopyEngine => KVLIFT_METHOD_COPY_ENGINE,
             Method::Kernel => KVLIFT_METHOD_KERNEL,
-            Method::Staged => KVLIFT_METHOD_STAGED,
+            Method::Staged | Method::Mirrored => KVLIFT_METHOD_STAGED,
         },
         Path::Bounce(_) => KVLIFT_METHOD_BOUNCE,
         Path::File(path) => match path.engine {
@@ -119,8 +122,8 @@ fn method(path: Path) -> i32 {
 
 fn describe(operation: &Operation) -> Result<kvlift_route_info> {
     operation.check_stream()?;
-    let route = operation.route();
-    let files: Vec<_> = operation.query().pools().into_iter().filter_map(Pool::file).collect();
+    let Routed { query, plan, route, .. } = &operation.copies[0];
+    let files: Vec<_> = query.pools().into_iter().filter_map(Pool::file).collect();
     let direct_io = !files.is_empty() && files.iter().all(|file| file.direct.is_some());
     Ok(kvlift_route_info {
         strategy: strategy(route),
@@ -128,8 +131,8 @@ fn describe(operation: &Operation) -> Result<kvlift_route_info> {
         hops: if route.is_staged() { 2 } else { 1 },
         blocking: route.blocking.into(),
         direct_io: direct_io.into(),
-        bytes: operation.plan().bytes(),
-        runs: operation.plan().run_count(),
+        bytes: plan.bytes(),
+        runs: plan.run_count(),
         ..Default::default()
     })
 }
@@ -148,10 +151,10 @@ pub unsafe extern "C" fn kvlift_route(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointers.
     guard(|| unsafe {
-        let ends = Ends::read(src, dst)?;
-        let operation = ends.plan(options)?;
-        let out = OutStruct::new(info, "info")?;
-        out.write(describe(&operation)?)
+        Copies::one(src, dst, options)?.with_operation(|_, operation| {
+            let out = OutStruct::new(info, "info")?;
+            out.write(describe(&operation)?)
+        })
     })
 }
 

@@ -1,57 +1,15 @@
 //! Starting transfers and fills.
 
-use super::arguments::{Out, read_options};
+use super::arguments::{Out, borrow_array, read_options};
 use super::blocks::{Selected, kvlift_blocks};
+use super::copies::{Copies, KVLIFT_MAX_BATCH_COPIES, kvlift_copy};
 use super::handles::kvlift_request;
 use super::options::{kvlift_fill_options, kvlift_transfer_options, read_order};
 use super::status::{guard, kvlift_status};
 use crate::context::Context;
 use crate::error::{Result, bail};
-use crate::plan::Blocks;
 use crate::transfer::Operation;
 use std::sync::Arc;
-
-/// The source and the destination of a transfer, and the context that both belong to.
-pub(super) struct Ends<'a> {
-    context: &'a Arc<Context>,
-    src: Blocks<'a>,
-    dst: Blocks<'a>,
-}
-
-impl Ends<'_> {
-    /// The pointers are as the header's contract says.
-    pub(super) unsafe fn read(
-        src: *const kvlift_blocks,
-        dst: *const kvlift_blocks,
-    ) -> Result<Self> {
-        // SAFETY: the caller vouches for it.
-        let src = unsafe { kvlift_blocks::read(src, "src") }?;
-        // SAFETY: the caller vouches for it.
-        let dst = unsafe { kvlift_blocks::read(dst, "dst") }?;
-        if !Arc::ptr_eq(src.context, dst.context) {
-            bail!(InvalidArgument, "dst.pool belongs to another context than src.pool");
-        }
-        Ok(Self { context: src.context, src: src.blocks, dst: dst.blocks })
-    }
-
-    /// Validates and plans the transfer. `options` is as the header's contract says.
-    pub(super) unsafe fn plan(
-        &self,
-        options: *const kvlift_transfer_options,
-    ) -> Result<Operation<'_>> {
-        let context = self.context;
-        let ends = [&self.src, &self.dst];
-        // SAFETY: the caller vouches for the pointer, and for those inside the struct.
-        unsafe {
-            let given = read_options(options, "options")?;
-            let options = given.parse(context.preferences)?;
-            let count = ends[given.listed_end() as usize].selection.ids.len();
-            let verification = given.verification(count)?;
-            let announcement = given.announcement(count, context.worker_id)?;
-            Operation::transfer(&context.engine, ends, options, verification, announcement)
-        }
-    }
-}
 
 /// `request` is NULL or writable, and the caller leaves the blocks alone until the work ends.
 unsafe fn submit(
@@ -61,21 +19,24 @@ unsafe fn submit(
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
     let out = unsafe { Out::optional(request, "request") }?;
-    let blocking = operation.route().blocking;
-    if out.is_none() && operation.keeps_digests() {
+    let blocking = operation.is_blocking();
+    if out.is_none() && operation.keeps_digests {
         bail!(InvalidArgument, "request is NULL, but options.flags has KVLIFT_FLAG_KEEP_DIGESTS");
     }
-    if out.is_none() && !blocking && operation.verification().receiver.is_some() {
+    if out.is_none() && !blocking && operation.options.verification.receiver.is_some() {
         bail!(
             InvalidArgument,
             "request is NULL, but only a request can say when options.digests_out is written"
         );
     }
+    if out.is_none() && !blocking && operation.options.by_layer {
+        bail!(InvalidArgument, "request is NULL, but options.flags has KVLIFT_FLAG_BY_LAYER");
+    }
     // SAFETY: the caller leaves the blocks alone.
-    let inner = unsafe { operation.submit() }?;
+    let submitted = unsafe { operation.submit() }?;
     match out {
-        Some(out) => out.give(kvlift_request { inner, context: context.clone() }),
-        None if blocking => inner.request.join(),
+        Some(out) => out.give(kvlift_request::new(submitted, context)),
+        None if blocking => submitted.handle.request.join(),
         None => Ok(()),
     }
 }
@@ -119,9 +80,48 @@ pub unsafe extern "C" fn kvlift_transfer(
 ) -> kvlift_status {
     // SAFETY: the header's contract covers the pointers, and the comment above the blocks.
     guard(|| unsafe {
-        let ends = Ends::read(src, dst)?;
-        let operation = ends.plan(options)?;
-        submit(ends.context, operation, request)
+        let copies = Copies::one(src, dst, options)?;
+        copies.with_operation(|context, operation| submit(context, operation, request))
+    })
+}
+
+/// Makes several copies as one transfer, with one validation and one request. They may differ in
+/// pools, geometry and route, and their pools all belong to one context. Copies on the same route
+/// share staging and launches. They run in no particular order.
+///
+/// All that `kvlift_transfer` says holds for the batch as a whole. It is blocking if any copy's
+/// route is. Digests and bad blocks are numbered through the copies' `ids`, taken end to end. A
+/// notification goes to the one peer that the copies have, after all of them have arrived.
+///
+/// If staging runs short for one route after the copies on another have started, this call
+/// succeeds. The request then fails, and lists the blocks that were left out as bad.
+///
+/// Ownership: as `kvlift_transfer`. `copies` is copied.
+/// Threads: as `kvlift_transfer`.
+/// Errors: as `kvlift_transfer`. A batch with one bad copy is refused whole, and the message names
+/// the copy. Besides:
+/// - `KVLIFT_ERR_OVERLAP` if a byte is written twice, or both read and written. Different layers,
+///   roles, tokens or heads of one block are no overlap.
+/// - `KVLIFT_ERR_OUT_OF_RANGE` unless `count` is from 1 to `KVLIFT_MAX_BATCH_COPIES`, or if the
+///   sources or the destinations have more than `KVLIFT_MAX_BLOCK_COUNT` ids together.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvlift_transfer_batch(
+    copies: *const kvlift_copy,
+    count: usize,
+    options: *const kvlift_transfer_options,
+    request: *mut *mut kvlift_request,
+) -> kvlift_status {
+    // SAFETY: the header's contract covers the pointers, and `kvlift_transfer`'s comment the
+    // blocks.
+    guard(|| unsafe {
+        if !(1..=KVLIFT_MAX_BATCH_COPIES).contains(&count) {
+            bail!(
+                OutOfRange,
+                "count is {count}, but a batch has from 1 to {KVLIFT_MAX_BATCH_COPIES} copies"
+            );
+        }
+        let copies = Copies::batch(borrow_array(copies, count, "copies")?, options)?;
+        copies.with_operation(|context, operation| submit(context, operation, request))
     })
 }
 
@@ -144,7 +144,8 @@ pub unsafe extern "C" fn kvlift_fill(
         let given = read_options(options, "options")?;
         let order = read_order(given.flags, 0, given.stream)?;
         let pattern = given.pattern()?;
-        let operation = Operation::fill(&context.engine, &blocks, pattern, context.options(order))?;
+        let ends = [blocks.clone(), blocks];
+        let operation = Operation::fill(&context.engine, &ends, pattern, context.options(order))?;
         submit(context, operation, request)
     })
 }

@@ -1,46 +1,75 @@
-//! Gives a plan's merged runs to the GPU's copy engine, which takes no SMs.
+//! Gives copies to the GPU's copy engine, which takes no SMs: as merged runs, or as rectangles.
 
 use crate::error::Result;
-use crate::plan::Strided;
-use crate::sys::cuda::{Copies, Current, Stream};
+use crate::plan::{End, Strided, rectangles};
+use crate::sys::cuda::{Copies, Current, Rectangle, Stream};
 
 /// Runs in one driver call. This bounds the list, however many runs a plan has.
 const BATCH: usize = 1024;
 
-/// # Safety
-/// As `Gpu::enqueue`. `seams` are those of the source and of the destination, ascending.
-pub unsafe fn enqueue(
-    current: &Current,
+/// Runs that have yet to be queued. Whatever is left when it is dropped is left out.
+pub struct EngineCopies<'a> {
+    current: &'a Current<'a>,
     stream: Stream,
-    copies: &[Strided],
-    seams: [&[u64]; 2],
-) -> Result<()> {
-    // SAFETY: `for_each_batch` keeps each range within one piece; the rest is the caller's word.
-    for_each_batch(copies, seams, |batch| unsafe { current.copy(stream, batch) })
+    batch: Copies,
 }
 
-fn for_each_batch(
-    copies: &[Strided],
-    seams: [&[u64]; 2],
-    mut send: impl FnMut(&Copies) -> Result<()>,
-) -> Result<()> {
-    let mut batch = Copies::default();
-    let mut result = Ok(());
-    for copy in copies {
-        copy.for_each_run(|mut from, mut to, mut left| {
-            while left > 0 && result.is_ok() {
-                let size = left.min(until_seam(seams[0], from)).min(until_seam(seams[1], to));
-                batch.push(from, to, size);
-                from += size;
-                to += size;
-                left -= size;
-                if batch.sizes.len() == BATCH {
-                    result = send(&std::mem::take(&mut batch));
-                }
+impl<'a> EngineCopies<'a> {
+    pub fn new(current: &'a Current<'a>, stream: Stream) -> Self {
+        Self { current, stream, batch: Copies::default() }
+    }
+
+    /// # Safety
+    /// As `Gpu::enqueue`. `seams` are those of the source and of the destination, ascending.
+    pub unsafe fn add(&mut self, copy: &Strided, seams: [&[u64]; 2]) -> Result<()> {
+        if let Some(pitched) = rectangles(copy, seams) {
+            let pitches = [End::Src, End::Dst].map(|end| pitched.pitch(end));
+            return pitched.try_for_each(|starts| {
+                let rectangle =
+                    Rectangle { starts, pitches, width: pitched.width(), rows: pitched.rows.count };
+                // SAFETY: a rectangle crosses no seam; the rest is the caller's word.
+                unsafe { self.current.copy_rectangle(self.stream, &rectangle) }
+            });
+        }
+        let mut result = Ok(());
+        copy.for_each_run(|from, to, size| {
+            if result.is_ok() {
+                // SAFETY: the caller's contract is this call's.
+                result = unsafe { self.add_run([from, to], size, seams) };
             }
         });
+        result
     }
-    result.and_then(|()| send(&batch))
+
+    /// # Safety
+    /// As `add`.
+    pub unsafe fn add_run(
+        &mut self,
+        starts: [u64; 2],
+        size: u64,
+        seams: [&[u64]; 2],
+    ) -> Result<()> {
+        push_run(&mut self.batch, starts, size, seams);
+        // SAFETY: the caller's contract covers what was added.
+        if self.batch.sizes.len() >= BATCH { unsafe { self.send() } } else { Ok(()) }
+    }
+
+    /// # Safety
+    /// The contracts of the calls that added the runs still hold.
+    pub unsafe fn send(&mut self) -> Result<()> {
+        // SAFETY: `push_run` keeps each range within one piece; the rest is the caller's word.
+        unsafe { self.current.copy(self.stream, &std::mem::take(&mut self.batch)) }
+    }
+}
+
+fn push_run(batch: &mut Copies, [mut from, mut to]: [u64; 2], mut left: u64, seams: [&[u64]; 2]) {
+    while left > 0 {
+        let size = left.min(until_seam(seams[0], from)).min(until_seam(seams[1], to));
+        batch.push(from, to, size);
+        from += size;
+        to += size;
+        left -= size;
+    }
 }
 
 fn until_seam(seams: &[u64], address: u64) -> u64 {
@@ -52,34 +81,11 @@ fn until_seam(seams: &[u64], address: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Side;
-
-    fn batches(blocks: u32, block_stride: u64, seams: [&[u64]; 2]) -> Vec<Vec<(u64, u64, usize)>> {
-        let side = |base| Side {
-            ids: (0..blocks).collect(),
-            planes: vec![base],
-            block_stride,
-            strides: [0, 0],
-        };
-        let (copy, mut sent) =
-            (Strided { counts: [1, 1], run: 100, src: side(1000), dst: side(5000) }, Vec::new());
-        let record = |batch: &Copies| {
-            sent.push(batch.iter().collect());
-            Ok(())
-        };
-        for_each_batch(&[copy], seams, record).unwrap();
-        sent
-    }
 
     #[test]
     fn runs_are_cut_at_the_seams_of_either_side() {
-        let sent = batches(3, 100, [&[1000, 1050, 1300], &[5250]]);
-        assert_eq!(sent, [[(1000, 5000, 50), (1050, 5050, 200), (1250, 5250, 50)]]);
-    }
-
-    #[test]
-    fn batches_are_bounded() {
-        let sizes: Vec<usize> = batches(2500, 200, [&[], &[]]).iter().map(Vec::len).collect();
-        assert_eq!(sizes, [1024, 1024, 452]);
+        let mut batch = Copies::default();
+        push_run(&mut batch, [1000, 5000], 300, [&[1000, 1050, 1300], &[5250]]);
+        assert!(batch.iter().eq([(1000, 5000, 50), (1050, 5050, 200), (1250, 5250, 50)]));
     }
 }

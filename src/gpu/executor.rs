@@ -1,20 +1,24 @@
-//! Queues a plan whose ends the GPU can reach, by the method that its route chose.
+//! Queues plans whose ends the GPU can reach, by the methods that their routes chose.
 
+use super::argument::Spread;
+use super::copy_engine::EngineCopies;
 use super::hash::Hasher;
 use super::job::GpuJob;
-use super::launch::{Kernels, Spread};
-use super::{copy_engine, staged};
+use super::kernels::Kernels;
+use super::series::{Series, Target};
+use super::staged;
 use crate::error::Result;
-use crate::plan::{GpuCopy, GpuDirection, GpuMethod, Method, MethodChooser};
+use crate::plan::{GpuDirection, GpuMethod, Method, MethodChooser};
 use crate::request::Holds;
 use crate::staging::DeviceLanes;
 use crate::stream::{Queue, Scheduler};
+use crate::sys::cuda::{Current, Stream};
 use std::sync::Arc;
 
 pub struct Gpu {
     pub scheduler: Arc<Scheduler>,
     pub hasher: Hasher,
-    kernels: Kernels,
+    pub(super) kernels: Kernels,
     lanes: Arc<DeviceLanes>,
 }
 
@@ -38,43 +42,62 @@ impl Gpu {
         }
     }
 
+    /// For kernels that copy between the two ends themselves.
+    pub(super) fn series<'a>(
+        &'a self,
+        current: &'a Current,
+        stream: Stream,
+        direction: GpuDirection,
+        holds: Option<&'a mut Holds>,
+    ) -> Series<'a> {
+        let spread = direction.host_end().map_or(Spread::Wide, Spread::Narrow);
+        Series::new(Target { kernels: &self.kernels, current, stream }, spread, holds)
+    }
+
+    /// The jobs have one direction. Those of one method share their calls, launches and staging.
+    ///
+    /// With no `holds` it uses no staging or table, since making one can wait for another thread's stream.
+    ///
     /// # Safety
-    /// The plan's ranges are device or pinned memory, as the direction says, and no destination
+    /// The plans' ranges are device or pinned memory, as the direction says, and no destination
     /// overlaps another range. They, `self` and `holds` are kept until the stream has run what this queues.
-    pub unsafe fn enqueue(&self, queue: &Queue, job: &GpuJob, holds: &mut Holds) -> Result<()> {
-        let GpuCopy { direction, method } = job.copy;
-        if method == Method::CopyEngine {
+    pub unsafe fn enqueue(
+        &self,
+        queue: &Queue,
+        jobs: &[GpuJob],
+        mut holds: Option<&mut Holds>,
+    ) -> Result<()> {
+        let of = |methods: &'static [Method]| {
+            jobs.iter().filter(move |job| methods.contains(&job.copy.method))
+        };
+        let mut engine = EngineCopies::new(&queue.current, queue.stream);
+        for job in of(&[Method::CopyEngine]) {
             // SAFETY: the caller's contract covers this call's.
-            return unsafe {
-                copy_engine::enqueue(&queue.current, queue.stream, &job.plan.copies, job.seams)
-            };
+            job.plan.copies.iter().try_for_each(|copy| unsafe { engine.add(copy, job.seams) })?;
         }
+        // SAFETY: the caller's contract covers this call's.
+        unsafe { engine.send() }?;
+
         // With no lane to be had, the kernel crosses the link by itself.
-        if method == Method::Staged
-            && job.may_allocate
+        let mut by_kernel: &[Method] = &[Method::Kernel, Method::Staged, Method::Mirrored];
+        let staged: Vec<&GpuJob> = of(&[Method::Staged, Method::Mirrored]).collect();
+        if !staged.is_empty()
+            && let Some(holds) = &mut holds
             && let Some(lane) = self.lanes.claim(&self.scheduler.device, queue.stream_id)
         {
-            // SAFETY: the caller's contract covers the plan, and the lane goes into `holds`.
-            let queued = unsafe { staged::enqueue(queue, &self.kernels, &lane, job, holds) };
             holds.push(Box::new(lane.in_flight()));
-            return queued;
+            // SAFETY: the caller's contract covers the plans, and `holds` keeps the lane.
+            unsafe { staged::enqueue(queue, &self.kernels, &lane, &staged, holds) }?;
+            by_kernel = &[Method::Kernel];
         }
-        let spread =
-            if direction == GpuDirection::DeviceToDevice { Spread::Wide } else { Spread::Narrow };
-        for copy in &job.plan.copies {
-            let holds = job.may_allocate.then_some(&mut *holds);
+
+        let Some(first) = of(by_kernel).next() else { return Ok(()) };
+        let mut series = self.series(&queue.current, queue.stream, first.copy.direction, holds);
+        for GpuJob { plan, .. } in of(by_kernel) {
             // SAFETY: the caller's contract covers this call's.
-            unsafe {
-                self.kernels.enqueue(
-                    &queue.current,
-                    queue.stream,
-                    copy,
-                    job.plan.source,
-                    spread,
-                    holds,
-                )
-            }?;
+            plan.copies.iter().try_for_each(|copy| unsafe { series.add(copy, plan.source) })?;
         }
-        Ok(())
+        // SAFETY: the caller's contract covers this call's.
+        unsafe { series.launch() }
     }
 }

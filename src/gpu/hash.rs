@@ -6,7 +6,7 @@ use crate::checksum::Digest;
 use crate::error::Result;
 use crate::layout::MAX_ROLES;
 use crate::plan::{Fork, GpuDigests, HashInput, MAX_HASH_STARTS, Stretch};
-use crate::request::DigestReader;
+use crate::request::GpuResults;
 use crate::stream::{Pinned, Queue, Scheduler};
 use crate::sync::{FreeList, Lease};
 use crate::sys::cuda::{Grid, Kernel, Module};
@@ -16,8 +16,8 @@ use std::sync::Arc;
 const PTX: &str = include_str!("../../kernels/blake3.ptx");
 /// These two are the kernel's constants.
 const THREADS: u64 = 256;
-const TABLE_WORDS: usize = 448;
-const _: () = assert!(TABLE_WORDS - MAX_HASH_STARTS == 16);
+const TABLE_WORDS: usize = 447;
+const _: () = assert!(TABLE_WORDS - MAX_HASH_STARTS == 15);
 const CHUNK: u64 = 1024;
 const DIGEST: u64 = size_of::<Digest>() as u64;
 /// The digests that each kind of buffer has room for.
@@ -26,6 +26,7 @@ const MOST_DIGESTS: u64 = 8192;
 
 /// For `Hasher::enqueue`: every block of the id list.
 pub const ALL_ENTRIES: Range<usize> = 0..usize::MAX;
+pub const ALL_LAYERS: Range<u32> = 0..u32::MAX;
 
 pub struct Hasher {
     scheduler: Arc<Scheduler>,
@@ -79,7 +80,8 @@ impl Hasher {
         let GpuDigests { inputs, shift, fork } = digests;
         let mut groups = Vec::new();
         for (index, input) in inputs.iter().enumerate() {
-            let digests_per_block: u64 = levels(input).map(|nodes| nodes.div_ceil(THREADS)).sum();
+            let per_digest: u64 = levels(input).map(|nodes| nodes.div_ceil(THREADS)).sum();
+            let digests_per_block = per_digest * input.digests_per_block() as u64;
             let ids_in_table = 2 * (TABLE_WORDS - input.starts.len());
             let most_blocks = ids_in_table.min((MOST_DIGESTS / digests_per_block) as usize);
             let count = input.ids.len();
@@ -99,7 +101,7 @@ impl Hasher {
         self.buffers[class].lease(|| self.scheduler.slab.cut(BUFFER_DIGESTS[class] * DIGEST))
     }
 
-    /// Hashes the inputs that start at these entries of the id list.
+    /// Hashes the inputs that start at these entries of the id list, and whose last layer is one of these.
     ///
     /// # Safety
     /// The blocks are device memory. They, `self` and `hashing` are kept until the stream has run this.
@@ -108,10 +110,11 @@ impl Hasher {
         queue: &Queue,
         hashing: &Hashing,
         entries: Range<usize>,
+        layers: Range<u32>,
     ) -> Result<()> {
         for group in &hashing.groups {
             let input = &hashing.inputs[group.input];
-            if entries.contains(&input.entries.start) {
+            if entries.contains(&input.entries.start) && layers.contains(&(input.layers.end - 1)) {
                 // SAFETY: the caller's contract is this call's.
                 unsafe { self.enqueue_group(queue, input, group) }?;
             }
@@ -122,7 +125,7 @@ impl Hasher {
     /// # Safety
     /// As `enqueue`.
     unsafe fn enqueue_group(&self, queue: &Queue, input: &HashInput, group: &Group) -> Result<()> {
-        let blocks = group.ids.len() as u64;
+        let blocks = (group.ids.len() * input.digests_per_block()) as u64;
         let mut level_below = None;
         let mut spare = group.buffer.address + blocks * DIGEST;
         for nodes in levels(input) {
@@ -161,18 +164,35 @@ impl Hasher {
 }
 
 impl Hashing {
-    /// The reader is for when the kernels have run.
-    pub fn into_reader(self: Arc<Self>) -> DigestReader {
-        Box::new(move |digests| {
-            for group in &self.groups {
-                let first = self.inputs[group.input].entries.start + group.ids.start;
-                let target =
-                    &mut digests[first.wrapping_add_signed(self.shift)..][..group.ids.len()];
-                let computed = group.buffer.address as *const Digest;
-                // SAFETY: the buffer is ours, and starts with that many digests.
-                unsafe { target.as_mut_ptr().copy_from_nonoverlapping(computed, target.len()) };
+    pub fn is_by_layer(&self) -> bool {
+        self.inputs.iter().any(|input| input.by_layer)
+    }
+
+    /// For a copy whose blocks have that many digests each. They are read once the kernels have run.
+    pub fn results(self: &Arc<Self>, digests_per_block: usize) -> Vec<GpuResults> {
+        let of_group = |(index, group): (usize, &Group)| {
+            let input = &self.inputs[group.input];
+            let hashing = self.clone();
+            GpuResults {
+                with_layer: input.by_layer.then_some(input.layers.start),
+                read: Box::new(move |digests| hashing.read(index, digests, digests_per_block)),
             }
-        })
+        };
+        self.groups.iter().enumerate().map(of_group).collect()
+    }
+
+    fn read(&self, group: usize, digests: &mut [Digest], digests_per_block: usize) {
+        let group = &self.groups[group];
+        let input = &self.inputs[group.input];
+        let first = (input.entries.start + group.ids.start).wrapping_add_signed(self.shift);
+        let count = input.digests_per_block();
+        let computed = group.buffer.address as *const Digest;
+        for block in 0..group.ids.len() {
+            let start = (first + block) * digests_per_block + input.layers.start as usize;
+            let target = digests[start..start + count].as_mut_ptr();
+            // SAFETY: the buffer is ours, and starts with that many digests for each block.
+            unsafe { target.copy_from_nonoverlapping(computed.add(block * count), count) };
+        }
     }
 }
 
@@ -210,7 +230,8 @@ struct Leaves {
     stretch_count: u32,
     start_count: u32,
     stretches: [KernelStretch; MAX_ROLES as usize],
-    unused: u64,
+    digests: Divisor,
+    unused: u32,
     table: [u64; TABLE_WORDS],
 }
 
@@ -225,6 +246,7 @@ impl Leaves {
             stretch_count: input.stretches.len() as u32,
             start_count: input.starts.len() as u32,
             stretches: Default::default(),
+            digests: Divisor::new(input.digests_per_block() as u64),
             unused: 0,
             table: [0; TABLE_WORDS],
         };

@@ -9,6 +9,7 @@ use crate::plan::{GpuCopy, Leg};
 use crate::request::Holds;
 use crate::staging::StreamHop;
 use crate::stream::Queue;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub struct GpuHop {
@@ -16,7 +17,7 @@ pub struct GpuHop {
     copy: GpuCopy,
     /// Those of both pools, ascending.
     seams: Vec<u64>,
-    /// Runs after the last chunk.
+    /// Runs after the last chunk of a pass.
     hashing: Option<Arc<Hashing>>,
 }
 
@@ -37,19 +38,15 @@ impl GpuHop {
 
 impl StreamHop for GpuHop {
     unsafe fn enqueue(&self, leg: &Leg, queue: &Queue, holds: &mut Holds) -> Result<()> {
-        let job = GpuJob {
-            plan: &leg.plan(),
-            copy: self.copy,
-            seams: [&self.seams; 2],
-            may_allocate: true,
-        };
+        let job =
+            GpuJob { plan: &leg.plan(), copy: self.copy, seams: [&self.seams; 2], ends: None };
         // SAFETY: the caller vouches for both ends, and keeps `self`, which keeps the GPU's kernels.
-        unsafe { self.gpu.enqueue(queue, &job, holds) }
+        unsafe { self.gpu.enqueue(queue, &[job], Some(holds)) }
     }
 
-    unsafe fn enqueue_end(&self, queue: &Queue) -> Result<()> {
+    unsafe fn enqueue_end(&self, queue: &Queue, layers: Range<u32>) -> Result<()> {
         let Some(hashing) = &self.hashing else { return Ok(()) };
         // SAFETY: the blocks are a device pool's, and the caller keeps that and `self`.
-        unsafe { self.gpu.hasher.enqueue(queue, hashing, ALL_ENTRIES) }
+        unsafe { self.gpu.hasher.enqueue(queue, hashing, ALL_ENTRIES, layers) }
     }
 }

@@ -1,18 +1,26 @@
 //! The executor for device and pinned memory. Every CUDA call is made at submit.
 
+mod argument;
+mod by_layer;
 mod copy_engine;
 mod divisor;
 mod executor;
 mod hash;
 mod hop;
+mod id_lists;
 mod job;
-mod launch;
+mod kernels;
 mod operation;
+mod prepared;
+mod series;
+mod spans;
 mod staged;
 mod verified;
 
 pub use executor::Gpu;
 pub use hash::Hashing;
 pub use hop::GpuHop;
-pub use job::GpuJob;
+pub use id_lists::{BadIdFlag, GivenIds, Ids};
+pub use job::{GpuJob, HashedJob};
 pub use operation::GpuOperation;
+pub use prepared::KernelLaunch;

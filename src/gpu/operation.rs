@@ -1,57 +1,81 @@
-//! Runs a whole operation on the GPU, with no host thread's help.
+//! Runs the copies of an operation that go one way on the GPU, with no host thread's help.
 
+use super::by_layer::LayerPasses;
 use super::executor::Gpu;
-use super::hash::{ALL_ENTRIES, Hashing};
-use super::job::GpuJob;
+use super::hash::{ALL_ENTRIES, ALL_LAYERS, Hashing};
+use super::job::{GpuJob, HashedJob};
 use super::verified::VerifiedCopy;
 use crate::error::Result;
-use crate::plan::{Blocks, GpuCopy, GpuDigests, GpuDirection, Plan};
-use crate::request::{BlockResults, Holds, Request, Verification};
-use crate::stream::{Order, Queue, WaitsFor, WorkClass};
-use crate::sync::Priority;
+use crate::plan::GpuDirection;
+use crate::request::{Finalizer, Holds, Request};
+use crate::stream::{Arrivals, Queue, Turn, WaitsFor};
 use std::sync::Arc;
 
 pub struct GpuOperation<'a> {
     pub gpu: &'a Gpu,
-    pub ends: [&'a Blocks<'a>; 2],
-    pub order: Order,
-    pub priority: Priority,
-    /// Present if the GPU hashes.
-    pub digests: Option<GpuDigests>,
-    pub verification: Verification,
+    pub turn: Turn<'a>,
     /// Keeps the pools and the GPU.
     pub holds: Holds,
+    pub finalizer: Option<Finalizer>,
 }
 
-impl<'a> GpuOperation<'a> {
+impl GpuOperation<'_> {
     /// On an error nothing is running.
     ///
     /// # Safety
-    /// The plan is a validated one between the ends, whose storage is as `copy` says. Until the request
-    /// ends, nothing that is not ordered with it writes its source or touches its destination.
-    pub unsafe fn copy(self, plan: &'a Plan, copy: GpuCopy) -> Result<Arc<Request>> {
-        let Self { gpu, ends, .. } = self;
-        let job =
-            GpuJob { plan, copy, seams: ends.map(|end| end.pool.seams()), may_allocate: true };
-        // SAFETY: the caller vouches for the job, and `run` keeps the holds and the hashing.
-        self.run(copy.direction, |queue, hashing, holds| unsafe {
-            match hashing {
-                Some(hashing) => VerifiedCopy { gpu, job, ends, hashing }.enqueue(queue, holds),
-                None => gpu.enqueue(queue, &job, holds),
+    /// There is at least one job. Each has the validated plan between its ends, whose storage is as their
+    /// one direction says. Until the request ends, nothing that is not ordered with it writes a source or
+    /// touches a destination.
+    pub unsafe fn copy(self, jobs: &[HashedJob]) -> Result<Arc<Request>> {
+        let gpu = self.gpu;
+        // SAFETY: the caller vouches for the jobs, and `run` keeps the holds and the hashing.
+        self.run(jobs[0].job.copy.direction, jobs, |queue, holds| unsafe {
+            let mut together: Vec<GpuJob> = Vec::with_capacity(jobs.len());
+            for HashedJob { job, ends, hashing } in jobs {
+                match hashing.as_deref().filter(|hashing| hashing.fork.is_some()) {
+                    Some(hashing) => VerifiedCopy { gpu, job: *job, ends: *ends, hashing }
+                        .enqueue(queue, holds)?,
+                    None => together.push(*job),
+                }
             }
+            gpu.enqueue(queue, &together, Some(holds))?;
+            let mut rest = jobs.iter().flat_map(|job| &job.hashing).filter(|it| it.fork.is_none());
+            rest.try_for_each(|hashing| gpu.hasher.enqueue(queue, hashing, ALL_ENTRIES, ALL_LAYERS))
         })
+    }
+
+    /// As `copy`, a pass of that many layers at a time.
+    ///
+    /// # Safety
+    /// As `copy`.
+    pub unsafe fn copy_by_layer(
+        self,
+        jobs: &[HashedJob],
+        layers_per_pass: u32,
+    ) -> Result<(Arc<Request>, Arrivals)> {
+        let gpu = self.gpu;
+        let layers = jobs.iter().map(|job| job.ends[0].selection.layers.len() as u32).max();
+        let layers = layers.unwrap_or(0).max(1);
+        let signal = gpu.scheduler.signal(layers)?;
+        let passes = LayerPasses { gpu, jobs, layers, layers_per_pass, signal: &signal };
+        let request = self.run(jobs[0].job.copy.direction, jobs, |queue, holds| {
+            holds.push(Box::new(signal.clone()));
+            // SAFETY: the caller vouches for the jobs, and `run` keeps the holds and the hashing.
+            unsafe { passes.enqueue(queue, holds) }
+        })?;
+        Ok((request, Arrivals::OnStream { signal, layers }))
     }
 
     /// On an error nothing is running.
     ///
     /// # Safety
-    /// The digests are of blocks in device memory, which nothing writes until the request ends.
-    pub unsafe fn checksum(self) -> Result<Arc<Request>> {
+    /// The hashing is of blocks in device memory, which nothing writes until the request ends.
+    pub unsafe fn checksum(mut self, hashing: Arc<Hashing>) -> Result<Arc<Request>> {
         let hasher = &self.gpu.hasher;
-        self.run(GpuDirection::DeviceToDevice, |queue, hashing, _| {
-            let hashing = hashing.expect("a checksum on the GPU has digests");
-            // SAFETY: the caller vouches for the blocks, and `run` keeps the holds and the hashing.
-            unsafe { hasher.enqueue(queue, hashing, ALL_ENTRIES) }
+        self.holds.push(Box::new(hashing.clone()));
+        self.run(GpuDirection::DeviceToDevice, &[], |queue, _| {
+            // SAFETY: the caller vouches for the blocks, and `run` keeps the holds.
+            unsafe { hasher.enqueue(queue, &hashing, ALL_ENTRIES, ALL_LAYERS) }
         })
     }
 
@@ -59,17 +83,18 @@ impl<'a> GpuOperation<'a> {
     fn run(
         self,
         direction: GpuDirection,
-        enqueue: impl FnOnce(&Queue, Option<&Hashing>, &mut Holds) -> Result<()>,
+        jobs: &[HashedJob],
+        enqueue: impl FnOnce(&Queue, &mut Holds) -> Result<()>,
     ) -> Result<Arc<Request>> {
-        let Self { gpu, ends, order, priority, digests, verification, mut holds } = self;
-        let hashing = digests.map(|digests| gpu.hasher.prepare(digests)).transpose()?;
-        let class = WorkClass { direction, priority, waits_for: WaitsFor::Nothing };
-        let queue = gpu.scheduler.queue_for(order, class, &mut holds)?;
-        let queued = enqueue(&queue, hashing.as_deref(), &mut holds);
-        let Some(hashing) = hashing else { return queue.close(queued, holds) };
-        holds.push(Box::new(hashing.clone()));
-        let count = ends[verification.end as usize].selection.ids.len();
-        let results = BlockResults::new(count, verification, Some(hashing.into_reader()));
-        queue.close_with(queued, holds, Some(results.into_finalizer()))
+        let Self { gpu, turn, mut holds, finalizer } = self;
+        for hashing in jobs.iter().flat_map(|job| &job.hashing) {
+            holds.push(Box::new(hashing.clone()));
+        }
+        let scheduler = &gpu.scheduler;
+        let class = turn.class(direction, WaitsFor::Nothing);
+        let queue = scheduler.queue_for(turn.order, class, &mut holds)?;
+        let held = turn.hold_back(scheduler, &queue, &mut holds);
+        let queued = held.and_then(|()| enqueue(&queue, &mut holds));
+        queue.close_with(queued, holds, finalizer)
     }
 }

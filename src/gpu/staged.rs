@@ -3,76 +3,177 @@
 //! A kernel that waits on PCIe holds its SMs all the while. Here SMs are used only at the speed of
 //! GPU memory: microseconds for each slot.
 
-use super::copy_engine;
+use super::argument::Spread;
+use super::copy_engine::EngineCopies;
 use super::job::GpuJob;
-use super::launch::{Kernels, Spread};
+use super::kernels::Kernels;
+use super::series::{Series, Target};
 use crate::error::Result;
-use crate::plan::{End, GpuDirection, Limits, Source, Strided, ThroughBuffer};
+use crate::plan::{Blocks, End, Limits, Method, Mirror, Source, Stage, ThroughBuffer};
 use crate::request::Holds;
 use crate::staging::{DEVICE_LANE_SLOTS, DeviceLane};
 use crate::stream::Queue;
 use crate::sys::cuda::Stream;
 
+/// Tiles that share a slot start at multiples of this.
+const TILE_ALIGNMENT: u64 = 256;
+
+/// Fills a lane's slots in turn with the tiles of some jobs, and queues each as it gets full.
+struct Slots<'a> {
+    queue: &'a Queue<'a>,
+    kernels: &'a Kernels,
+    lane: &'a DeviceLane,
+    holds: &'a mut Holds,
+    host_end: End,
+    /// The kernels run on the lane's stream. Work that fits one slot is quicker on one stream.
+    overlapped: bool,
+    /// The slots that have been queued.
+    queued: usize,
+    /// Of the slot that is being filled: its bytes in use, its copies, and the host's seams for each
+    /// of those that cross the link.
+    used: u64,
+    stage: Stage,
+    seams: Vec<&'a [u64]>,
+}
+
 /// # Safety
-/// As `Gpu::enqueue`. The lane is claimed for this stream, and kept until the work has run.
+/// As `Gpu::enqueue`, for at least one job across the link. The lane is claimed for this stream, and
+/// kept until the work has run.
 pub unsafe fn enqueue(
     queue: &Queue,
     kernels: &Kernels,
     lane: &DeviceLane,
-    job: &GpuJob,
+    jobs: &[&GpuJob],
     holds: &mut Holds,
 ) -> Result<()> {
-    let current = &queue.current;
-    // A job of one slot has nothing to overlap, and is quicker on one stream.
-    let overlapped = job.plan.bytes() > lane.slot_bytes;
-    let kernel_stream = if overlapped { lane.kernel_stream.get() } else { queue.stream };
-    let follow = |leader: Stream, follower: Stream| {
-        if overlapped {
-            current.record(leader, &lane.join_event)?;
-            current.wait_event(follower, &lane.join_event)?;
-        }
-        Ok(())
+    let mut slots = Slots {
+        queue,
+        kernels,
+        lane,
+        holds,
+        host_end: jobs[0].copy.direction.host_end().expect("staging is for the link"),
+        overlapped: jobs.iter().map(|job| job.plan.bytes()).sum::<u64>() > lane.slot_bytes,
+        queued: 0,
+        used: 0,
+        stage: Stage::default(),
+        seams: Vec::new(),
     };
-    let upload = job.copy.direction == GpuDirection::HostToDevice;
-    let host_end = if upload { End::Src } else { End::Dst };
-    // One stream fills the slots, and the other empties them.
-    let producer = if upload { queue.stream } else { kernel_stream };
-    let consumer = if upload { kernel_stream } else { queue.stream };
-    let link_seams: [&[u64]; 2] = if upload { [job.seams[0], &[]] } else { [&[], job.seams[1]] };
-
-    // SAFETY: one end of each half is the plan's, which the caller vouches for. The other is a slot,
-    // which holds a whole tile and which the events below keep to one half at a time.
-    let mut copy_half = |part: Strided, stream: Stream, crosses_link: bool| unsafe {
-        if crosses_link {
-            copy_engine::enqueue(current, stream, &[part], link_seams)
-        } else {
-            kernels.enqueue(current, stream, &part, Source::Memory, Spread::Wide, Some(holds))
-        }
-    };
-
-    follow(queue.stream, kernel_stream)?;
-    // Neighbours on the host then cross as one copy, and each copy costs the caller 0.6 us.
-    let mut copies = job.plan.copies.clone();
-    copies.iter_mut().for_each(|copy| copy.sort_blocks(host_end));
-    let tiles = copies.iter().flat_map(|copy| copy.tiles(Limits::bytes(lane.slot_bytes)));
-    let queued = tiles.enumerate().try_for_each(|(index, tile)| {
-        let slot = index % DEVICE_LANE_SLOTS;
-        let ThroughBuffer { inward, outward } = tile.through(lane.slot(slot), host_end);
-        if overlapped && index >= DEVICE_LANE_SLOTS {
-            current.wait_event(producer, &lane.emptied[slot])?;
-        }
-        copy_half(inward, producer, upload)?;
-        if overlapped {
-            current.record(producer, &lane.filled[slot])?;
-            current.wait_event(consumer, &lane.filled[slot])?;
-        }
-        copy_half(outward, consumer, !upload)?;
-        if overlapped { current.record(consumer, &lane.emptied[slot]) } else { Ok(()) }
-    });
+    let kernel_stream = slots.kernel_stream();
+    slots.follow(queue.stream, kernel_stream)?;
+    // SAFETY: the caller's contract is these calls'.
+    let queued =
+        unsafe { jobs.iter().try_for_each(|job| slots.add(job)).and_then(|()| slots.send()) };
     // After a failure too: whoever waits for the caller's stream must have waited for ours.
-    let joined = follow(kernel_stream, queue.stream);
+    let joined = slots.follow(kernel_stream, queue.stream);
     if joined.is_err() {
-        let _ = current.synchronize(kernel_stream);
+        let _ = queue.current.synchronize(kernel_stream);
     }
     queued.and(joined)
+}
+
+impl<'a> Slots<'a> {
+    fn kernel_stream(&self) -> Stream {
+        if self.overlapped { self.lane.kernel_stream.get() } else { self.queue.stream }
+    }
+
+    fn follow(&self, leader: Stream, follower: Stream) -> Result<()> {
+        if self.overlapped {
+            self.queue.current.record(leader, &self.lane.join_event)?;
+            self.queue.current.wait_event(follower, &self.lane.join_event)?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As `enqueue`.
+    unsafe fn add(&mut self, job: &GpuJob<'a>) -> Result<()> {
+        let seams = job.seams[self.host_end as usize];
+        let mirror = (job.ends.filter(|_| job.copy.method == Method::Mirrored)).and_then(|ends| {
+            Mirror::of(ends.map(Blocks::placed), self.host_end, self.lane.slot_bytes)
+        });
+        if let Some(mirror) = mirror {
+            for tile in mirror.tiles() {
+                // SAFETY: the caller's contract is this call's.
+                let buffer = unsafe { self.reserve(tile.bytes()) }?;
+                tile.add_to(&mut self.stage, buffer);
+                self.seams.resize(self.stage.link.len(), seams);
+            }
+            return Ok(());
+        }
+        for copy in &job.plan.copies {
+            // Neighbours on the host then cross as one copy, and each copy costs the caller 0.6 us.
+            let mut copy = copy.clone();
+            copy.sort_blocks(self.host_end);
+            for tile in copy.tiles(Limits::bytes(self.lane.slot_bytes)) {
+                // SAFETY: the caller's contract is this call's.
+                let buffer = unsafe { self.reserve(tile.bytes()) }?;
+                let ThroughBuffer { link, scatter } = tile.through(buffer, self.host_end);
+                self.stage.link.push(link);
+                self.stage.device.push(scatter);
+                self.seams.push(seams);
+            }
+        }
+        Ok(())
+    }
+
+    /// The address of that many bytes of a slot, at most all of one.
+    ///
+    /// # Safety
+    /// As `enqueue`.
+    unsafe fn reserve(&mut self, bytes: u64) -> Result<u64> {
+        if self.used + bytes > self.lane.slot_bytes {
+            // SAFETY: the caller's contract is this call's.
+            unsafe { self.send() }?;
+        }
+        let address = self.lane.slot(self.queued % DEVICE_LANE_SLOTS) + self.used;
+        self.used = (self.used + bytes).next_multiple_of(TILE_ALIGNMENT);
+        Ok(address)
+    }
+
+    /// Queues the slot that is being filled. One stream writes it, and the other reads it.
+    ///
+    /// # Safety
+    /// As `enqueue`.
+    unsafe fn send(&mut self) -> Result<()> {
+        let current = &self.queue.current;
+        let lane = self.lane;
+        let slot = self.queued % DEVICE_LANE_SLOTS;
+        let [writer, reader] = self.host_end.arrange(self.queue.stream, self.kernel_stream());
+        if self.overlapped && self.queued >= DEVICE_LANE_SLOTS {
+            current.wait_event(writer, &lane.emptied[slot])?;
+        }
+        // SAFETY: one end of each half is a plan's, which the caller vouches for. The other is the
+        // slot, which holds its tiles and which the events keep to one half at a time.
+        unsafe {
+            self.send_half(writer, self.host_end == End::Src)?;
+            if self.overlapped {
+                current.record(writer, &lane.filled[slot])?;
+                current.wait_event(reader, &lane.filled[slot])?;
+            }
+            self.send_half(reader, self.host_end == End::Dst)?;
+        }
+        self.queued += 1;
+        self.used = 0;
+        if self.overlapped { current.record(reader, &lane.emptied[slot]) } else { Ok(()) }
+    }
+
+    /// # Safety
+    /// As `enqueue`, and nothing else uses the slot while the stream runs this.
+    unsafe fn send_half(&mut self, stream: Stream, crosses_link: bool) -> Result<()> {
+        let current = &self.queue.current;
+        // SAFETY: the caller's contract is these calls'.
+        unsafe {
+            if crosses_link {
+                let mut engine = EngineCopies::new(current, stream);
+                for (copy, seams) in self.stage.link.drain(..).zip(self.seams.drain(..)) {
+                    engine.add(&copy, self.host_end.arrange(seams, &[]))?;
+                }
+                return engine.send();
+            }
+            let target = Target { kernels: self.kernels, current, stream };
+            let mut series = Series::new(target, Spread::Wide, Some(self.holds));
+            self.stage.device.drain(..).try_for_each(|copy| series.add(&copy, Source::Memory))?;
+            series.launch()
+        }
+    }
 }

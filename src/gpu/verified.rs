@@ -4,10 +4,10 @@
 //! stream: all of a source, or as much of a destination as has arrived.
 
 use super::executor::Gpu;
-use super::hash::{ALL_ENTRIES, Hashing};
+use super::hash::{ALL_ENTRIES, ALL_LAYERS, Hashing};
 use super::job::GpuJob;
 use crate::error::Result;
-use crate::plan::{Blocks, Fork, GpuDirection, Plan};
+use crate::plan::{Blocks, Fork, GpuDirection, Work};
 use crate::request::Holds;
 use crate::stream::{Order, Queue, WaitsFor, WorkClass};
 use crate::sync::Priority;
@@ -28,7 +28,7 @@ impl VerifiedCopy<'_> {
     pub unsafe fn enqueue(&self, queue: &Queue, holds: &mut Holds) -> Result<()> {
         // SAFETY: the caller vouches for the blocks, and `queue` is made to wait for the second stream.
         let hash = |queue: &Queue, entries: Range<usize>| unsafe {
-            self.gpu.hasher.enqueue(queue, self.hashing, entries)
+            self.gpu.hasher.enqueue(queue, self.hashing, entries, ALL_LAYERS)
         };
         // SAFETY: the caller's contract is this call's.
         let copy = |tokens, holds: &mut Holds| unsafe { self.enqueue_tokens(queue, tokens, holds) };
@@ -44,6 +44,7 @@ impl VerifiedCopy<'_> {
             direction: GpuDirection::DeviceToDevice,
             priority: Priority::Normal,
             waits_for: WaitsFor::Copy,
+            follows: None,
         };
         let second = self.gpu.scheduler.queue_for(Order::After(queue.stream), class, holds);
         copy(tokens..all_tokens, holds)?;
@@ -61,17 +62,14 @@ impl VerifiedCopy<'_> {
         tokens: Range<u64>,
         holds: &mut Holds,
     ) -> Result<()> {
-        let part;
-        let mut job = self.job;
-        if tokens != (0..self.ends[0].selection.token_count()) {
-            let [src, dst] = self.ends.map(|end| Blocks {
-                pool: end.pool,
-                selection: end.selection.narrowed(tokens.clone()),
-            });
-            part = Plan::new(src.placed(), dst.placed(), None);
-            job.plan = &part;
+        if tokens == (0..self.ends[0].selection.token_count()) {
+            // SAFETY: this is the caller's job.
+            return unsafe { self.gpu.enqueue(queue, &[self.job], Some(holds)) };
         }
-        // SAFETY: this is the caller's job, or a part of it.
-        unsafe { self.gpu.enqueue(queue, &job, holds) }
+        let ends = self.ends.map(|end| end.narrowed(tokens.clone()));
+        let plan = Work::Copy.plan(ends.each_ref());
+        let part = GpuJob::between(ends.each_ref(), &plan, self.job.copy);
+        // SAFETY: this is a part of the caller's job.
+        unsafe { self.gpu.enqueue(queue, &[part], Some(holds)) }
     }
 }

@@ -4,8 +4,8 @@ use super::memcpy::Streaming;
 use crate::error::{Error, Result};
 use crate::plan::{End, Limits, Plan, Source, Strided, Tiling};
 use crate::primitives::atomic::{AtomicBool, Ordering};
-use crate::request::{Holds, Request};
-use crate::stream::{Broken, HostOrder, HostWork};
+use crate::request::{LayerCount, Request};
+use crate::stream::{Broken, HostTurn, HostWork};
 use crate::sync::{Priority, Workers};
 use crate::sys::mapping::SMALL_PAGE;
 use std::ptr;
@@ -27,12 +27,15 @@ pub struct HostJob {
     tiled: Vec<TiledCopy>,
     tasks: usize,
     bytes: u64,
+    /// Present if the job goes layer by layer.
+    layers: Option<Arc<LayerCount>>,
 }
 
 /// Each tile is a task.
 struct TiledCopy {
     tiling: Tiling,
     first_task: usize,
+    first_layer: u32,
 }
 
 impl HostJob {
@@ -55,28 +58,34 @@ impl HostJob {
                 }
             }
             let tiling = Tiling::new(copy, limits);
-            tiled.push(TiledCopy { tiling, first_task: tasks });
+            tiled.push(TiledCopy { tiling, first_task: tasks, first_layer: 0 });
             tasks += tiling.count();
         }
-        Self { bytes, plan, tiled, tasks }
+        Self { bytes, plan, tiled, tasks, layers: None }
     }
 
-    /// Runs the job as a whole operation, in its order. On an error nothing is running.
+    /// Has the job count the layers that it has written, given the first layer of each of its copies.
+    /// Those ascend. What is cancelled is not counted.
+    pub fn count_layers(&mut self, first_layers: &[u32]) -> Arc<LayerCount> {
+        self.tiled.iter_mut().zip(first_layers).for_each(|(it, layer)| it.first_layer = *layer);
+        let pieces = self.tiled.iter().map(|it| (it.first_layer, it.tiling.count()));
+        self.layers.insert(LayerCount::new(pieces)).clone()
+    }
+
+    /// Runs the job in its turn, and then ends `request`. On an error nothing is running.
     pub fn start(
         self,
         workers: Arc<Workers>,
-        order: HostOrder,
-        priority: Priority,
-        holds: Holds,
-    ) -> Result<Arc<Request>> {
-        let request = Request::on_host(holds);
+        turn: HostTurn,
+        request: &Arc<Request>,
+    ) -> Result<()> {
+        let priority = turn.turn.priority;
         let to_finish = request.clone();
         let start = move |reached: Result<()>| match reached {
             Ok(()) => self.run(&workers, priority, to_finish),
             Err(error) => to_finish.finish(Err(error)),
         };
-        order.start(HostWork { request: &request, broken: Broken::default(), start })?;
-        Ok(request)
+        turn.start(HostWork { request, broken: Broken::default(), start })
     }
 
     /// Finishes `request` when the job ends, which for a small job is before this returns.
@@ -84,7 +93,7 @@ impl HostJob {
         if request.is_cancelled() {
             request.finish(Err(Error::Cancelled));
         } else if self.bytes <= INLINE_JOB {
-            self.plan.copies.iter().for_each(|copy| self.write(copy));
+            (0..self.tasks).for_each(|task| self.run_task(task));
             request.finish(Ok(()));
         } else {
             self.spawn(workers, priority, Some(request.clone()), move |result| {
@@ -119,8 +128,11 @@ impl HostJob {
 
     fn run_task(&self, task: usize) {
         let copy = self.tiled.partition_point(|tiled| tiled.first_task <= task) - 1;
-        let TiledCopy { tiling, first_task } = self.tiled[copy];
+        let TiledCopy { tiling, first_task, first_layer } = self.tiled[copy];
         self.write(&tiling.tile(&self.plan.copies[copy], task - first_task));
+        if let Some(layers) = &self.layers {
+            layers.end_piece(first_layer);
+        }
     }
 
     /// Each tile of the plan is written once, by one thread.

@@ -1,5 +1,6 @@
 //! A set of block ids that costs a step per id, however many blocks the pool has.
 
+use super::selection::SKIPPED;
 use std::collections::HashSet;
 
 /// A bitmap if clearing one costs no more than inserting the ids does, and otherwise a hash set.
@@ -9,14 +10,16 @@ pub enum IdSet {
 }
 
 impl IdSet {
+    /// It leaves out `SKIPPED`.
     pub fn of(blocks: u32, ids: &[u32]) -> Self {
+        let present = ids.iter().copied().filter(|id| *id != SKIPPED);
         let count = blocks.div_ceil(64) as usize;
         if count > 64 * (ids.len() + 1) {
-            return Self::Sparse(ids.iter().copied().collect());
+            return Self::Sparse(present.collect());
         }
         let mut words = vec![0; count];
-        for id in ids {
-            words[*id as usize / 64] |= 1 << (id % 64);
+        for id in present {
+            words[id as usize / 64] |= 1 << (id % 64);
         }
         Self::Dense(words)
     }

@@ -5,6 +5,9 @@ use super::plane::Plane;
 use crate::error::{Result, bail};
 use std::ops::Range;
 
+/// The id that stands for no block. No layout has a block of this number.
+pub const SKIPPED: u32 = u32::MAX;
+
 /// The caller's ranges; `None` selects all.
 #[derive(Clone, Debug, Default)]
 pub struct Ranges {
@@ -12,6 +15,8 @@ pub struct Ranges {
     pub roles: Option<Range<u32>>,
     pub tokens: Option<Range<u32>>,
     pub heads: Option<Range<u32>>,
+    /// The ids may include `SKIPPED`.
+    pub may_skip: bool,
 }
 
 /// Every id and range in it is in bounds: only `Layout::select` makes one.
@@ -22,6 +27,8 @@ pub struct Selection<'a> {
     pub name: &'static str,
     pub layout: &'a Layout,
     pub ids: &'a [u32],
+    /// Some of the ids may be `SKIPPED`.
+    pub has_skips: bool,
     pub layers: Range<u32>,
     pub roles: Range<u32>,
     /// Counts through the listed blocks taken end to end.
@@ -43,12 +50,13 @@ impl Layout {
         ids: &'a [u32],
         ranges: &Ranges,
     ) -> Result<Selection<'a>> {
-        check_ids(name, ids, self.blocks)?;
+        check_ids(name, ids, self.blocks, ranges.may_skip)?;
         let listed_tokens = ids.len() as u64 * u64::from(self.tokens);
         let selection = Selection {
             name,
             layout: self,
             ids,
+            has_skips: ranges.may_skip && ids.contains(&SKIPPED),
             layers: pool_range(name, "layers", &ranges.layers, self.layers)?,
             roles: pool_range(name, "roles", &ranges.roles, self.roles)?,
             tokens: token_range(name, &ranges.tokens, listed_tokens)?,
@@ -61,15 +69,18 @@ impl Layout {
     }
 }
 
-fn check_ids(name: &str, ids: &[u32], blocks: u32) -> Result<()> {
+fn check_ids(name: &str, ids: &[u32], blocks: u32, may_skip: bool) -> Result<()> {
+    let is_beyond = |id: &u32| (*id >= blocks) & !(may_skip & (*id == SKIPPED));
     // The fold vectorises, unlike a search, which is left to the error path.
-    let any_beyond = ids.iter().fold(false, |beyond, id| beyond | (*id >= blocks));
-    if any_beyond && let Some(entry) = ids.iter().position(|id| *id >= blocks) {
+    let any_beyond = ids.iter().fold(false, |beyond, id| beyond | is_beyond(id));
+    if any_beyond && let Some(entry) = ids.iter().position(is_beyond) {
         let id = ids[entry];
         let last = blocks - 1;
+        let hint =
+            if id == SKIPPED { "; KVLIFT_FLAG_SKIP_IDS lets a transfer skip it" } else { "" };
         bail!(
             OutOfRange,
-            "{name}.ids[{entry}] is {id}, but the pool has {blocks} blocks (0 to {last})"
+            "{name}.ids[{entry}] is {id}, but the pool has {blocks} blocks (0 to {last}){hint}"
         );
     }
     Ok(())
@@ -184,9 +195,28 @@ impl<'a> Selection<'a> {
         }
     }
 
+    /// The same selection with only those of `layers` that it has. They count from its first layer.
+    pub fn with_layers(&self, layers: Range<u32>) -> Self {
+        let within = |layer: u32| self.layers.start.saturating_add(layer).min(self.layers.end);
+        Self { layers: within(layers.start)..within(layers.end), ..self.clone() }
+    }
+
+    /// The same selection, where each of `ids` is its own id or else `SKIPPED`.
+    pub fn with_skips(&self, ids: &'a [u32]) -> Self {
+        debug_assert!(ids.iter().zip(self.ids).all(|(new, old)| new == old || *new == SKIPPED));
+        Self { ids, has_skips: true, ..self.clone() }
+    }
+
+    /// Whether each block of this selection exchanges its tokens with one block of the other.
+    pub fn pairs_with(&self, other: &Selection) -> bool {
+        let page = u64::from(self.layout.tokens);
+        self.layout.tokens == other.layout.tokens
+            && self.tokens.start % page == other.tokens.start % page
+    }
+
     pub fn save(&self) -> SavedSelection {
-        let Self { name, ids, layers, roles, tokens, heads, .. } = self.clone();
-        SavedSelection { name, ids: ids.to_vec(), layers, roles, tokens, heads }
+        let Self { name, ids, has_skips, layers, roles, tokens, heads, .. } = self.clone();
+        SavedSelection { name, ids: ids.to_vec(), has_skips, layers, roles, tokens, heads }
     }
 }
 
@@ -194,6 +224,7 @@ impl<'a> Selection<'a> {
 pub struct SavedSelection {
     name: &'static str,
     ids: Vec<u32>,
+    has_skips: bool,
     layers: Range<u32>,
     roles: Range<u32>,
     tokens: Range<u64>,
@@ -207,6 +238,7 @@ impl SavedSelection {
             name: self.name,
             layout,
             ids: &self.ids,
+            has_skips: self.has_skips,
             layers: self.layers.clone(),
             roles: self.roles.clone(),
             tokens: self.tokens.clone(),

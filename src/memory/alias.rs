@@ -138,6 +138,10 @@ impl Index {
 }
 
 impl RegistryEntry {
+    pub fn older_aliases(&self) -> impl Iterator<Item = (u64, Alias)> {
+        self.aliases.iter().map(|(serial, alias)| (*serial, *alias))
+    }
+
     pub fn alias(&self, other: &Self) -> Alias {
         if self.serial == other.serial {
             return Alias::Twin;

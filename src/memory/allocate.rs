@@ -33,7 +33,7 @@ pub fn allocate(
     let mut memories = Vec::new();
     for (offset, &size) in offsets.into_iter().zip(sizes) {
         memories.push(Arc::new(Memory {
-            seams: whole.seams.clone(),
+            seams: [&[whole.address], &whole.seams[..]].concat(),
             _owner: Some(whole.owner.clone()),
             ..Memory::borrowed(storage, whole.address + offset, size)
         }));

@@ -78,9 +78,8 @@ impl Pool {
             bail!(InvalidArgument, "memories[{index}] has been unregistered");
         }
         let bases: Vec<u64> = memories.iter().map(|memory| memory.address).collect();
-        // The planner merges runs by address, so neighbouring memories make seams too.
         let mut seams: Vec<u64> =
-            memories.iter().flat_map(|memory| &memory.seams).chain(&bases).copied().collect();
+            memories.iter().flat_map(|memory| &memory.seams).copied().collect();
         seams.sort_unstable();
         seams.dedup();
         let container = match &backing {
@@ -171,6 +170,11 @@ impl Pool {
     /// Both pools are of one registry.
     pub fn alias(&self, other: &Self) -> Alias {
         self.entry.alias(&other.entry)
+    }
+
+    /// The serials of the older pools that share bytes with this one, and how they do.
+    pub fn older_aliases(&self) -> impl Iterator<Item = (u64, Alias)> {
+        self.entry.older_aliases()
     }
 
     /// Where the bytes at these addresses of the pool are kept. Two pools share a byte if their views overlap in a container.

@@ -28,8 +28,8 @@ pub struct Memory {
     pub(super) writable: bool,
     /// False for device memory that another process cannot map.
     pub shareable: bool,
-    /// Where one of the driver's allocations or registrations ends and the next begins. The copy
-    /// engine refuses a copy across such an address.
+    /// Where each of the driver's allocations or registrations that it lies in begins, perhaps before
+    /// the memory does. The copy engine refuses a copy across such an address.
     pub(super) seams: Vec<u64>,
     pub drop_report: DropReport,
     /// The parts that other addresses may reach too, ascending.
@@ -37,6 +37,17 @@ pub struct Memory {
     /// Keeps memory that kvlift allocated alive.
     pub(super) _owner: Option<Arc<dyn Send + Sync>>,
     pub(super) users: Mutex<Users>,
+    /// The operations that reach it by its addresses, with no pool.
+    pub(super) activity: Activity,
+}
+
+/// Such an operation, in flight. While it lives, the memory is neither freed nor drained.
+pub struct MemoryUse(Arc<Memory>);
+
+impl Drop for MemoryUse {
+    fn drop(&mut self) {
+        self.0.activity.end();
+    }
 }
 
 #[derive(Default)]
@@ -61,7 +72,17 @@ impl Memory {
             mapped: Vec::new(),
             _owner: None,
             users: Mutex::default(),
+            activity: Activity::default(),
         }
+    }
+
+    /// `None` if it has been unregistered.
+    pub(super) fn begin(self: Arc<Self>) -> Option<MemoryUse> {
+        self.activity.begin().then(|| MemoryUse(self))
+    }
+
+    pub(super) fn is_registered(&self) -> bool {
+        !self.users.lock().unregistered
     }
 
     /// Closes every pool over this memory to new work, then waits for the work in flight.
@@ -74,10 +95,10 @@ impl Memory {
             users.unregistered = true;
             pools.extend(users.pools.iter().filter_map(Weak::upgrade));
         }
-        for pool in &pools {
-            pool.close();
-        }
-        if !pools.iter().all(|pool| pool.drain(deadline)) {
+        let direct = memories.iter().map(|memory| &memory.activity);
+        let mut activities = pools.iter().map(Arc::as_ref).chain(direct);
+        activities.clone().for_each(Activity::close);
+        if !activities.all(|activity| activity.drain(deadline)) {
             bail!(Timeout, "the memory is still in use after {timeout:?}: do not free it yet");
         }
         Ok(())

@@ -158,11 +158,11 @@ impl DeclaredRange {
                 let start = Position { container: Container::Gpu(handle), offset: 0 };
                 memory.mapped.push(View { addresses: piece.clone(), start, private: false });
             }
+            memory.seams.push(piece.start);
             next = piece.end;
             if next >= self.range.end {
                 return Ok(());
             }
-            memory.seams.push(next);
         }
     }
 }

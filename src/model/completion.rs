@@ -82,7 +82,7 @@ impl Drop for FreesCuda {
 
 fn a_host_request_ends_once() {
     let holds = Count::default();
-    let request = Request::on_host(vec![Box::new((holds.hold(1), FreesCuda))]);
+    let request = Request::on_host(vec![Box::new((holds.hold(1), FreesCuda))], None);
     let (rival, rivals_bad) = any(&[(true, &[][..]), (false, &[0, 1])]);
     let (rival, failure) = (rival.then_some(()).ok_or(Error::Cancelled), Err(Error::Io("".into())));
     let ended = watch(&request, &holds, &|| {
@@ -128,7 +128,7 @@ fn a_wrapper_ends_once_after_its_inner_request() {
         outer.finish_with(with_bad_block(Err(Error::Cancelled), 1));
     });
     assert_eq!(watch(&outer, &holds, &|| outer.cancel()), (Err(Error::Cancelled), vec![1]));
-    assert!(inner.is_cancelled() && outer.calls_cuda());
+    assert!(inner.is_cancelled() && outer.needs_polling());
 }
 
 fn nothing_is_in_use_once_drained() {

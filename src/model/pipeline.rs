@@ -9,6 +9,7 @@ checks! {
     tracks_share_a_quota: 600,
     tracks_take_turns_with_a_stream: 600,
     a_failure_lets_the_stream_go_on: 600,
+    a_follower_ends_later_and_shares_a_failure: 400,
 }
 
 const TROUBLES: [Trouble; 4] =
@@ -17,8 +18,8 @@ const TROUBLES: [Trouble; 4] =
 fn tracks_share_a_quota() {
     let trouble = any(&[any(&TROUBLES), any(&TROUBLES), any(&TROUBLES), Trouble::NoMemory]);
     let mut rig = Rig::on_host(trouble);
-    let first = rig.start_on_host(trouble);
-    let second = rig.start_on_host(Trouble::None);
+    let first = rig.start_on_host(trouble, None);
+    let second = rig.start_on_host(Trouble::None, None);
     if trouble == Trouble::Cancel {
         first.request.cancel();
     }
@@ -36,8 +37,8 @@ fn tracks_share_a_quota() {
 fn tracks_take_turns_with_a_stream() {
     let driver = Driver::start(None);
     let mut rig = Rig::with_gpu(&driver);
-    let first = rig.start_on_stream(&driver, Trouble::None).unwrap();
-    let second = rig.start_on_stream(&driver, Trouble::None).unwrap();
+    let first = rig.start_on_stream(&driver, Trouble::None, None).unwrap();
+    let second = rig.start_on_stream(&driver, Trouble::None, None).unwrap();
     let target = second.target.clone();
     driver.launch(move || assert!(target.has_arrived(), "the stream went on too soon"));
     first.join().unwrap();
@@ -52,17 +53,32 @@ fn a_failure_lets_the_stream_go_on() {
     let driver = Driver::start(refused_call);
     let mut rig = Rig::with_gpu(&driver);
     let trouble = any(&TROUBLES);
-    let first = rig.start_on_stream(&driver, trouble);
+    let first = rig.start_on_stream(&driver, trouble, None);
     if let (Ok(first), Trouble::Cancel) = (&first, trouble) {
         first.request.cancel();
     }
-    if let Ok(second) = rig.start_on_stream(&driver, Trouble::None) {
+    if let Ok(second) = rig.start_on_stream(&driver, Trouble::None, None) {
         second.join().unwrap();
     }
     assert!(matches!(
         first.and_then(|transfer| transfer.join()),
         Ok(()) | Err(Error::Cancelled | Error::Cuda(_) | Error::Io(_))
     ));
+    driver.synchronize();
+    rig.check_for_leaks();
+}
+
+fn a_follower_ends_later_and_shares_a_failure() {
+    let driver = Driver::start(None);
+    let mut rig = Rig::with_gpu(&driver);
+    let first = rig.start_on_host(any(&TROUBLES), None);
+    let second = match any(&[false, true]) {
+        false => rig.start_on_host(Trouble::None, Some(&first)),
+        true => rig.start_on_stream(&driver, Trouble::None, Some(&first)).unwrap(),
+    };
+    let result = second.join();
+    let earlier = first.request.poll().expect("the follower ended too soon");
+    assert_eq!(result.is_ok(), earlier.result.is_ok());
     driver.synchronize();
     rig.check_for_leaks();
 }

@@ -8,14 +8,14 @@ use crate::host::CopyHop;
 use crate::layout::{Dimensions, Dtype, Layout, Plane, PlaneShape};
 use crate::memory;
 use crate::memory::{Pool, PoolRegistry, Storage};
-use crate::pipeline::{GpuSide, Pipeline};
+use crate::pipeline::{GpuSide, Member, Pipeline, Schedule};
 use crate::plan::{
-    Blocks, Chunks, End, GpuCopy, GpuDirection, Hop, HostMove, Leg, Method, PipelineRoute, Saved,
-    Source, Waypoint,
+    Blocks, ChunkSize, Chunks, DigestScope, End, GpuCopy, GpuDirection, Hop, HostMove, Leg, Method,
+    PipelineRoute, Saved, Source, Waypoint,
 };
-use crate::request::{BlockResults, Holds, Request, Verification};
-use crate::staging::{HostHop, LegDone, LegFailure, Staging};
-use crate::stream::{BacklogRule, HostOrder, Order, Scheduler, WaitsFor, WorkClass};
+use crate::request::{BlockResults, Holds, LayerCount, Request, SharedResults, Verification};
+use crate::staging::{HostHop, LegDone, LegFailure, Staging, StreamHop};
+use crate::stream::{BacklogRule, Delays, HostTurn, Order, Predecessor, Scheduler, Turn, WaitsFor};
 use crate::sync::{Priority, Workers};
 use std::ops::Range;
 use std::sync::Arc;
@@ -84,6 +84,13 @@ pub struct Transfer {
 }
 
 impl Target {
+    fn ends(&self) -> [Blocks<'_>; 2] {
+        [&self.src, &self.dst].map(|pool| Blocks {
+            pool,
+            selection: pool.layout().select("", &[0], &Default::default()).unwrap(),
+        })
+    }
+
     fn fill_source(&self) {
         let source = self.src.bases()[0] as *mut u8;
         // SAFETY: the pool has that many bytes, and the checker runs one thread at a time.
@@ -180,36 +187,55 @@ impl Rig {
         }
     }
 
-    pub fn start_on_host(&mut self, trouble: Trouble) -> Transfer {
+    pub fn start_on_host(&mut self, trouble: Trouble, after: Option<&Transfer>) -> Transfer {
         let target = self.new_target();
         target.fill_source();
         let (pipeline, transfer) = self.prepare(target, None, trouble);
+        let after = after.map(|after| self.follow(after, &pipeline));
+        let turn =
+            Turn { order: Order::Unordered, after: after.as_ref(), priority: Priority::Normal };
         // SAFETY: the rig keeps both pools, and nothing else uses them.
-        unsafe { pipeline.start_on_host(HostOrder::Unordered) }.unwrap();
+        unsafe { pipeline.start_on_host(HostTurn { turn, scheduler: None }) }.unwrap();
         transfer
     }
 
     /// The stream writes the source just before, so a transfer that starts early goes wrong.
-    pub fn start_on_stream(&mut self, driver: &Driver, trouble: Trouble) -> Result<Transfer> {
+    pub fn start_on_stream(
+        &mut self,
+        driver: &Driver,
+        trouble: Trouble,
+        after: Option<&Transfer>,
+    ) -> Result<Transfer> {
         let target = self.new_target();
         let to_fill = target.clone();
         driver.launch(move || to_fill.fill_source());
         let direction = any(&[GpuDirection::HostToDevice, GpuDirection::DeviceToHost]);
         let copy = GpuCopy { direction, method: Method::CopyEngine };
-        let gpu = self.gpu.as_ref().unwrap();
+        let (pipeline, transfer) = self.prepare(target, Some(copy), trouble);
+        let after = after.map(|after| self.follow(after, &pipeline));
+        let order = Order::Within(driver.stream());
+        let turn = Turn { order, after: after.as_ref(), priority: Priority::Normal };
         let gpu_side = GpuSide {
-            scheduler: &gpu.scheduler,
+            scheduler: &self.gpu.as_ref().unwrap().scheduler,
             lanes: &self.staging.host.pinned,
-            hops: vec![Arc::new(GpuHop::new(gpu.clone(), copy, [&target.src, &target.dst], None))],
-            order: Order::Within(driver.stream()),
-            class: WorkClass { direction, priority: Priority::Normal, waits_for: WaitsFor::Host },
+            turn,
+            class: turn.class(direction, WaitsFor::Host),
             blocking: false,
             backlog: BacklogRule::Never,
         };
-        let (pipeline, transfer) = self.prepare(target, Some(copy), trouble);
         // SAFETY: the rig keeps both pools, and the model's device memory is the host's.
         unsafe { pipeline.start_with_gpu(gpu_side) }?;
         Ok(transfer)
+    }
+
+    fn follow(&self, after: &Transfer, pipeline: &Pipeline) -> Predecessor {
+        let results = pipeline.results.clone();
+        Predecessor::noticed(
+            after.request.clone(),
+            Delays::default(),
+            self.workers.clone(),
+            results,
+        )
     }
 
     fn prepare(
@@ -219,10 +245,15 @@ impl Rig {
         trouble: Trouble,
     ) -> (Pipeline, Transfer) {
         let route = any_route(&target, gpu);
-        let request = Request::on_host(Holds::new());
-        let outer = match any(&[false, true]) {
+        let is_hashed = route.hashed_at.is_some();
+        let verification = Verification { keep: is_hashed, ..Default::default() };
+        let results = SharedResults::new(BlockResults::new(&[target.ends()], verification));
+        let is_part = any(&[false, true]);
+        let finalizer = if is_part { results.part_finalizer(vec![0]) } else { results.finalizer() };
+        let request = Request::on_host(Holds::new(), Some(finalizer));
+        let outer = match is_part {
             false => request.clone(),
-            true => Request::wrap(&request, |outcome, outer| outer.finish_with(outcome)),
+            true => Request::of_parts(std::slice::from_ref(&request), results.finalizer()),
         };
         let mut host_hops: Vec<Box<dyn HostHop>> = Vec::new();
         for index in 0..route.host_hops.len() {
@@ -238,21 +269,28 @@ impl Rig {
                 _ => Box::new(inner),
             });
         }
-        let is_hashed = route.hashed_at.is_some();
+        let mut gpu_hops: Vec<Arc<dyn StreamHop>> = Vec::new();
+        if let Some((copy, gpu)) = gpu.zip(self.gpu.clone()) {
+            gpu_hops.push(Arc::new(GpuHop::new(gpu, copy, [&target.src, &target.dst], None)));
+        }
+        let schedule =
+            Schedule::new(vec![Member { copy: 0, route: Arc::new(route), host_hops, gpu_hops }]);
+        let layers = any(&[false, true]).then(|| LayerCount::new(schedule.pieces()));
+        if let (Some(layers), Trouble::None) = (&layers, trouble) {
+            let (target, results) = (target.clone(), results.clone());
+            layers.on_arrival(0, move || {
+                let has_failed = results.lock().check_layer(0).is_err();
+                assert!(has_failed || target.has_arrived(), "a layer arrived too soon");
+            });
+        }
         let holds = Count::default();
         let pipeline = Pipeline {
-            route,
-            host_hops,
-            priority: Priority::Normal,
+            schedule,
             workers: self.workers.clone(),
             quota: self.staging.host.pageable.quota(Priority::Normal, None),
-            results: BlockResults::new(
-                1,
-                Verification { keep: is_hashed, ..Default::default() },
-                None,
-            ),
+            results,
+            layers,
             request,
-            outer: outer.clone(),
             holds: vec![Box::new(holds.hold(1))],
         };
         (pipeline, Transfer { request: outer, target, holds, is_hashed })
@@ -280,12 +318,11 @@ fn any_route(target: &Target, gpu: Option<GpuCopy>) -> PipelineRoute {
         gpu_hops.push(host_hops.remove(if is_load { host_hops.len() - 1 } else { 0 }).by(copy));
         waypoints.retain(|waypoint| !is_load || *waypoint != Waypoint::Pool(End::Dst));
     }
-    let saved = [&target.src, &target.dst].map(|pool| {
-        let selection = pool.layout().select("", &[0], &Default::default()).unwrap();
-        Saved::new(pool.layout().clone(), Blocks { pool, selection }.placed())
-    });
+    let saved = target.ends().map(|end| Saved::new(end.pool.layout().clone(), end.placed()));
+    let size = ChunkSize { bytes: CHUNK_BYTES, whole_blocks: false, layers_per_pass: 1 };
     PipelineRoute {
-        chunks: Chunks::new(saved, End::Src, None, CHUNK_BYTES, false),
+        chunks: Chunks::new(saved, End::Src, None, size),
+        digest_scope: DigestScope::Block,
         slot_bytes: is_staged.then_some(CHUNK_BYTES),
         host_hops,
         gpu_hops,

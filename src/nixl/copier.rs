@@ -4,9 +4,9 @@ use super::runs::{Region, for_each_list};
 use crate::error::{Error, Result, catch_panic};
 use crate::memory::{Pool, Storage};
 use crate::plan::Plan;
-use crate::request::{Holds, Request};
-use crate::stream::{Broken, HostOrder, HostWork};
-use crate::sync::{Pace, Priority, Workers};
+use crate::request::Request;
+use crate::stream::{Broken, HostTurn, HostWork};
+use crate::sync::{Pace, Workers};
 use crate::sys::cuda::{Current, Device};
 use crate::sys::file::Direction;
 use crate::sys::nixl::{Agent, Backend, Library, Run, Space};
@@ -26,9 +26,9 @@ pub struct NixlCopy<'a> {
     pub plan: Plan,
     /// The source's and the destination's.
     pub pools: [Arc<Pool>; 2],
-    pub order: HostOrder<'a>,
-    pub priority: Priority,
-    pub holds: Holds,
+    pub turn: HostTurn<'a>,
+    /// The request that the copy ends. It keeps the pools.
+    pub request: &'a Arc<Request>,
 }
 
 impl Copier {
@@ -92,9 +92,9 @@ impl Copier {
         self: Arc<Self>,
         copy: NixlCopy,
         workers: impl FnOnce() -> Result<Arc<Workers>>,
-    ) -> Result<Arc<Request>> {
-        let NixlCopy { plan, pools, order, priority, holds } = copy;
-        let request = Request::on_host(holds);
+    ) -> Result<()> {
+        let NixlCopy { plan, pools, turn, request } = copy;
+        let priority = turn.turn.priority;
         let calls_cuda = self.device.is_some();
         let to_finish = request.clone();
         let run = move |reached: Result<()>| {
@@ -103,14 +103,14 @@ impl Copier {
             to_finish.finish(reached.and_then(|()| catch_panic(copy)));
         };
         if calls_cuda {
-            order.wait_for_turn()?;
+            turn.wait()?;
             run(Ok(()));
         } else {
             let workers = workers()?;
             let start = move |reached| workers.call(priority, move || run(reached));
-            order.start(HostWork { request: &request, broken: Broken::default(), start })?;
+            turn.start(HostWork { request, broken: Broken::default(), start })?;
         }
-        Ok(request)
+        Ok(())
     }
 
     /// Returns when the copies have ended, or between two lists of them once `request` is cancelled.

@@ -4,7 +4,7 @@ use crate::error::{Result, catch_panic};
 use crate::gpu::{Gpu, GpuJob};
 use crate::host::HostJob;
 use crate::memory::PoolUse;
-use crate::plan::{End, GpuCopy, GpuDirection, Plan, Source, Strided};
+use crate::plan::{End, GpuCopy, GpuDirection, MethodQuery, Plan, Source, Strided};
 use crate::request::{Holds, Request};
 use crate::staging::{PeerSlot, PeerSlots};
 use crate::sync::{FreeList, Priority, Workers};
@@ -127,23 +127,14 @@ impl ServedGpu {
         plan: &Plan,
         direction: GpuDirection,
     ) -> Result<Arc<Request>> {
-        let mut holds: Holds = vec![Box::new((self.clone(), pool.clone()))];
+        let holds: Holds = vec![Box::new((self.clone(), pool.clone()))];
         let stream = self.streams[usize::from(direction == GpuDirection::DeviceToHost)].get();
         let queue = self.gpu.scheduler.unwatched_queue(stream, &self.events)?;
-        let method = self.gpu.method_chooser().choose(plan, direction);
+        let seams = [pool.seams(); 2];
+        let method = self.gpu.method_chooser().choose(MethodQuery::new(plan, direction, seams));
+        let job = GpuJob { plan, copy: GpuCopy { direction, method }, seams, ends: None };
         // SAFETY: the caller vouches for the plan, and `close` keeps the pool.
-        let queued = unsafe {
-            self.gpu.enqueue(
-                &queue,
-                &GpuJob {
-                    plan,
-                    copy: GpuCopy { direction, method },
-                    seams: [pool.seams(); 2],
-                    may_allocate: false,
-                },
-                &mut holds,
-            )
-        };
+        let queued = unsafe { self.gpu.enqueue(&queue, &[job], None) };
         queue.close(queued, holds)
     }
 }

@@ -3,10 +3,10 @@
 //! Chunk i belongs to track i % TRACKS, in round i / TRACKS. Each track has two counts of rounds:
 //! those that the host is done with, and those that the GPU is done with.
 
+use super::schedule::{Member, Schedule, Scheduled};
 use crate::error::Result;
-use crate::plan::{GpuDirection, PipelineRoute, TRACKS};
+use crate::plan::{GpuDirection, TRACKS};
 use crate::request::Holds;
-use crate::staging::StreamHop;
 use crate::stream::{Queue, Scheduler, Signal};
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,12 +28,8 @@ pub struct TrackSignals {
 }
 
 impl GpuHandoff {
-    pub fn new(
-        scheduler: &Arc<Scheduler>,
-        route: &PipelineRoute,
-        lane: Range<u64>,
-    ) -> Result<Self> {
-        let chunks = route.chunks.count();
+    pub fn new(scheduler: &Arc<Scheduler>, schedule: &Schedule, lane: Range<u64>) -> Result<Self> {
+        let chunks = schedule.chunks;
         let slot_bytes = (lane.end - lane.start) / TRACKS as u64;
         let mut tracks = Vec::new();
         for index in 0..chunks.min(TRACKS) {
@@ -46,27 +42,27 @@ impl GpuHandoff {
                 gpu_done: scheduler.signal(rounds)?,
             });
         }
-        let gpu_first = route.gpu_direction() == Some(GpuDirection::DeviceToHost);
+        let gpu_first = schedule.gpu_direction == Some(GpuDirection::DeviceToHost);
         Ok(Self { scheduler: scheduler.clone(), gpu_first, tracks })
     }
 
-    /// Queues every chunk's GPU legs, each between a wait for its track and a signal to it. `hops` has
-    /// one for each of the route's. With `bounded`, this waits rather than fill the stream's queue.
+    /// Queues every chunk's GPU legs, each between a wait for its track and a signal to it.
+    /// With `bounded`, this waits rather than fill the stream's queue.
     ///
     /// # Safety
     /// `holds` keeps the pools and the lane, and is kept until the stream has run what this queues.
     /// The request ends only after each track's last count.
     pub unsafe fn enqueue(
         &self,
-        route: &PipelineRoute,
-        hops: &[Arc<dyn StreamHop>],
+        schedule: &Schedule,
         bounded: bool,
         queue: &Queue,
         holds: &mut Holds,
     ) -> Result<()> {
-        holds.push(Box::new(hops.to_vec()));
+        let hops = schedule.members().iter().flat_map(|member| member.gpu_hops.clone());
+        holds.push(Box::new(hops.collect::<Vec<_>>()));
         holds.push(Box::new(self.tracks.clone()));
-        for index in 0..route.chunks.count() {
+        for index in 0..schedule.chunks {
             let track = &self.tracks[index % TRACKS];
             let round = (index / TRACKS) as u32;
             if bounded {
@@ -74,20 +70,22 @@ impl GpuHandoff {
             }
             // Before the GPU fills a slot the host must have emptied it, and the other way about.
             let host_rounds = if self.gpu_first { round } else { round + 1 };
-            if route.slot_bytes.is_some() && host_rounds > 0 {
+            if schedule.slot_bytes.is_some() && host_rounds > 0 {
                 // SAFETY: `holds` keeps the signal.
                 unsafe { track.host_done.await_on(queue, host_rounds) }?;
             }
-            let chunk = Arc::new(route.chunks.get(index));
+            let Scheduled { id, layers, ends_pass } = schedule.get(index);
+            let Member { route, gpu_hops: hops, .. } = schedule.member(id);
+            let chunk = Arc::new(route.chunks.get(id.index));
             for (planned, hop) in route.gpu_hops.iter().zip(hops) {
                 if let Some(leg) = planned.leg(&chunk, track.slot.start) {
                     // SAFETY: each end is a pool, or a slot whose turn the signals give to the GPU.
                     unsafe { hop.enqueue(&leg, queue, holds) }?;
                 }
             }
-            if index + 1 == route.chunks.count() {
+            if ends_pass {
                 // SAFETY: `holds` keeps the pools and the hops.
-                hops.iter().try_for_each(|hop| unsafe { hop.enqueue_end(queue) })?;
+                hops.last().map_or(Ok(()), |hop| unsafe { hop.enqueue_end(queue, layers) })?;
             }
             // SAFETY: `holds` keeps the signal.
             unsafe { track.gpu_done.raise_on(queue, round + 1) }?;

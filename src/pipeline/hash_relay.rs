@@ -1,27 +1,32 @@
-//! Passes the hash of a block that spans chunks from each chunk's track to the next one's.
+//! Passes the hashes of blocks that span chunks from each chunk's track to the next one's.
 
+use super::schedule::ChunkId;
 use crate::checksum::PartialHash;
 use crate::primitives::Mutex;
 use std::collections::HashMap;
+use std::sync::Arc;
+
+/// One for each block of a chunk.
+pub type Hashes = Arc<[Mutex<PartialHash>]>;
 
 /// `T` is a track, which waits here if its hash has not come yet.
 pub struct HashRelay<T>(Mutex<State<T>>);
 
 struct State<T> {
-    /// By the index of the chunk that goes on with the hash.
-    entries: HashMap<usize, Entry<T>>,
+    /// By the chunk that leaves the hashes.
+    entries: HashMap<ChunkId, Entry<T>>,
     is_closed: bool,
 }
 
 enum Entry<T> {
-    Hash(Box<PartialHash>),
+    Hash(Hashes),
     Waiting(T),
 }
 
 /// A track, with the hash that it is to go on with.
 pub struct Paired<T> {
     pub track: T,
-    pub hash: Box<PartialHash>,
+    pub hash: Hashes,
 }
 
 impl<T> HashRelay<T> {
@@ -29,8 +34,8 @@ impl<T> HashRelay<T> {
         Self(Mutex::new(State { entries: HashMap::new(), is_closed: false }))
     }
 
-    /// Leaves the hash for that chunk, unless its track is waiting already.
-    pub fn pass(&self, chunk: usize, hash: Box<PartialHash>) -> Option<Paired<T>> {
+    /// Keeps the hashes that this chunk leaves, unless a track is waiting for them already.
+    pub fn pass(&self, chunk: ChunkId, hash: Hashes) -> Option<Paired<T>> {
         let mut state = self.0.lock();
         if let Some(Entry::Waiting(track)) = state.entries.remove(&chunk) {
             return Some(Paired { track, hash });
@@ -39,8 +44,8 @@ impl<T> HashRelay<T> {
         None
     }
 
-    /// Keeps the track until that chunk's hash comes, unless it has come already.
-    pub fn wait(&self, chunk: usize, track: T) -> Option<Paired<T>> {
+    /// Keeps the track until that chunk's hashes come, unless they have come already.
+    pub fn wait(&self, chunk: ChunkId, track: T) -> Option<Paired<T>> {
         let mut state = self.0.lock();
         if let Some(Entry::Hash(hash)) = state.entries.remove(&chunk) {
             return Some(Paired { track, hash });

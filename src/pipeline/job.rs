@@ -1,10 +1,10 @@
 //! What a pipeline's tracks share, and how its request ends.
 
 use super::gpu_handoff::GpuHandoff;
-use crate::plan::PipelineRoute;
+use super::schedule::Schedule;
 use crate::primitives::Mutex;
-use crate::request::{BlockResults, Holds, Request};
-use crate::staging::{HostHop, Quota};
+use crate::request::{Holds, LayerCount, Request, SharedResults};
+use crate::staging::Quota;
 use crate::stream::Broken;
 use crate::sync::{Priority, Workers};
 use crate::sys::background;
@@ -12,12 +12,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Job {
-    pub route: PipelineRoute,
-    /// One for each of the route's.
-    pub host_hops: Vec<Box<dyn HostHop>>,
+    pub schedule: Schedule,
     /// Present if the route has GPU hops.
     pub handoff: Option<GpuHandoff>,
     pub priority: Priority,
+    /// Its finalizer reads the results.
     pub request: Arc<Request>,
     /// The pools and the lane. The GPU's legs share them, since they run on if the job is broken.
     pub holds: Arc<Mutex<Holds>>,
@@ -25,13 +24,15 @@ pub struct Job {
     pub broken: Broken,
     pub workers: Arc<Workers>,
     pub quota: Arc<Quota>,
-    pub results: Mutex<BlockResults>,
+    pub results: SharedResults,
+    /// Present if the chunks go layer by layer.
+    pub layers: Option<Arc<LayerCount>>,
 }
 
 impl Job {
     /// Those reads were queued at submit, so they cannot be left out.
     pub fn gpu_reads_slots(&self) -> bool {
-        self.route.slot_bytes.is_some() && self.handoff.as_ref().is_some_and(|it| !it.gpu_first)
+        self.schedule.slot_bytes.is_some() && self.handoff.as_ref().is_some_and(|it| !it.gpu_first)
     }
 
     /// Ends the request. `has_lane` says that the stream got to this job, so that the lane's last user
@@ -40,10 +41,8 @@ impl Job {
     /// # Safety
     /// No track is left.
     pub unsafe fn finish(&self, has_lane: bool) {
-        let mut results = std::mem::take(&mut *self.results.lock());
         let broken = self.broken.get();
-        if let Some(error) = broken {
-            results.lose_all(error.clone());
+        if broken.is_some() {
             // A stream that still runs must not wait for rounds that will never come.
             for track in self.handoff.iter().flat_map(|handoff| &handoff.tracks) {
                 if has_lane && self.gpu_reads_slots() {
@@ -53,11 +52,10 @@ impl Job {
                 track.host_done.raise(track.rounds);
             }
         }
-        let outcome = results.into_outcome();
-        if self.handoff.is_none() || self.broken.get().is_none() {
+        if self.handoff.is_none() || broken.is_none() {
             background::scope(|| self.holds.lock().clear());
         }
-        self.request.finish_with(outcome);
+        self.request.finish(broken.cloned().map_or(Ok(()), Err));
     }
 }
 

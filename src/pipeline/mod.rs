@@ -9,8 +9,11 @@
 
 mod gpu_handoff;
 mod hash_relay;
+mod hashing;
 mod job;
+mod schedule;
 mod submit;
 mod track;
 
+pub use schedule::{Member, Schedule};
 pub use submit::{GpuSide, Pipeline};

@@ -2,31 +2,28 @@
 
 use super::gpu_handoff::GpuHandoff;
 use super::job::Job;
+use super::schedule::Schedule;
 use super::track::start_tracks;
 use crate::error::Result;
-use crate::plan::PipelineRoute;
 use crate::primitives::Mutex;
-use crate::request::{BlockResults, Holds, Request};
-use crate::staging::{HostHop, PinnedLanes, Quota, StreamHop};
-use crate::stream::{BacklogRule, Broken, HostOrder, HostWork, Order, Queue, Scheduler, WorkClass};
+use crate::request::{Holds, LayerCount, Request, SharedResults};
+use crate::staging::{PinnedLanes, Quota};
+use crate::stream::{BacklogRule, Broken, HostTurn, HostWork, Queue, Scheduler, Turn, WorkClass};
 use crate::sync::{Claim, Priority, Workers};
 use crate::sys::cuda::PinnedBuffer;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Pipeline {
-    pub route: PipelineRoute,
-    /// One for each of the route's.
-    pub host_hops: Vec<Box<dyn HostHop>>,
-    pub priority: Priority,
+    pub schedule: Schedule,
     pub workers: Arc<Workers>,
-    /// Where the slots come from if the route has no GPU hop.
+    /// Where the slots come from if there is no GPU hop.
     pub quota: Arc<Quota>,
-    pub results: BlockResults,
-    /// The request that the pipeline ends.
+    pub results: SharedResults,
+    /// Present if the chunks go layer by layer. It has the schedule's pieces.
+    pub layers: Option<Arc<LayerCount>>,
+    /// The request that the pipeline ends. Its finalizer reads the results.
     pub request: Arc<Request>,
-    /// The request that a stream waits for: that one, or one that wraps it.
-    pub outer: Arc<Request>,
     /// Keeps the pools.
     pub holds: Holds,
 }
@@ -35,9 +32,7 @@ pub struct Pipeline {
 pub struct GpuSide<'a> {
     pub scheduler: &'a Arc<Scheduler>,
     pub lanes: &'a PinnedLanes,
-    /// One for each of the route's.
-    pub hops: Vec<Arc<dyn StreamHop>>,
-    pub order: Order,
+    pub turn: Turn<'a>,
     pub class: WorkClass,
     /// The caller waits for the end, so it may wait for staging too.
     pub blocking: bool,
@@ -60,13 +55,13 @@ impl Pipeline {
     /// # Safety
     /// The operation is validated. Until the request ends, nothing that is not ordered with it writes
     /// its source or touches its destination.
-    pub unsafe fn start_on_host(self, order: HostOrder) -> Result<()> {
-        let outer = self.outer.clone();
-        let job = self.into_job(None);
+    pub unsafe fn start_on_host(self, turn: HostTurn) -> Result<()> {
+        let request = self.request.clone();
+        let job = self.into_job(None, turn.turn.priority);
         let broken = job.broken.clone();
         // SAFETY: the caller's contract is this call's.
         let start = move |reached: Result<()>| unsafe { start_tracks(job, reached.is_ok()) };
-        order.start(HostWork { request: &outer, broken, start })
+        turn.start(HostWork { request: &request, broken, start })
     }
 
     /// For a route with GPU hops. On an error nothing is running.
@@ -75,45 +70,46 @@ impl Pipeline {
     /// As `start_on_host`.
     pub unsafe fn start_with_gpu(mut self, gpu: GpuSide) -> Result<()> {
         let StreamAndLane { queue, lane, claim, own_stream } =
-            gpu.find_stream(self.route.slot_bytes)?;
+            gpu.find_stream(self.schedule.slot_bytes)?;
         if let Some(claim) = &claim {
             self.holds.push(Box::new(claim.in_flight()));
         }
-        // The stream is held until the outer request ends, so nothing else may be given it before.
+        // The stream is held until the request ends, so nothing else may be given it before.
         let own_stream = Arc::new(Mutex::new(own_stream));
         self.holds.push(Box::new(own_stream.clone()));
-        let handoff = GpuHandoff::new(gpu.scheduler, &self.route, lane)?;
-        let outer = self.outer.clone();
-        outer.on_end(move |_| drop(own_stream));
+        let handoff = GpuHandoff::new(gpu.scheduler, &self.schedule, lane)?;
+        self.request.on_end(move |_| drop(own_stream));
 
-        let job = self.into_job(Some(handoff));
+        let job = self.into_job(Some(handoff), gpu.turn.priority);
         let to_start = job.clone();
         // SAFETY: the caller vouches for the pools, the holds keep the lane, and `run_in_order`
         // breaks the job if the legs below cannot be queued.
         let start = move |reached: Result<()>| unsafe { start_tracks(to_start, reached.is_ok()) };
-        let work = HostWork { request: &outer, broken: job.broken.clone(), start };
+        let start = gpu.turn.put_off(&job.request, start);
+        let work = HostWork { request: &job.request, broken: job.broken.clone(), start };
         gpu.scheduler.run_in_order(queue, work, true, |queue, holds| {
             let handoff = job.handoff.as_ref().expect("the job was made with one");
             let bounded = gpu.backlog.applies_to(queue.stream);
             holds.push(Box::new(job.holds.clone()));
+            gpu.turn.hold_back(gpu.scheduler, queue, holds)?;
             // SAFETY: the job's holds are the pools and the lane, and each track ends by waiting for
             // its last count.
-            unsafe { handoff.enqueue(&job.route, &gpu.hops, bounded, queue, holds) }
+            unsafe { handoff.enqueue(&job.schedule, bounded, queue, holds) }
         })
     }
 
-    fn into_job(self, handoff: Option<GpuHandoff>) -> Arc<Job> {
+    fn into_job(self, handoff: Option<GpuHandoff>, priority: Priority) -> Arc<Job> {
         Arc::new(Job {
-            route: self.route,
-            host_hops: self.host_hops,
+            schedule: self.schedule,
             handoff,
-            priority: self.priority,
+            priority,
             request: self.request,
             holds: Arc::new(Mutex::new(self.holds)),
             broken: Broken::default(),
             workers: self.workers,
             quota: self.quota,
-            results: Mutex::new(self.results),
+            results: self.results,
+            layers: self.layers,
         })
     }
 }
@@ -125,7 +121,7 @@ impl<'a> GpuSide<'a> {
         if let Some(slot_bytes) = slot_bytes
             && self.blocking
         {
-            if let Some(stream) = self.order.stream() {
+            if let Some(stream) = self.turn.order.stream() {
                 scheduler.catch_up(stream)?;
             }
             let lease = self.lanes.lease_blocking(&scheduler.device, slot_bytes)?;
@@ -139,7 +135,7 @@ impl<'a> GpuSide<'a> {
             });
         }
         let mut own_stream = Holds::new();
-        let queue = scheduler.queue_for(self.order, self.class, &mut own_stream)?;
+        let queue = scheduler.queue_for(self.turn.order, self.class, &mut own_stream)?;
         let claim = match slot_bytes {
             Some(bytes) => Some(self.lanes.claim(&scheduler.device, queue.stream_id, bytes)?),
             None => None,

@@ -4,20 +4,17 @@
 //! step starts the next. When the last track is dropped, the request ends.
 
 use super::gpu_handoff::{GpuHandoff, TrackSignals};
-use super::hash_relay::{HashRelay, Paired};
+use super::hash_relay::{HashRelay, Hashes, Paired};
+use super::hashing::ChunkHash;
 use super::job::{Job, zero};
-use crate::checksum::{Feeder, PartialHash};
+use super::schedule::{ChunkId, Scheduled};
 use crate::error::{Error, Result, catch_panic};
-use crate::plan::{Chunk, Contents, Leg, TRACKS};
-use crate::primitives::Mutex;
+use crate::plan::{Chunk, Leg, TRACKS};
 use crate::primitives::atomic::{AtomicUsize, Ordering};
 use crate::staging::{HostHop, LegFailure, PageableSlot};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-
-/// Small blocks are hashed in tasks of about this size.
-const HASH_TASK_BYTES: u64 = 256 << 10;
 
 /// A job that has started. It ends the request when the last track lets go of it.
 struct Running {
@@ -36,7 +33,9 @@ enum Step {
     TellGpu(u32),
     /// By the index of its hop.
     Move(usize, Leg),
-    Hash(Contents),
+    Hash(ChunkHash),
+    /// Counts the chunk for its layers, whatever became of it.
+    Arrive,
     /// Memory that a leg should have filled.
     Zero(Vec<Range<u64>>),
 }
@@ -49,13 +48,13 @@ struct Track {
     round: u32,
     current: Option<CurrentChunk>,
     steps: VecDeque<Step>,
-    /// Of the earlier chunks of the current one's block.
-    hash: Option<Box<PartialHash>>,
+    /// Of the earlier chunks of the current one's blocks.
+    hashes: Option<Hashes>,
 }
 
 #[derive(Clone)]
 struct CurrentChunk {
-    index: usize,
+    scheduled: Scheduled,
     chunk: Arc<Chunk>,
 }
 
@@ -68,7 +67,7 @@ type Stepped = Result<Option<Track>>;
 /// Until the request ends, the job's pools and lane are valid, nothing else writes its source or
 /// touches its destination, and the two do not overlap. Its GPU legs get queued, or it gets broken.
 pub unsafe fn start_tracks(job: Arc<Job>, reached: bool) {
-    let tracks = job.route.chunks.count().min(TRACKS);
+    let tracks = job.schedule.chunks.min(TRACKS);
     let running = Arc::new(Running {
         job,
         has_lane: reached,
@@ -83,7 +82,7 @@ pub unsafe fn start_tracks(job: Arc<Job>, reached: bool) {
             round: 0,
             current: None,
             steps: VecDeque::new(),
-            hash: None,
+            hashes: None,
         };
         track.advance();
     }
@@ -96,9 +95,9 @@ impl Running {
         self.relay.close();
     }
 
-    fn pass_hash(&self, to_chunk: usize, hash: Box<PartialHash>) {
-        if let Some(paired) = self.relay.pass(to_chunk, hash) {
-            Track::with_hash(paired).advance();
+    fn pass_hashes(&self, from: ChunkId, hashes: Hashes) {
+        if let Some(paired) = self.relay.pass(from, hashes) {
+            Track::with_hashes(paired).advance();
         }
     }
 }
@@ -111,8 +110,8 @@ impl Drop for Running {
 }
 
 impl Track {
-    fn with_hash(Paired { track, hash }: Paired<Self>) -> Self {
-        Self { hash: Some(hash), ..track }
+    fn with_hashes(Paired { track, hash }: Paired<Self>) -> Self {
+        Self { hashes: Some(hash), ..track }
     }
 
     fn current(&self) -> CurrentChunk {
@@ -167,9 +166,20 @@ impl Track {
                 });
                 Ok(None)
             }
-            Step::Move(hop, leg) => self.start_leg(job, &*job.host_hops[hop], leg),
-            Step::Hash(_) if job.request.is_cancelled() => Ok(Some(self.skip_hash(running))),
-            Step::Hash(contents) => Ok(self.start_hash(running, contents)),
+            Step::Move(hop, leg) => {
+                let member = job.schedule.member(self.current().scheduled.id);
+                self.start_leg(job, &*member.host_hops[hop], leg)
+            }
+            Step::Hash(hash) if job.request.is_cancelled() => {
+                Ok(Some(self.skip_hash(running, hash)))
+            }
+            Step::Hash(hash) => Ok(self.start_hash(running, hash)),
+            Step::Arrive => {
+                if let Some(layers) = &job.layers {
+                    layers.end_piece(self.current().scheduled.layers.start);
+                }
+                Ok(Some(self))
+            }
         }
     }
 
@@ -189,7 +199,7 @@ impl Track {
 
     /// Empty if the chunk is not staged.
     fn slot(&mut self, job: &Job) -> Result<Range<u64>> {
-        match (&mut self.slot, job.route.slot_bytes) {
+        match (&mut self.slot, job.schedule.slot_bytes) {
             (Some(slot), Some(bytes)) => slot.memory(bytes),
             _ if job.handoff.is_some() => Ok(self.signals(job).slot.clone()),
             _ => Ok(0..0),
@@ -201,8 +211,8 @@ impl Track {
         if self.current.take().is_some() {
             self.slot = None;
         }
-        let count = job.route.chunks.count();
-        if job.route.slot_bytes.is_some()
+        let count = job.schedule.chunks;
+        if job.schedule.slot_bytes.is_some()
             && self.slot.is_none()
             && running.next_chunk.load(Ordering::Relaxed) < count
             && !job.request.is_cancelled()
@@ -223,6 +233,7 @@ impl Track {
         }
         self.add_legs(job, index, slot);
         self.add_hash(job, slot);
+        self.steps.push_back(Step::Arrive);
         Ok(Some(self))
     }
 
@@ -246,32 +257,49 @@ impl Track {
             self.add_hash(job, slot);
             self.steps.push_back(Step::TellGpu(round + 1));
         } else {
-            if job.route.slot_bytes.is_some() {
+            if job.schedule.slot_bytes.is_some() {
                 self.steps.push_back(Step::AwaitGpu(round));
             }
             self.add_legs(job, index, slot);
             // The GPU and the hash both only read the slot, so they run side by side.
             self.steps.push_back(Step::TellGpu(round + 1));
             self.add_hash(job, slot);
+            if job.layers.is_some() {
+                self.steps.push_back(Step::AwaitGpu(round + 1));
+            }
         }
+        self.steps.push_back(Step::Arrive);
         Some(self)
     }
 
     /// Makes that chunk the current one, and adds a step for each of its host legs.
     fn add_legs(&mut self, job: &Job, index: usize, slot: u64) {
-        let chunk = Arc::new(job.route.chunks.get(index));
-        for (number, hop) in job.route.host_hops.iter().enumerate() {
+        let scheduled = job.schedule.get(index);
+        let route = &job.schedule.member(scheduled.id).route;
+        let chunk = Arc::new(route.chunks.get(scheduled.id.index));
+        for (number, hop) in route.host_hops.iter().enumerate() {
             if let Some(leg) = hop.leg(&chunk, slot) {
                 self.steps.push_back(Step::Move(number, leg));
             }
         }
-        self.current = Some(CurrentChunk { index, chunk });
+        self.current = Some(CurrentChunk { scheduled, chunk });
     }
 
     fn add_hash(&mut self, job: &Job, slot: u64) {
-        if let Some(waypoint) = job.route.hashed_at {
-            let chunk = self.current().chunk;
-            self.steps.push_back(Step::Hash(chunk.contents(&waypoint.locate(&chunk, slot))));
+        let CurrentChunk { scheduled, chunk } = self.current();
+        let member = job.schedule.member(scheduled.id);
+        let Some(waypoint) = member.route.hashed_at else { return };
+        let [planes, per_digest] = member.digest_planes();
+        let parts = chunk.digest_parts(planes, per_digest);
+        if !parts.is_empty() {
+            self.steps.push_back(Step::Hash(ChunkHash {
+                copy: member.copy,
+                entries: chunk.entries.clone(),
+                bytes: chunk.bytes(),
+                contents: chunk.contents(&waypoint.locate(&chunk, slot)),
+                parts,
+                unfinished: None,
+            }));
         }
     }
 
@@ -298,12 +326,13 @@ impl Track {
     /// the whole job.
     fn note_failure(&mut self, failure: LegFailure) -> Result<()> {
         let job = self.running.job.clone();
-        let chunk = self.current().chunk;
+        let CurrentChunk { scheduled, chunk } = self.current();
+        let copy = job.schedule.member(scheduled.id).copy;
         match failure {
             LegFailure::Chunk { error, late_write } => {
                 let mut results = job.results.lock();
-                results.lose(chunk.entries.clone(), error);
-                results.unsettle(chunk.entries.clone(), late_write);
+                results.lose(copy, chunk.entries.clone(), error);
+                results.unsettle(copy, chunk.entries.clone(), late_write);
                 // The host's later legs are left out, and the GPU gets zeros.
                 self.steps.retain(|step| !matches!(step, Step::Move(..)));
                 if job.gpu_reads_slots() {
@@ -317,59 +346,49 @@ impl Track {
                 if !unfilled.is_empty() && (error != Error::Cancelled || job.gpu_reads_slots()) {
                     self.steps.push_front(Step::Zero(unfilled));
                 }
-                job.results.lock().lose(entries, error);
+                job.results.lock().lose(copy, entries, error);
             }
             LegFailure::Fatal(error) => return Err(error),
         }
         Ok(())
     }
 
-    fn skip_hash(mut self, running: &Running) -> Self {
-        let CurrentChunk { index, chunk } = self.current();
-        self.hash = None;
-        running.job.results.lock().lose(chunk.entries.clone(), Error::Cancelled);
-        if !chunk.ends {
-            running.pass_hash(index + 1, Box::default());
+    fn skip_hash(mut self, running: &Running, mut hash: ChunkHash) -> Self {
+        self.hashes = None;
+        running.job.results.lock().lose(hash.copy, hash.entries.clone(), Error::Cancelled);
+        if let Some(unfinished) = hash.prepare() {
+            running.pass_hashes(self.current().scheduled.id, unfinished);
         }
         self
     }
 
-    fn start_hash(mut self, running: &Arc<Running>, contents: Contents) -> Option<Self> {
-        let current = self.current();
-        if !current.chunk.begins && self.hash.is_none() {
-            self.steps.push_front(Step::Hash(contents));
-            return running.relay.wait(current.index, self).map(Self::with_hash);
+    fn start_hash(mut self, running: &Arc<Running>, mut hash: ChunkHash) -> Option<Self> {
+        let id = self.current().scheduled.id;
+        hash.unfinished = self.hashes.take();
+        if hash.needs_earlier() && hash.unfinished.is_none() {
+            self.steps.push_front(Step::Hash(hash));
+            return running
+                .relay
+                .wait(running.job.schedule.before(id), self)
+                .map(Self::with_hashes);
         }
-        let blocks = current.chunk.entries.len();
-        let per_task =
-            (HASH_TASK_BYTES * blocks as u64 / current.chunk.bytes().max(1)).max(1) as usize;
+        let unfinished = hash.prepare();
+        let tasks = hash.tasks();
         // This closure can outlive its last task, and must not keep the request from ending.
         let shared = Arc::downgrade(running);
-        let earlier_hash = Mutex::new(self.hash.take());
         let work = move |task: usize| {
             let running = shared.upgrade().expect("the track lives until its tasks have ended");
-            let entries = current.chunk.entries.clone().skip(task * per_task).take(per_task);
-            let mut feeder = Feeder::default();
-            for entry in entries {
-                let mut hash = earlier_hash.lock().take().unwrap_or_default();
-                if running.job.request.is_cancelled() {
-                    running.job.results.lock().lose([entry], Error::Cancelled);
-                } else {
-                    // SAFETY: the bytes are in a pool that `start_tracks`'s caller vouches for, or in
-                    // this track's slot, and the legs that write them have ended.
-                    unsafe { feeder.feed(&mut hash, |add| contents.for_each_range(entry, add)) };
-                }
-                if current.chunk.ends {
-                    let digest = hash.digest();
-                    running.job.results.lock().set_digest(entry, digest);
-                } else {
-                    running.pass_hash(current.index + 1, hash);
-                }
-            }
+            // SAFETY: the bytes are in a pool that `start_tracks`'s caller vouches for, or in this
+            // track's slot, and the legs that write them have ended.
+            unsafe { hash.run_task(task, &running.job) };
         };
         let job = &running.job;
-        job.workers
-            .spawn(job.priority, blocks.div_ceil(per_task), work, |result| self.resume(result));
+        job.workers.spawn(job.priority, tasks, work, move |result| {
+            if let (Ok(()), Some(unfinished)) = (&result, unfinished) {
+                self.running.pass_hashes(id, unfinished);
+            }
+            self.resume(result);
+        });
         None
     }
 }

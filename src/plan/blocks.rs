@@ -2,9 +2,11 @@
 
 use crate::layout::Selection;
 use crate::memory::Pool;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Bytes of a pool. The selection is of that pool's layout.
+#[derive(Clone)]
 pub struct Blocks<'a> {
     pub pool: &'a Arc<Pool>,
     pub selection: Selection<'a>,
@@ -18,6 +20,16 @@ pub struct Placed<'a> {
 }
 
 impl Blocks<'_> {
+    /// As `Selection::with_layers`.
+    pub fn with_layers(&self, layers: Range<u32>) -> Self {
+        Self { pool: self.pool, selection: self.selection.with_layers(layers) }
+    }
+
+    /// As `Selection::narrowed`.
+    pub fn narrowed(&self, tokens: Range<u64>) -> Self {
+        Self { pool: self.pool, selection: self.selection.narrowed(tokens) }
+    }
+
     pub fn placed(&self) -> Placed<'_> {
         Placed { selection: &self.selection, bases: self.pool.bases() }
     }

@@ -3,12 +3,14 @@
 //! One end *leads*: the one whose blocks are hashed and reported. A chunk is some whole blocks of that
 //! end, or else one stretch of a single block, and chunks come in logical order. So digests can be
 //! computed as the chunks go by, whatever the two layouts are.
+//!
+//! A transfer by layer makes several *passes* over its blocks, each for the next few layers.
 
 use super::blocks::Placed;
 use super::copies::{Part, Pattern, parts};
 use super::strided::{End, Side, Strided};
 use super::tiling::{Limits, Tiling};
-use crate::layout::{Layout, SavedSelection};
+use crate::layout::{Layout, SavedSelection, Selection};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -35,27 +37,53 @@ pub struct Chunks {
     first_entry: usize,
     /// The fewest tokens in a cell, so that each such step has at most one row of cells in any plane.
     token_step: u64,
-    /// Over entries, planes, steps of tokens, heads and the bytes of a cell; `None` if nothing is selected.
+    layers_per_pass: u32,
+    /// Of one pass: over entries, planes, steps of tokens, heads and the bytes of a cell. `None` if
+    /// nothing is selected.
     tiling: Option<Tiling>,
+}
+
+/// How large the chunks are.
+#[derive(Clone, Copy)]
+pub struct ChunkSize {
+    pub bytes: u64,
+    /// A chunk has all that its pass takes of a block, even if that is more than `bytes`.
+    pub whole_blocks: bool,
+    /// At least 1. `u32::MAX` gives one pass.
+    pub layers_per_pass: u32,
+}
+
+/// What a chunk has of the bytes that make one digest of each of its blocks.
+pub struct DigestPart {
+    /// Among a block's digests.
+    pub digest: usize,
+    /// The selected planes that the digest covers.
+    pub planes: Range<u32>,
+    /// Whether this chunk has their first bytes, and whether it has their last.
+    pub begins: bool,
+    pub ends: bool,
 }
 
 pub struct Chunk {
     /// Of the leading end's id list.
     pub entries: Range<usize>,
-    /// Whether this chunk has the first bytes of its blocks, and whether it has the last.
+    /// Whether this chunk has the first bytes that its pass takes of its blocks, and whether the last.
     pub begins: bool,
     pub ends: bool,
+    /// The selected planes that it has bytes of, and whether it has those planes' first and last bytes.
+    planes: Range<u32>,
+    begins_planes: bool,
+    ends_planes: bool,
     parts: Vec<Part>,
 }
 
 impl Chunks {
-    /// Each chunk has at most `bytes`, or with `whole_blocks` at least one block. A fill's source leads.
+    /// A fill's source leads.
     pub fn new(
         mut ends: [Saved; 2],
         leading: End,
         pattern: Option<Pattern>,
-        bytes: u64,
-        whole_blocks: bool,
+        size: ChunkSize,
     ) -> Self {
         ends.swap(0, leading as usize);
         let lead = ends[0].selection.of(&ends[0].layout);
@@ -64,7 +92,8 @@ impl Chunks {
         let cell = lead.planes().map(|(_, plane)| plane.shape.cell).max().unwrap_or(0);
         let token_step =
             lead.planes().map(|(_, plane)| plane.shape.tokens_per_cell.into()).min().unwrap_or(1);
-        let planes = lead.planes().count() as u64;
+        let layers_per_pass = size.layers_per_pass.min(lead.layers.len() as u32);
+        let planes = u64::from(layers_per_pass) * lead.roles.len() as u64;
         let extents = [
             entries.end - entries.start,
             planes,
@@ -73,23 +102,60 @@ impl Chunks {
             cell,
         ];
         let block = extents[1..].iter().copied().fold(1, u64::saturating_mul);
-        let bytes = if whole_blocks { bytes.max(block) } else { bytes };
+        let bytes = if size.whole_blocks { size.bytes.max(block) } else { size.bytes };
         let tiling = (!lead.is_empty()).then(|| Tiling::over(extents, Limits::bytes(bytes)));
-        Self { first_entry: entries.start as usize, token_step, tiling, pattern, leading, ends }
+        let first_entry = entries.start as usize;
+        Self { first_entry, token_step, layers_per_pass, tiling, pattern, leading, ends }
+    }
+
+    fn lead(&self) -> Selection<'_> {
+        self.ends[0].selection.of(&self.ends[0].layout)
+    }
+
+    pub fn layers(&self) -> u32 {
+        self.lead().layers.len() as u32
+    }
+
+    pub fn roles(&self) -> u32 {
+        self.lead().roles.len() as u32
+    }
+
+    /// The layers of each pass, counted from the first that is selected, and the indices of its chunks.
+    pub fn passes(&self) -> impl Iterator<Item = (Range<u32>, Range<usize>)> + use<> {
+        let per_pass = self.tiling.map_or(0, |tiling| tiling.count());
+        let layers = if per_pass == 0 { 0 } else { self.layers() };
+        let groups = layer_groups(layers, self.layers_per_pass.max(1)).enumerate();
+        groups.map(move |(pass, layers)| (layers, pass * per_pass..(pass + 1) * per_pass))
     }
 
     pub fn count(&self) -> usize {
-        self.tiling.map_or(0, |tiling| tiling.count())
+        let passes = || self.layers().div_ceil(self.layers_per_pass) as usize;
+        self.tiling.map_or(0, |tiling| tiling.count() * passes())
+    }
+
+    /// The chunk that has the bytes of the same blocks just before this one's. There must be one.
+    pub fn before(&self, index: usize) -> usize {
+        let tiling = self.tiling.expect("there is a chunk");
+        let per_block = tiling.count() / tiling.count_along(0);
+        if index.is_multiple_of(per_block) {
+            index + per_block - 1 - tiling.count()
+        } else {
+            index - 1
+        }
     }
 
     /// `index` is below `count()`.
     pub fn get(&self, index: usize) -> Chunk {
         let tiling = self.tiling.expect("there is a chunk");
-        let window = tiling.ranges(index);
+        let window = tiling.ranges(index % tiling.count());
         let [entries, planes, tokens, heads, bytes] = window.clone();
         let entries =
             self.first_entry + entries.start as usize..self.first_entry + entries.end as usize;
-        let [lead, other] = self.ends.each_ref().map(|end| end.selection.of(&end.layout));
+        let first_layer = (index / tiling.count()) as u32 * self.layers_per_pass;
+        let layers = first_layer..first_layer + self.layers_per_pass;
+        let [lead, other] = (self.ends.each_ref())
+            .map(|end| end.selection.of(&end.layout).with_layers(layers.clone()));
+        let first_plane = first_layer * lead.roles.len() as u32;
 
         // The window's tokens count from the first one selected in each block.
         let at = |entry: usize, steps: u64| {
@@ -106,7 +172,7 @@ impl Chunks {
             let [first, end] = [planes.start, planes.end]
                 .map(|edge| part.planes.partition_point(|plane| u64::from(*plane) < edge));
             let planes = first as u64..end as u64;
-            part.planes = part.planes[first..end].to_vec();
+            part.planes = part.planes[first..end].iter().map(|it| first_plane + it).collect();
             let bytes = bytes.start..bytes.end.min(part.copy.run);
             if planes.is_empty() || bytes.is_empty() {
                 return None;
@@ -119,17 +185,25 @@ impl Chunks {
             }
             Some(part)
         };
+        let begins_from = |axis: usize| window[axis..].iter().all(|range| range.start == 0);
+        let ends_from = |axis: usize| (axis..5).all(|it| window[it].end == tiling.extents()[it]);
         Chunk {
             entries,
-            begins: window[1..].iter().all(|range| range.start == 0),
-            ends: window
-                .iter()
-                .zip(tiling.extents())
-                .skip(1)
-                .all(|(range, extent)| range.end == extent),
+            begins: begins_from(1),
+            ends: ends_from(1),
+            planes: first_plane + planes.start as u32..first_plane + planes.end as u32,
+            begins_planes: begins_from(2),
+            ends_planes: ends_from(2),
             parts: parts(lead, other, self.pattern).into_iter().filter_map(cut).collect(),
         }
     }
+}
+
+/// Cuts that many layers into groups of `size`, of which the last may be smaller.
+pub fn layer_groups(layers: u32, size: u32) -> impl Iterator<Item = Range<u32>> {
+    (0..layers)
+        .step_by(size as usize)
+        .map(move |first| first..first.saturating_add(size).min(layers))
 }
 
 /// A place that holds a chunk's bytes: one side for each of its parts.
@@ -138,6 +212,25 @@ pub type Placement = Vec<Side>;
 impl Chunk {
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.copy.bytes()).sum()
+    }
+
+    /// In order, for blocks of `planes` selected planes with a digest for every `per_digest` of them.
+    /// A chunk that lies beyond the last plane, in a last pass that is short, has none.
+    pub fn digest_parts(&self, planes: u32, per_digest: u32) -> Vec<DigestPart> {
+        let Range { start, end } = self.planes;
+        if start >= planes {
+            return Vec::new();
+        }
+        let part = |digest: u32| {
+            let planes = digest * per_digest..(digest + 1) * per_digest;
+            DigestPart {
+                digest: digest as usize,
+                begins: start < planes.start || start == planes.start && self.begins_planes,
+                ends: end > planes.end || end == planes.end && self.ends_planes,
+                planes,
+            }
+        };
+        (start / per_digest..end.min(planes).div_ceil(per_digest)).map(part).collect()
     }
 
     pub fn end(&self, end: End) -> Placement {
@@ -213,16 +306,25 @@ struct SharePlane {
 
 impl Contents {
     /// Visits the (address, size) ranges of one block of the leading end, in logical order.
-    pub fn for_each_range(&self, entry: usize, mut visit: impl FnMut(u64, u64)) {
+    pub fn for_each_range(&self, entry: usize, visit: impl FnMut(u64, u64)) {
+        self.for_each_range_in(entry, 0..u32::MAX, visit);
+    }
+
+    /// As `for_each_range`, within some of the selected planes.
+    pub fn for_each_range_in(
+        &self,
+        entry: usize,
+        wanted: Range<u32>,
+        mut visit: impl FnMut(u64, u64),
+    ) {
         let first = self.shares.partition_point(|share| share.entry < entry);
         let mut planes = Vec::new();
         for &share in self.shares[first..].iter().take_while(|share| share.entry == entry) {
-            let selected = self.parts[share.part].planes.iter().enumerate();
-            planes.extend(selected.map(|(plane, &selected_plane)| SharePlane {
-                selected_plane,
-                share,
-                plane,
-            }));
+            let selected = &self.parts[share.part].planes;
+            let [first, end] =
+                [wanted.start, wanted.end].map(|edge| selected.partition_point(|it| *it < edge));
+            let share_plane = |plane| SharePlane { selected_plane: selected[plane], share, plane };
+            planes.extend((first..end).map(share_plane));
         }
         planes.sort_unstable();
         for SharePlane { share, plane, .. } in planes {

@@ -4,10 +4,9 @@
 //! step per plane, never one per region or cell.
 
 use super::blocks::Placed;
-use super::strided::{End, Side, Strided};
-use crate::layout::{MAX_ROLES, Piece, Plane, PlaneShape, Selection};
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+use super::pairing::{Cut, Entries, Grouping, pair_blocks};
+use super::strided::{End, Strided};
+use crate::layout::{MAX_ROLES, Plane, PlaneShape, Selection};
 use std::ops::Range;
 
 /// What a source address stands for. A fill is a copy from an imaginary source.
@@ -33,28 +32,6 @@ pub struct Plan {
     pub copies: Vec<Strided>,
 }
 
-/// Pairs of blocks that all exchange the same token ranges.
-struct Pairing<'a> {
-    entries: Entries,
-    src_ids: Cow<'a, [u32]>,
-    dst_ids: Cow<'a, [u32]>,
-    cut: Cut,
-}
-
-/// Tokens that lie in one block on either side, and where they start in each.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Cut {
-    src_token: u32,
-    dst_token: u32,
-    tokens: u32,
-}
-
-#[derive(Default)]
-struct CutBlocks {
-    src_entries: Vec<usize>,
-    dst_ids: Vec<u32>,
-}
-
 /// The part that planes of these two shapes go to.
 struct PartOfShapes<'a> {
     from: &'a PlaneShape,
@@ -62,27 +39,11 @@ struct PartOfShapes<'a> {
     part: usize,
 }
 
-/// Where some source blocks stand in the caller's id list.
-#[derive(Clone)]
-pub enum Entries {
-    From(usize),
-    Listed(Vec<usize>),
-}
-
-impl Entries {
-    pub fn get(&self, block: usize) -> usize {
-        match self {
-            Self::From(first) => first + block,
-            Self::Listed(entries) => entries[block],
-        }
-    }
-}
-
 /// A copy whose axes are still token and head, and which bytes of the source it stands for.
 pub struct Part {
     pub copy: Strided,
     pub entries: Entries,
-    /// Where each of the copy's planes stands among the selected ones; ascending.
+    /// Where each of the copy's planes stands among the selected ones, absent ones included; ascending.
     pub planes: Vec<u32>,
     pub token: u32,
 }
@@ -91,9 +52,17 @@ impl Plan {
     /// Both sides select equally many layers, roles, tokens and heads, with equal cell sizes. For
     /// a fill they are the same blocks.
     pub fn new(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Self {
-        let copies =
-            parts(src, dst, pattern).into_iter().map(|part| part.copy.simplified()).collect();
-        Self { source: Source::of(pattern), copies }
+        Self::of(Source::of(pattern), parts(src, dst, pattern))
+    }
+
+    /// As `new`, for a copy that one executor makes as a whole. Unequal pages give fewer strided
+    /// copies with longer runs, which the chunks of a pipeline would not have.
+    pub fn merged(src: Placed, dst: Placed) -> Self {
+        Self::of(Source::Memory, grouped_parts(src, dst, None, Grouping::ByLength))
+    }
+
+    fn of(source: Source, parts: Vec<Part>) -> Self {
+        Self { source, copies: parts.into_iter().map(|part| part.copy.simplified()).collect() }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -133,78 +102,27 @@ pub fn for_each_range(blocks: Placed, mut visit: impl FnMut(usize, Range<u64>)) 
     }
 }
 
-/// Cuts the selected tokens wherever either side moves to its next block.
-fn pair_blocks<'a>(src: &Selection<'a>, dst: &Selection<'a>) -> Vec<Pairing<'a>> {
-    if src.is_empty() {
-        return Vec::new();
-    }
-    let src_page = u64::from(src.layout.tokens);
-    let dst_page = u64::from(dst.layout.tokens);
-    if src_page == dst_page && src.tokens.start % src_page == dst.tokens.start % dst_page {
-        let pair = |(from, to): (Piece, Piece)| Pairing {
-            entries: Entries::From(from.entries.start),
-            src_ids: src.ids[from.entries].into(),
-            dst_ids: dst.ids[to.entries].into(),
-            cut: Cut {
-                src_token: from.tokens.start,
-                dst_token: to.tokens.start,
-                tokens: from.tokens.end - from.tokens.start,
-            },
-        };
-        return src.pieces().zip(dst.pieces()).map(pair).collect();
-    }
-    // The cuts repeat, so there are at most as many kinds of pair as tokens in the two pages.
-    let mut by_cut = BTreeMap::<Cut, CutBlocks>::new();
-    for_each_cut(src, dst, |cut, src_entry, dst_entry| {
-        let blocks = by_cut.entry(cut).or_default();
-        blocks.src_entries.push(src_entry);
-        blocks.dst_ids.push(dst.ids[dst_entry]);
-    });
-    let pair = |(cut, blocks): (Cut, CutBlocks)| Pairing {
-        src_ids: blocks.src_entries.iter().map(|entry| src.ids[*entry]).collect(),
-        entries: Entries::Listed(blocks.src_entries),
-        dst_ids: blocks.dst_ids.into(),
-        cut,
-    };
-    by_cut.into_iter().map(pair).collect()
-}
-
-/// Visits the cuts in order, each with the entries of its two blocks in the id lists.
-fn for_each_cut(src: &Selection, dst: &Selection, mut visit: impl FnMut(Cut, usize, usize)) {
-    let src_page = u64::from(src.layout.tokens);
-    let dst_page = u64::from(dst.layout.tokens);
-    let mut from = src.tokens.start;
-    let mut to = dst.tokens.start;
-    while from < src.tokens.end {
-        let src_token = from % src_page;
-        let dst_token = to % dst_page;
-        let tokens = (src_page - src_token).min(dst_page - dst_token).min(src.tokens.end - from);
-        let cut =
-            Cut { src_token: src_token as u32, dst_token: dst_token as u32, tokens: tokens as u32 };
-        visit(cut, (from / src_page) as usize, (to / dst_page) as usize);
-        from += tokens;
-        to += tokens;
-    }
-}
-
 /// One part for each pairing and each pair of plane shapes.
 pub fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
+    grouped_parts(src, dst, pattern, Grouping::ByCut)
+}
+
+fn grouped_parts(
+    src: Placed,
+    dst: Placed,
+    pattern: Option<Pattern>,
+    grouping: Grouping,
+) -> Vec<Part> {
     let plane_count = src.selection.layers.len() * src.selection.roles.len();
-    let side = |ids: &[u32], shape: PlaneShape, room| Side {
-        ids: ids.into(),
-        planes: Vec::with_capacity(room),
-        block_stride: shape.block_stride,
-        strides: [shape.token_stride, shape.head_stride],
-    };
     let mut parts: Vec<Part> = Vec::new();
-    for pairing in pair_blocks(src.selection, dst.selection) {
+    for pairing in pair_blocks(src.selection, dst.selection, grouping) {
         let Cut { src_token, dst_token, tokens } = pairing.cut;
         let mut kinds: Vec<PartOfShapes> = Vec::new();
         for (index, ((layer, from), (_, to))) in
-            (0..).zip(src.selection.planes().zip(dst.selection.planes()))
+            (0..).zip(src.selection.planes_with_absent().zip(dst.selection.planes_with_absent()))
         {
             let rows = rows(from, src_token..src_token + tokens);
-            if rows == 0 {
+            if rows == 0 || !from.is_present() {
                 continue;
             }
             // Shapes repeat with the roles, so a match is recent or there is none worth looking for.
@@ -218,8 +136,8 @@ pub fn parts(src: Placed, dst: Placed, pattern: Option<Pattern>) -> Vec<Part> {
                 let copy = Strided {
                     counts: [rows, src.selection.heads.len() as u64],
                     run: from.shape.cell,
-                    src: side(&pairing.src_ids, from.shape, room),
-                    dst: side(&pairing.dst_ids, to.shape, room),
+                    src: pairing.side(End::Src, from.shape, room),
+                    dst: pairing.side(End::Dst, to.shape, room),
                 };
                 parts.push(Part {
                     copy,

@@ -4,28 +4,39 @@ mod blocks;
 mod chunks;
 mod copies;
 mod hash_input;
+mod mirror;
+mod overlap;
 mod packing;
+mod pairing;
+mod pitched;
 mod preferences;
 mod route;
+mod spans;
 mod strided;
 #[cfg(test)]
 mod tests;
 mod tiling;
 
 pub use blocks::Blocks;
-pub use chunks::{Chunk, Contents};
+pub use chunks::{Chunk, Contents, DigestPart, layer_groups};
 #[cfg(all(test, shuttle))]
-pub use chunks::{Chunks, Saved};
-pub use copies::{Pattern, Plan, Source, for_each_range};
+pub use chunks::{ChunkSize, Chunks, Saved};
+pub use copies::{Pattern, Plan, Source};
 pub use hash_input::{HashInput, MAX_HASH_STARTS, Stretch};
+pub use mirror::{Mirror, Stage};
+pub use overlap::{BlockRef, Clash, find_clash};
 pub use packing::ThroughBuffer;
+pub use pairing::spread_skips;
 pub use preferences::{GpuMethod, Policy, Preferences};
 pub use route::{
-    Capabilities, Executor, FileEngine, FilePath, Fork, GpuCopy, GpuDigests, GpuDirection,
-    HostMove, LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, Leg, Method, MethodChooser, NixlBackend,
-    NixlUses, PEER_CHUNK, Path, PeerPath, PipelineRoute, Route, RouteQuery, TRACKS, Work,
+    Capabilities, DigestScope, Executor, FileEngine, FilePath, Fork, GpuCopy, GpuDigests,
+    GpuDirection, HostMove, LONG_BATCHED_RUN, LONG_PEER_CHUNK, LONG_SINGLE_RUN, LONGEST_PEER_CHUNK,
+    Leg, Method, MethodChooser, MethodQuery, NixlBackend, NixlUses, PEER_CHUNK, Path, PeerPath,
+    PipelineRoute, Route, RouteQuery, Routed, TRACKS, Work, fewest_layers_per_pass, into_parts,
+    rectangles,
 };
 #[cfg(all(test, shuttle))]
 pub use route::{Hop, Waypoint};
+pub use spans::{Span, Spans};
 pub use strided::{End, Side, Strided};
 pub use tiling::{Limits, Tiling};

@@ -5,8 +5,10 @@ use super::tiling::{Limits, Tiling};
 
 /// A copy, as two that meet in a buffer.
 pub struct ThroughBuffer {
-    pub inward: Strided,
-    pub outward: Strided,
+    /// Between the buffer and the end that it is laid out like.
+    pub link: Strided,
+    /// Between the buffer and the other end.
+    pub scatter: Strided,
 }
 
 impl Strided {
@@ -23,10 +25,10 @@ impl Strided {
     /// is a few long runs, and all scattering and reordering falls to the other copy.
     pub fn through(&self, buffer: u64, mirrored: End) -> ThroughBuffer {
         let packed = self.packed(buffer, Some(mirrored));
-        ThroughBuffer {
-            inward: self.between(self.src.clone(), packed.clone()).simplified(),
-            outward: self.between(packed, self.dst.clone()).simplified(),
-        }
+        let inward = self.between(self.src.clone(), packed.clone()).simplified();
+        let outward = self.between(packed, self.dst.clone()).simplified();
+        let [link, scatter] = mirrored.arrange(inward, outward);
+        ThroughBuffer { link, scatter }
     }
 
     /// The copy of one end onto itself, which has that end's longest runs.

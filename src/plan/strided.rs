@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum End {
     #[default]
     Src,
@@ -14,6 +14,14 @@ impl End {
         match self {
             Self::Src => Self::Dst,
             Self::Dst => Self::Src,
+        }
+    }
+
+    /// The source and the destination, given this end and the other.
+    pub fn arrange<T>(self, this: T, other: T) -> [T; 2] {
+        match self {
+            Self::Src => [this, other],
+            Self::Dst => [other, this],
         }
     }
 }
@@ -39,7 +47,7 @@ pub struct Side {
 }
 
 impl Side {
-    fn block_offset(&self, block: usize) -> u64 {
+    pub(super) fn block_offset(&self, block: usize) -> u64 {
         u64::from(self.ids[block]) * self.block_stride
     }
 
@@ -51,19 +59,19 @@ impl Side {
 
 /// The largest k for which the addresses come in groups of k, each `spacing` after the last.
 pub fn per_group(addresses: &[u64], spacing: u64) -> usize {
-    let mut group = addresses.len();
+    let mut group = addresses.len() as u64;
     for next in 1..addresses.len() {
         if addresses[next] != addresses[next - 1] + spacing {
-            group = gcd(group, next);
+            group = gcd(group, next as u64);
             if group == 1 {
                 break;
             }
         }
     }
-    group
+    group as usize
 }
 
-fn gcd(a: usize, b: usize) -> usize {
+pub(super) fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
@@ -108,7 +116,7 @@ impl Strided {
     }
 
     /// From the start of one of `side`'s planes to the end of its last run, unless that overflows.
-    fn checked_plane_length(&self, side: &Side) -> Option<u64> {
+    pub(super) fn checked_plane_length(&self, side: &Side) -> Option<u64> {
         let last_id = side.ids.iter().max().map_or(0, |id| u64::from(*id));
         self.run
             .checked_add(last_id.checked_mul(side.block_stride)?)?
@@ -129,14 +137,14 @@ impl Strided {
         }
         loop {
             self = self.with_axes_folded();
-            let group =
-                gcd(per_group(&self.src.planes, self.run), per_group(&self.dst.planes, self.run));
+            let adjacent = |side: &Side| per_group(&side.planes, self.run) as u64;
+            let group = gcd(adjacent(&self.src), adjacent(&self.dst));
             if group == 1 {
                 return self;
             }
-            self.run *= group as u64;
+            self.run *= group;
             for side in [&mut self.src, &mut self.dst] {
-                side.planes = side.planes.iter().copied().step_by(group).collect();
+                side.planes = side.planes.iter().copied().step_by(group as usize).collect();
             }
         }
     }

@@ -1,8 +1,9 @@
 //! Plans are checked as lists of (source byte, destination byte) against the layouts' formulas.
 
 use super::blocks::Placed;
-use super::chunks::{Chunks, Saved};
+use super::chunks::{ChunkSize, Chunks, Saved};
 use super::copies::{Part, Pattern, Plan, parts};
+use super::mirror::{Mirror, Stage};
 use super::packing::ThroughBuffer;
 use super::strided::{End, Strided};
 use super::tiling::Limits;
@@ -105,8 +106,9 @@ impl Case {
     fn with<T>(&self, use_it: impl FnOnce(Placed) -> T) -> T {
         let layout = Layout::new(self.config).unwrap();
         let [layers, roles, tokens, heads] = self.ranges.clone().map(Some);
-        let selection =
-            layout.select("blocks", &self.ids, &Ranges { layers, roles, tokens, heads }).unwrap();
+        let selection = layout
+            .select("blocks", &self.ids, &Ranges { layers, roles, tokens, heads, may_skip: false })
+            .unwrap();
         use_it(Placed { selection: &selection, bases: &self.bases })
     }
 }
@@ -129,6 +131,17 @@ fn byte_moves(copy: &Strided) -> Vec<(u64, u64)> {
     });
     assert_eq!((copy.run_count(), copy.bytes()), (runs, moves.len() as u64));
     moves
+}
+
+fn mirrored_stages(ends: [Placed; 2], host: End, buffer_bytes: u64) -> Option<Vec<Stage>> {
+    let mirror = Mirror::of(ends, host, buffer_bytes)?;
+    let mut stages = Vec::new();
+    for tile in mirror.tiles() {
+        let mut stage = Stage::default();
+        tile.add_to(&mut stage, BUFFER);
+        stages.push(stage);
+    }
+    Some(stages)
 }
 
 fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
@@ -154,12 +167,36 @@ proptest! {
         let mut staged = Vec::new();
         for tile in plan.copies.iter().flat_map(|copy| copy.tiles(Limits { bytes, blocks, planes })) {
             prop_assert!(tile.bytes() <= bytes && tile.blocks() <= blocks && tile.planes() <= planes);
-            let ThroughBuffer { inward, outward } = tile.through(BUFFER, if mirror_src { End::Src } else { End::Dst });
+            let mirrored = if mirror_src { End::Src } else { End::Dst };
+            let ThroughBuffer { link, scatter } = tile.through(BUFFER, mirrored);
+            let [inward, outward] = mirrored.arrange(link, scatter);
             let buffer: HashMap<u64, u64> = byte_moves(&inward).into_iter().map(|(from, to)| (to, from)).collect();
             prop_assert!(sorted(buffer.keys().copied()).into_iter().eq(BUFFER..BUFFER + tile.bytes()));
             staged.extend(byte_moves(&outward).into_iter().map(|(from, to)| (buffer[&from], to)));
         }
         prop_assert_eq!(sorted(staged), expected);
+    }
+
+    #[test]
+    fn merged_and_mirrored_plans_move_each_byte_once(seed: u64, bytes in 1u64..400, host_is_src: bool) {
+        let (src, dst) = random_pair(seed);
+        let expected = sorted(src.bytes().iter().zip(dst.bytes()).map(|(from, to)| (from.1, to.1)));
+        let merged = src.with(|from| dst.with(|to| Plan::merged(from, to)));
+        prop_assert_eq!(&sorted(merged.copies.iter().flat_map(byte_moves)), &expected);
+
+        let host = if host_is_src { End::Src } else { End::Dst };
+        if let Some(stages) = src.with(|from| dst.with(|to| mirrored_stages([from, to], host, bytes))) {
+            let mut moves = Vec::new();
+            for Stage { link, device } in stages {
+                let [inward, outward] = host.arrange(link, device);
+                let buffer: HashMap<u64, u64> = inward.iter().flat_map(byte_moves).map(|(from, to)| (to, from)).collect();
+                prop_assert!(buffer.keys().all(|at| (BUFFER..BUFFER + bytes).contains(at)));
+                let delivered: Vec<_> = outward.iter().flat_map(byte_moves).collect();
+                prop_assert_eq!(delivered.len(), inward.iter().map(Strided::bytes).sum::<u64>() as usize);
+                moves.extend(delivered.into_iter().map(|(from, to)| (buffer[&from], to)));
+            }
+            prop_assert_eq!(sorted(moves), expected);
+        }
     }
 
     #[test]
@@ -172,7 +209,7 @@ proptest! {
 
     #[test]
     fn chunks_move_each_byte_once_and_show_each_block_in_logical_order(
-        seed: u64, bytes in 1u64..400, mirrored in 0usize..3, dst_leads: bool,
+        seed: u64, bytes in 1u64..400, mirrored in 0usize..3, dst_leads: bool, layers_per_pass in 1u32..5,
     ) {
         let (src, dst) = random_pair(seed);
         let expected = sorted(src.bytes().iter().zip(dst.bytes()).map(|(from, to)| (from.1, to.1)));
@@ -181,7 +218,7 @@ proptest! {
         lead.bytes().iter().zip(src.bytes()).for_each(|(listed, from)| in_order[listed.0].push(from.1));
 
         let save = |case: &Case| case.with(|placed| Saved::new(Arc::new(Layout::new(case.config).unwrap()), placed));
-        let chunks = Chunks::new([save(&src), save(&dst)], leading, None, bytes, false);
+        let chunks = Chunks::new([save(&src), save(&dst)], leading, None, ChunkSize { bytes, whole_blocks: false, layers_per_pass });
         let (mut moves, mut open) = (Vec::new(), false);
         for chunk in (0..chunks.count()).map(|index| chunks.get(index)) {
             prop_assert!(chunk.bytes() <= bytes && chunk.begins != open);
@@ -244,7 +281,7 @@ fn a_staging_buffer_crosses_to_packed_memory_in_one_run() {
     let ids = [(0..2048).step_by(2).collect(), (0..1024).collect()];
     let copy = &large_plan([KINDS[2], KINDS[0]], ids).copies[0];
     let tiles: Vec<_> = copy.tiles(Limits::bytes(16 << 20)).collect();
-    assert!(tiles.iter().all(|tile| tile.through(BUFFER, End::Dst).outward.run_count() == 1));
+    assert!(tiles.iter().all(|tile| tile.through(BUFFER, End::Dst).link.run_count() == 1));
     assert_eq!(copy.staged_run_count(End::Dst, 16 << 20), tiles.len() as u64);
 }
 
@@ -271,7 +308,7 @@ fn every_preset_crosses_to_staging_in_long_runs() {
         let [Part { copy, .. }] = &parts(placed, placed, None)[..] else {
             panic!("{name} has several shapes")
         };
-        let ThroughBuffer { inward, outward } = copy.through(BUFFER, End::Dst);
+        let ThroughBuffer { scatter: inward, link: outward } = copy.through(BUFFER, End::Dst);
         // With consecutive ids, only what lies outside the block axis parts the runs.
         let expected = match name {
             _ if name.ends_with(".lhbt") => 6 * 4 * 16,
@@ -288,4 +325,33 @@ fn every_preset_crosses_to_staging_in_long_runs() {
         };
         assert_eq!([inward.run_count(), outward.run_count()], [expected; 2], "{name}");
     }
+}
+
+#[test]
+fn long_host_pages_cross_the_link_whole_and_take_one_kernel_step() {
+    let case = |kind, page_size, ids: Vec<u32>, origin: u64| Case {
+        config: Config {
+            kind,
+            num_blocks: 256,
+            num_layers: 32,
+            outer_dim: 2,
+            page_size,
+            inner_dim: 2048,
+            dtype_width_bytes: 1,
+            num_heads: 8,
+            head_order: HeadOrder::Hnd,
+            alignment: 1,
+            dtype: Default::default(),
+        },
+        bases: (0..32).map(|layer| origin + (layer << 34)).collect(),
+        ids,
+        ranges: [0..32, 0..2, 0..2048, 0..8],
+    };
+    let device = case(KINDS[2], 16, (0..128).map(|id| 255 - 2 * id).collect(), 1 << 40);
+    let host = case(KINDS[0], 256, (0..8).map(|id| 3 * id).collect(), 1 << 44);
+    let stages =
+        device.with(|from| host.with(|to| mirrored_stages([from, to], End::Dst, 16 << 20)));
+    let counts =
+        |stage: &Stage| (stage.link.iter().map(Strided::run_count).sum(), stage.device.len());
+    assert_eq!(Vec::from_iter(stages.unwrap().iter().map(counts)), [(1u64, 1); 16]);
 }

@@ -46,7 +46,11 @@ impl Tiling {
     }
 
     pub fn count(&self) -> usize {
-        (0..5).map(|axis| self.extents[axis].div_ceil(self.steps[axis]) as usize).product()
+        (0..5).map(|axis| self.count_along(axis)).product()
+    }
+
+    pub(super) fn count_along(&self, axis: usize) -> usize {
+        self.extents[axis].div_ceil(self.steps[axis]) as usize
     }
 
     pub(super) fn extents(&self) -> [u64; 5] {

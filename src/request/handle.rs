@@ -36,14 +36,11 @@ impl RequestHandle {
         Ok(self.report.get_or_init(|| blocks.unwrap_or_else(|| self.report_of_all(result))))
     }
 
-    /// A request that keeps digests has no report of its own only if its work never began.
+    /// For a request with no report of its own, which has no digests and no skipped block.
     fn report_of_all(&self, result: Result<()>) -> Arc<BlockReport> {
         let mut report = BlockReport::default();
         if result.is_err() {
             report.bad = (0..self.block_count as u32).collect();
-        }
-        if self.keeps_digests {
-            report.digests = vec![Digest::default(); self.block_count];
         }
         Arc::new(report)
     }

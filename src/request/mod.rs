@@ -5,17 +5,23 @@ mod block_results;
 mod callbacks;
 mod counters;
 mod handle;
+mod layer_count;
 mod outcome;
 mod pending_write;
+mod shared_results;
 mod state;
+mod verification;
 
 pub use admission::{Admission, Admissions, MAX_IN_FLIGHT};
-pub use block_results::{BlockResults, DigestReader, Verification};
+pub use block_results::{BlockResults, GpuResults};
 pub use callbacks::Callbacks;
-pub use counters::Counters;
+pub use counters::{Counters, Traffic};
 pub use handle::RequestHandle;
+pub use layer_count::LayerCount;
 #[cfg(all(test, shuttle))]
 pub use outcome::BlockReport;
 pub use outcome::Outcome;
 pub use pending_write::{PendingWrite, WriteWatch};
-pub use state::{Finalizer, Holds, Request};
+pub use shared_results::SharedResults;
+pub use state::{Finalizer, Holds, Request, WAITER_PACE};
+pub use verification::Verification;

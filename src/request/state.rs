@@ -2,7 +2,7 @@
 
 use super::outcome::Outcome;
 use crate::error::{Result, bail};
-use crate::primitives::atomic::{AtomicBool, Ordering};
+use crate::primitives::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::primitives::{Condvar, Instant, Mutex, OnceLock, thread};
 use crate::sync::{Lease, Pace};
 use crate::sys::background;
@@ -20,7 +20,7 @@ type EndHook = Box<dyn FnOnce(&Outcome) + Send>;
 
 pub struct Request {
     ended_by: EndedBy,
-    /// Whoever ends it calls CUDA first, which a held stream can block.
+    /// Host threads call CUDA on the way to its end, which a held stream can block.
     calls_cuda: bool,
     state: Mutex<State>,
     ended: Condvar,
@@ -33,8 +33,15 @@ enum EndedBy {
     Host,
     /// Whoever polls it finds that this event has passed.
     Event(Lease<Event>),
-    /// Something that follows another request. Whatever runs that request keeps it alive.
-    Inner { request: Weak<Request>, needs_polling: bool },
+    /// The end of other requests, or something that follows it. Whatever runs those keeps them alive.
+    Others(Others),
+}
+
+struct Others {
+    requests: Vec<Weak<Request>>,
+    needs_polling: bool,
+    /// There is no work besides theirs.
+    are_all: bool,
 }
 
 #[derive(Default)]
@@ -46,23 +53,23 @@ struct State {
 }
 
 /// CUDA cannot wait for an event with a timeout, so a waiter polls.
-const WAITER_PACE: Pace =
+pub const WAITER_PACE: Pace =
     Pace { spin: Duration::from_micros(500), shortest_nap: Duration::from_micros(10) };
 
 impl Request {
     /// A request that a host thread will `finish`.
-    pub fn on_host(holds: Holds) -> Arc<Self> {
-        Self::new(EndedBy::Host, false, State { holds, ..State::default() })
+    pub fn on_host(holds: Holds, finalizer: Option<Finalizer>) -> Arc<Self> {
+        Self::new(EndedBy::Host, false, State { holds, finalizer, ..State::default() })
     }
 
     /// As `on_host`, for threads that call CUDA on the way. No stream may wait for it.
-    pub fn on_cuda_threads() -> Arc<Self> {
-        Self::new(EndedBy::Host, true, State::default())
+    pub fn on_cuda_threads(finalizer: Option<Finalizer>) -> Arc<Self> {
+        Self::new(EndedBy::Host, true, State { finalizer, ..State::default() })
     }
 
     /// A request that ends when `event`, already recorded, passes.
     pub fn on_gpu(event: Lease<Event>, holds: Holds, finalizer: Option<Finalizer>) -> Arc<Self> {
-        Self::new(EndedBy::Event(event), true, State { holds, finalizer, ..State::default() })
+        Self::new(EndedBy::Event(event), false, State { holds, finalizer, ..State::default() })
     }
 
     /// A request that goes on after `inner`, and passes a cancel on to it.
@@ -73,12 +80,37 @@ impl Request {
         inner: &Arc<Self>,
         then: impl FnOnce(Outcome, Arc<Self>) + Send + 'static,
     ) -> Arc<Self> {
-        let ended_by =
-            EndedBy::Inner { request: Arc::downgrade(inner), needs_polling: inner.needs_polling() };
-        let outer = Self::new(ended_by, inner.calls_cuda, State::default());
+        let outer = Self::after(std::slice::from_ref(inner), false, State::default());
         let to_finish = outer.clone();
         inner.on_end(move |outcome| then(outcome.clone(), to_finish));
         outer
+    }
+
+    /// A request that ends when all of `parts` have, and passes a cancel on to them. There is at least
+    /// one. The finalizer alone decides the outcome.
+    pub fn of_parts(parts: &[Arc<Self>], finalizer: Finalizer) -> Arc<Self> {
+        let state = State { finalizer: Some(finalizer), ..State::default() };
+        let whole = Self::after(parts, true, state);
+        let running = Arc::new(AtomicUsize::new(parts.len()));
+        for part in parts {
+            let whole = whole.clone();
+            let running = running.clone();
+            part.on_end(move |_| {
+                if running.fetch_sub(1, Ordering::AcqRel) == 1 {
+                    whole.finish(Ok(()));
+                }
+            });
+        }
+        whole
+    }
+
+    fn after(others: &[Arc<Self>], are_all: bool, state: State) -> Arc<Self> {
+        let ended_by = EndedBy::Others(Others {
+            requests: others.iter().map(Arc::downgrade).collect(),
+            needs_polling: others.iter().any(|other| other.needs_polling()),
+            are_all,
+        });
+        Self::new(ended_by, others.iter().any(|other| other.calls_cuda), state)
     }
 
     fn new(ended_by: EndedBy, calls_cuda: bool, state: State) -> Arc<Self> {
@@ -96,16 +128,36 @@ impl Request {
     pub fn event(&self) -> Option<&Event> {
         match &self.ended_by {
             EndedBy::Event(event) => Some(event),
-            EndedBy::Host | EndedBy::Inner { .. } => None,
+            EndedBy::Host | EndedBy::Others(_) => None,
         }
+    }
+
+    /// The requests that it follows and that may still be running.
+    pub fn others(&self) -> impl Iterator<Item = Arc<Self>> {
+        let requests = match &self.ended_by {
+            EndedBy::Others(others) => &others.requests[..],
+            EndedBy::Host | EndedBy::Event(_) => &[],
+        };
+        requests.iter().filter_map(Weak::upgrade)
+    }
+
+    /// Whether `others` has all of its work.
+    pub fn is_of_parts(&self) -> bool {
+        matches!(&self.ended_by, EndedBy::Others(others) if others.are_all)
+    }
+
+    /// Whether an event ends it, and nothing but a fault of the whole GPU can make it fail.
+    pub fn is_plain_gpu_work(&self) -> bool {
+        let state = self.state.lock();
+        self.event().is_some() && state.finalizer.is_none() && state.outcome.is_none()
     }
 
     /// Whether its end is noticed only when somebody polls it.
     pub fn needs_polling(&self) -> bool {
-        match self.ended_by {
+        match &self.ended_by {
             EndedBy::Host => false,
             EndedBy::Event(_) => true,
-            EndedBy::Inner { needs_polling, .. } => needs_polling,
+            EndedBy::Others(others) => others.needs_polling,
         }
     }
 
@@ -121,15 +173,7 @@ impl Request {
         if let Some(hook) = self.on_cancel.get() {
             hook();
         }
-        self.with_inner(Self::cancel);
-    }
-
-    fn with_inner(&self, action: impl FnOnce(&Self)) {
-        if let EndedBy::Inner { request, .. } = &self.ended_by
-            && let Some(inner) = request.upgrade()
-        {
-            action(&inner);
-        }
+        self.others().for_each(|other| other.cancel());
     }
 
     /// Has the first `cancel` call `hook`, which is brief. A request has at most one such hook.
@@ -185,8 +229,8 @@ impl Request {
             return Some(outcome.clone());
         }
         match &self.ended_by {
-            EndedBy::Host | EndedBy::Inner { needs_polling: false, .. } => return None,
-            EndedBy::Inner { .. } => self.with_inner(|inner| drop(inner.poll())),
+            EndedBy::Host => return None,
+            EndedBy::Others(_) => self.others().for_each(|other| drop(other.poll())),
             EndedBy::Event(event) => match event.has_passed() {
                 Ok(false) => return None,
                 Ok(true) => self.finish(Ok(())),

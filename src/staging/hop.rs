@@ -18,11 +18,11 @@ pub trait StreamHop: Send + Sync {
     /// stream has run what this queues, and nothing else uses that memory while it runs.
     unsafe fn enqueue(&self, leg: &Leg, queue: &Queue, holds: &mut Holds) -> Result<()>;
 
-    /// Queues what follows the last chunk's legs, such as hashing on the GPU.
+    /// Queues what follows the legs of the last chunk with those layers, such as hashing on the GPU.
     ///
     /// # Safety
     /// The pools and `self` are kept until the stream has run what this queues.
-    unsafe fn enqueue_end(&self, queue: &Queue) -> Result<()>;
+    unsafe fn enqueue_end(&self, queue: &Queue, layers: Range<u32>) -> Result<()>;
 }
 
 /// A hop that host threads make: a copy, file I/O, or an exchange with a peer. It runs when its

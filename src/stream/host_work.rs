@@ -5,55 +5,53 @@
 //! because while a stream is held a CUDA call can block behind the caller's `cudaFree`, which
 //! itself waits for the stream.
 
+use super::after::Turn;
+use super::hold::hold_until_end;
+use super::order::Order;
 use super::queue::Queue;
 use super::scheduler::Scheduler;
 use super::signal::Signal;
-use super::signal_waiter::{Broken, FLAG_PACE};
+use super::signal_waiter::{Broken, FLAG_PACE, break_on_fault};
 use crate::error::{Result, catch_panic};
 use crate::primitives::Instant;
 use crate::request::{Holds, Request};
-use crate::sys::cuda::Stream;
 use std::sync::Arc;
 
 /// Host work to put in order.
 pub struct HostWork<'a, Start> {
-    pub request: &'a Request,
+    pub request: &'a Arc<Request>,
     pub broken: Broken,
     /// Gets an error if the stream broke first. It is brief, calls no CUDA, and either way leads to
     /// the request's end.
     pub start: Start,
 }
 
-/// An `Order`, with the scheduler if it has a stream. Work with no stream then never starts CUDA.
+/// A `Turn`, with the scheduler if it has a stream. Work with no stream then never starts CUDA.
 #[derive(Clone, Copy)]
-pub enum HostOrder<'a> {
-    Unordered,
-    Within(&'a Scheduler, Stream),
-    After(&'a Scheduler, Stream),
+pub struct HostTurn<'a> {
+    pub turn: Turn<'a>,
+    pub scheduler: Option<&'a Scheduler>,
 }
 
-impl HostOrder<'_> {
+impl HostTurn<'_> {
     /// Starts work that only host threads do, now or when its turn comes. On an error nothing is running.
     pub fn start(self, work: HostWork<impl FnOnce(Result<()>) + Send + 'static>) -> Result<()> {
-        match self {
-            Self::Unordered => {
-                (work.start)(Ok(()));
-                Ok(())
-            }
-            Self::Within(scheduler, stream) | Self::After(scheduler, stream) => {
-                let holds_stream = matches!(self, Self::Within(..));
-                scheduler.run_in_order(scheduler.queue(stream)?, work, holds_stream, |_, _| Ok(()))
-            }
-        }
+        let HostWork { request, broken, start } = work;
+        let start = self.turn.put_off(request, start);
+        let Some((scheduler, stream)) = self.scheduler.zip(self.turn.order.stream()) else {
+            start(Ok(()));
+            return Ok(());
+        };
+        let holds_stream = matches!(self.turn.order, Order::Within(_));
+        let work = HostWork { request, broken, start };
+        scheduler.run_in_order(scheduler.queue(stream)?, work, holds_stream, |_, _| Ok(()))
     }
 
-    /// Waits on the host until the work's turn has come.
-    pub fn wait_for_turn(self) -> Result<()> {
-        match self {
-            Self::Unordered => Ok(()),
-            Self::Within(scheduler, stream) | Self::After(scheduler, stream) => {
-                scheduler.catch_up(stream)
-            }
+    /// Waits on the host until the work's turn has come. Work that blocks has no predecessor left.
+    pub fn wait(self) -> Result<()> {
+        match self.scheduler.zip(self.turn.order.stream()) {
+            Some((scheduler, stream)) => scheduler.catch_up(stream),
+            None => Ok(()),
         }
     }
 }
@@ -91,11 +89,7 @@ impl Scheduler {
         }
         match queue.close(queued, holds) {
             Ok(passed) => {
-                passed.on_end(move |outcome| {
-                    if let Err(fault) = &outcome.result {
-                        let _ = broken.set(fault.clone());
-                    }
-                });
+                break_on_fault(&passed, broken);
                 Ok(())
             }
             Err(error) => {
@@ -105,24 +99,6 @@ impl Scheduler {
             }
         }
     }
-
-    /// Makes later work on `stream` wait for `request` to end, well or badly.
-    pub fn make_wait(&self, stream: Stream, request: &Request) -> Result<()> {
-        let queue = self.queue(stream)?;
-        if let Some(event) = request.event() {
-            return queue.current.wait_event(stream, event);
-        }
-        if request.calls_cuda() {
-            // A held stream could block those calls, so the host waits in its place.
-            let _ = request.join();
-        }
-        if request.has_ended() {
-            return Ok(());
-        }
-        let mut holds = Holds::new();
-        let queued = hold_until_end(&queue, self.signal(1)?, request, &mut holds);
-        queue.close(queued, holds).map(drop)
-    }
 }
 
 /// Returns once the stream has raised the signal, or has faulted.
@@ -131,18 +107,4 @@ fn wait_on_host(queue: &Queue, signal: &Signal) {
     while !signal.has_reached(1) && queue.current.check_for_fault(queue.stream).is_ok() {
         FLAG_PACE.pause(start.elapsed());
     }
-}
-
-/// Holds the stream until a host thread ends `request`. The caller closes the queue with `holds`.
-fn hold_until_end(
-    queue: &Queue,
-    ended: Arc<Signal>,
-    request: &Request,
-    holds: &mut Holds,
-) -> Result<()> {
-    let to_raise = ended.clone();
-    request.on_end(move |_| to_raise.raise(1));
-    holds.push(Box::new(ended.clone()));
-    // SAFETY: `close` keeps `holds` until the stream has passed.
-    unsafe { ended.await_on(queue, 1) }
 }

@@ -5,8 +5,9 @@ use crate::sync::Priority;
 use crate::sys::cuda::Stream;
 
 /// How an operation stands to the work on a caller's stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum Order {
+    #[default]
     Unordered,
     /// After the stream's earlier work, and before its later work.
     Within(Stream),
@@ -30,6 +31,17 @@ pub struct WorkClass {
     pub direction: GpuDirection,
     pub priority: Priority,
     pub waits_for: WaitsFor,
+    /// Present if it starts after a request.
+    pub follows: Option<Delays>,
+}
+
+/// What a request may have to wait for that is out of kvlift's hands. Work that starts after it
+/// shares a stream only with work that can be held up by the same.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Delays {
+    pub stream: Option<Stream>,
+    /// By the address of its session.
+    pub peer: Option<usize>,
 }
 
 /// What can make work on a stream take long, and so must not hold up work that does not need it.

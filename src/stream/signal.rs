@@ -39,8 +39,18 @@ impl Signal {
         unsafe { AtomicU32::from_ptr(self.flag.word.address as *mut u32) }
     }
 
+    /// For a kernel that raises it.
+    pub fn address(&self) -> u64 {
+        self.flag.word.address
+    }
+
+    /// What the word holds at that count.
+    pub fn value_of(&self, count: u32) -> u32 {
+        self.zero.wrapping_add(count)
+    }
+
     pub fn raise(&self, count: u32) {
-        self.word().store(self.zero.wrapping_add(count), Ordering::Release);
+        self.word().store(self.value_of(count), Ordering::Release);
     }
 
     pub fn has_reached(&self, count: u32) -> bool {
@@ -51,25 +61,13 @@ impl Signal {
     /// `self` lives until the stream has passed this point.
     pub unsafe fn raise_on(&self, queue: &Queue, count: u32) -> Result<()> {
         // SAFETY: the word is pinned for as long as `self` lives.
-        unsafe {
-            queue.current.write_word(
-                queue.stream,
-                self.flag.word.address,
-                self.zero.wrapping_add(count),
-            )
-        }
+        unsafe { queue.current.write_word(queue.stream, self.address(), self.value_of(count)) }
     }
 
     /// # Safety
     /// `self` lives until the stream has passed this point.
     pub unsafe fn await_on(&self, queue: &Queue, count: u32) -> Result<()> {
         // SAFETY: the word is pinned for as long as `self` lives.
-        unsafe {
-            queue.current.wait_word(
-                queue.stream,
-                self.flag.word.address,
-                self.zero.wrapping_add(count),
-            )
-        }
+        unsafe { queue.current.wait_word(queue.stream, self.address(), self.value_of(count)) }
     }
 }

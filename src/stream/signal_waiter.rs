@@ -3,6 +3,7 @@
 use super::signal::Signal;
 use crate::error::{Error, Result};
 use crate::primitives::OnceLock;
+use crate::request::Request;
 use crate::sync::Pace;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,4 +33,13 @@ pub fn start_reached(waiting: &mut Vec<SignalWaiter>) {
             _ => then(Ok(())),
         }
     }
+}
+
+/// `passed` is a request on the stream that is to raise the signals.
+pub fn break_on_fault(passed: &Request, broken: Broken) {
+    passed.on_end(move |outcome| {
+        if let Err(fault) = &outcome.result {
+            let _ = broken.set(fault.clone());
+        }
+    });
 }

@@ -8,9 +8,9 @@ use crate::log::{Level, Log};
 use crate::nixl::{Nixl, OptionalAgent};
 use crate::peer::{Network, NixlSettings, Peers};
 use crate::plan::Preferences;
-use crate::request::{Admission, Admissions, Callbacks, Counters, Request};
+use crate::request::{Admission, Admissions, Callbacks, Counters, Request, Traffic};
 use crate::staging::Staging;
-use crate::stream::{HostOrder, Order, Scheduler};
+use crate::stream::{HostTurn, Scheduler, Turn};
 use crate::sync::Workers;
 use crate::sys::cuda::{DeferredFree, Device};
 use crate::sys::fork::ForkGuard;
@@ -147,12 +147,9 @@ impl Engine {
         self.peers()?.network(self.workers()?, &self.staging.peers, device)
     }
 
-    pub fn host_order(&self, order: Order) -> Result<HostOrder<'_>> {
-        Ok(match order {
-            Order::Unordered => HostOrder::Unordered,
-            Order::Within(stream) => HostOrder::Within(self.scheduler()?, stream),
-            Order::After(stream) => HostOrder::After(self.scheduler()?, stream),
-        })
+    pub fn host_turn<'a>(&'a self, turn: Turn<'a>) -> Result<HostTurn<'a>> {
+        let scheduler = turn.order.stream().map(|_| self.scheduler()).transpose()?;
+        Ok(HostTurn { turn, scheduler: scheduler.map(Arc::as_ref) })
     }
 
     pub fn admit(self: &Arc<Self>) -> Result<Admitted> {
@@ -185,6 +182,16 @@ impl Engine {
     pub fn log_failure(self: &Arc<Self>, request: &Request) {
         let engine = self.clone();
         request.on_end(move |outcome| engine.callbacks.log_failure(&engine.log, &outcome.result));
+    }
+
+    /// Counts a transfer, and logs its failure.
+    pub fn follow_transfer(self: &Arc<Self>, request: &Request, traffic: Traffic) {
+        let engine = self.clone();
+        engine.counters.begin(&traffic);
+        request.on_end(move |outcome| {
+            engine.callbacks.log_failure(&engine.log, &outcome.result);
+            engine.counters.end(&traffic, &outcome.result);
+        });
     }
 
     /// Lets go of what ended requests still hold, so that a release that follows frees at once.

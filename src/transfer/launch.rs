@@ -1,228 +1,277 @@
-//! Hands an operation to the executor that its route names.
+//! Hands each part of an operation to the executor that its route names.
 
 use super::engine::Engine;
-use super::options::Options;
+use super::hops::Hops;
+use super::operation::InUse;
 use super::probe::find_copier;
-use crate::disk::{FileHop, IoEngine};
-use crate::error::Result;
-use crate::gpu::{GpuHop, GpuOperation, Hashing};
-use crate::host::{CopyHop, HostJob};
+use crate::error::{Error, Result};
+use crate::gpu::{GpuJob, GpuOperation, HashedJob, Hashing};
+use crate::host::HostJob;
 use crate::nixl::NixlCopy;
-use crate::peer::{Announcement, PeerHop};
-use crate::pipeline::{GpuSide, Pipeline};
-use crate::plan::{
-    Executor, FileEngine, GpuDigests, HostMove, PeerPath, PipelineRoute, Plan, Route, RouteQuery,
-};
-use crate::request::{BlockResults, Holds, Request, Verification};
-use crate::staging::{HostHop, StreamHop};
-use crate::stream::{BacklogRule, WaitsFor, WorkClass};
-use crate::sys::file::Direction;
+use crate::pipeline::{GpuSide, Member, Pipeline, Schedule};
+use crate::plan::{Executor, GpuCopy, NixlBackend, Plan, Routed, Work, layer_groups};
+use crate::request::{Finalizer, Holds, LayerCount, Request, SharedResults};
+use crate::stream::{Arrivals, BacklogRule, PartLayers, Turn, WaitsFor};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// What starting an operation takes, besides its plan and its route.
+/// What the parts of one operation have in common.
 pub struct Launch<'a> {
     pub engine: &'a Arc<Engine>,
-    pub query: RouteQuery<'a>,
-    pub options: Options,
-    pub verification: Verification,
-    pub announcement: Option<Announcement>,
-    /// Keeps the pools and the engine.
-    pub holds: Holds,
+    pub turn: Turn<'a>,
+    /// How long a peer may take over each answer, unless that is the context's limit.
+    pub timeout: Option<Duration>,
+    /// The blocks are compared with expected digests.
+    pub is_verified: bool,
+    pub is_only_part: bool,
+    /// Present unless one result stands for all the blocks.
+    pub results: Option<&'a SharedResults>,
+    pub in_use: &'a Arc<InUse>,
 }
 
-impl<'a> Launch<'a> {
-    /// On an error nothing is running.
+/// A part that is running, and how it counts its layers if it goes by layer.
+type Started = (Arc<Request>, Option<Arrivals>);
+
+impl Launch<'_> {
+    /// Returns the request of all the parts, and adds to `layers` those that go by layer. On an error
+    /// nothing is running. Once one part is, the failure of another to start fails only its own blocks.
     ///
     /// # Safety
-    /// The plan and the route are those of this validated operation. Until the request ends, nothing
-    /// that is not ordered with it writes its source or touches its destination.
-    pub unsafe fn start(self, plan: Plan, route: Route) -> Result<Arc<Request>> {
-        let Route { executor, gpu_digests, blocking, .. } = route;
-        let Self { engine, options, .. } = self;
-        // SAFETY: the caller's contract is each executor's, and the holds keep the pools.
-        unsafe {
-            match executor {
-                Executor::Host => {
-                    let workers = engine.workers()?.clone();
-                    let order = engine.host_order(options.order)?;
-                    HostJob::new(plan).start(workers, order, options.priority, self.holds)
+    /// The parts are those of this validated operation. Until the request ends, nothing that is not
+    /// ordered with it writes its source or touches its destination.
+    pub unsafe fn start_all(
+        &self,
+        parts: Vec<Vec<Routed>>,
+        layers: &mut Vec<PartLayers>,
+    ) -> Result<Arc<Request>> {
+        let mut requests = Vec::with_capacity(parts.len());
+        for mut part in parts {
+            // SAFETY: the caller's contract is this call's.
+            match unsafe { self.start(&mut part) } {
+                Ok((request, arrivals)) => {
+                    layers.extend(
+                        arrivals.map(|arrivals| PartLayers { request: request.clone(), arrivals }),
+                    );
+                    requests.push(request);
                 }
-                Executor::Gpu(copy) => self.on_gpu(gpu_digests)?.copy(&plan, copy),
-                Executor::GpuChecksum => self.on_gpu(gpu_digests)?.checksum(),
-                Executor::Nixl(backend) => {
-                    let copier = find_copier(engine, &self.query, backend).expect("it was probed");
-                    copier.clone().start_copy(self.for_nixl(plan)?, || engine.workers().cloned())
+                Err(error) if requests.is_empty() => return Err(error),
+                Err(error) => {
+                    let mut results = self.results().lock();
+                    part.iter().for_each(|copy| results.lose_copy(copy.index, error.clone()));
                 }
-                Executor::Pipeline(route) => self.start_pipeline(*route, gpu_digests, blocking),
             }
         }
-    }
-
-    fn on_gpu(self, digests: Option<GpuDigests>) -> Result<GpuOperation<'a>> {
-        let Self { engine, query, options, verification, holds, .. } = self;
-        let Options { order, priority, .. } = options;
-        Ok(GpuOperation {
-            gpu: engine.gpu()?,
-            ends: query.ends,
-            order,
-            priority,
-            digests,
-            verification,
-            holds,
-        })
-    }
-
-    fn for_nixl(self, plan: Plan) -> Result<NixlCopy<'a>> {
-        let pools = self.query.ends.map(|end| end.pool.clone());
-        let order = self.engine.host_order(self.options.order)?;
-        Ok(NixlCopy { plan, pools, order, priority: self.options.priority, holds: self.holds })
+        if self.is_only_part {
+            return Ok(requests.remove(0));
+        }
+        Ok(Request::of_parts(&requests, self.results().finalizer()))
     }
 
     /// # Safety
-    /// As `start`.
-    unsafe fn start_pipeline(
-        mut self,
-        route: PipelineRoute,
-        digests: Option<GpuDigests>,
-        blocking: bool,
-    ) -> Result<Arc<Request>> {
-        let Self { engine, options, .. } = self;
-        let hashing = digests.map(|digests| engine.gpu()?.hasher.prepare(digests)).transpose()?;
-        let gpu_side = self.gpu_side(&route, &hashing, blocking)?;
-        let calls_cuda = route.peer_path().is_some_and(|path| path.calls_cuda);
-        let request =
-            if calls_cuda { Request::on_cuda_threads() } else { Request::on_host(Holds::new()) };
-        let host_hops = route.host_hops.iter().map(|hop| self.host_hop(hop.how, &request));
-        let host_hops = host_hops.collect::<Result<_>>()?;
-        let session = self.query.remote().map(|remote| remote.session.clone());
-        let outer = match self.announcement.take().zip(session.clone()) {
-            Some((announcement, session)) => announcement.follow(
-                &request,
-                engine.network()?.clone(),
-                session,
-                self.peer_timeout()?,
-            ),
-            None => request.clone(),
+    /// As `start_all`.
+    unsafe fn start(&self, part: &mut [Routed]) -> Result<Started> {
+        let hashing = part.iter_mut().map(|copy| self.hashing(copy)).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the caller's contract is each executor's, and the holds keep the pools.
+        unsafe {
+            match part[0].route.executor {
+                Executor::Host => self.start_on_host(part),
+                Executor::Gpu(_) => self.start_on_gpu(part, hashing),
+                Executor::GpuChecksum => {
+                    let hashing = hashing[0].clone().expect("a checksum on the GPU has digests");
+                    Ok((self.on_gpu(part)?.checksum(hashing)?, None))
+                }
+                Executor::Nixl(backend) => self.start_nixl(part, backend),
+                Executor::Pipeline(_) => match self.start_pipeline(part, &hashing) {
+                    Err(Error::Busy(_) | Error::OutOfMemory(_))
+                        if part[0].route.fallback.is_some() =>
+                    {
+                        self.start_on_gpu(part, hashing)
+                    }
+                    started => started,
+                },
+            }
+        }
+    }
+
+    fn results(&self) -> &SharedResults {
+        self.results.expect("a pipeline, digests or several parts have results")
+    }
+
+    fn holds(&self) -> Holds {
+        vec![Box::new(self.in_use.clone())]
+    }
+
+    fn finalizer(&self, part: &[Routed]) -> Option<Finalizer> {
+        let results = self.results?;
+        let copies = || part.iter().map(|copy| copy.index).collect();
+        Some(if self.is_only_part { results.finalizer() } else { results.part_finalizer(copies()) })
+    }
+
+    /// Finds room for the digests that the GPU computes of a copy, if it computes any.
+    fn hashing(&self, copy: &mut Routed) -> Result<Option<Arc<Hashing>>> {
+        let Some((digests, scope)) = copy.route.gpu_digests.take().zip(copy.query.digests) else {
+            return Ok(None);
         };
-        let reader = hashing.map(Hashing::into_reader);
-        let pipeline = Pipeline {
-            route,
-            host_hops,
-            priority: options.priority,
-            workers: engine.workers()?.clone(),
-            quota: engine.staging.host.pageable.quota(options.priority, session.as_deref()),
-            results: BlockResults::new(self.query.listed_count(), self.verification, reader),
-            request,
-            outer: outer.clone(),
-            holds: self.holds,
-        };
+        let hashing = self.engine.gpu()?.hasher.prepare(digests)?;
+        let results = hashing.results(scope.digests_per_block(&copy.query.ends[0].selection));
+        self.results().lock().expect_from_gpu(copy.index, results);
+        Ok(Some(hashing))
+    }
+
+    /// # Safety
+    /// As `start_all`.
+    unsafe fn start_on_host(&self, part: &mut [Routed]) -> Result<Started> {
+        let request = Request::on_host(self.holds(), self.finalizer(part));
+        let mut plan = Plan { source: part[0].plan.source, copies: Vec::new() };
+        let mut first_layers = Vec::new();
+        let by_layer = part[0].query.by_layer;
+        if let Some(layers_per_pass) = by_layer {
+            let layers = part.iter().map(|copy| copy.query.layers()).max().unwrap_or(0);
+            for layers in layer_groups(layers, layers_per_pass) {
+                for copy in &*part {
+                    let ends = copy.query.ends.map(|end| end.with_layers(layers.clone()));
+                    plan.copies.append(&mut Work::Copy.plan(ends.each_ref()).copies);
+                }
+                first_layers.resize(plan.copies.len(), layers.start);
+            }
+        } else {
+            part.iter_mut().for_each(|copy| plan.copies.append(&mut copy.plan.copies));
+        }
+        // SAFETY: the caller's contract is this call's, and the request keeps the pools.
+        let mut job = unsafe { HostJob::new(plan) };
+        let count = by_layer.map(|_| job.count_layers(&first_layers));
+        job.start(self.engine.workers()?.clone(), self.engine.host_turn(self.turn)?, &request)?;
+        Ok(on_host(request, count))
+    }
+
+    fn on_gpu(&self, part: &[Routed]) -> Result<GpuOperation<'_>> {
+        let gpu = self.engine.gpu()?;
+        Ok(GpuOperation {
+            gpu,
+            turn: self.turn,
+            holds: self.holds(),
+            finalizer: self.finalizer(part),
+        })
+    }
+
+    /// # Safety
+    /// As `start_all`.
+    unsafe fn start_on_gpu(
+        &self,
+        part: &[Routed],
+        hashing: Vec<Option<Arc<Hashing>>>,
+    ) -> Result<Started> {
+        let jobs: Vec<HashedJob> = (part.iter().zip(hashing))
+            .map(|(Routed { query, plan, route, .. }, hashing)| {
+                let copy: Option<GpuCopy> = if let Executor::Gpu(copy) = route.executor {
+                    Some(copy)
+                } else {
+                    route.fallback
+                };
+                let job = GpuJob::between(query.ends, plan, copy.expect("the GPU can make it"));
+                HashedJob { job, ends: query.ends, hashing }
+            })
+            .collect();
+        let operation = self.on_gpu(part)?;
         // SAFETY: the caller's contract is these calls'.
         unsafe {
-            match gpu_side {
-                Some(gpu_side) => pipeline.start_with_gpu(gpu_side),
-                None => pipeline.start_on_host(engine.host_order(options.order)?),
-            }
-        }?;
-        Ok(outer)
+            let Some(layers_per_pass) = part[0].query.by_layer else {
+                return Ok((operation.copy(&jobs)?, None));
+            };
+            let (request, arrivals) = operation.copy_by_layer(&jobs, layers_per_pass)?;
+            Ok((request, Some(arrivals)))
+        }
     }
 
-    /// `None` if the route has no GPU hop.
-    fn gpu_side(
+    /// # Safety
+    /// As `start_all`.
+    unsafe fn start_nixl(&self, part: &[Routed], backend: NixlBackend) -> Result<Started> {
+        let Routed { query, plan, .. } = &part[0];
+        let request = Request::on_host(self.holds(), self.finalizer(part));
+        let copier = find_copier(self.engine, query, backend).expect("it was probed");
+        let pools = query.ends.map(|end| end.pool.clone());
+        let turn = self.engine.host_turn(self.turn)?;
+        let copy = NixlCopy { plan: plan.clone(), pools, turn, request: &request };
+        // SAFETY: the caller's contract is this call's.
+        unsafe { copier.clone().start_copy(copy, || self.engine.workers().cloned()) }?;
+        Ok((request, None))
+    }
+
+    /// # Safety
+    /// As `start_all`.
+    unsafe fn start_pipeline(
         &self,
-        route: &PipelineRoute,
-        hashing: &Option<Arc<Hashing>>,
-        blocking: bool,
-    ) -> Result<Option<GpuSide<'a>>> {
-        let Some(direction) = route.gpu_direction() else { return Ok(None) };
-        let gpu = self.engine.gpu()?;
-        let mut hops: Vec<Arc<dyn StreamHop>> = Vec::new();
-        for hop in &route.gpu_hops {
-            hops.push(Arc::new(GpuHop::new(
-                gpu.clone(),
-                hop.how,
-                self.query.pools(),
-                hashing.clone(),
-            )));
+        part: &[Routed],
+        hashing: &[Option<Arc<Hashing>>],
+    ) -> Result<Started> {
+        let Self { engine, turn, timeout, is_verified, .. } = *self;
+        let route_of = |copy: &Routed| match &copy.route.executor {
+            Executor::Pipeline(route) => route.clone(),
+            _ => unreachable!("the copies of a part have one executor"),
+        };
+        let routes: Vec<_> = part.iter().map(route_of).collect();
+        let request = if routes[0].peer_path().is_some_and(|path| path.calls_cuda) {
+            Request::on_cuda_threads(self.finalizer(part))
+        } else {
+            Request::on_host(Holds::new(), self.finalizer(part))
+        };
+        let mut members = Vec::new();
+        for ((copy, route), hashing) in part.iter().zip(routes).zip(hashing) {
+            let priority = turn.priority;
+            let hops = Hops {
+                engine,
+                query: &copy.query,
+                request: &request,
+                priority,
+                timeout,
+                is_verified,
+            };
+            let host_hops = hops.on_host(&route)?;
+            let gpu_hops = hops.on_gpu(&route, hashing)?;
+            members.push(Member { copy: copy.index, route, host_hops, gpu_hops });
         }
-        let mut waits_for = WaitsFor::Host;
-        let mut backlog = BacklogRule::Never;
-        if let Some(remote) = self.query.remote() {
-            waits_for = WaitsFor::Peer(Arc::as_ptr(&remote.session).addr());
-            let nixl_calls_cuda = self.engine.network()?.device.is_some();
-            backlog =
-                if nixl_calls_cuda { BacklogRule::Always } else { BacklogRule::OnLegacyStream };
-        }
-        Ok(Some(GpuSide {
-            scheduler: &gpu.scheduler,
-            lanes: &self.engine.staging.host.pinned,
-            hops,
-            order: self.options.order,
-            class: WorkClass { direction, priority: self.options.priority, waits_for },
-            blocking,
+        let schedule = Schedule::new(members);
+        let first = &part[0];
+        let gpu_direction = schedule.gpu_direction;
+        let count = first.query.by_layer.map(|_| LayerCount::new(schedule.pieces()));
+        let session = first.query.remote().map(|remote| &*remote.session);
+        let pipeline = Pipeline {
+            schedule,
+            workers: engine.workers()?.clone(),
+            quota: engine.staging.host.pageable.quota(turn.priority, session),
+            results: self.results().clone(),
+            layers: count.clone(),
+            request: request.clone(),
+            holds: self.holds(),
+        };
+        let Some(direction) = gpu_direction else {
+            // SAFETY: the caller's contract is this call's.
+            unsafe { pipeline.start_on_host(engine.host_turn(turn)?) }?;
+            return Ok(on_host(request, count));
+        };
+        let backlog = match session {
+            None => BacklogRule::Never,
+            Some(_) if engine.network()?.device.is_some() => BacklogRule::Always,
+            Some(_) => BacklogRule::OnLegacyStream,
+        };
+        let gpu_side = GpuSide {
+            scheduler: engine.scheduler()?,
+            lanes: &engine.staging.host.pinned,
+            turn,
+            class: turn.class(direction, first.peer().map_or(WaitsFor::Host, WaitsFor::Peer)),
+            blocking: first.route.blocking,
             backlog,
-        }))
+        };
+        // SAFETY: the caller's contract is this call's.
+        unsafe { pipeline.start_with_gpu(gpu_side) }?;
+        Ok(on_host(request, count))
     }
+}
 
-    fn host_hop(&self, how: HostMove, request: &Arc<Request>) -> Result<Box<dyn HostHop>> {
-        let request = request.clone();
-        Ok(match how {
-            HostMove::Copy => {
-                let workers = self.engine.workers()?.clone();
-                Box::new(CopyHop { workers, priority: self.options.priority, request })
-            }
-            HostMove::Read(engine) => Box::new(self.file_hop(Direction::Read, engine, request)?),
-            HostMove::Write(engine) => {
-                Box::new(self.file_hop(Direction::Write, engine, request)?)
-            }
-            HostMove::Peer(path) => Box::new(self.peer_hop(path, request)?),
-        })
+/// Layers that host threads never count, as after a cancel, arrive when the request ends.
+fn on_host(request: Arc<Request>, count: Option<Arc<LayerCount>>) -> Started {
+    if let Some(count) = count.clone() {
+        request.on_end(move |_| count.end_all());
     }
-
-    fn file_hop(
-        &self,
-        direction: Direction,
-        engine: FileEngine,
-        request: Arc<Request>,
-    ) -> Result<FileHop> {
-        let [src, dst] = self.query.pools();
-        let pool = if direction == Direction::Read { src } else { dst };
-        Ok(FileHop {
-            disk: self.engine.disk()?.clone(),
-            engine: match engine {
-                FileEngine::Ring => IoEngine::Ring,
-                FileEngine::Threads => IoEngine::Threads,
-                FileEngine::Nixl => {
-                    IoEngine::Nixl(self.engine.posix().expect("it was probed").clone())
-                }
-            },
-            file: pool.file().expect("the hop has a file at that end").clone(),
-            direction,
-            priority: self.options.priority,
-            is_verified: self.verification.expected.is_some(),
-            request,
-        })
-    }
-
-    fn peer_hop(&self, path: PeerPath, request: Arc<Request>) -> Result<PeerHop> {
-        let network = self.engine.network()?;
-        network.watch_for_cancel(&request);
-        let packs_on_gpu = path.on_gpus && !path.local_in_place;
-        let [src, dst] = self.query.ends;
-        Ok(PeerHop {
-            network: network.clone(),
-            path,
-            remote: self.query.remote().expect("the hop has a peer at one end").clone(),
-            local: if path.pushes { src.pool.clone() } else { dst.pool.clone() },
-            staging: self.engine.staging.host.clone(),
-            gpu: if packs_on_gpu { Some(network.serve_gpu(self.engine.gpu()?)?) } else { None },
-            priority: self.options.priority,
-            timeout: self.peer_timeout()?,
-            request,
-        })
-    }
-
-    fn peer_timeout(&self) -> Result<Duration> {
-        Ok(self.options.timeout.unwrap_or(self.engine.peers()?.settings.timeout))
-    }
+    (request, count.map(Arrivals::OnHost))
 }

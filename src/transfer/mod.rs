@@ -1,12 +1,21 @@
-//! Validates a transfer, fill or checksum, has `plan` choose its route, and starts that.
+//! Validates a transfer, fill or checksum, has `plan` choose its routes, and starts them.
 
+mod after;
 mod engine;
+mod hops;
 mod launch;
 mod operation;
 mod options;
+mod prepared;
 mod probe;
+mod spans;
+mod submit;
 mod validate;
 
+pub use after::After;
 pub use engine::{Engine, Settings};
-pub use operation::Operation;
+pub use operation::{Operation, in_copy};
 pub use options::Options;
+pub use prepared::{Prepared, PreparedLaunch};
+pub use spans::copy_spans;
+pub use submit::Submitted;

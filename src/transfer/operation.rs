@@ -1,161 +1,143 @@
-//! Takes an operation from the caller's arguments to its request.
+//! Validates an operation, and chooses the route of each of its copies.
 
 use super::engine::{Admitted, Engine};
-use super::launch::Launch;
 use super::options::Options;
 use super::{probe, validate};
-use crate::error::{Result, bail};
-use crate::memory::{Pool, PoolUse};
-use crate::peer::Announcement;
-use crate::plan::{Blocks, Pattern, Plan, Route, RouteQuery, Work};
-use crate::request::{Holds, RequestHandle, Verification};
+use crate::error::{Error, Result};
+use crate::memory::PoolUse;
+use crate::plan::{Blocks, Pattern, Route, RouteQuery, Routed, Work, fewest_layers_per_pass};
+use crate::request::Traffic;
 use crate::stream::Order;
 use std::sync::Arc;
 
-/// A transfer, fill or checksum that has passed validation and has its route, and has yet to move a
-/// byte. Its plan lies within its pools, and no destination overlaps another range.
+/// A batch of copies, a fill or a checksum that has passed validation and has its routes, and has yet
+/// to move a byte. Its plans lie within their pools, and no destination overlaps another range.
 pub struct Operation<'a> {
-    launch: Launch<'a>,
-    plan: Plan,
-    route: Route,
+    pub(super) engine: &'a Arc<Engine>,
+    /// Each copy's source and destination. A fill and a checksum have their one end as both.
+    pub(super) ends: &'a [[Blocks<'a>; 2]],
+    pub(super) work: Work,
+    pub options: Options,
+    pub copies: Vec<Routed<'a>>,
+    pub(super) traffic: Traffic,
+    pub(super) in_use: Arc<InUse>,
     /// The caller asked to get the digests from the request.
-    keeps_digests: bool,
+    pub keeps_digests: bool,
 }
 
-/// What every operation holds. It takes one allocation, which counts in a call of a microsecond.
-struct InUse {
-    _src: PoolUse,
-    _dst: PoolUse,
+/// What every part of an operation holds.
+pub(super) struct InUse {
+    _pools: Vec<PoolUse>,
     _admitted: Admitted,
 }
 
+/// Has an error name the copy that it is about, if the caller gave a batch.
+pub fn in_copy(in_batch: bool, index: usize) -> impl Fn(Error) -> Error {
+    move |error| if in_batch { error.within(format_args!("copies[{index}]")) } else { error }
+}
+
 impl<'a> Operation<'a> {
+    /// There is at least one copy.
     pub fn transfer(
         engine: &'a Arc<Engine>,
-        ends: [&'a Blocks<'a>; 2],
+        ends: &'a [[Blocks<'a>; 2]],
         options: Options,
-        verification: Verification,
-        announcement: Option<Announcement>,
     ) -> Result<Self> {
-        validate::transfer(ends[0], ends[1])?;
-        if announcement.is_some() && ends.iter().all(|end| end.pool.remote().is_none()) {
-            bail!(InvalidArgument, "options ask for a notification, but neither pool is remote");
+        let in_batch = options.verification.in_batch;
+        for (index, [src, dst]) in ends.iter().enumerate() {
+            validate::copy(src, dst).map_err(in_copy(in_batch, index))?;
         }
-        Self::new(engine, ends, Work::Copy, options, verification, announcement)
+        validate::no_overlap(ends, in_batch)?;
+        if options.announcement.is_some() {
+            validate::one_peer(ends)?;
+        }
+        Self::new(engine, ends, Work::Copy, options)
     }
 
+    /// The two ends are the same.
     pub fn fill(
         engine: &'a Arc<Engine>,
-        dst: &'a Blocks<'a>,
+        ends: &'a [Blocks<'a>; 2],
         pattern: Pattern,
         options: Options,
     ) -> Result<Self> {
-        validate::fill(dst)?;
-        Self::new(engine, [dst, dst], Work::Fill(pattern), options, Verification::default(), None)
+        validate::fill(&ends[1])?;
+        Self::new(engine, std::slice::from_ref(ends), Work::Fill(pattern), options)
     }
 
-    /// Its request keeps the digests.
+    /// The two ends are the same. Its request keeps the digests.
     pub fn checksum(
         engine: &'a Arc<Engine>,
-        src: &'a Blocks<'a>,
-        options: Options,
+        ends: &'a [Blocks<'a>; 2],
+        mut options: Options,
     ) -> Result<Self> {
-        validate::checksum(src)?;
-        let verification = Verification { keep: true, ..Verification::default() };
-        Self::new(engine, [src, src], Work::Checksum, options, verification, None)
+        validate::checksum(&ends[0])?;
+        options.verification.keep = true;
+        Self::new(engine, std::slice::from_ref(ends), Work::Checksum, options)
     }
 
     fn new(
         engine: &'a Arc<Engine>,
-        ends: [&'a Blocks<'a>; 2],
+        ends: &'a [[Blocks<'a>; 2]],
         work: Work,
-        options: Options,
-        mut verification: Verification,
-        announcement: Option<Announcement>,
+        mut options: Options,
     ) -> Result<Self> {
-        let keeps_digests = verification.keep;
-        verification.keep |= announcement.as_ref().is_some_and(|it| it.with_digests);
-        let query = RouteQuery {
-            ends,
-            work,
-            listed: verification.end,
-            needs_digests: verification.needs_digests(),
-            preferences: options.preferences,
-            held_stream: if let Order::Within(stream) = options.order {
-                Some(stream)
-            } else {
-                None
-            },
-            peer_in_place: options.peer_in_place,
-        };
-        let capabilities = probe::probe(engine, &query)?;
-        let plan = Plan::new(ends[0].placed(), ends[1].placed(), work.pattern());
-        let route = Route::choose(&query, &plan, capabilities);
-        let [src, dst] = ends;
-        let in_use = InUse {
-            _src: src.pool.begin(src.selection.name)?,
-            _dst: dst.pool.begin(dst.selection.name)?,
-            _admitted: engine.admit()?,
-        };
-        let holds: Holds = vec![Box::new(in_use)];
-        let launch = Launch { engine, query, options, verification, announcement, holds };
-        Ok(Self { launch, plan, route, keeps_digests })
+        let keeps_digests = options.verification.keep;
+        options.verification.keep |=
+            options.announcement.as_ref().is_some_and(|it| it.with_digests);
+        let storages = |ends: &[Blocks; 2]| ends.each_ref().map(|end| end.pool.storage());
+        let plans: Vec<_> = ends.iter().map(|ends| work.plan(ends.each_ref())).collect();
+        let mut traffic = Traffic::default();
+        ends.iter().zip(&plans).for_each(|(ends, plan)| traffic.add(storages(ends), plan.bytes()));
+        let by_layer = options.by_layer.then(|| fewest_layers_per_pass(most_layers(ends)));
+
+        let mut copies = Vec::with_capacity(ends.len());
+        let mut pools: Vec<PoolUse> = Vec::with_capacity(2);
+        for (index, (ends, plan)) in ends.iter().zip(plans).enumerate() {
+            let in_copy = in_copy(options.verification.in_batch, index);
+            let query = RouteQuery {
+                ends: ends.each_ref(),
+                work,
+                listed: options.verification.end,
+                digests: options.verification.needed_scope(),
+                by_layer,
+                batch_bytes: traffic.between(storages(ends)),
+                preferences: options.preferences,
+                held_stream: if let Order::Within(stream) = options.order {
+                    Some(stream)
+                } else {
+                    None
+                },
+                peer_in_place: options.peer_in_place,
+            };
+            let capabilities = probe::probe(engine, &query).map_err(&in_copy)?;
+            let route = Route::choose(&query, &plan, capabilities);
+            copies.push(Routed { index, query, plan, route });
+            for end in ends {
+                // A batch mostly has a few pools, over and over.
+                if !pools.iter().rev().take(8).any(|held| held.serial() == end.pool.serial()) {
+                    pools.push(end.pool.begin(end.selection.name).map_err(&in_copy)?);
+                }
+            }
+        }
+        let in_use = Arc::new(InUse { _pools: pools, _admitted: engine.admit()? });
+        Ok(Self { engine, ends, work, options, copies, traffic, in_use, keeps_digests })
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
-    pub fn route(&self) -> &Route {
-        &self.route
-    }
-
-    pub fn query(&self) -> &RouteQuery<'a> {
-        &self.launch.query
-    }
-
-    pub fn verification(&self) -> &Verification {
-        &self.launch.verification
-    }
-
-    pub fn keeps_digests(&self) -> bool {
-        self.keeps_digests
+    /// Whether it has ended when `submit` returns.
+    pub fn is_blocking(&self) -> bool {
+        self.copies.iter().any(|copy| copy.route.blocking)
     }
 
     /// Refuses a stream as `submit` would.
     pub fn check_stream(&self) -> Result<()> {
-        match self.launch.options.order.stream() {
-            Some(stream) => self.launch.engine.scheduler()?.queue(stream).map(drop),
+        match self.options.order.stream() {
+            Some(stream) => self.engine.scheduler()?.queue(stream).map(drop),
             None => Ok(()),
         }
     }
+}
 
-    /// On an error nothing is running. On a blocking route the request has ended, well or badly.
-    ///
-    /// # Safety
-    /// Until the request ends, nothing that is not ordered with it writes its source or touches
-    /// its destination.
-    pub unsafe fn submit(self) -> Result<RequestHandle> {
-        let Self { launch, plan, route, keeps_digests } = self;
-        let engine = launch.engine.clone();
-        let work = launch.query.work;
-        let storages = launch.query.pools().map(Pool::storage);
-        let block_count = launch.query.listed_count();
-        let bytes = plan.bytes();
-        let blocking = route.blocking;
-        // SAFETY: the operation is validated, and the caller keeps other users away.
-        let request = unsafe { launch.start(plan, route) }?;
-        // A blocking checksum has no request for the caller, and returns its failure.
-        if !(work == Work::Checksum && blocking) {
-            engine.log_failure(&request);
-        }
-        if work == Work::Copy {
-            engine.counters.begin(storages);
-            request.on_end(move |outcome| engine.counters.end(storages, bytes, &outcome.result));
-        }
-        if blocking {
-            let _ = request.join();
-        }
-        Ok(RequestHandle::new(request, block_count, keeps_digests))
-    }
+pub(super) fn most_layers(ends: &[[Blocks; 2]]) -> u32 {
+    ends.iter().map(|[src, _]| src.selection.layers.len() as u32).max().unwrap_or(0)
 }

@@ -1,15 +1,22 @@
 //! What a caller says about how an operation is to run.
 
+use super::after::After;
+use crate::peer::Announcement;
 use crate::plan::Preferences;
+use crate::request::Verification;
 use crate::stream::Order;
 use crate::sync::Priority;
 use std::time::Duration;
 
-#[derive(Clone, Copy)]
+#[derive(Default)]
 pub struct Options {
     pub order: Order,
+    pub after: Option<After>,
     pub priority: Priority,
     pub preferences: Preferences,
+    pub by_layer: bool,
+    pub verification: Verification,
+    pub announcement: Option<Announcement>,
     /// How long a peer may take over each answer. `None` gives the context's limit.
     pub timeout: Option<Duration>,
     /// The caller leaves the blocks of a failed transfer with a peer alone while they are unsettled.

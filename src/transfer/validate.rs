@@ -1,30 +1,25 @@
 //! Refuses an operation that could write a wrong byte, before any byte moves.
 
-use crate::error::{Error, Result, bail};
-use crate::layout::{IdSet, Plane, Selection};
-use crate::memory::Alias;
-use crate::plan::{Blocks, for_each_range};
+use crate::error::{Result, bail};
+use crate::layout::{IdSet, Plane, SKIPPED, Selection};
+use crate::plan::{BlockRef, Blocks, Clash, End, find_clash};
 use crate::sys::file::Direction;
 use std::collections::HashMap;
-use std::ops::Range;
+use std::sync::Arc;
 
-pub fn transfer(src: &Blocks, dst: &Blocks) -> Result<()> {
+/// Checks one copy, but for overlap between its ends.
+pub fn copy(src: &Blocks, dst: &Blocks) -> Result<()> {
     if src.pool.remote().is_some() && dst.pool.remote().is_some() {
         bail!(Unsupported, "src.pool and dst.pool are both remote: one end must be local");
     }
     same_shape(&src.selection, &dst.selection)?;
     source(src)?;
-    let written = destination(dst)?;
-    match src.pool.alias(dst.pool) {
-        Alias::Disjoint => Ok(()),
-        Alias::Twin => no_shared_cells(&src.selection, &dst.selection, &written),
-        Alias::Entangled => no_shared_bytes(src, dst),
-    }
+    destination(dst)
 }
 
 pub fn fill(dst: &Blocks) -> Result<()> {
     local(dst, "filled")?;
-    destination(dst).map(drop)
+    destination(dst)
 }
 
 pub fn checksum(src: &Blocks) -> Result<()> {
@@ -118,18 +113,24 @@ fn describe(side: &Selection, plane: usize) -> String {
     )
 }
 
-/// Checks that the blocks may be written, each once, and returns their ids.
-fn destination(dst: &Blocks) -> Result<IdSet> {
+fn destination(dst: &Blocks) -> Result<()> {
     let Selection { name, ids, layout, .. } = dst.selection;
     dst.pool.check_allows(Direction::Write, name)?;
-    let seen = IdSet::of(layout.blocks, ids);
-    if seen.len() < ids.len() {
+    written_once(ids, layout.blocks, || format!("{name}.ids")).map(drop)
+}
+
+/// Checks that a list of a pool with that many blocks names none twice, and returns the set of them.
+pub fn written_once(ids: &[u32], blocks: u32, list: impl Fn() -> String) -> Result<IdSet> {
+    let seen = IdSet::of(blocks, ids);
+    let present = || ids.iter().enumerate().filter(|(_, id)| **id != SKIPPED);
+    if seen.len() < ids.len() && seen.len() < present().count() {
         let mut entries = HashMap::new();
-        for (second, id) in ids.iter().enumerate() {
+        for (second, id) in present() {
             if let Some(first) = entries.insert(*id, second) {
+                let list = list();
                 bail!(
                     Overlap,
-                    "{name}.ids[{first}] and {name}.ids[{second}] are both {id}: a block may be written once"
+                    "{list}[{first}] and {list}[{second}] are both {id}: a block may be written once"
                 );
             }
         }
@@ -137,57 +138,35 @@ fn destination(dst: &Blocks) -> Result<IdSet> {
     Ok(seen)
 }
 
-fn intersect<T: Ord + Copy>(a: &Range<T>, b: &Range<T>) -> bool {
-    a.start.max(b.start) < a.end.min(b.end)
+/// Refuses a byte that is written twice, or read and written.
+pub fn no_overlap(copies: &[[Blocks; 2]], in_batch: bool) -> Result<()> {
+    let Some(Clash { written, other }) = find_clash(copies) else { return Ok(()) };
+    let name = |BlockRef { copy, end, entry }| {
+        let Selection { name, ids, .. } = copies[copy][end as usize].selection;
+        let batch = if in_batch { format!("copies[{copy}].") } else { String::new() };
+        format!("{batch}{name}.ids[{entry}] (block {})", ids[entry])
+    };
+    let rule = match other.end {
+        End::Src => "a transfer may not write what it reads",
+        End::Dst => "a batch may write a byte once",
+    };
+    bail!(Overlap, "{} overlaps {} in memory: {rule}", name(written), name(other))
 }
 
-fn clash(src: &Selection, src_entry: usize, dst: &Selection, dst_entry: usize) -> Error {
-    let from = src.ids[src_entry];
-    let to = dst.ids[dst_entry];
-    Error::Overlap(format!(
-        "dst.ids[{dst_entry}] (block {to}) overlaps src.ids[{src_entry}] (block {from}) in memory: \
-         a transfer may not write what it reads"
-    ))
-}
-
-/// For pools with the same cells in the same bytes.
-fn no_shared_cells(src: &Selection, dst: &Selection, written: &IdSet) -> Result<()> {
-    let common = |a: &Range<u32>, b: &Range<u32>| a.start.max(b.start)..a.end.min(b.end);
-    if !(src.layout.has_any(common(&src.layers, &dst.layers), common(&src.roles, &dst.roles))
-        && intersect(&src.heads, &dst.heads))
-    {
-        return Ok(());
-    }
-    let mut dst_entries: Option<HashMap<u32, usize>> = None;
-    for (entry, id) in src.ids.iter().enumerate().filter(|(_, id)| written.contains(**id)) {
-        let other =
-            dst_entries.get_or_insert_with(|| dst.ids.iter().copied().zip(0..).collect())[id];
-        if intersect(&src.tokens_of(entry), &dst.tokens_of(other)) {
-            return Err(clash(src, entry, dst, other));
-        }
+/// A notification goes to the one peer that the copies have.
+pub fn one_peer(copies: &[[Blocks; 2]]) -> Result<()> {
+    let remote = |(index, ends): (usize, &[Blocks; 2])| {
+        Some((index, Arc::as_ptr(&ends.iter().find_map(|end| end.pool.remote())?.session)))
+    };
+    let mut peers = copies.iter().enumerate().filter_map(remote);
+    let Some((first, session)) = peers.next() else {
+        bail!(InvalidArgument, "options ask for a notification, but neither pool is remote");
+    };
+    if let Some((index, _)) = peers.find(|(_, other)| *other != session) {
+        bail!(
+            InvalidArgument,
+            "options ask for a notification, but copies[{first}] and copies[{index}] have different peers"
+        );
     }
     Ok(())
-}
-
-/// For pools that lay different geometries over shared bytes. This alone costs a step per run.
-fn no_shared_bytes(src: &Blocks, dst: &Blocks) -> Result<()> {
-    let mut written = Vec::new();
-    for_each_range(dst.placed(), |entry, range| {
-        let views = dst.pool.views_over(range).filter(|view| !view.private);
-        written.extend(views.map(|view| (view.positions(), entry)));
-    });
-    written.sort_unstable_by_key(|(range, _)| range.start);
-    let mut result = Ok(());
-    for_each_range(src.placed(), |entry, range| {
-        for read in src.pool.views_over(range).map(|view| view.positions()) {
-            let next = written.partition_point(|(range, _)| range.end <= read.start);
-            if result.is_ok()
-                && let Some((range, other)) = written.get(next)
-                && intersect(range, &read)
-            {
-                result = Err(clash(&src.selection, entry, &dst.selection, *other));
-            }
-        }
-    });
-    result
 }

@@ -1,14 +1,23 @@
 //! A whole route, and the one function that chooses it.
 
 use super::digests::{Fork, GpuDigests};
-use super::gpu::{GpuDirection, MethodChooser};
+use super::gpu::{GpuDirection, Method, MethodChooser, MethodQuery};
+use super::passes::{first_pass, layers_per_pass};
 use super::path::{GpuCopy, Path, PathChooser};
 use super::pipeline::{PipelineChooser, PipelineRoute};
 use super::query::{Capabilities, NixlBackend, RouteQuery, Work};
 use super::tier::Tier;
-use crate::memory::Storage;
+use crate::memory::{Pool, Storage};
+use crate::plan::blocks::Blocks;
 use crate::plan::copies::Plan;
+use crate::plan::preferences::GpuMethod;
 use crate::sys::cuda::Stream;
+use std::sync::Arc;
+
+/// From this size on, the first and last chunks of a pipeline are a small part of it.
+const LARGE_OFFLOAD: u64 = 16 << 20;
+/// Fewer do not keep up with the link.
+const SCATTERING_THREADS: u32 = 6;
 
 pub struct Route {
     pub path: Path,
@@ -18,6 +27,8 @@ pub struct Route {
     pub executor: Executor,
     /// Present if the GPU hashes.
     pub gpu_digests: Option<GpuDigests>,
+    /// How the GPU alone makes the copy, if the executor finds no staging.
+    pub fallback: Option<GpuCopy>,
 }
 
 pub enum Executor {
@@ -27,30 +38,51 @@ pub enum Executor {
     GpuChecksum,
     Nixl(NixlBackend),
     /// For whatever needs host threads and more than a plain copy.
-    Pipeline(Box<PipelineRoute>),
+    Pipeline(Arc<PipelineRoute>),
 }
 
 impl Route {
     pub fn choose(query: &RouteQuery, plan: &Plan, capabilities: Capabilities) -> Self {
-        let gpu_digests = gpu_digests(query, plan, capabilities);
-        let hashed_on_cpu = query.needs_digests && gpu_digests.is_none();
+        let layers_per_pass = layers_per_pass(query, plan);
+        let first_pass = query.by_layer.and_then(|_| first_pass(query, layers_per_pass));
+        let gpu_digests = gpu_digests(query, plan, capabilities, layers_per_pass);
+        let hashed_on_cpu = query.digests.is_some() && gpu_digests.is_none();
         let paths = PathChooser {
-            plan,
+            plan: first_pass.as_ref().unwrap_or(plan),
             tiers: query.pools().map(|pool| Tier::of(pool, query, capabilities)),
             capabilities,
-            methods: method_chooser(query, capabilities, query.held_stream),
             hashed_on_cpu: hashed_on_cpu.then_some(query.listed),
             peer_in_place: query.peer_in_place,
         };
         let is_checksum = query.work == Work::Checksum;
-        let path = if is_checksum { paths.choose_for_checksum() } else { paths.choose() };
+        let on_gpu = |direction| {
+            let method =
+                method_chooser(query, capabilities, query.held_stream).choose(MethodQuery {
+                    ends: Some(query.ends.map(Blocks::placed)),
+                    repeats: (query.batch_bytes / paths.plan.bytes().max(1)).max(1),
+                    by_layer: query.by_layer.is_some(),
+                    ..MethodQuery::new(paths.plan, direction, query.pools().map(Pool::seams))
+                });
+            GpuCopy { direction, method }
+        };
+        let mut path = if is_checksum { paths.choose_for_checksum() } else { paths.choose(on_gpu) };
+        let mut fallback = None;
+        if let Path::Gpu(copy) = path
+            && !hashed_on_cpu
+            && cpu_scatters_better(query, plan, capabilities, copy)
+        {
+            fallback = Some(copy);
+            path = Path::Bounce(copy.direction);
+        }
         let blocking = query.preferences.force_blocking || must_block(query, path);
         let pipeline = |staged: bool| {
             // A blocking call's staging comes with a stream of its own.
             let stream = query.held_stream.filter(|_| !(blocking && staged));
             let methods = method_chooser(query, capabilities, stream);
-            let chooser = PipelineChooser { query, paths: &paths, path, staged, methods };
-            Executor::Pipeline(Box::new(chooser.choose()))
+            let paths = &paths;
+            let chooser =
+                PipelineChooser { query, plan, paths, path, staged, methods, layers_per_pass };
+            Executor::Pipeline(Arc::new(chooser.choose()))
         };
         let executor = match path {
             Path::Host if hashed_on_cpu => pipeline(false),
@@ -67,7 +99,7 @@ impl Route {
             Path::NixlCopy => Executor::Nixl(NixlBackend::Ucx),
             Path::Gds { .. } => Executor::Nixl(NixlBackend::Gds),
         };
-        Self { path, blocking, executor, gpu_digests }
+        Self { path, blocking, executor, gpu_digests, fallback }
     }
 
     /// Whether the bytes pass through staging in host memory, or through a slot on their way to a peer.
@@ -78,16 +110,34 @@ impl Route {
     }
 }
 
-fn gpu_digests(query: &RouteQuery, plan: &Plan, capabilities: Capabilities) -> Option<GpuDigests> {
-    if !query.needs_digests {
-        return None;
-    }
+fn gpu_digests(
+    query: &RouteQuery,
+    plan: &Plan,
+    capabilities: Capabilities,
+    layers_per_pass: u32,
+) -> Option<GpuDigests> {
+    let scope = query.digests?;
     let [src, dst] = query.ends;
-    let fork =
-        GpuDirection::between(src.pool.storage(), dst.pool.storage()).and_then(|direction| {
-            Fork::choose(direction, &dst.selection, plan.bytes(), capabilities.staging_slot_bytes)
-        });
-    GpuDigests::choose(query.ends, query.listed, fork)
+    let direction = GpuDirection::between(src.pool.storage(), dst.pool.storage());
+    let fork = direction.filter(|_| query.by_layer.is_none()).and_then(|direction| {
+        Fork::choose(direction, &dst.selection, plan.bytes(), capabilities.staging_slot_bytes)
+    });
+    GpuDigests::choose(query.ends, query.listed, fork, scope, layers_per_pass)
+}
+
+/// A kernel that writes across the link either slows the model or leaves the link half idle. So a
+/// large offload into short runs crosses the link packed, and host threads scatter it.
+fn cpu_scatters_better(
+    query: &RouteQuery,
+    plan: &Plan,
+    capabilities: Capabilities,
+    copy: GpuCopy,
+) -> bool {
+    copy == GpuCopy { direction: GpuDirection::DeviceToHost, method: Method::Kernel }
+        && query.work == Work::Copy
+        && query.preferences.gpu_method == GpuMethod::Automatic
+        && capabilities.host_threads >= SCATTERING_THREADS
+        && plan.bytes() >= LARGE_OFFLOAD
 }
 
 /// `stream` is the caller's stream that the GPU's work goes on, if it does.

@@ -1,6 +1,7 @@
 //! Decides whether the GPU computes an operation's digests, and when.
 
 use super::gpu::GpuDirection;
+use super::query::DigestScope;
 use crate::layout::Selection;
 use crate::memory::Storage;
 use crate::plan::blocks::Blocks;
@@ -32,19 +33,32 @@ pub struct Fork {
 impl GpuDigests {
     /// The GPU hashes the listed end if that is device memory. A destination there stands in for a
     /// source whose blocks have the same tokens.
-    pub fn choose(ends: [&Blocks; 2], listed: End, fork: Option<Fork>) -> Option<Self> {
+    pub fn choose(
+        ends: [&Blocks; 2],
+        listed: End,
+        fork: Option<Fork>,
+        scope: DigestScope,
+        layers_per_pass: u32,
+    ) -> Option<Self> {
+        // A block may then be skipped in part, and the kernel hashes all of it or none.
+        let has_skips = ends.iter().any(|end| end.selection.has_skips);
+        if has_skips && !ends[0].selection.pairs_with(&ends[1].selection) {
+            return None;
+        }
         let listed = ends[listed as usize];
         let hashed =
             [listed, ends[1]].into_iter().find(|end| end.pool.storage() == Storage::Device)?;
         let page = u64::from(listed.selection.layout.tokens);
         let listed_start = listed.selection.tokens.start;
         let hashed_start = hashed.selection.tokens.start;
-        if page != u64::from(hashed.selection.layout.tokens)
-            || listed_start % page != hashed_start % page
-        {
+        if !listed.selection.pairs_with(&hashed.selection) {
             return None;
         }
-        let inputs = HashInput::all_of(hashed.placed(), fork.map_or(0, |fork| fork.entry))?;
+        let cut = fork.map_or(0, |fork| fork.entry);
+        let inputs = match scope {
+            DigestScope::Block => HashInput::of_blocks(hashed.placed(), cut)?,
+            DigestScope::Layer => HashInput::of_layers(hashed.placed(), cut, layers_per_pass),
+        };
         let shift = (listed_start / page) as isize - (hashed_start / page) as isize;
         inputs.iter().all(HashInput::fits_kernel).then_some(Self { inputs, shift, fork })
     }

@@ -7,6 +7,8 @@ mod digests;
 mod file;
 mod gpu;
 mod leg;
+mod parts;
+mod passes;
 mod path;
 mod peer;
 mod pipeline;
@@ -16,11 +18,15 @@ mod tier;
 pub use choice::{Executor, Route};
 pub use digests::{Fork, GpuDigests};
 pub use file::{FileEngine, FilePath};
-pub use gpu::{GpuDirection, Method, MethodChooser};
+pub use gpu::{
+    GpuDirection, LONG_BATCHED_RUN, LONG_SINGLE_RUN, Method, MethodChooser, MethodQuery, rectangles,
+};
 pub use leg::Leg;
 #[cfg(all(test, shuttle))]
 pub use leg::{Hop, Waypoint};
+pub use parts::{Routed, into_parts};
+pub use passes::fewest_layers_per_pass;
 pub use path::{GpuCopy, Path};
 pub use peer::{LONG_PEER_CHUNK, LONGEST_PEER_CHUNK, PEER_CHUNK, PeerPath};
 pub use pipeline::{HostMove, PipelineRoute, TRACKS};
-pub use query::{Capabilities, NixlBackend, NixlUses, RouteQuery, Work};
+pub use query::{Capabilities, DigestScope, NixlBackend, NixlUses, RouteQuery, Work};

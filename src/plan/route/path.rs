@@ -1,7 +1,7 @@
 //! Decides which way the bytes take. This is what `kvlift_route` reports.
 
 use super::file::{FileEngine, FilePath, has_plain_runs};
-use super::gpu::{GpuDirection, Method, MethodChooser};
+use super::gpu::{GpuDirection, Method};
 use super::peer::PeerPath;
 use super::query::{Capabilities, NixlBackend};
 use super::tier::Tier;
@@ -36,18 +36,18 @@ pub struct GpuCopy {
 
 /// What a path is chosen from.
 pub struct PathChooser<'a> {
+    /// For a transfer by layer, that of its first pass.
     pub plan: &'a Plan,
     pub tiers: [Tier; 2],
     pub capabilities: Capabilities,
-    pub methods: MethodChooser,
     /// The end whose blocks the CPU hashes, if it does.
     pub hashed_on_cpu: Option<End>,
     pub peer_in_place: bool,
 }
 
 impl PathChooser<'_> {
-    /// For a copy or a fill.
-    pub fn choose(&self) -> Path {
+    /// For a copy or a fill. `on_gpu` gives the method of one that the GPU makes alone.
+    pub fn choose(&self, on_gpu: impl Fn(GpuDirection) -> GpuCopy) -> Path {
         let Self { plan, tiers, capabilities, .. } = *self;
         // Digests of the destination are of the bytes delivered, even if the source is being written.
         // If the CPU cannot read that destination, it hashes a private copy on its way there.
@@ -67,9 +67,9 @@ impl PathChooser<'_> {
             (Storage::Pinned, Storage::Device) if private_copy => {
                 Path::Bounce(GpuDirection::HostToDevice)
             }
-            (Storage::Pinned, Storage::Device) => self.on_gpu(GpuDirection::HostToDevice),
-            (Storage::Device, Storage::Pinned) => self.on_gpu(GpuDirection::DeviceToHost),
-            (Storage::Device, Storage::Device) => self.on_gpu(GpuDirection::DeviceToDevice),
+            (Storage::Pinned, Storage::Device) => Path::Gpu(on_gpu(GpuDirection::HostToDevice)),
+            (Storage::Device, Storage::Pinned) => Path::Gpu(on_gpu(GpuDirection::DeviceToHost)),
+            (Storage::Device, Storage::Device) => Path::Gpu(on_gpu(GpuDirection::DeviceToDevice)),
         }
     }
 
@@ -92,10 +92,6 @@ impl PathChooser<'_> {
         }
     }
 
-    fn on_gpu(&self, direction: GpuDirection) -> Path {
-        Path::Gpu(GpuCopy { direction, method: self.methods.choose(self.plan, direction) })
-    }
-
     fn takes_gds(&self) -> bool {
         // Another writer's span may cover a short run, and only our threads take the lock for that.
         self.capabilities.nixl.backend == Some(NixlBackend::Gds)
@@ -108,7 +104,6 @@ impl PathChooser<'_> {
 mod tests {
     use super::*;
     use crate::memory::Reach;
-    use crate::plan::preferences::GpuMethod;
     use crate::plan::route::gpu::tests::offload;
     use crate::plan::route::query::NixlUses;
     use crate::sys::file::Alignment;
@@ -130,15 +125,10 @@ mod tests {
                 plan: &offload(region, 2, 2),
                 tiers: [tier(Storage::Device, None), tier(Storage::File, direct)],
                 capabilities: Capabilities { nixl, staging_slot_bytes, ..Default::default() },
-                methods: MethodChooser {
-                    wanted: GpuMethod::Automatic,
-                    batch_copy: false,
-                    staging_slot_bytes,
-                },
                 hashed_on_cpu: None,
                 peer_in_place: false,
             }
-            .choose()
+            .choose(|_| unreachable!("one end is a file"))
         };
         assert_eq!(path(1 << 20), Path::Gds { writes: true });
         let engine = FileEngine::Threads;

@@ -1,14 +1,14 @@
 //! Decides a pipeline's chunks, its hops, and where the CPU hashes.
 
 use super::file::FileEngine;
-use super::gpu::{GpuDirection, Method, MethodChooser};
+use super::gpu::{GpuDirection, Method, MethodChooser, MethodQuery};
 use super::leg::{Hop, Waypoint};
 use super::path::{GpuCopy, Path, PathChooser};
 use super::peer::PeerPath;
-use super::query::{RouteQuery, Work};
+use super::query::{DigestScope, RouteQuery, Work};
 use crate::memory::Storage;
-use crate::plan::chunks::{Chunk, Chunks, Saved};
-use crate::plan::copies::Source;
+use crate::plan::chunks::{Chunk, ChunkSize, Chunks, Saved};
+use crate::plan::copies::{Plan, Source};
 use crate::plan::preferences::GpuMethod;
 use crate::plan::strided::End;
 use std::sync::Arc;
@@ -41,6 +41,7 @@ pub struct PipelineRoute {
     pub gpu_hops: Vec<Hop<GpuCopy>>,
     /// Where the CPU hashes, if it does: as late on the bytes' way as the host sees them.
     pub hashed_at: Option<Waypoint>,
+    pub digest_scope: DigestScope,
 }
 
 impl PipelineRoute {
@@ -60,11 +61,13 @@ impl PipelineRoute {
 /// What a pipeline's route is made from.
 pub struct PipelineChooser<'a> {
     pub query: &'a RouteQuery<'a>,
+    pub plan: &'a Plan,
     pub paths: &'a PathChooser<'a>,
     pub path: Path,
     pub staged: bool,
     /// For the GPU's hops between a pool and staging.
     pub methods: MethodChooser,
+    pub layers_per_pass: u32,
 }
 
 impl PipelineChooser<'_> {
@@ -78,11 +81,12 @@ impl PipelineChooser<'_> {
         let whole_blocks = hashed && !self.staged && self.peer_path().is_none();
         let pattern = self.query.work.pattern();
         let last_on_host = waypoints.iter().rfind(|waypoint| self.storage_at(**waypoint).is_host());
+        let size =
+            ChunkSize { bytes: chunk_bytes, whole_blocks, layers_per_pass: self.layers_per_pass };
         let mut route = PipelineRoute {
-            chunks: Chunks::new(saved, self.query.listed, pattern, chunk_bytes, whole_blocks),
-            slot_bytes: self
-                .staged
-                .then(|| chunk_bytes.min(self.paths.plan.bytes()) * copies_in_slot),
+            chunks: Chunks::new(saved, self.query.listed, pattern, size),
+            digest_scope: self.query.digests.unwrap_or(DigestScope::Block),
+            slot_bytes: self.staged.then(|| chunk_bytes.min(self.plan.bytes()) * copies_in_slot),
             host_hops: Vec::new(),
             gpu_hops: Vec::new(),
             hashed_at: last_on_host.copied().filter(|_| hashed),
@@ -141,7 +145,7 @@ impl PipelineChooser<'_> {
             }
             limit = if path.on_gpus { path.chunk_bytes() } else { limit.min(path.chunk_bytes()) };
         }
-        (self.paths.plan.bytes() / wanted_chunks).max(SMALLEST_CHUNK).next_power_of_two().min(limit)
+        (self.plan.bytes() / wanted_chunks).max(SMALLEST_CHUNK).next_power_of_two().min(limit)
     }
 
     fn add_hop(&self, route: &mut PipelineRoute, hop: Hop<()>) {
@@ -194,7 +198,11 @@ impl PipelineChooser<'_> {
             // Other chunks may be more scattered, and the copy engine is very slow on short runs.
             runs = runs.max(sample.bytes() / self.average_run(hop));
         }
-        self.methods.choose_for_runs(&sample, runs, direction)
+        let seams = [hop.from, hop.to].map(|waypoint| match waypoint {
+            Waypoint::Pool(end) => self.query.pools()[end as usize].seams(),
+            Waypoint::Slot(_) | Waypoint::Reordered => &[],
+        });
+        self.methods.choose(MethodQuery { runs, ..MethodQuery::new(&sample, direction, seams) })
     }
 
     /// Over the whole operation, for a hop between a device pool and staging.

@@ -1,8 +1,10 @@
 //! What a route is chosen from: what the caller asks, and what the context can do.
 
+use super::gpu::GpuDirection;
+use crate::layout::Selection;
 use crate::memory::{DevicePaths, Pool, RemotePool, Storage};
 use crate::plan::blocks::Blocks;
-use crate::plan::copies::Pattern;
+use crate::plan::copies::{Pattern, Plan};
 use crate::plan::preferences::{Policy, Preferences};
 use crate::plan::strided::End;
 use crate::sys::cuda::Stream;
@@ -16,10 +18,40 @@ pub enum Work {
 }
 
 impl Work {
+    /// What it does to those ends.
+    pub fn plan(self, [src, dst]: [&Blocks; 2]) -> Plan {
+        let storages = [src, dst].map(|end| end.pool.storage());
+        let is_one_hop = storages.iter().all(|storage| storage.is_host())
+            || GpuDirection::between(storages[0], storages[1]).is_some();
+        if self == Self::Copy && is_one_hop {
+            Plan::merged(src.placed(), dst.placed())
+        } else {
+            Plan::new(src.placed(), dst.placed(), self.pattern())
+        }
+    }
+
     pub fn pattern(self) -> Option<Pattern> {
         match self {
             Self::Fill(pattern) => Some(pattern),
             Self::Copy | Self::Checksum => None,
+        }
+    }
+}
+
+/// What one digest covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DigestScope {
+    #[default]
+    Block,
+    /// One layer of a block.
+    Layer,
+}
+
+impl DigestScope {
+    pub fn digests_per_block(self, selection: &Selection) -> usize {
+        match self {
+            Self::Block => 1,
+            Self::Layer => selection.layers.len(),
         }
     }
 }
@@ -30,7 +62,11 @@ pub struct RouteQuery<'a> {
     pub work: Work,
     /// The end whose ids the digests and the bad blocks go by.
     pub listed: End,
-    pub needs_digests: bool,
+    pub digests: Option<DigestScope>,
+    /// Present if the bytes move layer by layer: the fewest layers that make one pass.
+    pub by_layer: Option<u32>,
+    /// What the operation's whole batch moves between the same two kinds of storage.
+    pub batch_bytes: u64,
     pub preferences: Preferences,
     /// The caller's stream that will wait for the work, if any.
     pub held_stream: Option<Stream>,
@@ -66,10 +102,11 @@ pub struct Capabilities {
     /// Those of `RouteQuery::nixl_uses` that work.
     pub nixl: NixlUses,
     pub staging_slot_bytes: u64,
+    pub host_threads: u32,
 }
 
-impl RouteQuery<'_> {
-    pub fn pools(&self) -> [&Pool; 2] {
+impl<'a> RouteQuery<'a> {
+    pub fn pools(&self) -> [&'a Pool; 2] {
         self.ends.map(|end| &**end.pool)
     }
 
@@ -82,9 +119,8 @@ impl RouteQuery<'_> {
         self.pools().into_iter().find_map(Pool::remote)
     }
 
-    /// The length of the id list that digests and bad blocks go by.
-    pub fn listed_count(&self) -> usize {
-        self.ends[self.listed as usize].selection.ids.len()
+    pub fn layers(&self) -> u32 {
+        self.ends[0].selection.layers.len() as u32
     }
 
     /// What the preferences allow.
@@ -98,12 +134,12 @@ impl RouteQuery<'_> {
     }
 
     fn is_plain_copy(&self) -> bool {
-        self.work == Work::Copy && !self.needs_digests
+        self.work == Work::Copy && self.digests.is_none()
     }
 
     fn nixl_backend(&self) -> Option<NixlBackend> {
         let Preferences { policy, allow_gds, .. } = self.preferences;
-        if !self.is_plain_copy() || policy == Policy::PreferNative {
+        if !self.is_plain_copy() || self.by_layer.is_some() || policy == Policy::PreferNative {
             return None;
         }
         match self.pool_in(Storage::File).and_then(Pool::file) {

@@ -90,6 +90,7 @@ entry_points! {
     cuMemHostUnregister(*mut c_void);
     cuMemRelease(CUmemGenericAllocationHandle);
     cuMemRetainAllocationHandle(*mut CUmemGenericAllocationHandle, *mut c_void);
+    cuMemcpy2DAsync_v2(*const CUDA_MEMCPY2D, CUstream);
     cuMemcpyAsync(CUdeviceptr, CUdeviceptr, usize, CUstream);
     cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);

@@ -11,6 +11,7 @@ mod green;
 mod memory;
 mod module;
 mod pinned;
+mod rectangle;
 mod stream;
 
 #[cfg(all(test, shuttle))]
@@ -21,4 +22,5 @@ pub use device::{Current, Device};
 pub use memory::{DeviceBuffer, Residence};
 pub use module::{Grid, Kernel, Module};
 pub use pinned::PinnedBuffer;
+pub use rectangle::Rectangle;
 pub use stream::{Event, OwnedStream, Stream};

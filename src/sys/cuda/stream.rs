@@ -136,21 +136,36 @@ impl Drop for Event {
 }
 
 impl Current<'_> {
-    /// Refuses a caller's stream that our work cannot go on.
-    pub fn check_stream(&self, stream: Stream) -> Result<()> {
+    /// Whether what is queued on the stream goes into a graph.
+    pub fn is_capturing(&self, stream: Stream) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: a `Stream` is live, and `status` is a local.
         let asked = unsafe { (api().cuStreamIsCapturing)(stream.enter()?.raw(), &mut status) };
-        if asked == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
-            || status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
-        {
+        if asked == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT {
             bail!(
                 Unsupported,
-                "stream {:#x} is under graph capture; kvlift cannot be captured",
+                "stream {:#x} is the legacy default stream, and would break another's graph capture",
                 stream.handle
             );
         }
         check("cuStreamIsCapturing", asked)?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// Refuses a caller's stream that a request's work cannot go on.
+    pub fn check_stream(&self, stream: Stream) -> Result<()> {
+        if self.is_capturing(stream)? {
+            bail!(
+                Unsupported,
+                "stream {:#x} is under graph capture; only kvlift_prepared_launch can be captured, with no request",
+                stream.handle
+            );
+        }
+        self.check_context_of(stream)
+    }
+
+    /// Refuses a stream that cannot run this context's kernels.
+    pub fn check_context_of(&self, stream: Stream) -> Result<()> {
         let mut context = ptr::null_mut();
         // SAFETY: a `Stream` is live, and `context` is a local.
         let asked = unsafe { cu!(cuStreamGetCtx(stream.enter()?.raw(), &mut context)) };

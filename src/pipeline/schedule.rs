@@ -1,0 +1,112 @@
+//! The copies that share a pipeline, and the order of their chunks.
+
+use crate::plan::{DigestScope, GpuDirection, PipelineRoute};
+use crate::staging::{HostHop, StreamHop};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// One copy of a batch.
+pub struct Member {
+    /// Its index in the batch.
+    pub copy: usize,
+    pub route: Arc<PipelineRoute>,
+    /// One for each of the route's.
+    pub host_hops: Vec<Box<dyn HostHop>>,
+    pub gpu_hops: Vec<Arc<dyn StreamHop>>,
+}
+
+/// The members' passes follow each other by their first layers, and else in the batch's order.
+pub struct Schedule {
+    /// There is at least one. All are staged or none is, and all cross to or from the GPU or none does.
+    members: Vec<Member>,
+    passes: Vec<Pass>,
+    pub chunks: usize,
+    /// What a chunk needs of its slot, at most. `None` if the chunks pass through no staging.
+    pub slot_bytes: Option<u64>,
+    pub gpu_direction: Option<GpuDirection>,
+}
+
+struct Pass {
+    member: usize,
+    layers: Range<u32>,
+    /// Among the member's.
+    chunks: Range<usize>,
+    /// Where the first of those stands among all.
+    first: usize,
+}
+
+/// Names a chunk by its member, and its index among that member's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ChunkId {
+    member: usize,
+    pub index: usize,
+}
+
+/// What the schedule says of one chunk.
+#[derive(Clone)]
+pub struct Scheduled {
+    pub id: ChunkId,
+    /// Those of its pass.
+    pub layers: Range<u32>,
+    pub ends_pass: bool,
+}
+
+impl Schedule {
+    pub fn new(members: Vec<Member>) -> Self {
+        let mut passes = Vec::new();
+        for (member, Member { route, .. }) in members.iter().enumerate() {
+            let pass = |(layers, chunks)| Pass { member, layers, chunks, first: 0 };
+            passes.extend(route.chunks.passes().map(pass));
+        }
+        passes.sort_by_key(|pass| pass.layers.start);
+        let mut chunks = 0;
+        for pass in &mut passes {
+            pass.first = chunks;
+            chunks += pass.chunks.len();
+        }
+        Self {
+            slot_bytes: members.iter().filter_map(|member| member.route.slot_bytes).max(),
+            gpu_direction: members[0].route.gpu_direction(),
+            members,
+            passes,
+            chunks,
+        }
+    }
+
+    /// `index` is below `chunks`.
+    pub fn get(&self, index: usize) -> Scheduled {
+        let pass = &self.passes[self.passes.partition_point(|pass| pass.first <= index) - 1];
+        let id = ChunkId { member: pass.member, index: pass.chunks.start + index - pass.first };
+        Scheduled { id, layers: pass.layers.clone(), ends_pass: id.index + 1 == pass.chunks.end }
+    }
+
+    pub fn member(&self, chunk: ChunkId) -> &Member {
+        &self.members[chunk.member]
+    }
+
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    /// The chunk that has the bytes of the same blocks just before this one's. There must be one.
+    pub fn before(&self, chunk: ChunkId) -> ChunkId {
+        ChunkId { index: self.member(chunk).route.chunks.before(chunk.index), ..chunk }
+    }
+
+    /// Each pass's first layer, and its number of chunks.
+    pub fn pieces(&self) -> impl Iterator<Item = (u32, usize)> {
+        self.passes.iter().map(|pass| (pass.layers.start, pass.chunks.len()))
+    }
+}
+
+impl Member {
+    /// The selected planes of a block, and how many of them one digest covers.
+    pub fn digest_planes(&self) -> [u32; 2] {
+        let chunks = &self.route.chunks;
+        let planes = chunks.layers() * chunks.roles();
+        match self.route.digest_scope {
+            DigestScope::Block => [planes, planes],
+            DigestScope::Layer => [planes, chunks.roles()],
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Builds the hops that a pipeline's route names.
+
+use super::engine::Engine;
+use crate::disk::{FileHop, IoEngine};
+use crate::error::Result;
+use crate::gpu::{GpuHop, Hashing};
+use crate::host::CopyHop;
+use crate::peer::PeerHop;
+use crate::plan::{FileEngine, HostMove, PeerPath, PipelineRoute, RouteQuery};
+use crate::request::Request;
+use crate::staging::{HostHop, StreamHop};
+use crate::sync::Priority;
+use crate::sys::file::Direction;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What the hops of one copy are made from.
+pub struct Hops<'a> {
+    pub engine: &'a Engine,
+    pub query: &'a RouteQuery<'a>,
+    pub request: &'a Arc<Request>,
+    pub priority: Priority,
+    /// How long a peer may take over each answer, unless that is the context's limit.
+    pub timeout: Option<Duration>,
+    /// The blocks are compared with expected digests.
+    pub is_verified: bool,
+}
+
+impl Hops<'_> {
+    pub fn on_gpu(
+        &self,
+        route: &PipelineRoute,
+        hashing: &Option<Arc<Hashing>>,
+    ) -> Result<Vec<Arc<dyn StreamHop>>> {
+        let mut hops: Vec<Arc<dyn StreamHop>> = Vec::new();
+        for hop in &route.gpu_hops {
+            let gpu = self.engine.gpu()?.clone();
+            hops.push(Arc::new(GpuHop::new(gpu, hop.how, self.query.pools(), hashing.clone())));
+        }
+        Ok(hops)
+    }
+
+    pub fn on_host(&self, route: &PipelineRoute) -> Result<Vec<Box<dyn HostHop>>> {
+        route.host_hops.iter().map(|hop| self.host_hop(hop.how)).collect()
+    }
+
+    fn host_hop(&self, how: HostMove) -> Result<Box<dyn HostHop>> {
+        Ok(match how {
+            HostMove::Copy => Box::new(CopyHop {
+                workers: self.engine.workers()?.clone(),
+                priority: self.priority,
+                request: self.request.clone(),
+            }),
+            HostMove::Read(engine) => Box::new(self.file_hop(Direction::Read, engine)?),
+            HostMove::Write(engine) => Box::new(self.file_hop(Direction::Write, engine)?),
+            HostMove::Peer(path) => Box::new(self.peer_hop(path)?),
+        })
+    }
+
+    fn file_hop(&self, direction: Direction, engine: FileEngine) -> Result<FileHop> {
+        let [src, dst] = self.query.pools();
+        let pool = if direction == Direction::Read { src } else { dst };
+        Ok(FileHop {
+            disk: self.engine.disk()?.clone(),
+            engine: match engine {
+                FileEngine::Ring => IoEngine::Ring,
+                FileEngine::Threads => IoEngine::Threads,
+                FileEngine::Nixl => {
+                    IoEngine::Nixl(self.engine.posix().expect("it was probed").clone())
+                }
+            },
+            file: pool.file().expect("the hop has a file at that end").clone(),
+            direction,
+            priority: self.priority,
+            is_verified: self.is_verified,
+            request: self.request.clone(),
+        })
+    }
+
+    fn peer_hop(&self, path: PeerPath) -> Result<PeerHop> {
+        let network = self.engine.network()?;
+        network.watch_for_cancel(self.request);
+        let packs_on_gpu = path.on_gpus && !path.local_in_place;
+        let [src, dst] = self.query.ends;
+        Ok(PeerHop {
+            network: network.clone(),
+            path,
+            remote: self.query.remote().expect("the hop has a peer at one end").clone(),
+            local: if path.pushes { src.pool.clone() } else { dst.pool.clone() },
+            staging: self.engine.staging.host.clone(),
+            gpu: if packs_on_gpu { Some(network.serve_gpu(self.engine.gpu()?)?) } else { None },
+            priority: self.priority,
+            timeout: self.timeout.unwrap_or(self.engine.peers()?.settings.timeout),
+            request: self.request.clone(),
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Starts the parts of an operation in their turn, and makes one request of them.
+
+use super::launch::Launch;
+use super::operation::{Operation, most_layers};
+use crate::error::Result;
+use crate::plan::{Executor, Routed, Work, into_parts};
+use crate::request::{BlockResults, Request, RequestHandle, SharedResults};
+use crate::stream::{Delays, Layers, Order, PartLayers, Turn};
+use std::sync::Arc;
+
+/// The parts of a smaller batch are quicker one after another on the caller's stream than side by side.
+const LARGE_BATCH: u64 = 4 << 20;
+
+/// What the caller gets.
+pub struct Submitted {
+    pub handle: RequestHandle,
+    /// Present if the bytes move layer by layer.
+    pub layers: Option<Layers>,
+    pub delays: Delays,
+}
+
+impl Submitted {
+    /// For a request of that many blocks, with no digests and no layers to wait for.
+    pub fn plain(request: Arc<Request>, blocks: usize, delays: Delays) -> Self {
+        Self { handle: RequestHandle::new(request, blocks, false), layers: None, delays }
+    }
+}
+
+impl Operation<'_> {
+    /// On an error nothing is running. On a blocking route the request has ended, well or badly.
+    ///
+    /// # Safety
+    /// Until the request ends, nothing that is not ordered with it writes its source or touches
+    /// its destination.
+    pub unsafe fn submit(mut self) -> Result<Submitted> {
+        let engine = self.engine;
+        let blocking = self.is_blocking();
+        let delays = self.delays();
+        let listed = self.options.verification.end as usize;
+        let blocks = self.ends.iter().map(|ends| ends[listed].selection.ids.len()).sum();
+        let mut parts = Vec::new();
+        // SAFETY: the caller's contract is this call's.
+        let (request, results) = unsafe { self.start(blocking, &mut parts) }?;
+        match self.work {
+            Work::Copy => engine.follow_transfer(&request, self.traffic),
+            // A blocking checksum has no request for the caller, and returns its failure.
+            Work::Checksum if blocking => {}
+            Work::Checksum | Work::Fill(_) => engine.log_failure(&request),
+        }
+        if blocking {
+            let _ = request.join();
+        }
+        let results = results.filter(|_| self.options.by_layer);
+        let layers =
+            results.map(|results| Layers { count: most_layers(self.ends), parts, results });
+        Ok(Submitted {
+            handle: RequestHandle::new(request, blocks, self.keeps_digests),
+            layers,
+            delays,
+        })
+    }
+
+    fn delays(&self) -> Delays {
+        let inherited = self.options.after.as_ref().map(|after| after.delays).unwrap_or_default();
+        Delays {
+            stream: self.options.order.stream().or(inherited.stream),
+            peer: self.copies.iter().find_map(Routed::peer).or(inherited.peer),
+        }
+    }
+
+    /// # Safety
+    /// As `submit`.
+    unsafe fn start(
+        &mut self,
+        blocking: bool,
+        layers: &mut Vec<PartLayers>,
+    ) -> Result<(Arc<Request>, Option<SharedResults>)> {
+        let engine = self.engine;
+        let is_on_gpu = self.copies.iter().all(|it| matches!(it.route.executor, Executor::Gpu(_)));
+        let is_verified = self.options.verification.expected.is_some();
+        let mut after = self.options.after.take();
+        if let Some(result) = after.as_ref().and_then(|after| after.result(blocking)) {
+            after = None;
+            if result.is_err() {
+                self.check_stream()?;
+                let results = self.new_results();
+                let request = Request::on_host(Vec::new(), Some(results.finalizer()));
+                request.finish(result);
+                return Ok((request, Some(results)));
+            }
+        }
+        let by_event = after.as_ref().filter(|_| is_on_gpu).and_then(|it| it.by_event(engine));
+        let by_host = after.filter(|_| by_event.is_none());
+        let delays = self.delays();
+        let announcement = self.take_announcement()?;
+        let parts = into_parts(std::mem::take(&mut self.copies));
+        let results = (by_host.is_some() || self.needs_results(&parts)).then(|| self.new_results());
+        let predecessor = match by_host.zip(results.clone()) {
+            Some((after, results)) => Some(after.by_host(engine, results)?),
+            None => by_event,
+        };
+
+        // Side by side, the parts only start after the caller's stream, which then waits for all of them.
+        let options = &self.options;
+        let side_by_side =
+            parts.len() > 1 && (options.by_layer || self.traffic.total() > LARGE_BATCH);
+        let order = match options.order {
+            Order::Within(stream) if side_by_side => Order::After(stream),
+            order => order,
+        };
+        let launch = Launch {
+            engine,
+            turn: Turn { order, after: predecessor.as_ref(), priority: options.priority },
+            timeout: options.timeout,
+            is_verified,
+            is_only_part: parts.len() == 1,
+            results: results.as_ref(),
+            in_use: &self.in_use,
+        };
+        // SAFETY: the operation is validated, and the caller keeps other users away.
+        let moved = unsafe { launch.start_all(parts, layers) }?;
+        let is_announced = announcement.is_some();
+        let request = announcement.map_or_else(|| moved.clone(), |follow| follow(&moved));
+        let ordered = || {
+            if is_announced && moved.needs_polling() {
+                engine.scheduler()?.notice(&moved, delays)?;
+            }
+            match options.order {
+                Order::Within(stream) if (side_by_side || is_announced) && !blocking => {
+                    engine.scheduler()?.make_wait(stream, &request)
+                }
+                _ => Ok(()),
+            }
+        };
+        ordered().inspect_err(|_| {
+            request.cancel();
+            let _ = request.join();
+        })?;
+        Ok((request, results))
+    }
+
+    /// Whether its blocks can fare differently. Otherwise one result stands for them all.
+    fn needs_results(&self, parts: &[Vec<Routed>]) -> bool {
+        parts.len() > 1
+            || matches!(parts[0][0].route.executor, Executor::Pipeline(_))
+            || self.options.by_layer
+            || self.options.verification.needed_scope().is_some()
+            || self.ends.iter().flatten().any(|end| end.selection.has_skips)
+    }
+
+    fn new_results(&mut self) -> SharedResults {
+        let verification = std::mem::take(&mut self.options.verification);
+        SharedResults::new(BlockResults::new(self.ends, verification))
+    }
+
+    /// What makes the request that sends the notification, from the one that moves the blocks.
+    fn take_announcement(
+        &mut self,
+    ) -> Result<Option<impl FnOnce(&Arc<Request>) -> Arc<Request> + use<>>> {
+        let Some(announcement) = self.options.announcement.take() else { return Ok(None) };
+        let remote = self.copies.iter().find_map(|copy| copy.query.remote());
+        let session = remote.expect("it was validated").session.clone();
+        let network = self.engine.network()?.clone();
+        let timeout = self.options.timeout.unwrap_or(self.engine.peers()?.settings.timeout);
+        Ok(Some(move |moved: &Arc<Request>| announcement.follow(moved, network, session, timeout)))
+    }
+}
