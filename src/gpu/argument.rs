@@ -1,7 +1,7 @@
 //! The argument of `kernels/strided.cu`, whose fields are documented there.
 
 use super::divisor::Divisor;
-use crate::plan::{End, Side, Source, Strided};
+use crate::plan::{End, GpuDirection, Side, Source, Strided};
 
 pub const TABLE_WORDS: usize = 504;
 pub const STEP_WORDS: usize = 2;
@@ -19,7 +19,13 @@ pub enum Spread {
     /// Within GPU memory: every SM, for microseconds.
     Wide,
     /// Across the link to the host, which is that end: a few SMs, for as long as the link takes.
-    Narrow(End),
+    Narrow { host: End, ctas: u64 },
+}
+
+impl Spread {
+    pub fn of(direction: GpuDirection) -> Self {
+        direction.host_end().map_or(Self::Wide, |host| Self::Narrow { host, ctas: NARROW_CTAS })
+    }
 }
 
 /// A decoding model's matrix products leave about this many SMs free. One more would make each of
@@ -78,11 +84,10 @@ pub struct Shape {
     pub spans: u32,
 }
 
-/// How much of a copy one step moves, and how.
+/// How many of a copy's blocks one step moves, and how.
 #[derive(Clone, Copy)]
 pub struct StepSize {
     pub blocks: usize,
-    pub planes: usize,
     /// The bytes of each access.
     pub width: u64,
     pub spread: Spread,
@@ -93,19 +98,20 @@ pub struct StepSize {
 impl Shape {
     /// For that much of the copy, which has at most `MAX_BYTES`.
     pub fn new(copy: &Strided, source: Source, size: StepSize) -> Self {
-        let StepSize { blocks, planes, width, spread, has_far_ids } = size;
+        let StepSize { blocks, width, spread, has_far_ids } = size;
         let run_units = copy.run / width;
         let lines_of = match spread {
-            Spread::Narrow(host) if width == 16 && copy.run > LINE => {
+            Spread::Narrow { host, .. } if width == 16 && copy.run > LINE => {
                 let steps = copy.address_alignment(copy.side(host)) | copy.run;
                 Some(host).filter(|_| !steps.is_multiple_of(LINE))
             }
-            Spread::Narrow(_) | Spread::Wide => None,
+            Spread::Narrow { .. } | Spread::Wide => None,
         };
         let run = match lines_of {
             Some(_) => (copy.run + LINE - width).next_multiple_of(LINE) / width,
             None => run_units,
         };
+        let planes = copy.planes();
         let block = planes as u64 * copy.counts[0] * copy.counts[1] * run;
         let total = blocks as u64 * block;
         let longest_span = (WINDOW - 1) * block;
@@ -115,8 +121,8 @@ impl Shape {
             // A small copy has one round of loads on each of several SMs.
             Spread::Wide if total < 1 << 19 => 2048,
             Spread::Wide => WIDE_SPAN,
-            Spread::Narrow(_) => {
-                let spans = total.div_ceil(longest_span).next_multiple_of(NARROW_CTAS);
+            Spread::Narrow { ctas, .. } => {
+                let spans = total.div_ceil(longest_span).next_multiple_of(ctas);
                 total.div_ceil(spans).next_multiple_of(32)
             }
         };

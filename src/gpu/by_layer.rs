@@ -3,9 +3,11 @@
 //! A launch must wait for a gap between the model's kernels. So if kernels make all the copies, one
 //! launch takes as many layers as it can carry, and raises the signal itself.
 
+use super::argument::Spread;
 use super::executor::Gpu;
 use super::hash::{ALL_ENTRIES, ALL_LAYERS};
 use super::job::{GpuJob, HashedJob};
+use super::series::{Series, Target};
 use crate::error::Result;
 use crate::plan::{Blocks, Method, Plan, Work, layer_groups};
 use crate::request::Holds;
@@ -60,7 +62,9 @@ impl<'a> LayerPasses<'a> {
                 && !it.hashing.as_ref().is_some_and(|hashing| hashing.is_by_layer())
         };
         let direction = self.jobs[0].job.copy.direction;
-        let mut series = self.gpu.series(&queue.current, queue.stream, direction, Some(holds));
+        let target =
+            Target { kernels: &self.gpu.kernels, current: &queue.current, stream: queue.stream };
+        let mut series = Series::new(target, Spread::of(direction), Some(holds));
         // Within the GPU a launch has thousands of CTAs, and each would have to count for each layer.
         if direction.host_end().is_none()
             || !self.jobs.iter().all(suits)

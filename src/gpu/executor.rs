@@ -8,11 +8,10 @@ use super::kernels::Kernels;
 use super::series::{Series, Target};
 use super::staged;
 use crate::error::Result;
-use crate::plan::{GpuDirection, GpuMethod, Method, MethodChooser};
+use crate::plan::{GpuMethod, Method, MethodChooser};
 use crate::request::Holds;
 use crate::staging::DeviceLanes;
 use crate::stream::{Queue, Scheduler};
-use crate::sys::cuda::{Current, Stream};
 use std::sync::Arc;
 
 pub struct Gpu {
@@ -40,18 +39,6 @@ impl Gpu {
             batch_copy: self.scheduler.device.has_batch_copy(),
             staging_slot_bytes: self.lanes.slot_bytes,
         }
-    }
-
-    /// For kernels that copy between the two ends themselves.
-    pub(super) fn series<'a>(
-        &'a self,
-        current: &'a Current,
-        stream: Stream,
-        direction: GpuDirection,
-        holds: Option<&'a mut Holds>,
-    ) -> Series<'a> {
-        let spread = direction.host_end().map_or(Spread::Wide, Spread::Narrow);
-        Series::new(Target { kernels: &self.kernels, current, stream }, spread, holds)
     }
 
     /// The jobs have one direction. Those of one method share their calls, launches and staging.
@@ -92,7 +79,9 @@ impl Gpu {
         }
 
         let Some(first) = of(by_kernel).next() else { return Ok(()) };
-        let mut series = self.series(&queue.current, queue.stream, first.copy.direction, holds);
+        let target =
+            Target { kernels: &self.kernels, current: &queue.current, stream: queue.stream };
+        let mut series = Series::new(target, Spread::of(first.copy.direction), holds);
         for GpuJob { plan, .. } in of(by_kernel) {
             // SAFETY: the caller's contract covers this call's.
             plan.copies.iter().try_for_each(|copy| unsafe { series.add(copy, plan.source) })?;

@@ -1,13 +1,19 @@
 //! Queues one launch of a prepared transfer.
 
-use super::argument::{DeviceIds, IdList, pair_word};
+use super::argument::{DeviceIds, IdList, Spread, pair_word};
 use super::executor::Gpu;
 use super::id_lists::{BadIdFlag, Ids};
+use super::series::{Series, Target};
 use crate::error::Result;
 use crate::layout::SKIPPED;
-use crate::plan::{GpuDirection, Plan};
+use crate::plan::{End, GpuDirection, Plan};
 use crate::request::Holds;
 use crate::sys::cuda::{Current, Stream};
+
+/// A model waits for a load this small, as when sparse attention gathers its tokens. With more SMs it
+/// ends an eighth sooner.
+const SMALL_GATHER: u64 = 2 << 20;
+const GATHER_CTAS: u64 = 8;
 
 /// What a launch copies.
 pub struct KernelLaunch<'a> {
@@ -55,7 +61,14 @@ impl Gpu {
         };
         let has_host_ids = ids.iter().any(|ids| matches!(ids, Ids::OnHost(_)));
         let pairs: Vec<u64> = (0..if has_host_ids { count } else { 0 }).map(pair).collect();
-        let mut series = self.series(current, stream, direction, holds);
+        let mut spread = Spread::of(direction);
+        if direction == GpuDirection::HostToDevice
+            && count as u64 * template.bytes() <= SMALL_GATHER
+        {
+            spread = Spread::Narrow { host: End::Src, ctas: GATHER_CTAS };
+        }
+        let mut series =
+            Series::new(Target { kernels: &self.kernels, current, stream }, spread, holds);
         // SAFETY: the caller's contract is these calls'.
         unsafe {
             for copy in &template.copies {

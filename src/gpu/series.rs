@@ -5,8 +5,8 @@
 //! which the kernel reads across the link.
 
 use super::argument::{
-    Argument, DeviceIds, NARROW_CTAS, NARROW_THREADS, SHAPE_WORDS, STEP_WORDS, Shape, Spread,
-    StepSize, TABLE_WORDS, WIDE_THREADS, pair_word, step_word, with_signal,
+    Argument, DeviceIds, NARROW_THREADS, SHAPE_WORDS, STEP_WORDS, Shape, Spread, StepSize,
+    TABLE_WORDS, WIDE_THREADS, pair_word, step_word, with_signal,
 };
 use super::divisor::MAX_BYTES;
 use super::kernels::{Kernels, PINNED_TABLE_WORDS};
@@ -19,10 +19,8 @@ use std::ops::Range;
 
 /// Two words each, which leaves room for some ids.
 const MAX_PLANES: usize = 192;
-/// So many ids go in the argument even if many steps are to follow.
+/// A series with a signal leaves the argument to its many steps, unless it has only this many ids.
 const FEW_IDS: usize = 32;
-/// A plane with this many bytes is worth a step of its own.
-const LARGE_PLANE: u64 = 512 << 10;
 /// A step looks this far back for something to share.
 const REMEMBERED: usize = 24;
 /// A CTA reads through the steps before its own, so a wide launch ends after this many CTAs.
@@ -53,11 +51,10 @@ pub struct Series<'a> {
     pinned: Option<(u64, Vec<Range<usize>>)>,
 }
 
-/// Some blocks and planes of a copy.
+/// Some blocks of a copy.
 struct Step<'a> {
     copy: &'a Strided,
     blocks: usize,
-    planes: Range<usize>,
     pairs: Pairs<'a>,
 }
 
@@ -74,7 +71,7 @@ impl<'a> Series<'a> {
         let argument = Argument {
             end: 0,
             counter_set: 0,
-            paced: u8::from(spread == Spread::Narrow(End::Dst)),
+            paced: u8::from(matches!(spread, Spread::Narrow { host: End::Dst, .. })),
             signal_zero: 0,
             signal: 0,
             device_ids: DeviceIds::default(),
@@ -111,17 +108,15 @@ impl<'a> Series<'a> {
     /// They, the kernels and the holds are kept until the stream has run what this queues.
     pub unsafe fn add(&mut self, copy: &Strided, source: Source) -> Result<()> {
         let limits = Limits { bytes: MAX_BYTES, blocks: PINNED_TABLE_WORDS, planes: MAX_PLANES };
-        for mut tile in copy.tiles(limits) {
-            let by_plane = self.goes_by_plane(&tile);
-            if by_plane && let Spread::Narrow(host) = self.spread {
-                tile.to_mut().sort_blocks(host);
-            }
+        for tile in copy.tiles(limits) {
             let ids = tile.src.ids.iter().zip(&tile.dst.ids);
-            let pairs: Vec<u64> = ids.map(|(src, dst)| pair_word(*src, *dst)).collect();
-            let step = if by_plane { 1 } else { tile.planes() };
-            for first in (0..tile.planes()).step_by(step) {
-                // SAFETY: the caller's contract is this call's.
-                unsafe { self.add_pairs(&tile, first..first + step, &pairs, source) }?;
+            let all: Vec<u64> = ids.map(|(src, dst)| pair_word(*src, *dst)).collect();
+            let mut left = &all[..];
+            while !left.is_empty() {
+                let (pairs, blocks) = self.place(left, tile.planes());
+                // SAFETY: these are some of the caller's blocks.
+                unsafe { self.add_step(Step { copy: &tile, blocks, pairs }, source) }?;
+                left = &left[blocks..];
             }
         }
         Ok(())
@@ -157,7 +152,7 @@ impl<'a> Series<'a> {
                     list.address += first as u64 * u64::from(list.bytes);
                 }
                 let own = &self.argument.device_ids.lists;
-                let step = Step { copy: &tile, blocks, planes: 0..tile.planes(), pairs: placed };
+                let step = Step { copy: &tile, blocks, pairs: placed };
                 // SAFETY: the caller vouches for these blocks, and for what was added before.
                 unsafe {
                     if own.iter().zip(&lists).any(|(own, new)| own.address != new.address) {
@@ -199,8 +194,8 @@ impl<'a> Series<'a> {
         let kernel = kernels.strided(self.width, self.argument.end.into());
         let grid = match self.spread {
             Spread::Wide => Grid { ctas: self.spans as u32, threads_per_cta: WIDE_THREADS },
-            Spread::Narrow(_) => {
-                Grid { ctas: self.spans.min(NARROW_CTAS) as u32, threads_per_cta: NARROW_THREADS }
+            Spread::Narrow { ctas, .. } => {
+                Grid { ctas: self.spans.min(ctas) as u32, threads_per_cta: NARROW_THREADS }
             }
         };
         // SAFETY: `Argument` starts with the kernel's argument, and reaches only what was added.
@@ -211,45 +206,10 @@ impl<'a> Series<'a> {
         launched
     }
 
-    /// Whether a plane's blocks lie closer together on the host than a block's planes do. Taking them in
-    /// that order spares the GPU a miss in its table of host pages for each run.
-    fn goes_by_plane(&self, tile: &Strided) -> bool {
-        let Spread::Narrow(host) = self.spread else { return false };
-        let side = tile.side(host);
-        tile.planes() > 1
-            && side.block_stride < side.planes[0].abs_diff(side.planes[1])
-            && tile.blocks() as u64 * tile.region_bytes() >= LARGE_PLANE
-    }
-
-    /// # Safety
-    /// As `add`. There is a pair for each of the tile's blocks, and they fit a pinned table.
-    unsafe fn add_pairs(
-        &mut self,
-        tile: &Strided,
-        planes: Range<usize>,
-        mut pairs: &[u64],
-        source: Source,
-    ) -> Result<()> {
-        let has_more_steps = self.signal.is_some() || planes.len() < tile.planes();
-        while !pairs.is_empty() {
-            let pinned =
-                if has_more_steps && pairs.len() > FEW_IDS { self.pin(pairs) } else { None };
-            let (placed, blocks) = match pinned {
-                Some(address) => (Pairs::Pinned(address), pairs.len()),
-                None => self.place(pairs, planes.len()),
-            };
-            let step = Step { copy: tile, blocks, planes: planes.clone(), pairs: placed };
-            // SAFETY: these are some of the caller's blocks and planes.
-            unsafe { self.add_step(step, source) }?;
-            pairs = &pairs[blocks..];
-        }
-        Ok(())
-    }
-
     /// Finds a place for as many of the pairs as it can, beside that many planes, and says how many.
     fn place<'p>(&mut self, pairs: &'p [u64], planes: usize) -> (Pairs<'p>, usize) {
         let room = TABLE_WORDS - STEP_WORDS - SHAPE_WORDS - 2 * planes;
-        if pairs.len() > room
+        if pairs.len() > if self.signal.is_some() { FEW_IDS } else { room }
             && let Some(address) = self.pin(pairs)
         {
             return (Pairs::Pinned(address), pairs.len());
@@ -292,21 +252,20 @@ impl<'a> Series<'a> {
     /// # Safety
     /// As `add`. The step fits an empty argument, and has at most `MAX_BYTES`.
     unsafe fn add_step(&mut self, step: Step, source: Source) -> Result<()> {
-        let Step { copy, blocks, planes, pairs } = step;
+        let Step { copy, blocks, pairs } = step;
         let width = match source {
             Source::Memory => copy.access_width(&copy.src).min(copy.access_width(&copy.dst)),
             Source::Constant(_) | Source::Address => copy.access_width(&copy.dst),
         };
         let has_far_ids = matches!(pairs, Pairs::Pinned(_));
-        let size =
-            StepSize { blocks, planes: planes.len(), width, spread: self.spread, has_far_ids };
+        let size = StepSize { blocks, width, spread: self.spread, has_far_ids };
         let shape = Shape::new(copy, source, size);
         let shape_words = shape.words();
-        let addresses: Vec<u64> =
-            planes.flat_map(|plane| [copy.src.planes[plane], copy.dst.planes[plane]]).collect();
+        let planes = copy.src.planes.iter().zip(&copy.dst.planes);
+        let addresses: Vec<[u64; 2]> = planes.map(|(from, to)| [*from, *to]).collect();
         let inline = if let Pairs::Inline(pairs) = pairs { pairs } else { &[] };
 
-        let lists = [&shape_words[..], &addresses, inline];
+        let lists = [&shape_words[..], addresses.as_flattened(), inline];
         let mut places = lists.map(|words| self.find(words));
         let new = lists.iter().zip(&places).filter(|(_, place)| place.is_none());
         let words = STEP_WORDS + new.map(|(words, _)| words.len()).sum::<usize>();

@@ -6,7 +6,7 @@ use super::executor::Gpu;
 use super::kernels::{Kernels, PINNED_TABLE_WORDS};
 use crate::error::Result;
 use crate::memory::{AddressMap, Storage};
-use crate::plan::{LONG_BATCHED_RUN, LONG_SINGLE_RUN, Span, Spans};
+use crate::plan::{LONG_BATCHED_RUN, LONG_SINGLE_RUN, Located, Span};
 use crate::request::Holds;
 use crate::stream::Queue;
 use crate::sys::cuda::Grid;
@@ -57,18 +57,18 @@ impl Gpu {
     /// `bytes` is the spans' sum.
     ///
     /// # Safety
-    /// Each source and destination lies in one of the map's memories, and no destination overlaps
-    /// another range. They, `self` and `holds` are kept until the stream has run what this queues.
+    /// The spans were located in that map, and no destination overlaps another range. Their
+    /// memories, `self` and `holds` are kept until the stream has run what this queues.
     pub unsafe fn enqueue_spans(
         &self,
         queue: &Queue,
-        spans: Spans,
+        located: &Located,
         map: &AddressMap,
         bytes: u64,
         holds: &mut Holds,
     ) -> Result<()> {
         let batches = self.scheduler.device.has_batch_copy() && !queue.stream.is_legacy();
-        let long_span = match spans.sizes.len() {
+        let long_span = match located.spans.sizes.len() {
             ..=FEW_SPANS => 0,
             _ if batches => LONG_BATCHED_RUN,
             _ => LONG_SINGLE_RUN,
@@ -79,29 +79,33 @@ impl Gpu {
         let mut engine = EngineCopies::new(&queue.current, queue.stream);
         let mut lists =
             [Way::Within, Way::FromHost, Way::ToHost].map(|way| Pieces { way, pieces: Vec::new() });
-        let mut found = [0; 2];
         // SAFETY: the caller's contract is these calls'.
         unsafe {
-            for Span { from, to, size, .. } in spans.iter() {
-                let find =
-                    |address, guess| map.find(address, size, guess).expect("it was validated");
-                found = [find(from, found[0]), find(to, found[1])];
-                let [src, dst] = found.map(|index| &map.entries[index]);
-                if size >= long_span && src.storage != dst.storage {
-                    engine.add_run([from, to], size, [&src.seams, &dst.seams])?;
-                    continue;
-                }
+            for stretch in &located.stretches {
+                let [src, dst] = stretch.memories.map(|index| &map.entries[index]);
                 let way = match (src.storage, dst.storage) {
                     (Storage::Device, Storage::Device) => Way::Within,
                     (_, Storage::Device) => Way::FromHost,
                     _ => Way::ToHost,
                 };
                 let list = &mut lists[way as usize];
-                for offset in (0..size).step_by(piece_bytes as usize) {
-                    let size = piece_bytes.min(size - offset);
-                    list.pieces.push(Piece { from: from + offset, to: to + offset, size });
-                    if list.pieces.len() == TABLE_PIECES {
-                        list.launch(&self.kernels, queue, holds)?;
+                let long_span = if src.storage == dst.storage { u64::MAX } else { long_span };
+                for Span { mut from, mut to, size: mut left, .. } in
+                    located.spans.within(stretch.indices.clone())
+                {
+                    if left >= long_span {
+                        engine.add_run([from, to], left, [&src.seams, &dst.seams])?;
+                        continue;
+                    }
+                    while left > 0 {
+                        let size = piece_bytes.min(left);
+                        list.pieces.push(Piece { from, to, size });
+                        if list.pieces.len() == TABLE_PIECES {
+                            list.launch(&self.kernels, queue, holds)?;
+                        }
+                        from += size;
+                        to += size;
+                        left -= size;
                     }
                 }
             }

@@ -12,6 +12,8 @@ use std::sync::Arc;
 pub struct CopyHop {
     pub workers: Arc<Workers>,
     pub priority: Priority,
+    /// Those of the whole operation, or 0 if the CPU reads each chunk again after this hop.
+    pub whole_bytes: u64,
     /// What has not started when this is cancelled is left out.
     pub request: Arc<Request>,
 }
@@ -19,7 +21,7 @@ pub struct CopyHop {
 impl HostHop for CopyHop {
     unsafe fn start(&self, leg: Leg, _slot: Range<u64>, done: LegDone) {
         // SAFETY: the caller vouches for both ends, which on this hop are host memory.
-        let job = unsafe { HostJob::new(leg.plan()) };
+        let job = unsafe { HostJob::part_of(self.whole_bytes, leg.plan()) };
         job.spawn(&self.workers, self.priority, Some(self.request.clone()), |result| {
             done(result.map_err(|error| match error {
                 Error::Cancelled => LegFailure::of_chunk(error),

@@ -27,6 +27,8 @@ pub struct HostJob {
     tiled: Vec<TiledCopy>,
     tasks: usize,
     bytes: u64,
+    /// Its stores bypass the caches.
+    streams: bool,
     /// Present if the job goes layer by layer.
     layers: Option<Arc<LayerCount>>,
 }
@@ -42,15 +44,25 @@ impl HostJob {
     /// # Safety
     /// Until the job has ended, its ranges are valid host memory that nothing else writes, and
     /// nothing else reads its destinations, which overlap no other range of the plan.
-    pub unsafe fn new(mut plan: Plan) -> Self {
+    pub unsafe fn new(plan: Plan) -> Self {
+        // SAFETY: the caller's contract is this call's.
+        unsafe { Self::part_of(0, plan) }
+    }
+
+    /// For a job whose bytes the CPU does not read again before `whole_bytes` have been written.
+    ///
+    /// # Safety
+    /// As `new`.
+    pub unsafe fn part_of(whole_bytes: u64, mut plan: Plan) -> Self {
         let bytes = plan.bytes();
+        let streams = bytes.max(whole_bytes) >= STREAMING_JOB;
         let mut tasks = 0;
         let mut tiled = Vec::new();
         for copy in &mut plan.copies {
             let mut limits = Limits::bytes(TILE);
             // A read that misses the TLB stalls the copy and a streaming store does not, so short
             // runs are read in the order of their addresses.
-            if bytes >= STREAMING_JOB && copy.run <= SMALL_PAGE {
+            if streams && copy.run <= SMALL_PAGE {
                 copy.sort_blocks(End::Src);
                 if copy.src.block_stride < SMALL_PAGE && copy.blocks() as u64 * copy.run >= TILE / 8
                 {
@@ -61,7 +73,7 @@ impl HostJob {
             tiled.push(TiledCopy { tiling, first_task: tasks, first_layer: 0 });
             tasks += tiling.count();
         }
-        Self { bytes, plan, tiled, tasks, layers: None }
+        Self { bytes, streams, plan, tiled, tasks, layers: None }
     }
 
     /// Has the job count the layers that it has written, given the first layer of each of its copies.
@@ -138,7 +150,7 @@ impl HostJob {
     /// Each tile of the plan is written once, by one thread.
     fn write(&self, tile: &Strided) {
         match self.plan.source {
-            Source::Memory if self.bytes >= STREAMING_JOB && tile.run >= STREAMING_RUN => {
+            Source::Memory if self.streams && tile.run >= STREAMING_RUN => {
                 let mut streaming = Streaming::default();
                 // SAFETY: `new`'s caller vouched for the ranges, and none is written twice.
                 tile.for_each_run(|from, to, size| unsafe {

@@ -20,6 +20,8 @@ pub struct Layout {
     pub alignment: u32,
     /// Some plane has cells of several tokens.
     pub(super) groups_tokens: bool,
+    /// Every plane has the same shape and dtype, so that one can stand for all.
+    pub is_uniform: bool,
     /// Present if the layout is of a named kind.
     pub(super) config: Option<Config>,
 }
@@ -66,6 +68,12 @@ impl Layout {
 
     pub fn plane(&self, layer: u32, role: u32) -> &Plane {
         &self.planes[(layer * self.roles + role) as usize]
+    }
+
+    /// Those of some roles of one layer.
+    pub fn planes_of(&self, layer: u32, roles: &Range<u32>) -> &[Plane] {
+        let first = (layer * self.roles) as usize;
+        &self.planes[first + roles.start as usize..first + roles.end as usize]
     }
 
     /// The planes that are not absent, in logical order.

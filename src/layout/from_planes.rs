@@ -60,6 +60,9 @@ impl Layout {
             tokens: dimensions.page_size,
             heads: dimensions.num_heads,
             alignment,
+            is_uniform: planes
+                .iter()
+                .all(|it| (it.shape, it.dtype) == (planes[0].shape, planes[0].dtype)),
             groups_tokens: planes.iter().any(|plane| plane.shape.tokens_per_cell > 1),
             planes,
             allocations,

@@ -31,6 +31,7 @@ impl Selection<'_> {
             planes: self.planes_with_absent().zip(offsets).map(relocate).collect(),
             allocations: vec![u64::from(blocks) * block_stride],
             alignment: 1,
+            is_uniform: self.layout.is_uniform,
             groups_tokens: self.layout.groups_tokens,
             config: None,
         }

@@ -24,8 +24,8 @@ pub struct AddressMap {
 }
 
 pub struct MapEntry {
-    pub start: u64,
-    pub end: u64,
+    start: u64,
+    end: u64,
     pub storage: Storage,
     pub is_writable: bool,
     /// See `Pool::seams`.
@@ -90,20 +90,32 @@ impl AddressMap {
             .all(|entry| entry.memory.upgrade().is_some_and(|it| it.is_registered()))
     }
 
-    /// The index of an entry that has all of those bytes. `guess` is tried first.
+    /// The index of an entry that has all of those bytes.
+    pub fn find(&self, address: u64, size: u64) -> Option<usize> {
+        let index = self.starts.partition_point(|start| *start <= address).checked_sub(1)?;
+        self.entries[index].addresses().has(address, size).then_some(index)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    start: u64,
+    size: u64,
+}
+
+impl Addresses {
     #[inline]
-    pub fn find(&self, address: u64, size: u64, guess: usize) -> Option<usize> {
-        let has_them = |index: &usize| {
-            let fits =
-                |it: &MapEntry| (it.start..it.end).contains(&address) && size <= it.end - address;
-            self.entries.get(*index).is_some_and(fits)
-        };
-        let search = || self.starts.partition_point(|start| *start <= address).checked_sub(1);
-        Some(guess).filter(has_them).or_else(|| search().filter(has_them))
+    pub fn has(self, address: u64, size: u64) -> bool {
+        let offset = address.wrapping_sub(self.start);
+        offset < self.size && size <= self.size - offset
     }
 }
 
 impl MapEntry {
+    pub fn addresses(&self) -> Addresses {
+        Addresses { start: self.start, size: self.end - self.start }
+    }
+
     /// `None` if the memory has been released or unregistered.
     pub fn begin(&self) -> Option<MemoryUse> {
         self.memory.upgrade()?.begin()

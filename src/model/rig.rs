@@ -260,6 +260,7 @@ impl Rig {
             let inner = CopyHop {
                 workers: self.workers.clone(),
                 priority: Priority::Normal,
+                whole_bytes: 0,
                 request: request.clone(),
             };
             host_hops.push(match trouble {

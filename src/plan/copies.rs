@@ -4,7 +4,7 @@
 //! step per plane, never one per region or cell.
 
 use super::blocks::Placed;
-use super::pairing::{Cut, Entries, Grouping, pair_blocks};
+use super::pairing::{Cut, Entries, Grouping, Pairing, pair_blocks};
 use super::strided::{End, Strided};
 use crate::layout::{MAX_ROLES, Plane, PlaneShape, Selection};
 use std::ops::Range;
@@ -117,6 +117,10 @@ fn grouped_parts(
     let mut parts: Vec<Part> = Vec::new();
     for pairing in pair_blocks(src.selection, dst.selection, grouping) {
         let Cut { src_token, dst_token, tokens } = pairing.cut;
+        if src.selection.layout.is_uniform && dst.selection.layout.is_uniform && pattern.is_none() {
+            parts.extend(uniform_part(src, dst, pairing));
+            continue;
+        }
         let mut kinds: Vec<PartOfShapes> = Vec::new();
         for (index, ((layer, from), (_, to))) in
             (0..).zip(src.selection.planes_with_absent().zip(dst.selection.planes_with_absent()))
@@ -167,6 +171,38 @@ fn grouped_parts(
         }
     }
     parts
+}
+
+/// The one part of a pairing between layouts whose planes are all alike, unless it has no cells. This
+/// is most transfers, and much quicker than sorting planes by their shapes.
+fn uniform_part(src: Placed, dst: Placed, pairing: Pairing) -> Option<Part> {
+    let Cut { src_token, dst_token, tokens } = pairing.cut;
+    let count = src.selection.layers.len() * src.selection.roles.len();
+    let side = |end: End, Placed { selection, bases }, token| {
+        let first = selection.layout.plane(0, 0);
+        let offset = cell_offset(first, token, selection);
+        let mut side = pairing.side(end, first.shape, count);
+        for layer in selection.layers.clone() {
+            for plane in selection.layout.planes_of(layer, &selection.roles) {
+                side.planes.push(bases[plane.allocation as usize] + plane.offset + offset);
+            }
+        }
+        side
+    };
+    let first = src.selection.layout.plane(0, 0);
+    let rows = Some(rows(first, src_token..src_token + tokens)).filter(|rows| *rows > 0)?;
+    let copy = Strided {
+        counts: [rows, src.selection.heads.len() as u64],
+        run: first.shape.cell,
+        src: side(End::Src, src, src_token),
+        dst: side(End::Dst, dst, dst_token),
+    };
+    Some(Part {
+        copy,
+        entries: pairing.entries,
+        planes: (0..count as u32).collect(),
+        token: src_token,
+    })
 }
 
 /// The row of cells that a range starting at `token` begins with. A cell of several tokens goes with

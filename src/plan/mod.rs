@@ -37,6 +37,6 @@ pub use route::{
 };
 #[cfg(all(test, shuttle))]
 pub use route::{Hop, Waypoint};
-pub use spans::{Span, Spans};
+pub use spans::{Located, Span, Spans};
 pub use strided::{End, Side, Strided};
 pub use tiling::{Limits, Tiling};

@@ -41,14 +41,17 @@ impl Hops<'_> {
     }
 
     pub fn on_host(&self, route: &PipelineRoute) -> Result<Vec<Box<dyn HostHop>>> {
-        route.host_hops.iter().map(|hop| self.host_hop(hop.how)).collect()
+        let is_last_use = route.host_hops.len() == 1 && route.hashed_at.is_none();
+        route.host_hops.iter().map(|hop| self.host_hop(hop.how, is_last_use)).collect()
     }
 
-    fn host_hop(&self, how: HostMove) -> Result<Box<dyn HostHop>> {
+    /// `is_last_use` says that the CPU is done with a chunk after this hop.
+    fn host_hop(&self, how: HostMove, is_last_use: bool) -> Result<Box<dyn HostHop>> {
         Ok(match how {
             HostMove::Copy => Box::new(CopyHop {
                 workers: self.engine.workers()?.clone(),
                 priority: self.priority,
+                whole_bytes: if is_last_use { self.query.batch_bytes } else { 0 },
                 request: self.request.clone(),
             }),
             HostMove::Read(engine) => Box::new(self.file_hop(Direction::Read, engine)?),

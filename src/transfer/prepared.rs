@@ -22,9 +22,10 @@ pub struct Prepared {
     pools: [Arc<Pool>; 2],
     /// Each is of block 0 alone.
     selections: [SavedSelection; 2],
-    layers: u32,
     /// For all the layers of one pair of blocks.
     template: Plan,
+    /// The same for each layer alone.
+    layer_templates: Vec<Plan>,
     direction: GpuDirection,
     method: GpuMethod,
     may_skip: bool,
@@ -81,11 +82,15 @@ impl Prepared {
                 "src.pool and dst.pool lay different layouts over shared bytes, which only kvlift_transfer can check"
             );
         }
+        let of_layer = |layer| {
+            let [src, dst] = [src, dst].map(|end| end.with_layers(layer..layer + 1));
+            Plan::new(src.placed(), dst.placed(), None)
+        };
         Ok(Self {
             pools: [src, dst].map(|end| end.pool.clone()),
             selections: [src, dst].map(|end| end.selection.save()),
-            layers: src.selection.layers.len() as u32,
             template: Plan::new(src.placed(), dst.placed(), None),
+            layer_templates: (0..src.selection.layers.len() as u32).map(of_layer).collect(),
             direction,
             method,
             may_skip,
@@ -148,6 +153,8 @@ impl Prepared {
             if let [Ids::OnHost(src), Ids::OnHost(dst)] = &ids {
                 pairs = dst.iter().filter(|id| **id != SKIPPED).count();
                 self.enqueue_with_host_ids(&queue, &template, [src, dst], &mut holds)
+            } else if !launch.needs_request {
+                gpu.enqueue_prepared(&current, stream, kernel_launch, Some(&mut holds))
             } else {
                 let flag = gpu.bad_id_flag()?;
                 let kernel_launch =
@@ -170,7 +177,7 @@ impl Prepared {
 
     fn template_of(&self, layers: &Option<Range<u32>>) -> Result<Cow<'_, Plan>> {
         let Some(Range { start, end }) = *layers else { return Ok(Cow::Borrowed(&self.template)) };
-        let count = self.layers;
+        let count = self.layer_templates.len() as u32;
         if start > end {
             bail!(
                 InvalidArgument,
@@ -182,6 +189,9 @@ impl Prepared {
                 OutOfRange,
                 "launch.layers is [{start}, {end}), but {count} layers were prepared"
             );
+        }
+        if end - start == 1 {
+            return Ok(Cow::Borrowed(&self.layer_templates[start as usize]));
         }
         let [src, dst] = [0, 1].map(|it| Blocks {
             pool: &self.pools[it],
@@ -248,8 +258,11 @@ impl Prepared {
         let usual = gpu.method_chooser();
         let batch_copy = usual.batch_copy && !queue.stream.is_legacy();
         let seams = self.pools.each_ref().map(|pool| pool.seams());
-        let method = MethodChooser { wanted: self.method, batch_copy, ..usual }
-            .choose(MethodQuery::new(&plan, self.direction, seams));
+        let method =
+            MethodChooser { wanted: self.method, batch_copy, ..usual }.choose(MethodQuery {
+                must_submit_quickly: true,
+                ..MethodQuery::new(&plan, self.direction, seams)
+            });
         let job = GpuJob {
             plan: &plan,
             copy: GpuCopy { direction: self.direction, method },

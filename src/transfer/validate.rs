@@ -51,6 +51,7 @@ fn same_shape(src: &Selection, dst: &Selection) -> Result<()> {
     let unequal_cells = src
         .planes_with_absent()
         .zip(dst.planes_with_absent())
+        .take(if src.layout.is_uniform && dst.layout.is_uniform { 1 } else { usize::MAX })
         .position(|((_, a), (_, b))| differ(a, b));
     let both = |plane| format!("{}, but {}", describe(src, plane), describe(dst, plane));
     if src.layers.len() != dst.layers.len()

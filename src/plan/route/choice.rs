@@ -60,7 +60,7 @@ impl Route {
                 method_chooser(query, capabilities, query.held_stream).choose(MethodQuery {
                     ends: Some(query.ends.map(Blocks::placed)),
                     repeats: (query.batch_bytes / paths.plan.bytes().max(1)).max(1),
-                    by_layer: query.by_layer.is_some(),
+                    must_submit_quickly: query.by_layer.is_some(),
                     ..MethodQuery::new(paths.plan, direction, query.pools().map(Pool::seams))
                 });
             GpuCopy { direction, method }

@@ -32,8 +32,10 @@ const NARROW_ROW: u64 = 256;
 const SMALL_LOAD: u64 = 4 << 20;
 /// A kernel's writes to the host slow the model more than its reads do, so staging starts earlier.
 const SMALL_OFFLOAD: u64 = 512 << 10;
-/// With more runs, a transfer by layer would take over 0.3 ms to submit.
-const MOST_RUNS_BY_LAYER: u64 = 256;
+/// Staging takes as long to submit as this many runs, besides its own.
+const RUNS_PER_STAGE: u64 = 16;
+/// This many runs take 0.15 ms to submit.
+const MOST_QUICK_RUNS: u64 = 256;
 
 /// Which of a copy's ends are on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,14 +98,15 @@ pub struct MethodQuery<'a> {
     pub ends: Option<[Placed<'a>; 2]>,
     /// About how many such copies one call queues: the layers of a transfer, or a batch's other copies.
     pub repeats: u64,
-    pub by_layer: bool,
+    /// As for a transfer by layer or a prepared one, which a model waits to follow.
+    pub must_submit_quickly: bool,
 }
 
 impl<'a> MethodQuery<'a> {
     /// For a copy that is queued alone.
     pub fn new(plan: &'a Plan, direction: GpuDirection, seams: [&'a [u64]; 2]) -> Self {
         let runs = plan.run_count();
-        Self { plan, direction, runs, seams, ends: None, repeats: 1, by_layer: false }
+        Self { plan, direction, runs, seams, ends: None, repeats: 1, must_submit_quickly: false }
     }
 }
 
@@ -152,16 +155,17 @@ impl MethodChooser {
     /// The first that comes near the link's rate, in the order of what they take from the model.
     fn across_link(self, query: &MethodQuery, host: End) -> Method {
         let MethodQuery { plan, runs, seams, repeats, .. } = *query;
+        let can_submit =
+            |runs: u64| !query.must_submit_quickly || runs * repeats <= MOST_QUICK_RUNS;
         let long_run = if self.batch_copy { LONG_BATCHED_RUN } else { LONG_SINGLE_RUN };
-        let has_long_runs = plan.bytes() >= runs * long_run;
-        if query.by_layer {
-            let is_quick = has_long_runs && runs * repeats <= MOST_RUNS_BY_LAYER;
-            return if is_quick { Method::CopyEngine } else { Method::Kernel };
+        if plan.bytes() >= runs * long_run && can_submit(runs) {
+            return Method::CopyEngine;
         }
-        let suffice =
-            |calls: u64| calls * repeats <= FEW_CALLS || plan.bytes() / calls >= LARGE_RECTANGLE;
-        let is_exact = runs == plan.run_count();
-        if has_long_runs || is_exact && quick_calls(&plan.copies, seams, host).is_some_and(suffice)
+        let calls = quick_calls(&plan.copies, seams, host)
+            .filter(|calls| runs == plan.run_count() && can_submit(RUNS_PER_RECTANGLE * calls));
+        let are_large = calls.is_some_and(|calls| plan.bytes() >= calls * LARGE_RECTANGLE);
+        // Large rectangles offload as fast as staging does, but load more slowly.
+        if calls.is_some_and(|calls| calls * repeats <= FEW_CALLS) || are_large && host == End::Dst
         {
             return Method::CopyEngine;
         }
@@ -174,11 +178,14 @@ impl MethodChooser {
         if kernel_cost.saturating_mul(repeats) <= small {
             return Method::Kernel;
         }
-        let (method, staged_runs) = self.best_staging(query, host);
+        let (staging, staged_runs) = self.best_staging(query, host);
         let long_run = if self.batch_copy { STAGED_BATCHED_RUN } else { LONG_SINGLE_RUN };
-        if kernel_cost / staged_runs >= long_run || staged_runs * repeats <= FEW_CALLS {
-            method
-        } else if self.stages_as_rectangles(query, host) {
+        let are_long = kernel_cost / staged_runs >= long_run || staged_runs * repeats <= FEW_CALLS;
+        if are_long && can_submit(staged_runs + RUNS_PER_STAGE) {
+            staging
+        } else if are_large {
+            Method::CopyEngine
+        } else if !query.must_submit_quickly && self.stages_as_rectangles(query, host) {
             Method::Staged
         } else {
             Method::Kernel
@@ -278,6 +285,9 @@ pub mod tests {
             chooser.choose(MethodQuery { seams: [&[1 << 25], &[]], ..query }),
             Method::Staged
         );
-        assert_eq!(chooser.choose(MethodQuery { by_layer: true, ..query }), Method::Kernel);
+        assert_eq!(
+            chooser.choose(MethodQuery { must_submit_quickly: true, repeats: 32, ..query }),
+            Method::Kernel
+        );
     }
 }
