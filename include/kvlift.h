@@ -207,7 +207,7 @@
 #define KVLIFT_METHOD_CPU 4
 
 /**
- * Two hops through pinned staging: the CPU copies between host memory and the staging, and the
+ * Two hops through pinned staging: the CPU copies between system memory and the staging, and the
  * GPU between the staging and device memory.
  */
 #define KVLIFT_METHOD_BOUNCE 5
@@ -1293,9 +1293,8 @@ typedef struct kvlift_route_info {
      */
     int32_t strategy;
     /**
-     * What carries it out: one of `KVLIFT_METHOD_*`. Between device and pinned memory, a transfer
-     * with `KVLIFT_METHOD_STAGED` or `KVLIFT_METHOD_BOUNCE` falls back to `KVLIFT_METHOD_KERNEL`
-     * if no staging lane is free when it is submitted.
+     * What carries it out: one of `KVLIFT_METHOD_*`. A transfer with `KVLIFT_METHOD_STAGED` falls
+     * back to `KVLIFT_METHOD_KERNEL` if no staging lane is free when it is submitted.
      */
     int32_t method;
     /**

@@ -16,7 +16,7 @@ pub const KVLIFT_METHOD_KERNEL: i32 = 2;
 pub const KVLIFT_METHOD_STAGED: i32 = 3;
 /// The CPU copies, on several threads if the transfer is large.
 pub const KVLIFT_METHOD_CPU: i32 = 4;
-/// Two hops through pinned staging: the CPU copies between host memory and the staging, and the
+/// Two hops through pinned staging: the CPU copies between system memory and the staging, and the
 /// GPU between the staging and device memory.
 pub const KVLIFT_METHOD_BOUNCE: i32 = 5;
 /// Direct file I/O through io_uring.

@@ -51,9 +51,8 @@ pub struct kvlift_route_info {
     pub struct_size: u32,
     /// What kind of copy it is: one of `KVLIFT_STRATEGY_*`.
     pub strategy: i32,
-    /// What carries it out: one of `KVLIFT_METHOD_*`. Between device and pinned memory, a transfer
-    /// with `KVLIFT_METHOD_STAGED` or `KVLIFT_METHOD_BOUNCE` falls back to `KVLIFT_METHOD_KERNEL`
-    /// if no staging lane is free when it is submitted.
+    /// What carries it out: one of `KVLIFT_METHOD_*`. A transfer with `KVLIFT_METHOD_STAGED` falls
+    /// back to `KVLIFT_METHOD_KERNEL` if no staging lane is free when it is submitted.
     pub method: i32,
     /// 2 if the bytes pass through staging in host memory, or through a staging slot on either side
     /// of a transfer with a peer; otherwise 1.

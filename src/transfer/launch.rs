@@ -4,16 +4,18 @@ use super::engine::Engine;
 use super::hops::Hops;
 use super::operation::InUse;
 use super::probe::find_copier;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gpu::{GpuJob, GpuOperation, HashedJob, Hashing};
 use crate::host::HostJob;
 use crate::nixl::NixlCopy;
 use crate::pipeline::{GpuSide, Member, Pipeline, Schedule};
-use crate::plan::{Executor, GpuCopy, NixlBackend, Plan, Routed, Work, layer_groups};
+use crate::plan::{Executor, NixlBackend, Plan, Routed, Work, layer_groups};
 use crate::request::{Finalizer, Holds, LayerCount, Request, SharedResults};
 use crate::stream::{Arrivals, BacklogRule, PartLayers, Turn, WaitsFor};
 use std::sync::Arc;
 use std::time::Duration;
+
+const ONE_EXECUTOR: &str = "the copies of a part have one executor";
 
 /// What the parts of one operation have in common.
 pub struct Launch<'a> {
@@ -81,14 +83,7 @@ impl Launch<'_> {
                     Ok((self.on_gpu(part)?.checksum(hashing)?, None))
                 }
                 Executor::Nixl(backend) => self.start_nixl(part, backend),
-                Executor::Pipeline(_) => match self.start_pipeline(part, &hashing) {
-                    Err(Error::Busy(_) | Error::OutOfMemory(_))
-                        if part[0].route.fallback.is_some() =>
-                    {
-                        self.start_on_gpu(part, hashing)
-                    }
-                    started => started,
-                },
+                Executor::Pipeline(_) => self.start_pipeline(part, &hashing),
             }
         }
     }
@@ -163,13 +158,12 @@ impl Launch<'_> {
     ) -> Result<Started> {
         let jobs: Vec<HashedJob> = (part.iter().zip(hashing))
             .map(|(Routed { query, plan, route, .. }, hashing)| {
-                let copy: Option<GpuCopy> = if let Executor::Gpu(copy) = route.executor {
-                    Some(copy)
-                } else {
-                    route.fallback
-                };
-                let job = GpuJob::between(query.ends, plan, copy.expect("the GPU can make it"));
-                HashedJob { job, ends: query.ends, hashing }
+                let Executor::Gpu(copy) = route.executor else { unreachable!("{ONE_EXECUTOR}") };
+                HashedJob {
+                    job: GpuJob::between(query.ends, plan, copy),
+                    ends: query.ends,
+                    hashing,
+                }
             })
             .collect();
         let operation = self.on_gpu(part)?;
@@ -207,7 +201,7 @@ impl Launch<'_> {
         let Self { engine, turn, timeout, is_verified, .. } = *self;
         let route_of = |copy: &Routed| match &copy.route.executor {
             Executor::Pipeline(route) => route.clone(),
-            _ => unreachable!("the copies of a part have one executor"),
+            _ => unreachable!("{ONE_EXECUTOR}"),
         };
         let routes: Vec<_> = part.iter().map(route_of).collect();
         let request = if routes[0].peer_path().is_some_and(|path| path.calls_cuda) {

@@ -24,7 +24,6 @@ pub fn probe(engine: &Engine, query: &RouteQuery) -> Result<Capabilities> {
             gpu_for_peer: wanted.gpu_for_peer && engine.network()?.device.is_some(),
         },
         staging_slot_bytes: engine.settings.staging_slot_bytes,
-        host_threads: engine.settings.host_threads,
     })
 }
 

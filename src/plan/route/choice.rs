@@ -1,7 +1,7 @@
 //! A whole route, and the one function that chooses it.
 
 use super::digests::{Fork, GpuDigests};
-use super::gpu::{GpuDirection, Method, MethodChooser, MethodQuery};
+use super::gpu::{GpuDirection, MethodChooser, MethodQuery};
 use super::passes::{first_pass, layers_per_pass};
 use super::path::{GpuCopy, Path, PathChooser};
 use super::pipeline::{PipelineChooser, PipelineRoute};
@@ -10,14 +10,8 @@ use super::tier::Tier;
 use crate::memory::{Pool, Storage};
 use crate::plan::blocks::Blocks;
 use crate::plan::copies::Plan;
-use crate::plan::preferences::GpuMethod;
 use crate::sys::cuda::Stream;
 use std::sync::Arc;
-
-/// From this size on, the first and last chunks of a pipeline are a small part of it.
-const LARGE_OFFLOAD: u64 = 16 << 20;
-/// Fewer do not keep up with the link.
-const SCATTERING_THREADS: u32 = 6;
 
 pub struct Route {
     pub path: Path,
@@ -27,8 +21,6 @@ pub struct Route {
     pub executor: Executor,
     /// Present if the GPU hashes.
     pub gpu_digests: Option<GpuDigests>,
-    /// How the GPU alone makes the copy, if the executor finds no staging.
-    pub fallback: Option<GpuCopy>,
 }
 
 pub enum Executor {
@@ -65,15 +57,7 @@ impl Route {
                 });
             GpuCopy { direction, method }
         };
-        let mut path = if is_checksum { paths.choose_for_checksum() } else { paths.choose(on_gpu) };
-        let mut fallback = None;
-        if let Path::Gpu(copy) = path
-            && !hashed_on_cpu
-            && cpu_scatters_better(query, plan, capabilities, copy)
-        {
-            fallback = Some(copy);
-            path = Path::Bounce(copy.direction);
-        }
+        let path = if is_checksum { paths.choose_for_checksum() } else { paths.choose(on_gpu) };
         let blocking = query.preferences.force_blocking || must_block(query, path);
         let pipeline = |staged: bool| {
             // A blocking call's staging comes with a stream of its own.
@@ -99,7 +83,7 @@ impl Route {
             Path::NixlCopy => Executor::Nixl(NixlBackend::Ucx),
             Path::Gds { .. } => Executor::Nixl(NixlBackend::Gds),
         };
-        Self { path, blocking, executor, gpu_digests, fallback }
+        Self { path, blocking, executor, gpu_digests }
     }
 
     /// Whether the bytes pass through staging in host memory, or through a slot on their way to a peer.
@@ -123,21 +107,6 @@ fn gpu_digests(
         Fork::choose(direction, &dst.selection, plan.bytes(), capabilities.staging_slot_bytes)
     });
     GpuDigests::choose(query.ends, query.listed, fork, scope, layers_per_pass)
-}
-
-/// A kernel that writes across the link either slows the model or leaves the link half idle. So a
-/// large offload into short runs crosses the link packed, and host threads scatter it.
-fn cpu_scatters_better(
-    query: &RouteQuery,
-    plan: &Plan,
-    capabilities: Capabilities,
-    copy: GpuCopy,
-) -> bool {
-    copy == GpuCopy { direction: GpuDirection::DeviceToHost, method: Method::Kernel }
-        && query.work == Work::Copy
-        && query.preferences.gpu_method == GpuMethod::Automatic
-        && capabilities.host_threads >= SCATTERING_THREADS
-        && plan.bytes() >= LARGE_OFFLOAD
 }
 
 /// `stream` is the caller's stream that the GPU's work goes on, if it does.

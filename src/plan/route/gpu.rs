@@ -28,8 +28,10 @@ const NEAR_ROWS: u64 = 64 << 10;
 /// It is slow, too, on more than this many rows that are narrower than this.
 const MANY_ROWS: u64 = 1024;
 const NARROW_ROW: u64 = 256;
-/// Up to here one kernel ends sooner than a kernel and a copy do.
-const SMALL_LOAD: u64 = 4 << 20;
+/// Up to here one kernel loads sooner than a kernel and a copy do.
+const SMALL_JOB: u64 = 4 << 20;
+/// With runs this long, the copy engine offloads such a job at 80% of the link.
+const SMALL_JOB_RUN: u64 = 32 << 10;
 /// A kernel's writes to the host slow the model more than its reads do, so staging starts earlier.
 const SMALL_OFFLOAD: u64 = 512 << 10;
 /// Staging takes as long to submit as this many runs, besides its own.
@@ -170,11 +172,22 @@ impl MethodChooser {
             return Method::CopyEngine;
         }
 
+        // Beside a model, gathering takes as long as the link does, and a small job cannot overlap the two.
+        let is_small = plan.bytes() * repeats <= SMALL_JOB;
+        if host == End::Dst
+            && is_small
+            && self.batch_copy
+            && plan.bytes() >= runs * SMALL_JOB_RUN
+            && can_submit(runs)
+        {
+            return Method::CopyEngine;
+        }
+
         // Misalignment narrows a kernel's accesses, and slows it across the link in proportion.
         let width = |copy: &Strided| copy.access_width(&copy.src).min(copy.access_width(&copy.dst));
         let narrowest = plan.copies.iter().map(width).min().unwrap_or(16);
         let kernel_cost = plan.bytes().saturating_mul(16 / narrowest);
-        let small = if host == End::Src { SMALL_LOAD } else { SMALL_OFFLOAD };
+        let small = if host == End::Src { SMALL_JOB } else { SMALL_OFFLOAD };
         if kernel_cost.saturating_mul(repeats) <= small {
             return Method::Kernel;
         }
@@ -261,7 +274,8 @@ pub mod tests {
         assert_eq!(down(offload(1 << 10, 4096, 2), false), Method::Kernel, "too many calls");
         assert_eq!(down(offload(256, 4096, 2), true), Method::Kernel, "short runs on the host too");
         assert_eq!(down(offload(255, 4096, 2), true), Method::Staged, "too narrow for the link");
-        assert_eq!(down(offload(32 << 10, 1, 1), true), Method::Staged, "a small offload");
+        assert_eq!(down(offload(32 << 10, 1, 1), true), Method::CopyEngine, "a small offload");
+        assert_eq!(down(offload(16 << 10, 1, 1), true), Method::Staged, "one with shorter runs");
         assert_eq!(down(offload(4 << 10, 1, 1), true), Method::Kernel, "a tiny one");
         assert_eq!(
             method(&offload(2 << 20, 2, 2), GpuDirection::DeviceToDevice, true),

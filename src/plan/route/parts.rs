@@ -24,7 +24,6 @@ enum PartKind {
         is_blocking: bool,
         gpu_direction: Option<GpuDirection>,
         is_staged: bool,
-        has_fallback: bool,
         /// By the address of its session.
         peer: Option<usize>,
         calls_cuda: bool,
@@ -47,7 +46,6 @@ impl Routed<'_> {
                 is_blocking: self.route.blocking,
                 gpu_direction: route.gpu_direction(),
                 is_staged: route.slot_bytes.is_some(),
-                has_fallback: self.route.fallback.is_some(),
                 peer: self.peer(),
                 calls_cuda: route.peer_path().is_some_and(|path| path.calls_cuda),
             },

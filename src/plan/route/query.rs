@@ -102,7 +102,6 @@ pub struct Capabilities {
     /// Those of `RouteQuery::nixl_uses` that work.
     pub nixl: NixlUses,
     pub staging_slot_bytes: u64,
-    pub host_threads: u32,
 }
 
 impl<'a> RouteQuery<'a> {
