@@ -1,0 +1,14 @@
+//! Owning handles over the C API.
+
+mod blocks;
+mod call;
+mod context;
+mod library;
+mod pool;
+mod request;
+
+pub use blocks::{Blocks, RouteInfo};
+pub use context::{Context, GpuInfo, Logged};
+pub use library::{heads_of_a_rank, version};
+pub use pool::{Layout, Memory, Pool};
+pub use request::Request;
