@@ -5,6 +5,7 @@ use crate::output::parse_size;
 use clap::{ValueEnum, value_parser};
 use kvlift::ffi::*;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -94,6 +95,12 @@ pub enum Study {
     Gemm,
     /// Allocating a pinned pool of 16 times --size
     Pinning,
+}
+
+impl fmt::Display for Study {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
 }
 
 impl Arguments {

@@ -1,12 +1,13 @@
 //! The memory or file behind a pool, read and written without kvlift.
 
+use super::parallel::write_parts;
 use crate::api::{Context, Layout, Memory, Pool};
 use crate::baseline::{Copies, Driver, copy_each};
 use crate::scratch::{Folder, Scratch};
 use anyhow::{Context as _, Result};
 use kvlift::ffi::*;
-use std::ptr;
 use std::rc::Rc;
+use std::slice;
 
 /// What buffers are made with.
 #[derive(Clone, Copy)]
@@ -55,6 +56,28 @@ impl Buffer {
         self.scratch().is_some()
     }
 
+    fn is_on_host(&self) -> bool {
+        matches!(self.storage, KVLIFT_STORAGE_SYSTEM | KVLIFT_STORAGE_PINNED)
+    }
+
+    /// `None` for device memory or a file.
+    ///
+    /// # Safety
+    /// Nothing writes the buffer while the result lives.
+    pub unsafe fn host_bytes(&self) -> Option<&[u8]> {
+        // SAFETY: the range is the buffer's, which kvlift zeroed, and the caller keeps writers away.
+        let bytes = || unsafe { slice::from_raw_parts(self.base as *const u8, self.size as usize) };
+        self.is_on_host().then(bytes)
+    }
+
+    /// `None` for device memory or a file.
+    pub fn host_bytes_mut(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: the range is the buffer's, which kvlift zeroed, and a copy ends within its borrow.
+        let bytes =
+            || unsafe { slice::from_raw_parts_mut(self.base as *mut u8, self.size as usize) };
+        self.is_on_host().then(bytes)
+    }
+
     pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let size = bytes.len() as u64;
         let from = self.locate(offset, size);
@@ -86,7 +109,8 @@ impl Buffer {
             return driver.stream.run(|stream| unsafe { stream.fill(self.base, self.size, value) });
         }
         // SAFETY: as above, in host memory.
-        unsafe { ptr::write_bytes(self.base as *mut u8, value, self.size as usize) };
+        let bytes = unsafe { slice::from_raw_parts_mut(self.base as *mut u8, self.size as usize) };
+        write_parts(bytes, |_, part| part.fill(value));
         Ok(())
     }
 

@@ -5,9 +5,12 @@
 
 mod arguments;
 mod buffer;
+mod differences;
 mod file;
 mod gpu;
 mod job;
+mod parallel;
+mod pattern;
 mod peer;
 mod reference;
 mod report;

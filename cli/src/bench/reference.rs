@@ -1,47 +1,75 @@
 //! A plain model of a transfer, against which every byte of its destination is checked.
 
 use super::buffer::{Buffer, Environment};
+use super::differences::{self, Differences, POISON};
 use super::job::POOL_PER_JOB;
+use super::parallel::{read_parts, write_parts};
+use super::pattern;
 use super::route::Route;
 use crate::baseline::Copies;
 use crate::ends::{End, Ends};
 use crate::error::WrongBytes;
 use anyhow::{Result, bail};
-use kvlift::ffi::kvlift_digest;
+use kvlift::ffi::*;
 use std::cell::RefCell;
-use std::thread;
 
-/// What a destination is filled with before a checked run.
-pub const POISON: u8 = 0xa5;
-/// Threads that each check a part: with one, checking would take most of a run's time.
-const CHECKERS: usize = 7;
+const MEBIBYTE: u64 = 1 << 20;
+const LARGEST_WINDOW: u64 = 128 * MEBIBYTE;
 
-/// Copies of a pool in host memory, shared by every route.
+/// Makes sources and checks destinations, for every route.
 pub struct Reference {
-    /// What every source holds.
-    source: Vec<u8>,
-    /// What the last checked destination should have held.
-    expected: RefCell<Vec<u8>>,
-    /// What it held.
-    found: RefCell<Vec<u8>>,
+    pool_bytes: u64,
+    /// Device memory and files are read and written through this. With a GPU it is pinned.
+    window: RefCell<Buffer>,
 }
 
 impl Reference {
-    pub const POOL_COPIES: u64 = 3;
-
-    pub fn new(job_bytes: u64) -> Self {
-        let mut source = vec![0; (POOL_PER_JOB * job_bytes) as usize];
-        fastrand::Rng::with_seed(3).fill(&mut source);
-        Self { expected: source.clone().into(), found: source.clone().into(), source }
+    /// The host memory that it takes.
+    pub fn window_bytes(pool_bytes: u64) -> u64 {
+        pool_bytes.min(LARGEST_WINDOW).next_multiple_of(MEBIBYTE)
     }
 
-    /// Room for the pool of any job at one end of a route. A source gets its random bytes.
+    pub fn new(environment: Environment, job_bytes: u64) -> Result<Self> {
+        let pool_bytes = POOL_PER_JOB * job_bytes;
+        let has_gpu = environment.driver.is_some();
+        let storage = if has_gpu { KVLIFT_STORAGE_PINNED } else { KVLIFT_STORAGE_SYSTEM };
+        let window = Buffer::new(environment, storage, Self::window_bytes(pool_bytes))?;
+        Ok(Self { pool_bytes, window: window.into() })
+    }
+
+    /// Room for the pool of any job at one end of a route. A source gets its bytes.
     pub fn buffer(&self, environment: Environment, route: Route, end: End) -> Result<Buffer> {
-        let buffer = Buffer::new(environment, route.storages()[end], self.source.len() as u64)?;
+        self.buffer_in(environment, route.storages()[end], end, self.pool_bytes)
+    }
+
+    /// As `buffer`, of any size.
+    pub fn buffer_in(
+        &self,
+        environment: Environment,
+        storage: i32,
+        end: End,
+        size: u64,
+    ) -> Result<Buffer> {
+        let mut buffer = Buffer::new(environment, storage, size)?;
         if end == End::Src {
-            buffer.write(0, &self.source)?;
+            self.write_pattern(&mut buffer)?;
         }
         Ok(buffer)
+    }
+
+    fn write_pattern(&self, source: &mut Buffer) -> Result<()> {
+        if let Some(bytes) = source.host_bytes_mut() {
+            write_parts(bytes, pattern::write);
+            return Ok(());
+        }
+        let mut window = self.window.borrow_mut();
+        let window = window.host_bytes_mut().expect("the window is host memory");
+        for start in (0..source.size).step_by(window.len()) {
+            let size = window.len().min((source.size - start) as usize);
+            write_parts(&mut window[..size], |offset, part| pattern::write(start + offset, part));
+            source.write(start, &window[..size])?;
+        }
+        Ok(())
     }
 
     /// Poisons the destination and calls `run`, which must have the effect of `copies` and no other.
@@ -59,21 +87,6 @@ impl Reference {
         Ok(result)
     }
 
-    /// The digests, by the BLAKE3 crate, of `blocks` blocks whose sources `copies` lists in logical order.
-    pub fn digests(&self, src_base: u64, copies: &Copies, blocks: u64) -> Vec<kvlift_digest> {
-        let copies_per_block = copies.sizes.len() / blocks as usize;
-        let mut remaining = copies.iter();
-        let mut digests = Vec::new();
-        for _ in 0..blocks {
-            let mut hasher = blake3::Hasher::new();
-            for copy in remaining.by_ref().take(copies_per_block) {
-                hasher.update(&self.source[(copy.from - src_base) as usize..][..copy.size]);
-            }
-            digests.push(kvlift_digest { bytes: hasher.finalize().into() });
-        }
-        digests
-    }
-
     /// Checks that `copies`, and nothing else, reached a poisoned destination. Sources hold the same
     /// bytes in every process, so the one at `src_base` may be another's.
     pub fn verify(
@@ -84,42 +97,29 @@ impl Reference {
         dst: &Buffer,
         copies: &Copies,
     ) -> Result<()> {
-        let source = &self.source;
-        let mut expected = self.expected.borrow_mut();
-        let mut found = self.found.borrow_mut();
-        dst.read(0, &mut found)?;
         let bases = Ends { src: src_base, dst: dst.base };
-        let part_bytes = found.len().div_ceil(CHECKERS);
-        thread::scope(|scope| {
-            let mut checkers = Vec::new();
-            for (index, expected) in expected.chunks_mut(part_bytes).enumerate() {
-                let start = index * part_bytes;
-                let found = &found[start..][..expected.len()];
-                checkers.push(scope.spawn(move || {
-                    predict(expected, start, source, bases, copies);
-                    compare(way, route, start as u64, found, expected)
-                }));
+        let mut wrong: Vec<Differences> = Vec::new();
+        let mut compare = |start: u64, found: &[u8]| {
+            let find = |offset, part: &[u8]| differences::find(part, start + offset, bases, copies);
+            wrong.extend(read_parts(found, find).into_iter().flatten());
+        };
+        // SAFETY: the run has ended, and no other starts during this call.
+        if let Some(bytes) = unsafe { dst.host_bytes() } {
+            compare(0, bytes);
+        } else {
+            let mut window = self.window.borrow_mut();
+            let window = window.host_bytes_mut().expect("the window is host memory");
+            for start in (0..dst.size).step_by(window.len()) {
+                let size = window.len().min((dst.size - start) as usize);
+                dst.read(start, &mut window[..size])?;
+                compare(start, &window[..size]);
             }
-            for checker in checkers {
-                checker.join().expect("a checker does not panic")?;
-            }
-            Ok(())
-        })
-    }
-}
-
-/// Works out what `copies` leaves in the part of a poisoned destination that begins at `start`.
-fn predict(part: &mut [u8], start: usize, source: &[u8], bases: Ends<u64>, copies: &Copies) {
-    part.fill(POISON);
-    for copy in copies.iter() {
-        let from = (copy.from - bases.src) as usize;
-        let to = (copy.to - bases.dst) as usize;
-        let first = to.max(start);
-        let end = (to + copy.size).min(start + part.len());
-        if first < end {
-            part[first - start..end - start]
-                .copy_from_slice(&source[from + first - to..from + end - to]);
         }
+        let Some(wrong) = wrong.into_iter().reduce(Differences::and) else { return Ok(()) };
+        let offset = wrong.first;
+        bail!(WrongBytes(format!(
+            "{way} left a wrong byte at offset {offset} on route {route}: {wrong}"
+        )))
     }
 }
 
@@ -144,7 +144,7 @@ mod tests {
         let context = Context::new(0)?;
         let folder = Folder::open(&std::env::temp_dir())?;
         let environment = Environment { context: &context, driver: None, folder: Some(&folder) };
-        let reference = Reference::new(64);
+        let reference = Reference::new(environment, 64)?;
         let route = Route::FileToFile;
         let files = Ends::try_from_fn(|end| reference.buffer(environment, route, end))?;
         let copy = |size: usize| {
@@ -159,6 +159,34 @@ mod tests {
         assert_eq!(copy(16), Ok(()));
         assert!(copy(15).is_err_and(|error| error.contains("offset 47 on route file-to-file")));
         assert!(copy(17).is_err_and(|error| error.contains("offset 48")));
+        Ok(())
+    }
+
+    #[test]
+    fn a_wrong_byte_is_found_in_any_window_and_any_thread_s_part() -> Result<()> {
+        let context = Context::new(0)?;
+        let folder = Folder::open(&std::env::temp_dir())?;
+        let environment = Environment { context: &context, driver: None, folder: Some(&folder) };
+        let reference = Reference::new(environment, MEBIBYTE)?;
+        let size = 2 * Reference::window_bytes(reference.pool_bytes) + 1001;
+        for route in [Route::SystemToFile, Route::FileToSystem] {
+            let make = |end| reference.buffer_in(environment, route.storages()[end], end, size);
+            let buffers = Ends::try_from_fn(make)?;
+            let copies = Copies::one(buffers.src.base, buffers.dst.base + 3, size - 4);
+            let copy = |wrong_offsets: &[u64]| {
+                let checked = reference.check("it", route, buffers.as_ref(), &copies, || {
+                    let mut bytes = vec![POISON; size as usize];
+                    buffers.src.read(0, &mut bytes[3..size as usize - 1])?;
+                    wrong_offsets.iter().for_each(|offset| bytes[*offset as usize] ^= 1);
+                    buffers.dst.write(0, &bytes)
+                });
+                checked.map_err(|error| error.to_string())
+            };
+            assert_eq!(copy(&[]), Ok(()));
+            let error = copy(&[0, MEBIBYTE, 2 * MEBIBYTE, 4 * MEBIBYTE - 1, size - 1]).unwrap_err();
+            let end = format!("in all: 5, the last at offset {}", size - 1);
+            assert!(error.contains("at offset 0 on") && error.ends_with(&end), "{error}");
+        }
         Ok(())
     }
 }

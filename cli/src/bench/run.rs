@@ -3,7 +3,7 @@
 use super::arguments::{Arguments, Study};
 use super::buffer::Environment;
 use super::file::{FileBench, FileReport, staging};
-use super::gpu::{MemoryBench, StudyInputs, run_study};
+use super::gpu::{MemoryBench, SharedBuffers, StudyInputs, check_none_failed, run_study};
 use super::job::{Job, POOL_PER_JOB};
 use super::peer::{PeerBench, PeerReport};
 use super::reference::Reference;
@@ -29,7 +29,7 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
     let folder = arguments.disk.as_deref().map(Folder::open).transpose()?;
     check_fits(&routes, arguments.size, machine, folder.as_ref())?;
     let mut jobs = Vec::new();
-    for &region in &arguments.regions {
+    for &region in arguments.regions.iter().filter(|_| !routes.is_empty()) {
         jobs.push(Job::new(arguments.size, region, arguments.layers, arguments.consecutive_cache)?);
     }
 
@@ -42,7 +42,8 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
     let context = Context::with_staging(device, arguments.staging_slot_size.unwrap_or(0))?;
     let environment =
         Environment { context: &context, driver: driver.as_ref(), folder: folder.as_ref() };
-    let reference = Reference::new(arguments.size);
+    let reference = Reference::new(environment, arguments.size)?;
+    let buffers = SharedBuffers::new(environment, &reference);
 
     let mut memory_rows = Vec::new();
     let mut file_rows = Vec::new();
@@ -66,22 +67,13 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
                 progress.inc(1);
             }
         } else {
-            let bench = MemoryBench::new(route, environment, &reference, arguments)?;
+            let bench = MemoryBench::new(route, &buffers, arguments, arguments.size)?;
             for job in &jobs {
                 memory_rows.push(bench.compare(job)?);
                 progress.inc(1);
             }
         }
     }
-    let mut tables = Vec::new();
-    if let Some(driver) = &driver {
-        let inputs = StudyInputs { machine, environment, driver, reference: &reference, arguments };
-        for &study in studies {
-            tables.push(run_study(study, &inputs)?);
-            progress.inc(1);
-        }
-    }
-    drop(progress);
 
     let files = match &folder {
         Some(folder) if !file_rows.is_empty() => Some(FileReport {
@@ -91,7 +83,7 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         }),
         _ => None,
     };
-    let report = Report {
+    let mut report = Report {
         hardware: machine.describe(),
         host_threads: machine.context.info()?.host_threads,
         consecutive_cache: arguments.consecutive_cache,
@@ -99,9 +91,29 @@ pub fn run(arguments: &Arguments, machine: &Machine, json: bool) -> Result<()> {
         files,
         peers: has_peer(&routes).then_some(PeerReport::new(arguments, peer_rows)),
         peers_unavailable,
-        studies: tables,
+        studies: Vec::new(),
     };
-    output::print(&report, json)
+    // Text is printed as it comes, so that a run that is cut off still shows something.
+    if !json {
+        progress.suspend(|| output::print(&report, false))?;
+    }
+    if let Some(driver) = &driver {
+        let inputs =
+            StudyInputs { machine, context: &context, driver, buffers: &buffers, arguments };
+        for &study in studies {
+            let table = run_study(study, &inputs);
+            if !json {
+                progress.suspend(|| output::print(&table, false))?;
+            }
+            report.studies.push(table);
+            progress.inc(1);
+        }
+    }
+    drop(progress);
+    if json {
+        output::print(&report, true)?;
+    }
+    check_none_failed(&report.studies)
 }
 
 fn has_peer(routes: &[Route]) -> bool {
@@ -158,10 +170,12 @@ fn check_fits(
             }
         }
     }
-    // A route has two pools, and each process has a `Reference`.
+    // Two pools of system memory are shared, and with a GPU two pinned ones. A file or peer route has
+    // up to two of its own. Each process has a `Reference`.
+    let host_pools = if machine.gpu.is_ok() { 6 } else { 4 };
     let processes = if has_peer(routes) { 2 } else { 1 };
-    let host_pools = 2 + processes * Reference::POOL_COPIES;
-    machine.check_host_fits(pool_bytes.saturating_mul(host_pools), "--size")
+    let windows = processes * Reference::window_bytes(pool_bytes);
+    machine.check_host_fits(pool_bytes.saturating_mul(host_pools).saturating_add(windows), "--size")
 }
 
 /// The sizes at those ends of the route that are files.

@@ -3,7 +3,8 @@
 use super::report::{Peak, StagingRow};
 use crate::api::{Context, Layout};
 use crate::bench::buffer::{Buffer, Environment};
-use crate::bench::reference::{POISON, compare};
+use crate::bench::differences::POISON;
+use crate::bench::reference::compare;
 use crate::bench::route::Route;
 use crate::ends::Ends;
 use anyhow::Result;

@@ -1,10 +1,11 @@
 //! Times a route between memories beside its baselines.
 
 use super::report::MemoryRow;
+use super::shared::SharedBuffers;
 use crate::api::{Blocks, Context, Pool, Request, RouteInfo};
 use crate::baseline::{Copies, Driver, Stream, ZeroCopy, copy_each};
 use crate::bench::arguments::Arguments;
-use crate::bench::buffer::{Buffer, Environment};
+use crate::bench::buffer::Buffer;
 use crate::bench::job::{Job, PoolKind};
 use crate::bench::reference::Reference;
 use crate::bench::route::Route;
@@ -43,6 +44,8 @@ pub struct BoundJob<'a> {
     pub copies: Copies,
     /// One copy of as many bytes.
     pub contiguous: Copies,
+    /// Where the two buffers start.
+    pub bases: Ends<u64>,
     kinds: Ends<PoolKind>,
     pools: Ends<Pool>,
     heads: Ends<kvlift_range>,
@@ -86,17 +89,19 @@ pub struct MemoryBench<'a> {
     driver: Option<&'a Driver>,
     reference: &'a Reference,
     arguments: &'a Arguments,
-    buffers: Ends<Buffer>,
+    buffers: Ends<Rc<Buffer>>,
 }
 
 impl<'a> MemoryBench<'a> {
+    /// For jobs of up to `job_bytes`.
     pub fn new(
         route: Route,
-        environment: Environment<'a>,
-        reference: &'a Reference,
+        shared: &SharedBuffers<'a>,
         arguments: &'a Arguments,
+        job_bytes: u64,
     ) -> Result<Self> {
-        let buffers = Ends::try_from_fn(|end| reference.buffer(environment, route, end))?;
+        let SharedBuffers { environment, reference, .. } = *shared;
+        let buffers = Ends::try_from_fn(|end| shared.get(route.storages()[end], end, job_bytes))?;
         let driver = if route.needs_gpu() { environment.driver.map(Rc::as_ref) } else { None };
         Ok(Self { route, context: environment.context, driver, reference, arguments, buffers })
     }
@@ -109,6 +114,7 @@ impl<'a> MemoryBench<'a> {
             job,
             copies: job.copies(kinds, bases),
             contiguous: Copies::one(bases.src, bases.dst, job.bytes()),
+            bases,
             kinds,
             pools: Ends::try_from_fn(make_pool)?,
             heads: kinds.map(|kind| job.heads(kind)),
@@ -208,12 +214,7 @@ impl<'a> MemoryBench<'a> {
         copies: &Copies,
         run: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        self.reference.check(way, self.route, self.buffers.as_ref(), copies, run)
-    }
-
-    /// The digests of the source's blocks, worked out without kvlift.
-    pub fn digests(&self, bound: &BoundJob) -> Vec<kvlift_digest> {
-        self.reference.digests(self.buffers.src.base, &bound.copies, bound.job.blocks)
+        self.reference.check(way, self.route, self.buffers.as_ref().map(Rc::as_ref), copies, run)
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod compare;
 mod report;
+mod shared;
 mod studies;
 
 pub use compare::MemoryBench;
 pub use report::{MemoryRow, write_table};
-pub use studies::{StudyInputs, Table, run_study};
+pub use shared::SharedBuffers;
+pub use studies::{StudyInputs, Table, check_none_failed, run_study};

@@ -5,8 +5,9 @@ use super::messages::{Instruction, Ready, Setup};
 use crate::api::Pool;
 use crate::baseline::Driver;
 use crate::bench::buffer::Environment;
+use crate::bench::differences::POISON;
 use crate::bench::job::Job;
-use crate::bench::reference::{POISON, Reference};
+use crate::bench::reference::Reference;
 use crate::ends::Ends;
 use crate::error::WrongBytes;
 use anyhow::{Context as _, Result};
@@ -44,8 +45,8 @@ fn serve_channel(channel: &Channel) -> Result<()> {
         context.gpu()?;
         driver = Some(Rc::new(Driver::open(setup.device)?));
     }
-    let reference = Reference::new(setup.job_bytes);
     let environment = Environment { context: &context, driver: driver.as_ref(), folder: None };
+    let reference = Reference::new(environment, setup.job_bytes)?;
     let buffer = reference.buffer(environment, setup.route, end)?;
     // SAFETY: the buffer was declared first, so it is dropped later.
     let agent = unsafe { setup.raw_agent(&buffer, end) };
@@ -111,7 +112,8 @@ mod tests {
         };
         let context = setup.context()?;
         let environment = Environment { context: &context, driver: None, folder: None };
-        let buffer = Reference::new(job.bytes()).buffer(environment, setup.route, End::Src)?;
+        let reference = Reference::new(environment, job.bytes())?;
+        let buffer = reference.buffer(environment, setup.route, End::Src)?;
         channel.ask::<Ready>(&setup)?;
         let remote = context.import(&channel.ask::<Vec<u8>>(&Instruction::Export(job.clone()))?)?;
         channel.ask::<()>(&Instruction::Poison)?;

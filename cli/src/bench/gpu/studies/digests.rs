@@ -2,16 +2,18 @@
 
 use super::inputs::{LINK_ROUTES, MODEL, StudyInputs, served_models};
 use super::table::{Row, row};
-use crate::bench::gpu::compare::{MemoryBench, Way};
+use crate::bench::buffer::Buffer;
+use crate::bench::gpu::compare::{BoundJob, MemoryBench, Way};
 use crate::bench::job::{Conversion, PoolKind};
 use crate::bench::route::Route;
 use crate::bench::timing::{percentile, sample, time};
-use crate::ends::Ends;
+use crate::ends::{End, Ends};
 use crate::error::WrongBytes;
 use crate::model::Model;
 use crate::output::gigabytes_per_second;
 use anyhow::{Result, ensure};
-use kvlift::ffi::kvlift_digest;
+use kvlift::ffi::{KVLIFT_STORAGE_PINNED, kvlift_digest};
+use std::rc::Rc;
 use std::time::Instant;
 
 struct Case {
@@ -31,9 +33,32 @@ fn compare(found: &[kvlift_digest], expected: &[kvlift_digest], case: &str) -> R
     Ok(())
 }
 
+/// A source that the CPU can read. Every source holds the same bytes.
+fn host_source(inputs: &StudyInputs) -> Result<Rc<Buffer>> {
+    inputs.buffers.get(KVLIFT_STORAGE_PINNED, End::Src, inputs.arguments.size)
+}
+
+/// The digests of the job's source blocks, by the BLAKE3 crate.
+fn digests_by_cpu(host_source: &Buffer, bound: &BoundJob) -> Vec<kvlift_digest> {
+    // SAFETY: nothing writes a source.
+    let source = unsafe { host_source.host_bytes() }.expect("it is host memory");
+    let copies_per_block = bound.copies.sizes.len() / bound.job.blocks as usize;
+    let mut remaining = bound.copies.iter();
+    let mut digests = Vec::new();
+    for _ in 0..bound.job.blocks {
+        let mut hasher = blake3::Hasher::new();
+        for copy in remaining.by_ref().take(copies_per_block) {
+            hasher.update(&source[(copy.from - bound.bases.src) as usize..][..copy.size]);
+        }
+        digests.push(kvlift_digest { bytes: hasher.finalize().into() });
+    }
+    digests
+}
+
 pub fn verified(inputs: &StudyInputs) -> Result<Vec<Row>> {
     let stream = &inputs.driver.stream;
     let preferences = inputs.arguments.preferences();
+    let source = host_source(inputs)?;
     let mut rows = Vec::new();
     for route in LINK_ROUTES {
         let bench = inputs.bench(route)?;
@@ -41,7 +66,7 @@ pub fn verified(inputs: &StudyInputs) -> Result<Vec<Row>> {
             let job = inputs.job(MODEL, case.conversion)?;
             let bound = bench.bind(&job, route.pool_kinds_with_runtime_as(case.on_gpu))?;
             let Ends { src, dst } = bound.blocks();
-            let expected = bench.digests(&bound);
+            let expected = digests_by_cpu(&source, &bound);
             let with_digests = || {
                 let mut found = vec![kvlift_digest::default(); expected.len()];
                 // SAFETY: there is room for the digests, and the request is waited for at once.
@@ -90,8 +115,9 @@ fn checksum_row(
     let is_hnd = conversion == Conversion::HeadOrder;
     let kind = if is_hnd { PoolKind::Cache } else { PoolKind::Runtime };
     let bound = bench.bind(&job, Ends { src: kind, dst: kind })?;
+    let source = host_source(inputs)?;
     let start = Instant::now();
-    let expected = bench.digests(&bound);
+    let expected = digests_by_cpu(&source, &bound);
     let on_cpu = start.elapsed();
     let run = || compare(&bound.blocks().src.digests()?, &expected, model.name);
     let on_gpu = percentile(sample(inputs.arguments.repeats, || time(run))?, 50);

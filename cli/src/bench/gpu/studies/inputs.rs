@@ -1,11 +1,11 @@
 //! What every study works with.
 
+use crate::api::Context;
 use crate::baseline::Driver;
 use crate::bench::arguments::Arguments;
-use crate::bench::buffer::Environment;
 use crate::bench::gpu::compare::MemoryBench;
+use crate::bench::gpu::shared::SharedBuffers;
 use crate::bench::job::{Conversion, Job};
-use crate::bench::reference::Reference;
 use crate::bench::route::Route;
 use crate::machine::Machine;
 use crate::model::{MODELS, Model};
@@ -24,15 +24,15 @@ pub fn served_models() -> Result<Vec<Model>> {
 
 pub struct StudyInputs<'a> {
     pub machine: &'a Machine,
-    pub environment: Environment<'a>,
+    pub context: &'a Context,
     pub driver: &'a Driver,
-    pub reference: &'a Reference,
+    pub buffers: &'a SharedBuffers<'a>,
     pub arguments: &'a Arguments,
 }
 
 impl<'a> StudyInputs<'a> {
     pub fn bench(&self, route: Route) -> Result<MemoryBench<'a>> {
-        MemoryBench::new(route, self.environment, self.reference, self.arguments)
+        MemoryBench::new(route, self.buffers, self.arguments, self.arguments.size)
     }
 
     pub fn job(&self, model: Model, conversion: Conversion) -> Result<Job> {

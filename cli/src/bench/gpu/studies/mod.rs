@@ -11,4 +11,4 @@ mod table;
 
 pub use inputs::StudyInputs;
 pub use run::run_study;
-pub use table::Table;
+pub use table::{Table, check_none_failed};

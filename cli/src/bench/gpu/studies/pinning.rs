@@ -18,7 +18,7 @@ pub fn allocation(inputs: &StudyInputs) -> Result<Vec<Row>> {
     let config = MODEL.shape.config(KVLIFT_LAYOUT_FULLY_CONTIGUOUS, blocks.try_into()?, 1);
     let layout = Layout::new(&config)?;
     let start = Instant::now();
-    let pool = inputs.environment.context.allocate_pool(&layout, KVLIFT_STORAGE_PINNED)?;
+    let pool = inputs.context.allocate_pool(&layout, KVLIFT_STORAGE_PINNED)?;
     let kvlift = start.elapsed();
     drop(pool);
     let driver = inputs.driver.time_host_alloc(bytes)?;

@@ -1,13 +1,28 @@
 //! Runs a study by its name.
 
 use super::inputs::StudyInputs;
-use super::table::Table;
+use super::table::{Table, catch_panic};
 use super::{bandwidth, calls, digests, gemm, pinning};
 use crate::bench::arguments::Study;
 use anyhow::Result;
+use std::time::Instant;
 
-pub fn run_study(study: Study, inputs: &StudyInputs) -> Result<Table> {
-    let rows = match study {
+/// A failure is noted in the table.
+pub fn run_study(study: Study, inputs: &StudyInputs) -> Table {
+    let start = Instant::now();
+    let mut table = Table::new(study, title(study));
+    if let Err(error) = catch_panic(|| fill(&mut table, inputs)) {
+        table.fail(error);
+    }
+    if !table.errors.is_empty() {
+        inputs.buffers.forget();
+    }
+    table.seconds = start.elapsed().as_secs_f64();
+    table
+}
+
+fn fill(table: &mut Table, inputs: &StudyInputs) -> Result<()> {
+    table.rows = match table.study {
         Study::Models => bandwidth::models(inputs)?,
         Study::Conversion => bandwidth::conversion(inputs)?,
         Study::Duplex => bandwidth::duplex(inputs)?,
@@ -18,7 +33,7 @@ pub fn run_study(study: Study, inputs: &StudyInputs) -> Result<Table> {
         Study::Gemm => gemm::slowdown(inputs)?,
         Study::Pinning => pinning::allocation(inputs)?,
     };
-    Ok(Table { study, title: title(study), rows })
+    Ok(())
 }
 
 fn title(study: Study) -> &'static str {
