@@ -1,12 +1,13 @@
 //! Selections of a pool's blocks, and the transfers between them.
 
-use super::call::{output, text};
+use super::call::{check, output, text};
 use super::pool::Pool;
 use super::request::Request;
 use anyhow::Result;
 use kvlift::ffi::*;
 use serde::Serialize;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::{null, null_mut};
 
 impl Pool {
@@ -50,8 +51,14 @@ impl<'a> Blocks<'a> {
 
     /// The block at one index of the list of ids.
     pub fn only(self, entry: usize) -> Self {
-        assert!(entry < self.0.count, "the entry is in the list");
-        Self(kvlift_blocks { ids: self.0.ids.wrapping_add(entry), count: 1, ..self.0 }, PhantomData)
+        self.part(entry..entry + 1)
+    }
+
+    /// The blocks at some indices of the list of ids.
+    pub fn part(self, entries: Range<usize>) -> Self {
+        assert!(entries.end <= self.0.count, "the entries are in the list");
+        let ids = self.0.ids.wrapping_add(entries.start);
+        Self(kvlift_blocks { ids, count: entries.len(), ..self.0 }, PhantomData)
     }
 
     pub fn copy_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<()> {
@@ -104,8 +111,48 @@ impl<'a> Blocks<'a> {
             .map(Request)
     }
 
+    /// # Safety
+    /// `stream` is live, and the blocks are left alone until it is synchronised.
+    pub unsafe fn enqueue_without_request_to(
+        self,
+        dst: Blocks,
+        preferences: &kvlift_preferences,
+        stream: kvlift_stream,
+    ) -> Result<()> {
+        let flags = KVLIFT_FLAG_STREAM;
+        let options = kvlift_transfer_options { flags, stream, preferences, ..Default::default() };
+        // SAFETY: every other pointer is NULL or comes from a borrow; the caller vouches for the rest.
+        check(unsafe { kvlift_transfer(&self.0, &dst.0, &options, null_mut()) })
+    }
+
+    /// Copies layer by layer, after the work on `stream` so far. Later work there does not wait for it.
+    ///
+    /// # Safety
+    /// `stream` is live, and the blocks are left alone until the request ends.
+    pub unsafe fn start_by_layer_to(
+        self,
+        dst: Blocks,
+        preferences: &kvlift_preferences,
+        stream: kvlift_stream,
+    ) -> Result<Request> {
+        let flags = KVLIFT_FLAG_BY_LAYER | KVLIFT_FLAG_START_AFTER;
+        let options = kvlift_transfer_options { flags, stream, preferences, ..Default::default() };
+        // SAFETY: every other pointer is NULL or comes from a borrow; the caller vouches for the rest.
+        output(null_mut(), |out| unsafe { kvlift_transfer(&self.0, &dst.0, &options, out) })
+            .map(Request)
+    }
+
     pub fn route_to(self, dst: Blocks, preferences: &kvlift_preferences) -> Result<RouteInfo> {
-        let options = kvlift_transfer_options { preferences, ..Default::default() };
+        self.route_with_flags(dst, preferences, 0)
+    }
+
+    pub fn route_with_flags(
+        self,
+        dst: Blocks,
+        preferences: &kvlift_preferences,
+        flags: u32,
+    ) -> Result<RouteInfo> {
+        let options = kvlift_transfer_options { flags, preferences, ..Default::default() };
         // SAFETY: every pointer comes from a borrow.
         let route = output(Default::default(), |out| unsafe {
             kvlift_route(&self.0, &dst.0, &options, out)

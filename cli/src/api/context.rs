@@ -111,6 +111,27 @@ impl Context {
             .map(Pool)
     }
 
+    /// It asks for no request.
+    ///
+    /// # Safety
+    /// `stream` is live, and the ranges are left alone until it is synchronised.
+    pub unsafe fn enqueue_spans(
+        &self,
+        destinations: &[u64],
+        sources: &[u64],
+        sizes: &[usize],
+        stream: kvlift_stream,
+    ) -> Result<()> {
+        let count = sizes.len();
+        assert_eq!([destinations.len(), sources.len()], [count; 2], "the lists are equally long");
+        let (to, from) = (destinations.as_ptr().cast(), sources.as_ptr().cast());
+        // SAFETY: the handle is live, the lists are borrowed, and an address has 64 bits. The caller
+        // vouches for the rest.
+        check(unsafe {
+            kvlift_transfer_spans(self.0, to, from, sizes.as_ptr(), count, stream, null_mut())
+        })
+    }
+
     /// Starts the transport for peers, as a first export does.
     pub fn start_peers(&self) -> Result<()> {
         let mut metadata = kvlift_metadata { data: null(), size: 0 };

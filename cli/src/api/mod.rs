@@ -5,10 +5,12 @@ mod call;
 mod context;
 mod library;
 mod pool;
+mod prepared;
 mod request;
 
 pub use blocks::{Blocks, RouteInfo};
 pub use context::{Context, GpuInfo, Logged};
 pub use library::{heads_of_a_rank, version};
 pub use pool::{Layout, Memory, Pool};
+pub use prepared::{IdLists, Prepared};
 pub use request::Request;

@@ -15,23 +15,25 @@ impl Layout {
         output(null_mut(), |out| unsafe { kvlift_layout_new(config, out) }).map(Self)
     }
 
-    /// A layout of one role and one head. The planes' allocations are in order.
-    pub fn from_layer_planes(
+    /// `planes` has each layer's roles, layer after layer. Their allocations are in order.
+    pub fn from_planes(
         planes: &[kvlift_plane],
         num_blocks: u32,
         page_size: u32,
+        num_roles: u32,
+        num_heads: u32,
     ) -> Result<Self> {
         let config = kvlift_planes_config {
             num_blocks,
-            num_layers: planes.len().try_into()?,
-            num_roles: 1,
+            num_layers: u32::try_from(planes.len())? / num_roles,
+            num_roles,
             page_size,
-            num_heads: 1,
+            num_heads,
             planes: planes.as_ptr(),
             num_allocations: planes.last().map_or(0, |plane| plane.allocation + 1),
             ..Default::default()
         };
-        // SAFETY: every pointer is NULL or comes from a borrow, and there is a plane for each layer.
+        // SAFETY: every pointer is NULL or comes from a borrow, and there are enough planes.
         output(null_mut(), |out| unsafe { kvlift_layout_from_planes(&config, out) }).map(Self)
     }
 }

@@ -13,6 +13,24 @@ impl Request {
         check(unsafe { kvlift_request_wait(self.0, KVLIFT_FOREVER) })
     }
 
+    /// Makes later work on `stream` wait for the transfer.
+    ///
+    /// # Safety
+    /// `stream` is live.
+    pub unsafe fn wait_on(&self, stream: kvlift_stream) -> Result<()> {
+        // SAFETY: the handle is live, and the caller vouches for the stream.
+        check(unsafe { kvlift_stream_wait_request(stream, self.0) })
+    }
+
+    /// As `wait_on`, for one layer of a transfer by layer.
+    ///
+    /// # Safety
+    /// `stream` is live.
+    pub unsafe fn wait_for_layer_on(&self, stream: kvlift_stream, layer: u32) -> Result<()> {
+        // SAFETY: the handle is live, and the caller vouches for the stream.
+        check(unsafe { kvlift_stream_wait_layer(stream, self.0, layer) })
+    }
+
     /// Waits. Any failure but a mismatch is an error.
     pub(super) fn mismatches(self) -> Result<Vec<u32>> {
         let mut indices = null();

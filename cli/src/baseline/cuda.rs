@@ -5,10 +5,11 @@
 
 use anyhow::{Context, Result, bail};
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUmodule, CUresult, CUstream,
+    self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule,
+    CUresult, CUstream, CUstreamCaptureMode,
 };
 use libloading::Library;
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulonglong, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -90,6 +91,10 @@ functions! {
     cuEventRecord(CUevent, CUstream);
     cuGetErrorName(CUresult, *mut *const c_char);
     cuGetErrorString(CUresult, *mut *const c_char);
+    cuGraphDestroy(CUgraph);
+    cuGraphExecDestroy(CUgraphExec);
+    cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, c_ulonglong);
+    cuGraphLaunch(CUgraphExec, CUstream);
     cuLaunchKernel(
         CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream,
         *mut *mut c_void, *mut *mut c_void
@@ -104,8 +109,10 @@ functions! {
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     cuModuleLoadData(*mut CUmodule, *const c_void);
     cuModuleUnload(CUmodule);
+    cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
     cuStreamCreate(*mut CUstream, c_uint);
     cuStreamDestroy_v2(CUstream);
+    cuStreamEndCapture(CUstream, *mut CUgraph);
     cuStreamSynchronize(CUstream);
 }
 

@@ -20,7 +20,11 @@ struct PrimaryContext(CUdevice);
 
 pub struct Stream(pub(super) CUstream);
 
-pub(super) struct DeviceBytes(pub u64);
+/// One allocation by `cuMemAlloc`.
+pub struct DeviceBytes {
+    pub address: u64,
+    size: usize,
+}
 
 impl Driver {
     /// The library has found this GPU, so the driver is initialised.
@@ -126,28 +130,40 @@ impl Stream {
 }
 
 impl DeviceBytes {
+    /// Its contents are unspecified. A `Driver` is open on this thread, and outlives the result.
+    pub fn allocate(size: usize) -> Result<Self> {
+        let mut address = 0;
+        // SAFETY: the output is a local.
+        unsafe { cu!(cuMemAlloc_v2(&mut address, size)) }?;
+        Ok(Self { address, size })
+    }
+
     /// `times` copies of `contents`, end to end.
     pub fn new<T: Copy>(driver: &Driver, contents: &[T], times: usize) -> Result<Self> {
+        let bytes = Self::allocate(times * size_of_val(contents))?;
+        bytes.fill_with(driver, contents)?;
+        Ok(bytes)
+    }
+
+    /// Writes copies of `contents` from end to end, after the work on the driver's stream, and waits.
+    pub fn fill_with<T: Copy>(&self, driver: &Driver, contents: &[T]) -> Result<()> {
         let size = size_of_val(contents);
-        // SAFETY: each copy lies in the new allocation, and has ended before `contents` can go.
-        unsafe {
-            let mut address = 0;
-            cu!(cuMemAlloc_v2(&mut address, times * size))?;
-            let bytes = Self(address);
-            for index in 0..times {
-                let to = address + (index * size) as u64;
-                cu!(cuMemcpyHtoDAsync_v2(to, contents.as_ptr().cast(), size, driver.stream.0))?;
+        assert!(self.size.is_multiple_of(size), "the copies fit exactly");
+        driver.stream.run(|stream| {
+            for offset in (0..self.size).step_by(size) {
+                let to = self.address + offset as u64;
+                // SAFETY: the copy lies in our allocation, and `run` waits before `contents` can go.
+                unsafe { cu!(cuMemcpyHtoDAsync_v2(to, contents.as_ptr().cast(), size, stream.0)) }?;
             }
-            driver.stream.synchronize()?;
-            Ok(bytes)
-        }
+            Ok(())
+        })
     }
 }
 
 impl Drop for DeviceBytes {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it, and the driver waits for work that uses it.
-        let _ = unsafe { cu!(cuMemFree_v2(self.0)) };
+        // SAFETY: `allocate` made it, and the driver waits for work that uses it.
+        let _ = unsafe { cu!(cuMemFree_v2(self.address)) };
     }
 }
 

@@ -97,7 +97,7 @@ impl Gemms {
     /// How long the GPU takes over `count` products of a weight matrix with `tokens` tokens' activations.
     pub fn time(&mut self, tokens: i32, count: u64) -> Result<Duration> {
         assert!(tokens <= SIDE, "the activations fit a matrix");
-        let matrix = |index: u64| self.matrices.0 + index * MATRIX_BYTES;
+        let matrix = |index: u64| self.matrices.address + index * MATRIX_BYTES;
         let input = matrix(WEIGHTS);
         let output = matrix(WEIGHTS + 1);
         let kind = CUDA_R_16BF;

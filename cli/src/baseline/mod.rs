@@ -6,11 +6,13 @@ mod copy_loop;
 mod cuda;
 mod driver;
 mod gemm;
+mod graph;
 pub mod nixl;
 mod zero_copy;
 
 pub use copies::Copies;
 pub use copy_loop::copy_each;
-pub use driver::{Driver, Stream};
+pub use driver::{DeviceBytes, Driver, Stream};
 pub use gemm::{Blas, Gemms};
+pub use graph::Graph;
 pub use zero_copy::ZeroCopy;

@@ -39,7 +39,7 @@ impl<'a> ZeroCopy<'a> {
     /// # Safety
     /// As `Stream::copy_each`, for ranges of device or pinned memory.
     pub unsafe fn run(&self) -> Result<()> {
-        let mut arguments = [ptr::from_ref(&self.regions.0).cast_mut().cast()];
+        let mut arguments = [ptr::from_ref(&self.regions.address).cast_mut().cast()];
         let arguments = arguments.as_mut_ptr();
         let extra = ptr::null_mut();
         let Self { kernel, count, driver, .. } = *self;

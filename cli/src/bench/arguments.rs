@@ -93,6 +93,20 @@ pub enum Study {
     Checksum,
     /// The slowdown of matrix products meanwhile; needs cuBLAS
     Gemm,
+    /// The slowdown of decoding by each kind of transfer; needs cuBLAS
+    Slowdown,
+    /// Time in submit for one layer, by a prepared transfer
+    OneLayer,
+    /// Scattered tokens with their ids on the GPU, also from a CUDA graph
+    Tokens,
+    /// Host chunks of 256 tokens
+    Chunks,
+    /// Spans, beside cuMemcpyBatchAsync
+    Spans,
+    /// Small regions within the GPU, by a prepared transfer
+    WithinGpu,
+    /// A layer-wise load of 4 times --size
+    LayerWise,
     /// Allocating a pinned pool of 16 times --size
     Pinning,
 }

@@ -81,6 +81,7 @@ impl Geometry {
             });
             offset += tokens * cell_bytes;
         }
-        Layout::from_layer_planes(&planes, blocks, page_size).context("the model's layout")
+        let (roles, heads) = (1, 1);
+        Layout::from_planes(&planes, blocks, page_size, roles, heads).context("the model's layout")
     }
 }

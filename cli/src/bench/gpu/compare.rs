@@ -59,6 +59,18 @@ impl BoundJob<'_> {
         })
     }
 
+    pub fn ids(&self) -> Ends<&[u32]> {
+        self.kinds.map(|kind| self.job.ids(kind))
+    }
+
+    /// The contiguous copy, cut into `count` equal ones.
+    pub fn contiguous_parts(&self, count: u64) -> Vec<Copies> {
+        assert!(self.job.bytes().is_multiple_of(count), "the parts are equal");
+        let size = self.job.bytes() / count;
+        let Ends { src, dst } = self.bases;
+        (0..count).map(|part| Copies::one(src + part * size, dst + part * size, size)).collect()
+    }
+
     pub fn route(&self) -> Result<RouteInfo> {
         let Ends { src, dst } = self.blocks();
         src.route_to(dst, &self.preferences)
@@ -106,10 +118,15 @@ impl<'a> MemoryBench<'a> {
         Ok(Self { route, context: environment.context, driver, reference, arguments, buffers })
     }
 
+    /// Where the two buffers start.
+    pub fn bases(&self) -> Ends<u64> {
+        self.buffers.as_ref().map(|buffer| buffer.base)
+    }
+
     pub fn bind<'b>(&'b self, job: &'b Job, kinds: Ends<PoolKind>) -> Result<BoundJob<'b>> {
         // SAFETY: the result borrows the buffers.
         let make_pool = |end| unsafe { job.pool(self.context, kinds[end], &self.buffers[end]) };
-        let bases = self.buffers.as_ref().map(|buffer| buffer.base);
+        let bases = self.bases();
         Ok(BoundJob {
             job,
             copies: job.copies(kinds, bases),

@@ -1,6 +1,7 @@
 //! How much transfers slow a model, and the model them.
 
 use super::inputs::{LINK_ROUTES, MODEL, StudyInputs};
+use super::products::{DECODE, Load, PREFILL, run_together};
 use super::table::{Row, row};
 use crate::baseline::{Blas, Gemms};
 use crate::bench::gpu::compare::{Way, zero_copy};
@@ -8,57 +9,18 @@ use crate::bench::job::Conversion;
 use crate::bench::timing::{percentile, repeat};
 use crate::output::gigabytes_per_second;
 use anyhow::Result;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// A series of matrix products.
-#[derive(Clone, Copy)]
-struct Load {
-    name: &'static str,
-    /// In each product.
-    tokens: i32,
-    products: u64,
-}
-
-/// Each takes an H100 about 50 ms.
-const LOADS: [Load; 2] = [
-    Load { name: "decode", tokens: 32, products: 1100 },
-    Load { name: "prefill", tokens: 4096, products: 64 },
-];
+const LOADS: [Load; 2] = [DECODE, PREFILL];
 const ROUNDS: u32 = 5;
 /// Each way first runs beside a trial, which is this fraction of the load.
 const TRIALS_PER_LOAD: u64 = 16;
 /// A way that slows the trial to more than this is timed beside the trial, not the whole load.
 const LONG_TRIAL: Duration = Duration::from_millis(25);
 
-/// The times of a load and of copies that ran at once.
-struct Overlap {
-    load: Duration,
-    mean_copy: Duration,
-}
-
 struct Round {
     slowdown: f64,
     gb_per_s: f64,
-}
-
-/// Repeats the way's copy for as long as the load lasts.
-fn run_together(gemms: &mut Gemms, load: Load, way: Way) -> Result<Overlap> {
-    thread::scope(|scope| {
-        let products = scope.spawn(|| gemms.time(load.tokens, load.products));
-        let start = Instant::now();
-        let mut end_times = Vec::new();
-        while end_times.is_empty() || !products.is_finished() {
-            (way.run)()?;
-            end_times.push(start.elapsed());
-        }
-        // The last copy had the GPU to itself for a part of its time.
-        let overlapping = (end_times.len() - 1).max(1);
-        Ok(Overlap {
-            load: products.join().expect("the load does not panic")?,
-            mean_copy: end_times[overlapping - 1] / overlapping as u32,
-        })
-    })
 }
 
 /// Each round times the load alone too, since the GPU's clock drifts as it warms.

@@ -122,15 +122,13 @@ impl Table {
         for Row(values) in &self.rows {
             lines.push(values.iter().map(|(name, value)| cell(name, value)).collect());
         }
-        for (column, (_, value)) in first.iter().enumerate() {
+        for column in 0..first.len() {
+            let is_text = self.rows.iter().any(|Row(values)| values[column].1.is_string());
             let width = lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
             for line in &mut lines {
                 let text = &line[column];
-                line[column] = if value.is_string() {
-                    format!("{text:<width$}")
-                } else {
-                    format!("{text:>width$}")
-                };
+                line[column] =
+                    if is_text { format!("{text:<width$}") } else { format!("{text:>width$}") };
             }
         }
         for line in lines {
