@@ -1,10 +1,11 @@
 //! Times a route between memories beside its baselines.
 
 use super::report::MemoryRow;
+use super::shared::SharedBuffers;
 use crate::api::{Blocks, Context, Pool, Request, RouteInfo};
 use crate::baseline::{Copies, Driver, Stream, ZeroCopy, copy_each};
 use crate::bench::arguments::Arguments;
-use crate::bench::buffer::{Buffer, Environment};
+use crate::bench::buffer::Buffer;
 use crate::bench::job::{Job, PoolKind};
 use crate::bench::reference::Reference;
 use crate::bench::route::Route;
@@ -43,6 +44,8 @@ pub struct BoundJob<'a> {
     pub copies: Copies,
     /// One copy of as many bytes.
     pub contiguous: Copies,
+    /// Where the two buffers start.
+    pub bases: Ends<u64>,
     kinds: Ends<PoolKind>,
     pools: Ends<Pool>,
     heads: Ends<kvlift_range>,
@@ -54,6 +57,18 @@ impl BoundJob<'_> {
         Ends::from_fn(|end| {
             self.pools[end].blocks(self.job.ids(self.kinds[end])).heads(&self.heads[end])
         })
+    }
+
+    pub fn ids(&self) -> Ends<&[u32]> {
+        self.kinds.map(|kind| self.job.ids(kind))
+    }
+
+    /// The contiguous copy, cut into `count` equal ones.
+    pub fn contiguous_parts(&self, count: u64) -> Vec<Copies> {
+        assert!(self.job.bytes().is_multiple_of(count), "the parts are equal");
+        let size = self.job.bytes() / count;
+        let Ends { src, dst } = self.bases;
+        (0..count).map(|part| Copies::one(src + part * size, dst + part * size, size)).collect()
     }
 
     pub fn route(&self) -> Result<RouteInfo> {
@@ -86,29 +101,37 @@ pub struct MemoryBench<'a> {
     driver: Option<&'a Driver>,
     reference: &'a Reference,
     arguments: &'a Arguments,
-    buffers: Ends<Buffer>,
+    buffers: Ends<Rc<Buffer>>,
 }
 
 impl<'a> MemoryBench<'a> {
+    /// For jobs of up to `job_bytes`.
     pub fn new(
         route: Route,
-        environment: Environment<'a>,
-        reference: &'a Reference,
+        shared: &SharedBuffers<'a>,
         arguments: &'a Arguments,
+        job_bytes: u64,
     ) -> Result<Self> {
-        let buffers = Ends::try_from_fn(|end| reference.buffer(environment, route, end))?;
+        let SharedBuffers { environment, reference, .. } = *shared;
+        let buffers = Ends::try_from_fn(|end| shared.get(route.storages()[end], end, job_bytes))?;
         let driver = if route.needs_gpu() { environment.driver.map(Rc::as_ref) } else { None };
         Ok(Self { route, context: environment.context, driver, reference, arguments, buffers })
+    }
+
+    /// Where the two buffers start.
+    pub fn bases(&self) -> Ends<u64> {
+        self.buffers.as_ref().map(|buffer| buffer.base)
     }
 
     pub fn bind<'b>(&'b self, job: &'b Job, kinds: Ends<PoolKind>) -> Result<BoundJob<'b>> {
         // SAFETY: the result borrows the buffers.
         let make_pool = |end| unsafe { job.pool(self.context, kinds[end], &self.buffers[end]) };
-        let bases = self.buffers.as_ref().map(|buffer| buffer.base);
+        let bases = self.bases();
         Ok(BoundJob {
             job,
             copies: job.copies(kinds, bases),
             contiguous: Copies::one(bases.src, bases.dst, job.bytes()),
+            bases,
             kinds,
             pools: Ends::try_from_fn(make_pool)?,
             heads: kinds.map(|kind| job.heads(kind)),
@@ -208,12 +231,7 @@ impl<'a> MemoryBench<'a> {
         copies: &Copies,
         run: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        self.reference.check(way, self.route, self.buffers.as_ref(), copies, run)
-    }
-
-    /// The digests of the source's blocks, worked out without kvlift.
-    pub fn digests(&self, bound: &BoundJob) -> Vec<kvlift_digest> {
-        self.reference.digests(self.buffers.src.base, &bound.copies, bound.job.blocks)
+        self.reference.check(way, self.route, self.buffers.as_ref().map(Rc::as_ref), copies, run)
     }
 }
 
