@@ -52,8 +52,7 @@ int main() try {
     kvlift::Context context;
     const auto layout =
         kvlift::Layout::from_tensor({"L|FBTHD", {kLayers, 2, kBlocks, kTokens, kHeads, kDims}, 2});
-    const auto tier = kvlift::Layout::from_tensor(
-        {"BLFTHD", {uint32_t(slots.size()), kLayers, 2, kTokens, kHeads, kDims}, 2});
+    const auto tier = layout.like(uint32_t(slots.size()));
     const auto host =
         context.allocate_pool(tier, gpu ? KVLIFT_STORAGE_PINNED : KVLIFT_STORAGE_SYSTEM);
     // This waits for kvlift's work before `layers` is freed, even after an exception.
@@ -65,7 +64,7 @@ int main() try {
     // Transfers start after what is queued on the compute stream, which does not wait for them.
     const auto order = gpu ? kvlift::start_after(compute) : kvlift::StreamOrder();
 
-    std::vector<kvlift::Request> offloads, loads;
+    std::vector<kvlift::Request> offloads;
     for (uint32_t l = 0; l < kLayers; l++) {
         copy_layer(layers[l].get(), known.get() + l * kLayerBytes); // "compute" the layer
         offloads.push_back(kvlift::transfer(computed.layer(l), stored.layer(l),
@@ -79,19 +78,22 @@ int main() try {
         else std::memset(layer.get(), kErased, kLayerBytes);
     }
 
-    // Submit every load first, so that each starts after the erase and not after an earlier layer's
-    // compute.
+    // One transfer loads every layer. It takes a block's digests together, first layer first.
+    std::vector<kvlift::Digest> digests(slots.size() * kLayers);
     for (uint32_t l = 0; l < kLayers; l++) {
-        const auto options = kvlift::TransferOptions(order).expect_digests(offloads[l].digests());
-        loads.push_back(kvlift::transfer(stored.layer(l), restored.layer(l), options));
+        const std::vector<kvlift::Digest> of_layer = offloads[l].digests();
+        for (size_t i = 0; i < slots.size(); i++) digests[i * kLayers + l] = of_layer[i];
     }
+    const auto load = kvlift::transfer(
+        stored, restored,
+        kvlift::TransferOptions(order).by_layer().layer_digests().expect_digests(digests));
     for (uint32_t l = 0; l < kLayers; l++) {
-        if (gpu) kvlift::stream_wait(compute, loads[l]);
-        else loads[l].wait();
+        if (gpu) kvlift::stream_wait_layer(compute, load, l);
+        else load.wait_layer(l);
         copy_layer(seen.get() + l * kLayerBytes, layers[l].get()); // "attention" reads the layer
     }
-    // A failed load lets the stream go on, so check each before trusting what was computed from it.
-    for (const auto &load : loads) load.wait();
+    // A failed load lets the stream go on, so check it before trusting what was computed from it.
+    load.wait();
 
     std::vector<uint8_t> expected(kCacheBytes, kErased);
     for (size_t plane = 0; plane < kLayers * 2; plane++)
@@ -107,7 +109,7 @@ int main() try {
                                  ", block " + std::to_string(at / kRegion % kBlocks));
     };
     check("what compute read");
-    // Again now that all loads have ended, in case a later one touched an earlier layer.
+    // Again now that the load has ended, in case it touched a layer that had already arrived.
     for (uint32_t l = 0; l < kLayers; l++)
         copy_layer(seen.get() + l * kLayerBytes, layers[l].get());
     check("the final cache");

@@ -11,5 +11,7 @@
 #include "kvlift/context.hpp"
 #include "kvlift/layout.hpp"
 #include "kvlift/pool.hpp"
+#include "kvlift/prepared.hpp"
 #include "kvlift/request.hpp"
+#include "kvlift/spans.hpp"
 #include "kvlift/transfer.hpp"

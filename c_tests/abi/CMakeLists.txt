@@ -22,10 +22,21 @@ add_executable(cpp_api)
 target_link_libraries(cpp_api PRIVATE cpp_api_object)
 add_check(cpp_api cpp_api)
 add_variants(cpp_api peers)
+add_library(cpp_batches_object OBJECT cpp_batches.cpp)
+target_link_libraries(cpp_batches_object PUBLIC support)
+add_executable(cpp_batches)
+target_link_libraries(cpp_batches PRIVATE cpp_batches_object)
+add_check(cpp_batches cpp_batches)
 # Every exported function is reached through kvlift.hpp, and none is left out.
 add_check(cpp_api.complete bash -c
-    [[diff <(nm -Dj --defined-only "$1" | sort) <(nm -uj "$2" | grep ^kvlift_ | sort) && test -s "$2"]]
-    -- ${installed_library} $<TARGET_OBJECTS:cpp_api_object>)
+    [[diff <(nm -Dj --defined-only "$1" | sort) <(nm -uj "$2" "$3" | grep ^kvlift_ | sort -u) && test -s "$2"]]
+    -- ${installed_library} $<TARGET_OBJECTS:cpp_api_object> $<TARGET_OBJECTS:cpp_batches_object>)
+
+if(CUDAToolkit_FOUND)
+    add_executable(cpp_streams cpp_streams.cpp)
+    target_link_libraries(cpp_streams PRIVATE support CUDA::cudart)
+    add_check(gpu.cpp_streams cpp_streams)
+endif()
 
 foreach(standard 17 20)
     add_library(cpp_header_${standard} OBJECT cpp_header.cpp)

@@ -1,13 +1,7 @@
 // The C++ API does what the C API does. This file calls no kvlift_* function itself, so the
 // functions that its object file needs are those that kvlift.hpp reaches. With the argument
 // "peers", it tests those.
-#include <kvlift.hpp>
-
-extern "C" {
-#define _Noreturn __attribute__((noreturn))
-#include "support/peer.h"
-#undef _Noreturn
-}
+#include "cpp_support.hpp"
 
 #include <array>
 #include <future>
@@ -17,43 +11,11 @@ extern "C" {
 
 using namespace kvlift;
 using namespace std::chrono_literals;
-using Indices = std::vector<uint32_t>;
-
-template <class Call>
-static bool throws(Call call, kvlift_status status, const char *cause) {
-    try {
-        call();
-    } catch (const Error &error) {
-        return error.status() == status && strstr(error.message(), cause) &&
-               error.what() == status_name(status) + (": " + std::string(error.message()));
-    }
-    return false;
-}
-#define CHECK_THROWS(expression, status, cause) \
-    CHECK(throws([&] { (void)(expression); }, status, cause))
 
 static bool becomes_readable(int fd) {
     pollfd entry = {fd, POLLIN, 0};
     return poll(&entry, 1, int(PATIENCE / MILLISECOND)) == 1;
 }
-
-/// A pool of `default_config` over a mirror's memory.
-struct Mirrored {
-    Mirrored(const Context &context, uint64_t seed)
-        : model(mirror_open(context.get(), default_config(), KVLIFT_STORAGE_SYSTEM, seed)),
-          pool(context.register_pool(Layout(default_config()), KVLIFT_STORAGE_SYSTEM,
-                                     {{model.memory + mirror_region(&model, 0, 0, 0), 4096}})) {}
-    ~Mirrored() {
-        pool.unregister();
-        mirror_close(&model);
-    }
-    kvlift_blocks whole(const Indices &ids) const {
-        return {model.pool, ids.data(), ids.size(), nullptr, nullptr, nullptr, nullptr};
-    }
-
-    mirror model;
-    Pool pool;
-};
 
 static void selections_move_their_bytes_and_no_others() {
     const Context context;

@@ -15,7 +15,7 @@ constexpr bool only_move =
     ((std::is_nothrow_move_constructible_v<Handles> && std::is_nothrow_move_assignable_v<Handles> &&
       !std::is_copy_constructible_v<Handles> && !std::is_copy_assignable_v<Handles>) &&
      ...);
-static_assert(only_move<Context, Layout, Memory, Pool, Peer, Request>);
+static_assert(only_move<Context, Layout, Memory, Pool, Peer, Prepared, Request>);
 static_assert(std::is_nothrow_move_constructible_v<ScopedPool>);
 static_assert(!std::is_constructible_v<Pool, ScopedPool> &&
                   !std::is_assignable_v<Pool &, ScopedPool>,
@@ -30,6 +30,34 @@ constexpr bool
 static_assert(selects<const Pool &, std::vector<int64_t>> && selects<Pool &, int (&)[3]>);
 static_assert(!selects<Pool, std::vector<int64_t>>, "a temporary pool");
 static_assert(!selects<Pool &, std::vector<double>> && !selects<Pool &, int>);
+
+template <class Of, class = void>
+constexpr bool selects_with_skips = false;
+template <class Of>
+constexpr bool
+    selects_with_skips<Of, std::void_t<decltype(std::declval<Of>().blocks_with_skips({-1}))>> =
+        true;
+static_assert(selects_with_skips<Pool &> && !selects_with_skips<Pool>, "a temporary pool");
+
+template <class Of, class = void>
+constexpr bool follows = false;
+template <class Of>
+constexpr bool follows<Of, std::void_t<decltype(TransferOptions().after(std::declval<Of>()))>> =
+    true;
+static_assert(follows<Request &> && !follows<Request>, "a temporary request");
+
+template <class Src, class Dst, class = void>
+constexpr bool launches = false;
+template <class Src, class Dst>
+constexpr bool launches<
+    Src, Dst,
+    std::void_t<decltype(Prepared().launch({std::declval<Src *>(), std::declval<Dst *>(), 1},
+                                           nullptr)),
+                decltype(Prepared().launch({std::vector<Src>(), std::vector<Dst>()}, nullptr))>> =
+    true;
+static_assert(launches<int32_t, int32_t> && launches<uint64_t, uint64_t>);
+static_assert(!launches<int32_t, int64_t> && !launches<int16_t, int16_t> &&
+              !launches<float, float>);
 
 static_assert(std::is_convertible_v<Stream, TransferOptions> &&
               std::is_convertible_v<Stream, StreamOrder>);

@@ -106,6 +106,7 @@ class TransferOptions(SizedStruct):
         ("notification", c_void_p),
         ("notification_size", c_size_t),
         ("peer_timeout_ns", c_uint64),
+        ("after", c_void_p),
     )
 
 

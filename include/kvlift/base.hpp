@@ -162,7 +162,16 @@ struct Id {
     uint32_t value;
 };
 
+/// As `Id`, but all ones, which is -1 in a signed type, becomes `KVLIFT_SKIPPED_ID`. An unsigned
+/// type of under 32 bits has no such value.
+struct IdOrSkip : Id {
+    template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
+    IdOrSkip(Integer id)
+        : Id(static_cast<uint64_t>(id) == UINT64_MAX ? Id(KVLIFT_SKIPPED_ID) : Id(id)) {}
+};
+
 using Ids = List<uint32_t, Id>;
+using IdsOrSkips = List<uint32_t, IdOrSkip>;
 
 template <class Raw, void (*Release)(Raw *)>
 class Handle {

@@ -109,9 +109,12 @@ public:
     /// `{pointer, count}`.
     Blocks blocks(detail::Ids ids) const & { return {get(), std::move(ids)}; }
     Blocks block(detail::Id id) const & { return blocks({id}); }
+    /// Like `blocks`, but -1 stands for no block. A transfer needs `TransferOptions::skip_ids`.
+    Blocks blocks_with_skips(const detail::IdsOrSkips &ids) const & { return blocks(ids.values); }
     // Not allowed on a temporary pool, since the selection would outlive it.
     void blocks(detail::Ids) const && = delete;
     void block(detail::Id) const && = delete;
+    void blocks_with_skips(const detail::IdsOrSkips &) const && = delete;
 
     Layout layout() const {
         return Layout(detail::output_of<kvlift_layout *>(kvlift_pool_get_layout, get()));

@@ -46,6 +46,16 @@ public:
     /// Returns whether the request has ended, without waiting.
     [[nodiscard]] bool poll() const { return detail::output_of<bool>(kvlift_request_poll, get()); }
 
+    /// For a transfer `by_layer`: waits for a layer to arrive, counted from the first selected one.
+    /// This throws if the request has failed or is sure to. It may still fail later, so `wait` too.
+    void wait_layer(uint32_t layer) const {
+        check(kvlift_request_wait_layer(get(), layer, KVLIFT_FOREVER));
+    }
+    /// Returns false if the layer has not arrived at the timeout.
+    [[nodiscard]] bool wait_layer_for(uint32_t layer, Timeout timeout) const {
+        return detail::in_time(kvlift_request_wait_layer(get(), layer, timeout.ns()));
+    }
+
     /// Calls `callback` once, on a thread of kvlift's, when the request ends. What it throws is
     /// discarded.
     void add_callback(Callback callback) const {
@@ -62,15 +72,16 @@ public:
     void cancel() const { check(kvlift_request_cancel(get())); }
 
     /// These two return positions in the source's list of ids, or with `hash_destination` in the
-    /// destination's. They throw `KVLIFT_ERR_TIMEOUT` while the request is running.
+    /// destination's. A batch's lists count end to end. They throw `KVLIFT_ERR_TIMEOUT` while the
+    /// request is running.
     std::vector<uint32_t> bad_blocks() const { return list(kvlift_request_get_bad_blocks); }
     std::vector<uint32_t> unsettled_blocks() const {
         return list(kvlift_request_get_unsettled_blocks);
     }
 
     /// Waits for a `checksum_async`, or a transfer `with_digests`, and returns one digest for each
-    /// hashed block. Unlike `wait`, this does not throw if the request failed: a block that did not
-    /// arrive whole has a digest of zeros.
+    /// hashed block, or for each of its layers. Unlike `wait`, this does not throw if the request
+    /// failed: a block that did not arrive whole has a digest of zeros.
     std::vector<Digest> digests() const {
         static_cast<void>(kvlift_request_wait(get(), KVLIFT_FOREVER));
         return list(kvlift_request_get_digests);
@@ -98,6 +109,11 @@ private:
 /// Makes later work on `stream` wait for the request, and does not block the host.
 inline void stream_wait(Stream stream, const Request &request) {
     check(kvlift_stream_wait_request(stream, request.get()));
+}
+
+/// Makes later work on `stream` wait for one layer of a transfer `by_layer`.
+inline void stream_wait_layer(Stream stream, const Request &request, uint32_t layer) {
+    check(kvlift_stream_wait_layer(stream, request.get(), layer));
 }
 
 } // namespace KVLIFT_CPP_VERSION

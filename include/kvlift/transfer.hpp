@@ -1,4 +1,4 @@
-// Transfers, fills and checksums, and their options.
+// Transfers, batches, fills and checksums, and their options.
 // SPDX-License-Identifier: Apache-2.0
 
 #pragma once
@@ -53,9 +53,35 @@ inline StreamOrder start_after(Stream stream) noexcept {
     return order;
 }
 
-/// A stream or a `StreamOrder` converts to this. Each setter keeps a copy of its argument and
-/// returns
-/// `*this`: `TransferOptions(stream).with_digests().priority(KVLIFT_PRIORITY_LOW)`.
+/// One copy of a batch.
+struct Copy {
+    Blocks src, dst;
+};
+
+namespace detail {
+
+/// A copy that is borrowed as one element of a list.
+struct LentCopy {
+    LentCopy(const Blocks &src, const Blocks &dst) noexcept : raw{src.get(), dst.get()} {}
+    LentCopy(const Copy &copy) noexcept : LentCopy(copy.src, copy.dst) {}
+    LentCopy(const kvlift_copy &copy) noexcept : raw(copy) {}
+    operator kvlift_copy() const noexcept { return raw; }
+    kvlift_copy raw;
+};
+
+using Copies = List<kvlift_copy, LentCopy>;
+
+inline size_t count_layers(const kvlift_blocks &blocks) {
+    if (const Range *range = blocks.layers) return range->end - std::min(range->start, range->end);
+    return Layout(output_of<kvlift_layout *>(kvlift_pool_get_layout, blocks.pool))
+        .info()
+        .num_layers;
+}
+
+} // namespace detail
+
+/// A stream or a `StreamOrder` converts to this. Each setter but `after` keeps a copy of its
+/// argument. They chain: `TransferOptions(stream).with_digests().priority(KVLIFT_PRIORITY_LOW)`.
 class TransferOptions {
 public:
     TransferOptions(StreamOrder order = {}) noexcept
@@ -65,30 +91,37 @@ public:
     /// One of `KVLIFT_PRIORITY_*`.
     TransferOptions &priority(int32_t value) { return set(raw_.priority, value); }
     TransferOptions &preferences(const Preferences &value) { return set(preferences_, value); }
-    /// Hashes each source block as it moves, for `Request::digests`.
-    TransferOptions &with_digests() {
-        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_KEEP_DIGESTS);
+    /// Starts the transfer when `request` has ended, and fails it if that fails. Keep `request`
+    /// until the transfer has been submitted.
+    TransferOptions &after(const Request &request) {
+        if (!request) throw Error(KVLIFT_ERR_INVALID_ARGUMENT, "after's request is empty");
+        return set(raw_.after, request.get());
     }
+    // Not allowed with a temporary request, since the options could outlive it.
+    void after(const Request &&) = delete;
+    /// Moves the bytes layer by layer, for `Request::wait_layer` and `stream_wait_layer`.
+    TransferOptions &by_layer() { return flag(KVLIFT_FLAG_BY_LAYER); }
+    /// Leaves out each pair of blocks that has a skipped id: see `Pool::blocks_with_skips`.
+    TransferOptions &skip_ids() { return flag(KVLIFT_FLAG_SKIP_IDS); }
+    /// Hashes each source block as it moves, for `Request::digests`.
+    TransferOptions &with_digests() { return flag(KVLIFT_FLAG_KEEP_DIGESTS); }
+    /// Gives each block one digest for each selected layer, whether they are kept, expected or
+    /// sent. A block's digests follow each other.
+    TransferOptions &layer_digests() { return flag(KVLIFT_FLAG_LAYER_DIGESTS); }
     /// Checks each source block against its digest here. A mismatch fails the request.
     TransferOptions &expect_digests(detail::List<Digest> digests) {
         return set(expected_, std::move(digests.values));
     }
     /// Hashes the destination's blocks, as delivered, in place of the source's. Digests and bad
     /// blocks then follow the destination's ids.
-    TransferOptions &hash_destination() {
-        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_HASH_DESTINATION);
-    }
+    TransferOptions &hash_destination() { return flag(KVLIFT_FLAG_HASH_DESTINATION); }
     /// Lets a transfer with a peer write from pool to pool, which saves a copy. After a failure,
     /// leave both the source and the destination of `Request::unsettled_blocks` alone.
-    TransferOptions &peer_in_place() {
-        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_PEER_IN_PLACE);
-    }
+    TransferOptions &peer_in_place() { return flag(KVLIFT_FLAG_PEER_IN_PLACE); }
     /// Sends these bytes to the remote pool's owner, once every block has arrived.
     TransferOptions &notify(std::string bytes) { return set(notification_, std::move(bytes)); }
     /// Puts each source block's digest in the notification.
-    TransferOptions &send_digests() {
-        return set(raw_.flags, raw_.flags | KVLIFT_FLAG_SEND_DIGESTS);
-    }
+    TransferOptions &send_digests() { return flag(KVLIFT_FLAG_SEND_DIGESTS); }
     /// How long to wait for each answer from the peer, in place of the context's timeout.
     TransferOptions &peer_timeout(Timeout timeout) {
         return set(raw_.peer_timeout_ns, detail::nonzero_ns(timeout));
@@ -97,6 +130,8 @@ public:
 private:
     friend Request transfer(const Blocks &, const Blocks &, const TransferOptions &);
     friend void transfer_detached(const Blocks &, const Blocks &, const TransferOptions &);
+    friend Request transfer_batch(const detail::Copies &, const TransferOptions &);
+    friend void transfer_batch_detached(const detail::Copies &, const TransferOptions &);
     friend RouteInfo route(const Blocks &, const Blocks &, const TransferOptions &);
 
     template <class Field, class Value>
@@ -105,21 +140,42 @@ private:
         return *this;
     }
 
-    template <class Function, class Output>
-    void call(Function function, const Blocks &src, const Blocks &dst, Output output) const {
-        const kvlift_blocks from = src.get(), to = dst.get();
+    TransferOptions &flag(uint32_t bit) { return set(raw_.flags, raw_.flags | bit); }
+
+    size_t count_digests(const kvlift_copy &copy) const {
+        const kvlift_blocks &hashed =
+            raw_.flags & KVLIFT_FLAG_HASH_DESTINATION ? copy.dst : copy.src;
+        return hashed.count *
+               (raw_.flags & KVLIFT_FLAG_LAYER_DIGESTS ? detail::count_layers(hashed) : 1);
+    }
+
+    /// The C struct for these copies. It points into this object.
+    kvlift_transfer_options to_c(const kvlift_copy *copies, size_t count) const {
         kvlift_transfer_options options = raw_;
         if (preferences_) options.preferences = &*preferences_;
         if (expected_) {
-            const kvlift_blocks &hashed = raw_.flags & KVLIFT_FLAG_HASH_DESTINATION ? to : from;
-            detail::check_length("expect_digests", expected_->size(), hashed.count);
+            size_t needed = 0;
+            for (size_t i = 0; i < count; i++) needed += count_digests(copies[i]);
+            detail::check_length("expect_digests", expected_->size(), needed);
             options.expected_digests = expected_->data();
         }
         if (notification_) {
             options.notification = notification_->data();
             options.notification_size = notification_->size();
         }
-        check(function(&from, &to, &options, output));
+        return options;
+    }
+
+    template <class Function, class Output>
+    void call(Function function, const Blocks &src, const Blocks &dst, Output output) const {
+        const kvlift_copy copy{src.get(), dst.get()};
+        const kvlift_transfer_options options = to_c(&copy, 1);
+        check(function(&copy.src, &copy.dst, &options, output));
+    }
+
+    void call_batch(const std::vector<kvlift_copy> &copies, kvlift_request **request) const {
+        const kvlift_transfer_options options = to_c(copies.data(), copies.size());
+        check(kvlift_transfer_batch(copies.data(), copies.size(), &options, request));
     }
 
     kvlift_transfer_options raw_;
@@ -142,6 +198,21 @@ private:
 inline void transfer_detached(const Blocks &src, const Blocks &dst,
                               const TransferOptions &options = {}) {
     options.call(kvlift_transfer, src, dst, nullptr);
+}
+
+/// Starts one or more copies as one transfer. Pass `{{src, dst}, {src, dst}}`, a contiguous
+/// container of `Copy` or `kvlift_copy`, or a `CopyList`.
+[[nodiscard]] inline Request transfer_batch(const detail::Copies &copies,
+                                            const TransferOptions &options = {}) {
+    kvlift_request *request = nullptr;
+    options.call_batch(copies.values, &request);
+    return Request(request);
+}
+
+/// Starts a batch and returns no request, as `transfer_detached` does.
+inline void transfer_batch_detached(const detail::Copies &copies,
+                                    const TransferOptions &options = {}) {
+    options.call_batch(copies.values, nullptr);
 }
 
 /// Reports the route that `transfer` would take, and moves nothing.
@@ -187,6 +258,22 @@ inline std::vector<Digest> checksum(const Blocks &blocks, StreamOrder order = {}
     const kvlift_blocks raw = blocks.get();
     const auto options = order.options<kvlift_checksum_options>();
     return Request(detail::output_of<kvlift_request *>(kvlift_checksum_async, &raw, &options));
+}
+
+/// Like `checksum_async`, with one digest for each selected layer of each block. A block's digests
+/// follow each other.
+[[nodiscard]] inline Request checksum_layers_async(const Blocks &blocks, StreamOrder order = {}) {
+    const kvlift_blocks raw = blocks.get();
+    auto options = order.options<kvlift_checksum_options>();
+    options.flags |= KVLIFT_FLAG_LAYER_DIGESTS;
+    return Request(detail::output_of<kvlift_request *>(kvlift_checksum_async, &raw, &options));
+}
+
+/// Computes those digests, and returns when all are done.
+inline std::vector<Digest> checksum_layers(const Blocks &blocks, StreamOrder order = {}) {
+    const Request request = checksum_layers_async(blocks, order);
+    request.wait();
+    return request.digests();
 }
 
 } // namespace KVLIFT_CPP_VERSION
