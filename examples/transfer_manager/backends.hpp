@@ -7,12 +7,12 @@
 
 namespace example {
 
-/// One `kvlift::transfer` a batch and pool, on every tier. `context` is of that GPU.
+/// One `kvlift::transfer_batch` a step, for all pools and tiers. `context` is of that GPU.
 TransferManager makeKvliftManager(const kvlift::Context &context, const CacheSpec &cache,
                                   kvlift::Stream compute);
 
 /// The baseline: one `cudaMemcpyAsync` a block and pool, or one `cudaMemcpy2DAsync` for a partial
-/// block. It has no disk tier.
+/// block or a state. It has no disk tier.
 TransferManager makeMemcpyManager(const CacheSpec &cache, kvlift::Stream compute);
 
 } // namespace example

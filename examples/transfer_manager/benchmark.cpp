@@ -10,81 +10,165 @@ using namespace example;
 
 namespace {
 
-constexpr uint32_t kBlocks = 32, kPage = 16;
-constexpr int kWarmUps = 3, kRounds = 21;
+constexpr uint32_t kPage = 16;
+/// In place of a token count: block i has 1 + i % 15 tokens.
+constexpr uint32_t kMixed = 0;
+constexpr int kWarmUps = 3;
 
-struct Case {
-    const char *name;
-    Tier from, to;
-    /// Block i copies `tokens[i % tokens.size()]`.
-    std::vector<int> tokens;
-    uint32_t blocks = kBlocks;
+using Step = std::vector<Copy>;
+
+/// In microseconds from a step's first call: until `syncTransfers` has returned, and until its
+/// copies are checked and the compute stream is free.
+struct Times {
+    std::vector<double> calls, step;
 };
 
-struct Copy {
-    Slot src, dst;
-    int tokens;
-};
-
-/// Scattered, so that no two copies merge. Primary sources are even slots, and primary destinations
-/// odd ones.
-std::vector<Copy> copiesOf(const Case &c) {
-    std::vector<Copy> copies;
-    for (uint32_t i = 0; i < c.blocks; i++) {
-        const uint32_t src = i * 7 % kBlocks, dst = i * 13 % kBlocks;
-        copies.push_back({{c.from, c.from == Primary ? 2 * src : src},
-                          {c.to, c.to == Primary ? 2 * dst + 1 : dst},
-                          c.tokens[i % c.tokens.size()]});
-    }
-    return copies;
+double median(std::vector<double> values) {
+    std::sort(values.begin(), values.end());
+    return values[values.size() / 2];
 }
 
-/// Microseconds from the step's first call until its copies are checked and the compute stream is
-/// free.
-double timeStep(GpuRuntime &runtime, TransferManager &manager, const std::vector<Copy> &copies) {
-    const auto start = std::chrono::steady_clock::now();
-    manager.syncWithBufferManager();
-    for (const auto &[src, dst, tokens] : copies)
-        dst.tier == Primary ? manager.onboard(src, dst, tokens) : manager.offload(src, dst, tokens);
-    manager.syncTransfers();
-    manager.waitTransfers();
-    runtime.synchronize();
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-        .count();
+/// One copy from each in turn.
+Step interleave(const Step &first, const Step &second) {
+    Step step;
+    for (size_t i = 0; i < first.size(); i++) step.insert(step.end(), {first[i], second.at(i)});
+    return step;
 }
 
-bool isExact(GpuRuntime &runtime, TransferManager &manager, const std::vector<Copy> &copies) {
-    for (const auto &[src, dst, tokens] : copies) {
-        runtime.compute(dst, 0x5a);
-        runtime.model.copy(src, dst, tokens);
-    }
-    timeStep(runtime, manager, copies);
-    return runtime.matchesModel();
-}
+/// A cache, and both managers over it.
+class Bench {
+public:
+    /// `hostSlots` is a power of two.
+    Bench(const kvlift::Context &context, uint32_t hostSlots, const std::vector<PoolSpec> &pools)
+        : mRuntime({kPage, {2 * hostSlots, hostSlots, 0}, pools}),
+          mManagers{makeKvliftManager(context, mRuntime.cache, mRuntime.stream()),
+                    makeMemcpyManager(mRuntime.cache, mRuntime.stream())} {}
 
-void run(const Case &c, GpuRuntime &runtime, std::array<TransferManager, 2> &managers) {
-    const std::vector<Copy> copies = copiesOf(c);
-    std::vector<double> times[2];
-    for (int round = -kWarmUps; round < kRounds; round++) {
-        for (const int way : {round & 1, ~round & 1}) {
-            const double time = timeStep(runtime, managers[way], copies);
-            if (round >= 0) times[way].push_back(time);
+    /// Scattered. Primary sources are even slots, and primary destinations odd ones. Onboards take
+    /// the secondary slots in the opposite order to offloads.
+    Step copies(Tier from, Tier to, uint32_t blocks, uint32_t tokens) const {
+        const uint32_t slots = mRuntime.cache.numSlots[Secondary];
+        Step step;
+        for (uint32_t i = 0; i < blocks; i++) {
+            step.push_back(
+                {from == Primary ? gpu(i * 7 % slots * 2) : host((slots - 1 - i) * 5 % slots),
+                 to == Primary ? gpu(i * 13 % slots * 2 + 1) : host(i * 5 % slots),
+                 tokens == kMixed ? 1 + i % (kPage - 1) : tokens});
         }
+        return step;
     }
-    for (TransferManager &manager : managers)
-        if (!isExact(runtime, manager, copies))
-            throw std::runtime_error(c.name + std::string(" left wrong bytes"));
 
-    double bytes = 0;
-    for (const Copy &copy : copies)
-        bytes += double(runtime.cache.blockBytes(runtime.cache.pools[0])) * copy.tokens / kPage;
-    for (auto &way : times) std::sort(way.begin(), way.end());
-    const double ours = times[0][kRounds / 2], theirs = times[1][kRounds / 2];
-    const std::string tokens = c.tokens.size() > 1 ? "mixed" : std::to_string(c.tokens[0]);
-    std::printf("%-20s %6u %6s %9.1f %9.1f %7.2f %12.1f %10.1f\n", c.name, c.blocks, tokens.c_str(),
-                ours / c.blocks, theirs / c.blocks, ours / theirs, bytes / ours / 1e3,
-                bytes / theirs / 1e3);
-    std::fflush(stdout);
+    /// With `isBusy`, each step begins while the compute stream has work.
+    void run(const char *name, const Step &step, bool isBusy = false) {
+        Times times[2];
+        const int rounds = step.size() > 4 ? 21 : 101;
+        for (int round = -kWarmUps; round < rounds; round++) {
+            if (round == 0) times[0] = times[1] = {};
+            for (const int way : {0, 1}) {
+                if (isBusy) mRuntime.queueDelay();
+                time(mManagers[way], step, times[way]);
+            }
+        }
+        for (const int way : {0, 1}) {
+            try {
+                checkBytes(mManagers[way], step);
+            } catch (const std::exception &error) {
+                throw std::runtime_error(name + std::string(way ? ", CUDA: " : ", kvlift: ") +
+                                         error.what());
+            }
+        }
+        print(name, step, times[0], times[1]);
+    }
+
+    /// Of the steps with partial blocks, how many kvlift was slower at.
+    int missed = 0;
+
+private:
+    void time(TransferManager &manager, const Step &step, Times &times) {
+        using Clock = std::chrono::steady_clock;
+        using Microseconds = std::chrono::duration<double, std::micro>;
+        const auto start = Clock::now();
+        manager.syncWithBufferManager();
+        for (const auto &[src, dst, tokens] : step) {
+            if (dst.tier == Primary) manager.onboard(src, dst, int(tokens));
+            else manager.offload(src, dst, int(tokens));
+        }
+        manager.syncTransfers();
+        const auto queued = Clock::now();
+        manager.waitTransfers();
+        mRuntime.synchronize();
+        times.step.push_back(Microseconds(Clock::now() - start).count());
+        times.calls.push_back(Microseconds(queued - start).count());
+    }
+
+    /// The timed steps have changed only the destinations, which this first overwrites.
+    void checkBytes(TransferManager &manager, const Step &step) {
+        for (const Copy &copy : step) mRuntime.compute(copy.dst, char(++mFills % 251));
+        for (const Copy &copy : step) mRuntime.model.copy(copy.src, copy.dst, int(copy.tokens));
+        mRuntime.synchronize();
+        Times unused;
+        time(manager, step, unused);
+        mRuntime.expectModel();
+    }
+
+    void print(const char *name, const Step &step, const Times &ours, const Times &theirs) {
+        std::set<uint32_t> counts;
+        for (const Copy &copy : step) counts.insert(copy.tokens);
+        const std::string tokens = counts.size() > 1 ? "mixed" : std::to_string(*counts.begin());
+        const double ratio = median(ours.step) / median(theirs.step);
+        // The target is 1.00, as the ratio is printed.
+        const bool hasTarget = *counts.begin() < kPage, isMet = ratio < 1.005;
+        const char *verdict = isMet ? "met" : "MISSED";
+        missed += hasTarget && !isMet;
+        std::printf("%-24s %6zu %6s %8.1f %8.1f %8.1f %8.1f %6.2f  %s\n", name, step.size(),
+                    tokens.c_str(), median(ours.calls), median(theirs.calls), median(ours.step),
+                    median(theirs.step), ratio, hasTarget ? verdict : "-");
+        std::fflush(stdout);
+    }
+
+    GpuRuntime mRuntime;
+    /// kvlift's, and the baseline.
+    TransferManager mManagers[2];
+    unsigned mFills = 0;
+};
+
+int runAttention(const kvlift::Context &context) {
+    std::puts("Llama-3.1-8B in 16 bits: blocks of 2 MiB");
+    Bench bench(context, 32, {{32, 2, 8, 256}});
+    for (const Tier from : {Secondary, Primary}) {
+        const char *name = from == Primary ? "GPU to GPU" : "onboard";
+        for (const uint32_t blocks : {1, 4})
+            bench.run(name, bench.copies(from, Primary, blocks, 8));
+        for (const uint32_t tokens : {1u, 8u, 15u, kMixed})
+            bench.run(name, bench.copies(from, Primary, 32, tokens));
+        bench.run(from == Primary ? "GPU to GPU, busy stream" : "onboard, busy stream",
+                  bench.copies(from, Primary, 1, 8), true);
+    }
+    bench.run("onboard", bench.copies(Secondary, Primary, 32, kPage));
+    bench.run("offload", bench.copies(Primary, Secondary, 32, kPage));
+    bench.run("offload", bench.copies(Primary, Secondary, 32, kMixed));
+
+    const Step offloads = bench.copies(Primary, Secondary, 16, kPage);
+    const Step partials = bench.copies(Secondary, Primary, 16, kMixed);
+    bench.run("both directions", {offloads[0], partials[7]});
+    bench.run("both directions", interleave(offloads, partials));
+    Step refills = bench.copies(Secondary, Primary, 16, kPage);
+    for (size_t i = 0; i < refills.size(); i++) refills[i].dst = offloads[i].src;
+    bench.run("offload and refill", interleave(offloads, refills));
+    return bench.missed;
+}
+
+int runHybrid(const kvlift::Context &context) {
+    std::puts("A hybrid model: blocks of 512 KiB, and a state of 24 layers of 128 KiB");
+    Bench bench(context, 8, {{8, 2, 8, 256}, PoolSpec::state(24, 128 << 10)});
+    for (const Tier from : {Secondary, Primary})
+        for (const uint32_t blocks : {1, 8})
+            bench.run(from == Primary ? "GPU to GPU" : "onboard",
+                      bench.copies(from, Primary, blocks, 8));
+    bench.run("offload", bench.copies(Primary, Secondary, 8, kPage));
+    bench.run("both directions", interleave(bench.copies(Primary, Secondary, 4, kPage),
+                                            bench.copies(Secondary, Primary, 4, kMixed)));
+    return bench.missed;
 }
 
 } // namespace
@@ -92,27 +176,16 @@ void run(const Case &c, GpuRuntime &runtime, std::array<TransferManager, 2> &man
 int main() try {
     requireGpu();
     const kvlift::Context context;
-    // Llama-3.1-8B in 16 bits: 2 MiB a block.
-    GpuRuntime runtime({kPage, {2 * kBlocks, kBlocks, 0}, {{32, 2, 8, 256}}});
-    std::array<TransferManager, 2> managers = {
-        makeKvliftManager(context, runtime.cache, runtime.stream()),
-        makeMemcpyManager(runtime.cache, runtime.stream())};
-
-    std::printf("%s: blocks of 2 MiB and %u tokens; median of %d steps, in microseconds a block.\n",
-                context.gpu_info().name, kPage, kRounds);
+    std::printf("%s: median microseconds for a step. A whole block has %u tokens.\n",
+                context.gpu_info().name, kPage);
     std::puts(
-        "CUDA is cudaMemcpyAsync, or cudaMemcpy2DAsync for partial blocks. Below 1, kvlift is faster.\n");
-    std::printf("%-20s %6s %6s %9s %9s %7s %12s %10s\n", "copy", "blocks", "tokens", "kvlift",
-                "CUDA", "ratio", "kvlift GB/s", "CUDA GB/s");
-    run({"offload", Primary, Secondary, {kPage}}, runtime, managers);
-    run({"onboard", Secondary, Primary, {kPage}}, runtime, managers);
-    const std::vector<int> mixed = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    for (const Tier from : {Secondary, Primary}) {
-        const char *name = from == Primary ? "partial, GPU to GPU" : "partial, host to GPU";
-        for (const int tokens : {1, 8, 15}) run({name, from, Primary, {tokens}}, runtime, managers);
-        run({name, from, Primary, mixed}, runtime, managers);
-        run({name, from, Primary, {8}, 1}, runtime, managers);
-    }
+        "CUDA is the cudaMemcpyAsync manager. With partial blocks, the target is a ratio of at most 1.00.\n");
+    std::printf("%-38s %17s %17s\n", "", "in the calls", "until done");
+    std::printf("%-24s %6s %6s %8s %8s %8s %8s %6s  %s\n", "step", "blocks", "tokens", "kvlift",
+                "CUDA", "kvlift", "CUDA", "ratio", "target");
+    int missed = runAttention(context);
+    missed += runHybrid(context);
+    std::printf("\nEvery byte was right. Steps that missed the target: %d.\n", missed);
 } catch (const std::exception &error) {
     std::printf("failed: %s\n", error.what());
     return 1;

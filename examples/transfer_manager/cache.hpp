@@ -25,19 +25,38 @@ struct Slot {
     bool operator==(const Slot &other) const { return tier == other.tier && index == other.index; }
 };
 
-/// A tensor of [slot][layer][K or V][head][token][byte] in each tier. Scales are a pool of their
-/// own.
+/// One block's copy, in every pool.
+struct Copy {
+    Slot src, dst;
+    /// The block's first tokens: 1 to `tokensPerBlock`.
+    uint32_t tokens;
+};
+
+/// One tensor in each tier. Scales are a pool of their own.
 struct PoolSpec {
+    enum Kind {
+        /// [slot][layer][K or V][head][token][byte].
+        Tokens,
+        /// The same, but always copied whole, as where FP4 scales interleave tokens.
+        WholeBlocks,
+        /// Recurrent state: [layer][slot][byte]. It is always copied whole.
+        State,
+    };
+
     uint32_t numLayers, kvFactor, numKvHeads;
     /// For one token.
     uint32_t bytesPerHead;
-    /// A partial copy takes all of this pool's block, as where FP4 scales interleave tokens.
-    bool wholeBlocksOnly = false;
+    Kind kind = Tokens;
     void *primary = nullptr;
     /// Null if there are no secondary slots.
     void *secondary = nullptr;
 
-    /// How many runs of tokens a block has.
+    /// A layer's state counts as one head of one token.
+    static PoolSpec state(uint32_t numLayers, uint32_t bytesPerLayer) {
+        return {numLayers, 1, 1, bytesPerLayer, State};
+    }
+
+    /// A block has a row for each layer, K or V, and head. A row's tokens follow each other.
     size_t rows() const { return size_t{numLayers} * kvFactor * numKvHeads; }
     char *base(Tier tier) const {
         return static_cast<char *>(tier == Primary ? primary : secondary);
@@ -52,24 +71,38 @@ struct CacheSpec {
     /// Where the disk tier keeps one file a pool. It must exist, and serve one manager.
     std::string directory{};
 
-    size_t blockBytes(const PoolSpec &pool) const {
-        return pool.rows() * tokensPerBlock * pool.bytesPerHead;
+    bool isPartial(const PoolSpec &pool, const Copy &copy) const {
+        return pool.kind == PoolSpec::Tokens && copy.tokens < tokensPerBlock;
     }
+
+    size_t rowBytes(const PoolSpec &pool) const {
+        return size_t{pool.bytesPerHead} * (pool.kind == PoolSpec::State ? 1 : tokensPerBlock);
+    }
+    size_t blockBytes(const PoolSpec &pool) const { return pool.rows() * rowBytes(pool); }
     size_t tierBytes(const PoolSpec &pool, Tier tier) const {
         return numSlots[tier] * blockBytes(pool);
     }
-};
 
-/// The two copy streams.
-enum Direction { Onboard, Offload };
+    /// The bytes from one of a block's rows to the next, and from one slot to the next.
+    size_t rowPitch(const PoolSpec &pool, Tier tier) const {
+        return rowBytes(pool) * (pool.kind == PoolSpec::State ? numSlots[tier] : 1);
+    }
+    size_t slotPitch(const PoolSpec &pool) const {
+        return pool.kind == PoolSpec::State ? rowBytes(pool) : blockBytes(pool);
+    }
+    /// For a primary or secondary slot.
+    char *firstRow(const PoolSpec &pool, Slot slot) const {
+        return pool.base(slot.tier) + slot.index * slotPitch(pool);
+    }
 
-/// Copies that go in one submission. No destination is named twice, or is also a source.
-struct Batch {
-    Direction direction;
-    Tier from, to;
-    /// The first tokens of each block: 1 to `tokensPerBlock`.
-    uint32_t tokens;
-    std::vector<uint32_t> sources{}, destinations{};
+    size_t copiedRowBytes(const PoolSpec &pool, const Copy &copy) const {
+        return isPartial(pool, copy) ? size_t{copy.tokens} * pool.bytesPerHead : rowBytes(pool);
+    }
+    size_t copiedBytes(const Copy &copy) const {
+        size_t bytes = 0;
+        for (const PoolSpec &pool : pools) bytes += pool.rows() * copiedRowBytes(pool, copy);
+        return bytes;
+    }
 };
 
 /// Copies have failed after they were queued. The manager goes on working.

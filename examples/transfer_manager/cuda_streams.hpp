@@ -1,11 +1,11 @@
-// The CUDA streams and events of a backend.
+// CUDA streams and events that are destroyed with their owners.
 #pragma once
-
-#include "cache.hpp"
 
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <stdexcept>
+#include <string>
 
 namespace example {
 
@@ -17,42 +17,33 @@ inline void checkCuda(cudaError_t error) {
 template <class Object>
 using CudaOwner = std::unique_ptr<Object, cudaError_t (*)(Object *)>;
 
+/// Its owner's destructor waits for its work.
 inline CudaOwner<CUstream_st> makeStream() {
     cudaStream_t stream = nullptr;
     checkCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    return {stream, cudaStreamDestroy};
+    return {stream, [](cudaStream_t owned) {
+                cudaStreamSynchronize(owned);
+                return cudaStreamDestroy(owned);
+            }};
 }
 
-inline CudaOwner<CUevent_st> makeEvent() {
-    cudaEvent_t event = nullptr;
-    checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    return {event, cudaEventDestroy};
-}
-
-/// Two copy streams on the current device, beside a compute stream that is the runtime's.
-class CudaStreams {
+/// Stands for the work that a stream had when this was last recorded: at first, for none.
+class Event {
 public:
-    explicit CudaStreams(cudaStream_t compute) : mCompute(compute) {}
-    ~CudaStreams() {
-        for (const auto &stream : mCopy) cudaStreamSynchronize(stream.get());
+    Event() {
+        cudaEvent_t event = nullptr;
+        checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+        mEvent.reset(event);
     }
 
-    cudaStream_t compute() const { return mCompute; }
-    cudaStream_t of(Direction direction) const { return mCopy[direction].get(); }
-    cudaStream_t otherThan(Direction direction) const {
-        return of(direction == Onboard ? Offload : Onboard);
+    void record(cudaStream_t stream) { checkCuda(cudaEventRecord(mEvent.get(), stream)); }
+    void makeWait(cudaStream_t stream) const {
+        checkCuda(cudaStreamWaitEvent(stream, mEvent.get(), 0));
     }
-
-    void followCompute() const {
-        checkCuda(cudaEventRecord(mComputed.get(), mCompute));
-        for (const auto &stream : mCopy)
-            checkCuda(cudaStreamWaitEvent(stream.get(), mComputed.get(), 0));
-    }
+    void synchronize() const { checkCuda(cudaEventSynchronize(mEvent.get())); }
 
 private:
-    cudaStream_t mCompute;
-    CudaOwner<CUstream_st> mCopy[2] = {makeStream(), makeStream()};
-    CudaOwner<CUevent_st> mComputed = makeEvent();
+    CudaOwner<CUevent_st> mEvent{nullptr, cudaEventDestroy};
 };
 
 } // namespace example

@@ -1,4 +1,4 @@
-// A batch's mark is its last request, so this backend records no event for a copy.
+// Holds a step's copies until it ends, and then submits their batches on one stream.
 
 #include "backends.hpp"
 #include "block_store.hpp"
@@ -7,34 +7,47 @@
 namespace example {
 namespace {
 
+bool isIdle(cudaStream_t stream) {
+    const cudaError_t error = cudaStreamQuery(stream);
+    if (error != cudaErrorNotReady) checkCuda(error);
+    return error == cudaSuccess;
+}
+
 class KvliftBackend final : public Backend {
 public:
     KvliftBackend(const kvlift::Context &context, const CacheSpec &cache, cudaStream_t compute)
-        : mStreams(compute), mStore(context, cache, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED) {}
+        : mCompute(compute), mStore(context, cache, KVLIFT_STORAGE_DEVICE, KVLIFT_STORAGE_PINNED) {}
 
-    void beginStep() override {
-        mStreams.followCompute();
-        for (auto &marks : mMarks) marks.clear();
+    void followCompute() override { mComputed.record(mCompute); }
+
+    void copy(const Copy &copy, size_t bytes) override { mSchedule.add(copy, bytes); }
+
+    // A stream of our own lets the copies overlap the model's work that was queued during the step.
+    // An idle compute stream has no such work, and using it saves two waits between streams.
+    void joinCompute() override {
+        if (mSchedule.empty()) return;
+        const cudaStream_t stream = isIdle(mCompute) ? mCompute : mOwnStream.get();
+        if (stream != mCompute) {
+            mComputed.makeWait(stream);
+            mCopied.makeWait(stream);
+        }
+        for (Batch &batch : mSchedule.take()) mStore.submit(std::move(batch), stream);
+        mCopied.record(stream);
+        if (stream != mCompute) mCopied.makeWait(mCompute);
     }
 
-    void submit(const Batch &batch) override {
-        mMarks[batch.direction].push_back(mStore.submit(batch, mStreams.of(batch.direction)));
+    void check(bool wait) override {
+        // CUDA's wait spins, and so ends sooner than a request's, which naps.
+        if (wait) mCopied.synchronize();
+        mStore.check(wait);
     }
-
-    void otherWaits(Direction direction, Mark mark) override {
-        kvlift::stream_wait(mStreams.otherThan(direction), mMarks[direction][mark - 1]->back());
-    }
-
-    void computeWaits(Direction direction, Mark mark) override {
-        kvlift::stream_wait(mStreams.compute(), mMarks[direction][mark - 1]->back());
-    }
-
-    void check(bool wait) override { mStore.check(wait); }
 
 private:
-    CudaStreams mStreams;
+    cudaStream_t mCompute;
+    CudaOwner<CUstream_st> mOwnStream = makeStream();
+    Event mComputed, mCopied;
+    Schedule mSchedule;
     BlockStore mStore;
-    std::vector<BlockStore::Requests> mMarks[2];
 };
 
 } // namespace

@@ -1,4 +1,5 @@
-// A batch's mark is one event, which later steps use again.
+// Issues each copy at its call, on an onboard stream or an offload stream, as TensorRT-LLM does. It
+// records an event only when another stream has to wait.
 
 #include "backends.hpp"
 #include "cuda_streams.hpp"
@@ -9,59 +10,81 @@ namespace {
 class MemcpyBackend final : public Backend {
 public:
     MemcpyBackend(CacheSpec cache, cudaStream_t compute)
-        : mCache(std::move(cache)), mStreams(compute) {}
+        : mCache(std::move(cache)), mCompute(compute) {}
 
-    void beginStep() override {
-        mStreams.followCompute();
-        mUsed[Onboard] = mUsed[Offload] = 0;
+    void followCompute() override {
+        mEvent.record(mCompute);
+        for (Direction *direction : {&mOnboard, &mOffload}) {
+            mEvent.makeWait(direction->stream.get());
+            direction->forgetSlots();
+        }
     }
 
-    void submit(const Batch &batch) override {
-        for (size_t entry = 0; entry < batch.sources.size(); entry++)
-            for (const PoolSpec &pool : mCache.pools) copy(batch, entry, pool);
-        auto &events = mEvents[batch.direction];
-        if (mUsed[batch.direction] == events.size()) events.push_back(makeEvent());
-        checkCuda(
-            cudaEventRecord(events[mUsed[batch.direction]++].get(), mStreams.of(batch.direction)));
+    void copy(const Copy &copy, size_t) override {
+        const bool onboards = copy.dst.tier == Primary;
+        Direction &own = onboards ? mOnboard : mOffload, &other = onboards ? mOffload : mOnboard;
+        // Each tier is written by one stream alone, so two writes never conflict.
+        if (other.written.count(copy.src) || other.read.count(copy.dst)) {
+            makeWait(own.stream.get(), other);
+            other.forgetSlots();
+        }
+        for (const PoolSpec &pool : mCache.pools) issue(pool, copy, own.stream.get());
+        own.read.insert(copy.src);
+        own.written.insert(copy.dst);
+        own.isJoined = false;
     }
 
-    void otherWaits(Direction direction, Mark mark) override {
-        checkCuda(cudaStreamWaitEvent(mStreams.otherThan(direction),
-                                      mEvents[direction][mark - 1].get(), 0));
-    }
-
-    void computeWaits(Direction direction, Mark mark) override {
-        checkCuda(cudaStreamWaitEvent(mStreams.compute(), mEvents[direction][mark - 1].get(), 0));
+    void joinCompute() override {
+        for (Direction *direction : {&mOnboard, &mOffload}) {
+            if (!direction->isJoined) makeWait(mCompute, *direction);
+            direction->isJoined = true;
+        }
     }
 
     // A copy fails only with the whole CUDA context, which any later call reports.
     void check(bool wait) override {
         if (!wait) return;
-        for (const Direction direction : {Onboard, Offload})
-            checkCuda(cudaStreamSynchronize(mStreams.of(direction)));
+        for (Direction *direction : {&mOnboard, &mOffload})
+            checkCuda(cudaStreamSynchronize(direction->stream.get()));
     }
 
 private:
-    void copy(const Batch &batch, size_t entry, const PoolSpec &pool) const {
-        const size_t block = mCache.blockBytes(pool), pitch = block / pool.rows();
-        const char *from = pool.base(batch.from) + batch.sources[entry] * block;
-        char *to = pool.base(batch.to) + batch.destinations[entry] * block;
-        const cudaMemcpyKind kind = batch.from != Primary ? cudaMemcpyHostToDevice
-                                    : batch.to != Primary ? cudaMemcpyDeviceToHost
-                                                          : cudaMemcpyDeviceToDevice;
-        const cudaStream_t stream = mStreams.of(batch.direction);
-        if (batch.tokens == mCache.tokensPerBlock || pool.wholeBlocksOnly)
-            checkCuda(cudaMemcpyAsync(to, from, block, kind, stream));
-        else
-            checkCuda(cudaMemcpy2DAsync(to, pitch, from, pitch,
-                                        size_t{batch.tokens} * pool.bytesPerHead, pool.rows(), kind,
+    struct Direction {
+        void forgetSlots() {
+            read.clear();
+            written.clear();
+        }
+
+        CudaOwner<CUstream_st> stream = makeStream();
+        /// By the copies that the other direction has not waited for.
+        std::set<Slot> read, written;
+        /// The compute stream waits for all of its copies.
+        bool isJoined = true;
+    };
+
+    void makeWait(cudaStream_t stream, const Direction &direction) {
+        mEvent.record(direction.stream.get());
+        mEvent.makeWait(stream);
+    }
+
+    void issue(const PoolSpec &pool, const Copy &copy, cudaStream_t stream) const {
+        const char *from = mCache.firstRow(pool, copy.src);
+        char *to = mCache.firstRow(pool, copy.dst);
+        const cudaMemcpyKind kind = copy.src.tier != Primary   ? cudaMemcpyHostToDevice
+                                    : copy.dst.tier != Primary ? cudaMemcpyDeviceToHost
+                                                               : cudaMemcpyDeviceToDevice;
+        if (pool.kind == PoolSpec::State || mCache.isPartial(pool, copy))
+            checkCuda(cudaMemcpy2DAsync(to, mCache.rowPitch(pool, copy.dst.tier), from,
+                                        mCache.rowPitch(pool, copy.src.tier),
+                                        mCache.copiedRowBytes(pool, copy), pool.rows(), kind,
                                         stream));
+        else checkCuda(cudaMemcpyAsync(to, from, mCache.blockBytes(pool), kind, stream));
     }
 
     CacheSpec mCache;
-    CudaStreams mStreams;
-    std::vector<CudaOwner<CUevent_st>> mEvents[2];
-    size_t mUsed[2] = {};
+    cudaStream_t mCompute;
+    Direction mOnboard, mOffload;
+    Event mEvent;
 };
 
 } // namespace

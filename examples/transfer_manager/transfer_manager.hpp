@@ -1,33 +1,35 @@
-// A transfer manager with the calls of TensorRT-LLM's. It decides what waits for what, and a
-// backend copies.
+// A transfer manager with the calls of TensorRT-LLM's. It checks and counts the copies, and a
+// backend orders and makes them.
 #pragma once
 
 #include "cache.hpp"
 
-#include <map>
 #include <memory>
+#include <mutex>
 
 namespace example {
 
-/// Counts the batches of one direction in a step, from 1. 0 is none.
-using Mark = size_t;
-
-/// An onboard stream and an offload stream, beside the runtime's compute stream. Only `check`
-/// blocks the host.
+/// Leaves the slots as if each copy had been made at its call. Only `check` blocks the host.
 class Backend {
 public:
     virtual ~Backend() = default;
 
-    /// Both copy streams wait for what is on the compute stream. Marks start again.
-    virtual void beginStep() = 0;
-    /// Queues a batch on its direction's stream, and gives it that direction's next mark.
-    virtual void submit(const Batch &batch) = 0;
-    /// The other copy stream waits for a mark of `direction`.
-    virtual void otherWaits(Direction direction, Mark mark) = 0;
-    /// The compute stream does.
-    virtual void computeWaits(Direction direction, Mark mark) = 0;
-    /// Throws for copies that have failed. With `wait`, it first waits for all of them.
+    /// Later copies wait for what is on the compute stream, which already waits for earlier copies.
+    virtual void followCompute() = 0;
+    virtual void copy(const Copy &copy, size_t bytes) = 0;
+    /// Later work on the compute stream waits for every copy.
+    virtual void joinCompute() = 0;
+    /// Throws for joined copies that have failed. With `wait`, it first waits for all of them.
     virtual void check(bool wait) = 0;
+};
+
+/// Copies are counted at their calls, even if they fail later. Bytes are those of all the pools.
+struct TransferStats {
+    /// From the host or the disk to the GPU.
+    size_t onboardBlocks = 0, onboardBytes = 0;
+    size_t offloadBlocks = 0, offloadBytes = 0;
+    /// By `onboard` from one primary slot to another.
+    size_t intraDeviceCopyBlocks = 0, intraDeviceCopyBytes = 0;
 };
 
 /// Slots end up as if each copy had been made at its call. Use it from one thread at a time.
@@ -53,28 +55,16 @@ public:
     /// Waits on the host for every copy, and throws `TransferError` if one has failed.
     void waitTransfers();
 
-private:
-    /// The last batches of this step to use a slot, by direction.
-    struct Use {
-        Mark read[2] = {}, written[2] = {};
-    };
-    /// For one direction: its last mark, and the last that each other stream has waited for.
-    struct Progress {
-        Mark submitted = 0, awaitedByOther = 0, awaitedByCompute = 0;
-    };
+    /// What has been asked for since the last call of this. Any thread may call it at any time.
+    TransferStats getAndResetTransferStats();
 
-    void copy(Direction direction, Slot src, Slot dst, int numTokensToCopy);
-    void hold(const Batch &single);
-    void submitHeld();
-    void submit(const Batch &batch);
+private:
+    void copy(Slot src, Slot dst, int numTokensToCopy, size_t &blocks, size_t &bytes);
 
     CacheSpec mCache;
     std::unique_ptr<Backend> mBackend;
-    std::map<Slot, Use> mUses;
-    Progress mProgress[2];
-    /// Copies that have yet to be submitted. None conflicts with another, so their order is free.
-    std::vector<Batch> mHeld;
-    std::set<Slot> mHeldSources, mHeldDestinations;
+    std::mutex mStatsMutex;
+    TransferStats mStats;
 };
 
 } // namespace example

@@ -44,9 +44,12 @@ public:
     void synchronize() const { checkCuda(cudaStreamSynchronize(stream())); }
 
     void queueDelay() override {
-        for (int i = 0; i < 16; i++)
+        for (int i = 0; i < delayPasses; i++)
             checkCuda(cudaMemsetAsync(mScratch, i, kScratchBytes, stream()));
     }
+
+    /// How often `queueDelay` writes 256 MiB.
+    int delayPasses = 1;
 
 private:
     static constexpr size_t kScratchBytes = 256 << 20;
@@ -59,15 +62,14 @@ private:
     }
 
     void queueFill(Slot slot, char value) override {
-        if (slot.tier == Secondary) synchronize();
-        for (const PoolSpec &pool : cache.pools) {
-            const size_t size = cache.blockBytes(pool);
-            char *block = pool.base(slot.tier) + slot.index * size;
-            if (slot.tier == Secondary) std::memset(block, value, size);
-            else
-                checkCuda(
-                    cudaMemsetAsync(block, static_cast<unsigned char>(value), size, stream()));
+        if (slot.tier == Secondary) {
+            synchronize();
+            return fillOnHost(slot, value);
         }
+        for (const PoolSpec &pool : cache.pools)
+            checkCuda(cudaMemset2DAsync(cache.firstRow(pool, slot), cache.rowPitch(pool, Primary),
+                                        static_cast<unsigned char>(value), cache.rowBytes(pool),
+                                        pool.rows(), stream()));
     }
 
     const char *read(const PoolSpec &pool, Tier tier) override {

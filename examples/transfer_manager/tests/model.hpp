@@ -1,4 +1,4 @@
-// What every slot must hold: each copy is made at once, with memcpy.
+// What every slot must hold: each copy is made at once, with memcpy. It finds its own offsets.
 #pragma once
 
 #include "../cache.hpp"
@@ -16,7 +16,7 @@ public:
         for (size_t pool = 0; pool < mBytes.size(); pool++) {
             for (const Tier tier : {Primary, Secondary, Disk}) {
                 std::vector<char> &bytes = mBytes[pool][tier];
-                bytes.resize(mCache.tierBytes(mCache.pools[pool], tier));
+                bytes.resize(mCache.numSlots[tier] * rows(pool) * rowBytes(pool));
                 for (size_t at = 0; tier != Disk && at + sizeof state <= bytes.size();
                      at += sizeof state) {
                     state ^= state << 13;
@@ -32,25 +32,38 @@ public:
 
     void fill(Slot slot, char value) {
         for (size_t pool = 0; pool < mBytes.size(); pool++)
-            std::memset(block(pool, slot), value, mCache.blockBytes(mCache.pools[pool]));
+            for (size_t row = 0; row < rows(pool); row++)
+                std::memset(address(pool, slot, row), value, rowBytes(pool));
     }
 
-    void copy(Slot src, Slot dst, int tokens) {
+    /// Returns how many bytes it copied.
+    size_t copy(Slot src, Slot dst, int tokens) {
         const int page = int(mCache.tokensPerBlock);
         const bool whole = tokens <= 0 || tokens >= page || src.tier == Disk || dst.tier == Disk;
+        size_t copied = 0;
         for (size_t pool = 0; pool < mBytes.size(); pool++) {
             const PoolSpec &spec = mCache.pools[pool];
-            const size_t pitch = size_t(page) * spec.bytesPerHead;
-            const size_t width =
-                whole || spec.wholeBlocksOnly ? pitch : size_t(tokens) * spec.bytesPerHead;
-            for (size_t row = 0; row < spec.rows(); row++)
-                std::memcpy(block(pool, dst) + row * pitch, block(pool, src) + row * pitch, width);
+            const size_t width = whole || spec.kind != PoolSpec::Tokens
+                                     ? rowBytes(pool)
+                                     : size_t(tokens) * spec.bytesPerHead;
+            for (size_t row = 0; row < rows(pool); row++, copied += width)
+                std::memcpy(address(pool, dst, row), address(pool, src, row), width);
         }
+        return copied;
     }
 
 private:
-    char *block(size_t pool, Slot slot) {
-        return &mBytes[pool][slot.tier][slot.index * mCache.blockBytes(mCache.pools[pool])];
+    bool isState(size_t pool) const { return mCache.pools[pool].kind == PoolSpec::State; }
+    size_t rows(size_t pool) const { return mCache.pools[pool].rows(); }
+    size_t rowBytes(size_t pool) const {
+        return size_t{mCache.pools[pool].bytesPerHead} *
+               (isState(pool) ? 1 : mCache.tokensPerBlock);
+    }
+
+    char *address(size_t pool, Slot slot, size_t row) {
+        const size_t index = isState(pool) ? row * mCache.numSlots[slot.tier] + slot.index
+                                           : slot.index * rows(pool) + row;
+        return &mBytes[pool][slot.tier][index * rowBytes(pool)];
     }
 
     CacheSpec mCache;

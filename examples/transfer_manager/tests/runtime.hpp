@@ -4,7 +4,13 @@
 
 #include "model.hpp"
 
+#include <algorithm>
+
 namespace example {
+
+inline Slot gpu(uint32_t index) { return {Primary, index}; }
+inline Slot host(uint32_t index) { return {Secondary, index}; }
+inline Slot disk(uint32_t index) { return {Disk, index}; }
 
 class Runtime {
 public:
@@ -18,18 +24,23 @@ public:
         queueFill(slot, value);
     }
 
-    /// Whether the compute stream's next work would find all of both tiers as in the model. It
-    /// waits for that stream alone.
-    bool matchesModel() {
+    /// Throws unless the compute stream's next work would find all of both tiers as in the model.
+    /// It waits for that stream alone.
+    void expectModel() {
         for (size_t pool = 0; pool < cache.pools.size(); pool++) {
             for (const Tier tier : {Primary, Secondary}) {
                 const std::vector<char> &expected = model.bytes(pool, tier);
-                if (std::memcmp(read(cache.pools[pool], tier), expected.data(), expected.size()) !=
-                    0)
-                    return false;
+                const char *found = read(cache.pools[pool], tier);
+                if (std::memcmp(found, expected.data(), expected.size()) == 0) continue;
+                const size_t at =
+                    std::mismatch(expected.begin(), expected.end(), found).first - expected.begin();
+                const size_t slot = at / cache.slotPitch(cache.pools[pool]) % cache.numSlots[tier];
+                throw std::runtime_error(
+                    "pool " + std::to_string(pool) + " differs at byte " + std::to_string(at) +
+                    (tier == Primary ? ", in primary slot " : ", in secondary slot ") +
+                    std::to_string(slot));
             }
         }
-        return true;
     }
 
     /// Keeps the compute stream busy, so that copies pile up behind it and a missing wait shows.
@@ -37,6 +48,14 @@ public:
 
     CacheSpec cache;
     Model model;
+
+protected:
+    void fillOnHost(Slot slot, char value) const {
+        for (const PoolSpec &pool : cache.pools)
+            for (size_t row = 0; row < pool.rows(); row++)
+                std::memset(cache.firstRow(pool, slot) + row * cache.rowPitch(pool, slot.tier),
+                            value, cache.rowBytes(pool));
+    }
 
 private:
     virtual void queueFill(Slot slot, char value) = 0;

@@ -6,25 +6,20 @@
 
 #include <stdlib.h>
 
-#define EXPECT(condition)  \
-    ((condition) ? (void)0 \
-                 : throw std::runtime_error("line " + std::to_string(__LINE__) + ": " #condition))
-
 namespace example {
 namespace {
 
-constexpr uint32_t kSlots = 8;
+/// The secondary tier has more, so that its states are another distance apart.
+constexpr uint32_t kSlots = 8, kSecondarySlots = 11;
 constexpr int kPage = 16;
-
-Slot gpu(uint32_t index) { return {Primary, index}; }
-Slot host(uint32_t index) { return {Secondary, index}; }
-Slot disk(uint32_t index) { return {Disk, index}; }
 
 /// Does the same to the manager and to the model.
 struct Test {
     Runtime &runtime;
     TransferManager &manager;
     std::mt19937 random;
+    /// Of the copies since the manager's were last read.
+    TransferStats stats{};
 
     uint32_t below(uint32_t limit) { return uint32_t(random() % limit); }
     bool hasDisk() const { return runtime.cache.numSlots[Disk] > 0; }
@@ -34,7 +29,21 @@ struct Test {
 
     void copy(Slot src, Slot dst, int tokens = 0) {
         dst.tier == Primary ? manager.onboard(src, dst, tokens) : manager.offload(src, dst, tokens);
-        runtime.model.copy(src, dst, tokens);
+        const size_t bytes = runtime.model.copy(src, dst, tokens);
+        if (dst.tier != Primary) stats.offloadBlocks++, stats.offloadBytes += bytes;
+        else if (src.tier != Primary) stats.onboardBlocks++, stats.onboardBytes += bytes;
+        else stats.intraDeviceCopyBlocks++, stats.intraDeviceCopyBytes += bytes;
+    }
+
+    void expectStats() {
+        const TransferStats found = manager.getAndResetTransferStats();
+        EXPECT(found.onboardBlocks == stats.onboardBlocks &&
+               found.onboardBytes == stats.onboardBytes);
+        EXPECT(found.offloadBlocks == stats.offloadBlocks &&
+               found.offloadBytes == stats.offloadBytes);
+        EXPECT(found.intraDeviceCopyBlocks == stats.intraDeviceCopyBlocks &&
+               found.intraDeviceCopyBytes == stats.intraDeviceCopyBytes);
+        stats = {};
     }
 
     void begin() {
@@ -44,8 +53,9 @@ struct Test {
 
     void end() {
         manager.syncTransfers();
-        EXPECT(runtime.matchesModel());
+        runtime.expectModel();
         manager.waitTransfers();
+        expectStats();
     }
 
     /// Ends a step that must lose exactly these slots, and refills the primary ones.
@@ -119,6 +129,18 @@ void aStepBeginsBeforeTheLastWasEnded(Test &t) {
     t.end();
 }
 
+void copiesGoOnAfterAStepHasEnded(Test &t) {
+    t.begin();
+    t.copy(gpu(4), host(8));
+    t.copy(host(9), gpu(5));
+    t.manager.syncTransfers();
+    t.copy(host(8), gpu(6));
+    t.copy(gpu(5), host(10));
+    t.manager.waitTransfers();
+    t.copy(host(10), gpu(4), 7);
+    t.end();
+}
+
 void partialCopiesOfEveryCount(Test &t) {
     for (int tokens = -1; tokens <= kPage + 1; tokens++) {
         for (uint32_t i = 0; i < 4; i++) t.runtime.compute(gpu(i), char(4 * tokens + int(i)));
@@ -143,7 +165,7 @@ void badSlotsChangeNothing(Test &t) {
         return false;
     };
     t.begin();
-    EXPECT(refused(&TransferManager::onboard, host(kSlots), gpu(0)));
+    EXPECT(refused(&TransferManager::onboard, host(kSecondarySlots), gpu(0)));
     EXPECT(refused(&TransferManager::onboard, host(0), gpu(kSlots)));
     EXPECT(refused(&TransferManager::onboard, gpu(0), gpu(0)));
     EXPECT(refused(&TransferManager::onboard, gpu(0), host(0)));
@@ -170,9 +192,27 @@ void diskRoundTrips(Test &t) {
     t.end();
 }
 
+void oneBatchHasEveryRoute(Test &t) {
+    t.begin();
+    t.copy(disk(4), gpu(0));
+    t.copy(host(8), gpu(1), 5);
+    t.copy(gpu(6), disk(5));
+    t.copy(gpu(7), gpu(2), 11);
+    t.copy(gpu(7), host(9));
+    t.copy(host(10), gpu(3));
+    t.copy(gpu(6), host(0), 2);
+    t.copy(gpu(6), gpu(4));
+    t.copy(disk(6), gpu(5));
+    t.end();
+    t.begin();
+    t.copy(disk(5), gpu(0));
+    t.end();
+}
+
 void randomSteps(Test &t) {
     const auto anyLowerSlot = [&] {
-        return t.hasDisk() && t.below(6) == 0 ? disk(t.below(kSlots)) : host(t.below(kSlots));
+        return t.hasDisk() && t.below(6) == 0 ? disk(t.below(kSlots))
+                                              : host(t.below(kSecondarySlots));
     };
     for (int step = 0; step < 24; step++) {
         // Fresh bytes, or copies would soon make every slot alike.
@@ -206,8 +246,9 @@ void damagedScalesLoseTheBlockAndItsCopies(Test &t) {
     EXPECT(file.good());
 
     t.begin();
-    t.copy(disk(2), gpu(0));
     t.copy(disk(3), gpu(1));
+    t.copy(host(2), gpu(3), 6);
+    t.copy(disk(2), gpu(0));
     t.copy(gpu(1), gpu(2), 4);
     t.endLosing({gpu(1), gpu(2)}, "disk slot 3 of pool 1");
 }
@@ -221,7 +262,7 @@ void aTruncatedFileIsReportedByALaterStep(Test &t) {
     t.copy(disk(1), gpu(1));
     t.manager.syncTransfers();
     t.runtime.compute(gpu(1), 0x5a);
-    EXPECT(t.runtime.matchesModel());
+    t.runtime.expectModel();
     try {
         // The request ends a moment after it lets its stream go. One that never does hangs the
         // test.
@@ -237,12 +278,16 @@ void aTruncatedFileIsReportedByALaterStep(Test &t) {
 } // namespace
 
 CacheSpec testCache(const std::string &directory) {
-    const std::vector<PoolSpec> pools = {
-        {4, 2, 4, 128}, {4, 2, 4, 8}, {3, 1, 1, 1152}, {2, 2, 3, 6, true}};
-    return {kPage, {kSlots, kSlots, directory.empty() ? 0 : kSlots}, pools, directory};
+    const std::vector<PoolSpec> pools = {{4, 2, 4, 128},
+                                         {4, 2, 4, 8},
+                                         {3, 1, 1, 1152},
+                                         {2, 2, 3, 6, PoolSpec::WholeBlocks},
+                                         PoolSpec::state(3, 5000)};
+    return {kPage, {kSlots, kSecondarySlots, directory.empty() ? 0 : kSlots}, pools, directory};
 }
 
 void runScenarios(Runtime &runtime, TransferManager &manager, unsigned seed) {
+    manager.getAndResetTransferStats();
     Test test{runtime, manager, std::mt19937(seed)};
     const auto run = [&](const char *name, void (*scenario)(Test &)) {
         try {
@@ -257,11 +302,13 @@ void runScenarios(Runtime &runtime, TransferManager &manager, unsigned seed) {
     RUN(aSlotIsWrittenTwice);
     RUN(copiesAndComputeWaitForEachOther);
     RUN(aStepBeginsBeforeTheLastWasEnded);
+    RUN(copiesGoOnAfterAStepHasEnded);
     RUN(partialCopiesOfEveryCount);
     RUN(badSlotsChangeNothing);
     if (test.hasDisk()) {
         RUN(aDiskSlotThatWasNeverWrittenIsLost);
         RUN(diskRoundTrips);
+        RUN(oneBatchHasEveryRoute);
     }
     RUN(randomSteps);
     if (test.hasDisk()) {

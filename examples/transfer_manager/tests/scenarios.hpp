@@ -4,10 +4,14 @@
 #include "../transfer_manager.hpp"
 #include "runtime.hpp"
 
+#define EXPECT(condition)  \
+    ((condition) ? (void)0 \
+                 : throw std::runtime_error("line " + std::to_string(__LINE__) + ": " #condition))
+
 namespace example {
 
-/// Keys and values, their scales, an MLA pool, and scales that move whole; with a disk tier in
-/// `directory` unless that is empty.
+/// Keys and values, their scales, an MLA pool, scales that move whole, and recurrent state; with a
+/// disk tier in `directory` unless that is empty.
 CacheSpec testCache(const std::string &directory);
 
 /// Throws, naming the scenario, at the first byte or failure that is not as it should be.
