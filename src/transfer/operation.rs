@@ -91,6 +91,7 @@ impl<'a> Operation<'a> {
         ends.iter().zip(&plans).for_each(|(ends, plan)| traffic.add(storages(ends), plan.bytes()));
         let by_layer = options.by_layer.then(|| fewest_layers_per_pass(most_layers(ends)));
 
+        let batch_copies = ends.len();
         let mut copies = Vec::with_capacity(ends.len());
         let mut pools: Vec<PoolUse> = Vec::with_capacity(2);
         for (index, (ends, plan)) in ends.iter().zip(plans).enumerate() {
@@ -102,6 +103,7 @@ impl<'a> Operation<'a> {
                 digests: options.verification.needed_scope(),
                 by_layer,
                 batch_bytes: traffic.between(storages(ends)),
+                batch_copies,
                 preferences: options.preferences,
                 held_stream: if let Order::Within(stream) = options.order {
                     Some(stream)

@@ -8,8 +8,8 @@ use crate::request::{BlockResults, Request, RequestHandle, SharedResults};
 use crate::stream::{Delays, Layers, Order, PartLayers, Turn};
 use std::sync::Arc;
 
-/// The parts of a smaller batch are quicker one after another on the caller's stream than side by side.
-const LARGE_BATCH: u64 = 4 << 20;
+/// The link moves this much in the time that it takes to pass from one stream to another and back.
+const WORTH_A_STREAM: u64 = 512 << 10;
 
 /// What the caller gets.
 pub struct Submitted {
@@ -102,8 +102,7 @@ impl Operation<'_> {
 
         // Side by side, the parts only start after the caller's stream, which then waits for all of them.
         let options = &self.options;
-        let side_by_side =
-            parts.len() > 1 && (options.by_layer || self.traffic.total() > LARGE_BATCH);
+        let side_by_side = parts.len() > 1 && (options.by_layer || can_overlap(&parts));
         let order = match options.order {
             Order::Within(stream) if side_by_side => Order::After(stream),
             order => order,
@@ -164,4 +163,10 @@ impl Operation<'_> {
         let timeout = self.options.timeout.unwrap_or(self.engine.peers()?.settings.timeout);
         Ok(Some(move |moved: &Arc<Request>| announcement.follow(moved, network, session, timeout)))
     }
+}
+
+/// Whether running side by side would save more than it costs.
+fn can_overlap(parts: &[Vec<Routed>]) -> bool {
+    let bytes = parts.iter().map(|part| part.iter().map(|copy| copy.plan.bytes()).sum::<u64>());
+    bytes.clone().sum::<u64>() - bytes.max().unwrap_or(0) >= WORTH_A_STREAM
 }

@@ -51,7 +51,7 @@ impl Route {
             let method =
                 method_chooser(query, capabilities, query.held_stream).choose(MethodQuery {
                     ends: Some(query.ends.map(Blocks::placed)),
-                    repeats: (query.batch_bytes / paths.plan.bytes().max(1)).max(1),
+                    repeats: repeats(query, paths.plan),
                     must_submit_quickly: query.by_layer.is_some(),
                     ..MethodQuery::new(paths.plan, direction, query.pools().map(Pool::seams))
                 });
@@ -92,6 +92,13 @@ impl Route {
         pipeline.slot_bytes.is_some()
             || pipeline.peer_path().is_some_and(|path| !path.is_in_place())
     }
+}
+
+/// About how many copies like this one, or like this first pass of it, the whole call makes.
+fn repeats(query: &RouteQuery, plan: &Plan) -> u64 {
+    let passes = query.by_layer.map_or(1, |layers| query.layers().div_ceil(layers));
+    let most = query.batch_copies as u64 * u64::from(passes);
+    (query.batch_bytes / plan.bytes().max(1)).min(most).max(1)
 }
 
 fn gpu_digests(

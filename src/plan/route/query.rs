@@ -67,6 +67,8 @@ pub struct RouteQuery<'a> {
     pub by_layer: Option<u32>,
     /// What the operation's whole batch moves between the same two kinds of storage.
     pub batch_bytes: u64,
+    /// How many copies that batch has in all.
+    pub batch_copies: usize,
     pub preferences: Preferences,
     /// The caller's stream that will wait for the work, if any.
     pub held_stream: Option<Stream>,
