@@ -16,10 +16,11 @@ constexpr u32 WINDOW = 512;
 constexpr u32 DEPTH = 4;
 // The bytes that one request across PCIe can carry.
 constexpr u32 LINE = 128;
+constexpr u32 WARP = 32;
 constexpr u32 SKIPPED = ~0u;
 constexpr u32 COUNTER_SETS = 64, COUNTERS = 256;
 
-// For each step that signals, the CTAs that have passed it. They are all zero between launches.
+// For each step that signals, the warps that have passed it. They are all zero between launches.
 __device__ u32 counters[COUNTER_SETS][COUNTERS];
 
 // Counts are in units: the widest access, up to 16 bytes, that every address allows.
@@ -150,14 +151,19 @@ template <typename Series> __device__ u64 read_pair(const Series &series, u64 pa
     return is_skipped || is_bad ? SKIPPED : pair;
 }
 
-// The last CTA to get here raises the signal. It does so before it counts for a later one.
+// The last warp to get here raises the signal. It does so before it counts for a later one. No warp waits
+// for another, which would leave the link idle.
 template <typename Series> __device__ void pass_signal(const Series &series, u32 counter, u32 count) {
-    __syncthreads();
-    if (threadIdx.x != 0) return;
-    __threadfence_system();
-    if (atomicInc(&counters[series.counter_set][counter], gridDim.x - 1) != gridDim.x - 1) return;
-    __threadfence_system();
-    *series.signal = series.signal_zero + count;
+    const u32 last = gridDim.x * blockDim.x / WARP - 1;
+    __syncwarp();
+    if (threadIdx.x % WARP == 0) {
+        __threadfence_system();
+        if (atomicInc(&counters[series.counter_set][counter], last) == last) {
+            __threadfence_system();
+            *series.signal = series.signal_zero + count;
+        }
+    }
+    __syncwarp();
 }
 
 template <typename Unit, typename Series> __device__ void run_series(const Series &series) {

@@ -1,7 +1,8 @@
 //! The argument of `kernels/strided.cu`, whose fields are documented there.
 
 use super::divisor::Divisor;
-use crate::plan::{End, GpuDirection, Side, Source, Strided};
+use super::spread::Spread;
+use crate::plan::{Side, Source, Strided};
 
 pub const TABLE_WORDS: usize = 504;
 pub const STEP_WORDS: usize = 2;
@@ -13,26 +14,6 @@ const LINE: u64 = 128;
 /// Each step of a full table can have a counter of its own.
 const _: () = assert!(TABLE_WORDS / STEP_WORDS <= 256);
 
-/// How a launch uses the GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spread {
-    /// Within GPU memory: every SM, for microseconds.
-    Wide,
-    /// Across the link to the host, which is that end: a few SMs, for as long as the link takes.
-    Narrow { host: End, ctas: u64 },
-}
-
-impl Spread {
-    pub fn of(direction: GpuDirection) -> Self {
-        direction.host_end().map_or(Self::Wide, |host| Self::Narrow { host, ctas: NARROW_CTAS })
-    }
-}
-
-/// A decoding model's matrix products leave about this many SMs free. One more would make each of
-/// them take two rounds.
-pub const NARROW_CTAS: u64 = 4;
-pub const NARROW_THREADS: u32 = 1024;
-pub const WIDE_THREADS: u32 = 512;
 /// The units that each CTA of a large, wide launch moves.
 const WIDE_SPAN: u64 = 4096;
 

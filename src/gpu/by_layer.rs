@@ -3,11 +3,11 @@
 //! A launch must wait for a gap between the model's kernels. So if kernels make all the copies, one
 //! launch takes as many layers as it can carry, and raises the signal itself.
 
-use super::argument::Spread;
 use super::executor::Gpu;
 use super::hash::{ALL_ENTRIES, ALL_LAYERS};
 use super::job::{GpuJob, HashedJob};
 use super::series::{Series, Target};
+use super::spread::Spread;
 use crate::error::Result;
 use crate::plan::{Blocks, Method, Plan, Work, layer_groups};
 use crate::request::Holds;

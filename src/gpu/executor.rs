@@ -1,11 +1,11 @@
 //! Queues plans whose ends the GPU can reach, by the methods that their routes chose.
 
-use super::argument::Spread;
 use super::copy_engine::EngineCopies;
 use super::hash::Hasher;
 use super::job::GpuJob;
 use super::kernels::Kernels;
 use super::series::{Series, Target};
+use super::spread::Spread;
 use super::staged;
 use crate::error::Result;
 use crate::plan::{GpuMethod, Method, MethodChooser};

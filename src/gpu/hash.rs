@@ -141,7 +141,7 @@ impl Hasher {
                 width: width as u32,
             };
             let ctas = (blocks * parts * width).div_ceil(THREADS) as u32;
-            let grid = Grid { ctas, threads_per_cta: THREADS as u32 };
+            let grid = Grid { ctas, threads_per_cta: THREADS as u32, in_pairs: false };
             // SAFETY: each argument mirrors its kernel's. They read the blocks or the level below,
             // and write within the buffer, which `prepare` sized for every level.
             unsafe {

@@ -14,6 +14,7 @@ mod operation;
 mod prepared;
 mod series;
 mod spans;
+mod spread;
 mod staged;
 mod verified;
 

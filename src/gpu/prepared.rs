@@ -1,9 +1,10 @@
 //! Queues one launch of a prepared transfer.
 
-use super::argument::{DeviceIds, IdList, Spread, pair_word};
+use super::argument::{DeviceIds, IdList, pair_word};
 use super::executor::Gpu;
 use super::id_lists::{BadIdFlag, Ids};
 use super::series::{Series, Target};
+use super::spread::Spread;
 use crate::error::Result;
 use crate::layout::SKIPPED;
 use crate::plan::{End, GpuDirection, Plan};

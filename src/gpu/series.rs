@@ -5,16 +5,17 @@
 //! which the kernel reads across the link.
 
 use super::argument::{
-    Argument, DeviceIds, NARROW_THREADS, SHAPE_WORDS, STEP_WORDS, Shape, Spread, StepSize,
-    TABLE_WORDS, WIDE_THREADS, pair_word, step_word, with_signal,
+    Argument, DeviceIds, SHAPE_WORDS, STEP_WORDS, Shape, StepSize, TABLE_WORDS, pair_word,
+    step_word, with_signal,
 };
 use super::divisor::MAX_BYTES;
 use super::kernels::{Kernels, PINNED_TABLE_WORDS};
+use super::spread::{Spread, narrow_grid, wide_grid};
 use crate::error::Result;
 use crate::plan::{End, Limits, Source, Strided};
 use crate::request::Holds;
 use crate::stream::Signal;
-use crate::sys::cuda::{Current, Grid, Stream};
+use crate::sys::cuda::{Current, Stream};
 use std::ops::Range;
 
 /// Two words each, which leaves room for some ids.
@@ -193,10 +194,8 @@ impl<'a> Series<'a> {
         let Target { kernels, current, stream } = self.target;
         let kernel = kernels.strided(self.width, self.argument.end.into());
         let grid = match self.spread {
-            Spread::Wide => Grid { ctas: self.spans as u32, threads_per_cta: WIDE_THREADS },
-            Spread::Narrow { ctas, .. } => {
-                Grid { ctas: self.spans.min(ctas) as u32, threads_per_cta: NARROW_THREADS }
-            }
+            Spread::Wide => wide_grid(self.spans),
+            Spread::Narrow { ctas, .. } => narrow_grid(self.spans.min(ctas)),
         };
         // SAFETY: `Argument` starts with the kernel's argument, and reaches only what was added.
         let launched = unsafe { current.launch(stream, kernel, grid, &self.argument) };

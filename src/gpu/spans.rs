@@ -1,15 +1,14 @@
 //! Copies spans: the long ones by the copy engine, and the others by `kernels/spans.cu`.
 
-use super::argument::{NARROW_CTAS, NARROW_THREADS};
 use super::copy_engine::EngineCopies;
 use super::executor::Gpu;
 use super::kernels::{Kernels, PINNED_TABLE_WORDS};
+use super::spread::{NARROW_CTAS, narrow_grid, wide_grid};
 use crate::error::Result;
 use crate::memory::{AddressMap, Storage};
 use crate::plan::{LONG_BATCHED_RUN, LONG_SINGLE_RUN, Located, Span};
 use crate::request::Holds;
 use crate::stream::Queue;
-use crate::sys::cuda::Grid;
 
 /// The kernel's constant.
 const INLINE_PIECES: usize = 63;
@@ -134,12 +133,10 @@ impl Pieces {
                 if address == 0 { list.inline_pieces.as_mut_ptr() } else { address as *mut Piece };
             // SAFETY: there is room for them, and the lease makes a table ours alone.
             unsafe { target.copy_from_nonoverlapping(pieces.as_ptr(), pieces.len()) };
+            let warps = u64::from(list.count);
             let grid = match self.way {
-                Way::Within => Grid { ctas: list.count.div_ceil(8), threads_per_cta: 256 },
-                Way::FromHost | Way::ToHost => Grid {
-                    ctas: list.count.div_ceil(16).min(NARROW_CTAS as u32),
-                    threads_per_cta: NARROW_THREADS,
-                },
+                Way::Within => wide_grid(warps.div_ceil(16)),
+                Way::FromHost | Way::ToHost => narrow_grid(warps.div_ceil(16).min(NARROW_CTAS)),
             };
             // SAFETY: `List` is the kernel's argument, and reaches only the caller's spans.
             unsafe { queue.current.launch(queue.stream, kernels.spans, grid, &list) }?;

@@ -3,11 +3,11 @@
 //! A kernel that waits on PCIe holds its SMs all the while. Here SMs are used only at the speed of
 //! GPU memory: microseconds for each slot.
 
-use super::argument::Spread;
 use super::copy_engine::EngineCopies;
 use super::job::GpuJob;
 use super::kernels::Kernels;
 use super::series::{Series, Target};
+use super::spread::Spread;
 use crate::error::Result;
 use crate::plan::{Blocks, End, Limits, Method, Mirror, Source, Stage, ThroughBuffer};
 use crate::request::Holds;

@@ -70,10 +70,9 @@ impl Layout {
         &self.planes[(layer * self.roles + role) as usize]
     }
 
-    /// Those of some roles of one layer.
-    pub fn planes_of(&self, layer: u32, roles: &Range<u32>) -> &[Plane] {
-        let first = (layer * self.roles) as usize;
-        &self.planes[first + roles.start as usize..first + roles.end as usize]
+    /// Those of all the roles of some layers.
+    pub fn planes_of(&self, layers: &Range<u32>) -> &[Plane] {
+        &self.planes[(layers.start * self.roles) as usize..(layers.end * self.roles) as usize]
     }
 
     /// The planes that are not absent, in logical order.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 /// A bitmap if clearing one costs no more than inserting the ids does, and otherwise a hash set.
 pub enum IdSet {
-    Dense(Vec<u64>),
+    Dense { words: Vec<u64>, len: usize },
     Sparse(HashSet<u32>),
 }
 
@@ -17,18 +17,19 @@ impl IdSet {
         if count > 64 * (ids.len() + 1) {
             return Self::Sparse(present.collect());
         }
-        let mut words = vec![0; count];
+        let mut words = vec![0u64; count];
+        let mut len = 0;
         for id in present {
-            words[id as usize / 64] |= 1 << (id % 64);
+            let word = &mut words[id as usize / 64];
+            len += (!*word >> (id % 64) & 1) as usize;
+            *word |= 1 << (id % 64);
         }
-        Self::Dense(words)
+        Self::Dense { words, len }
     }
 
     pub fn len(&self) -> usize {
         match self {
-            Self::Dense(words) => {
-                words.iter().filter(|word| **word != 0).map(|word| word.count_ones() as usize).sum()
-            }
+            Self::Dense { len, .. } => *len,
             Self::Sparse(ids) => ids.len(),
         }
     }
@@ -36,7 +37,7 @@ impl IdSet {
     /// `id` may be past the end, since it can come from a larger pool over the same memory.
     pub fn contains(&self, id: u32) -> bool {
         match self {
-            Self::Dense(words) => {
+            Self::Dense { words, .. } => {
                 words.get(id as usize / 64).is_some_and(|word| word >> (id % 64) & 1 == 1)
             }
             Self::Sparse(ids) => ids.contains(&id),

@@ -182,10 +182,11 @@ fn uniform_part(src: Placed, dst: Placed, pairing: Pairing) -> Option<Part> {
         let first = selection.layout.plane(0, 0);
         let offset = cell_offset(first, token, selection);
         let mut side = pairing.side(end, first.shape, count);
-        for layer in selection.layers.clone() {
-            for plane in selection.layout.planes_of(layer, &selection.roles) {
-                side.planes.push(bases[plane.allocation as usize] + plane.offset + offset);
-            }
+        let address = |plane: &Plane| bases[plane.allocation as usize] + plane.offset + offset;
+        if selection.roles == (0..selection.layout.roles) {
+            side.planes.extend(selection.layout.planes_of(&selection.layers).iter().map(address));
+        } else {
+            side.planes.extend(selection.planes().map(|(_, plane)| address(plane)));
         }
         side
     };

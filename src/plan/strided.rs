@@ -208,10 +208,15 @@ impl Strided {
     }
 
     /// How many runs `for_each_run` gives.
-    pub fn run_count(&self) -> u64 {
+    pub fn run_count<'a>(&'a self) -> u64 {
         let mut merged = 0;
         if self.blocks_can_merge() {
-            merged = (1..self.blocks()).filter(|&block| self.follows_previous(block)).count();
+            // With no branch, this vectorises.
+            let steps =
+                |ids: &'a [u32]| ids.iter().zip(&ids[1..]).map(|(id, next)| next.wrapping_sub(*id));
+            let both = steps(&self.src.ids).zip(steps(&self.dst.ids));
+            merged =
+                both.map(|(src, dst)| u32::from((src == 1) & (dst == 1))).sum::<u32>() as usize;
         }
         (self.blocks() - merged) as u64 * self.planes() as u64 * self.counts[0] * self.counts[1]
     }

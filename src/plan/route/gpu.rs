@@ -20,8 +20,8 @@ const LONG_DEVICE_RUN: u64 = 128 << 20;
 const FEW_CALLS: u64 = 8;
 /// A call for a rectangle takes as long as this many runs in a batch do.
 const RUNS_PER_RECTANGLE: u64 = 4;
-/// The copy engine is near the link's rate with rectangles of this size,
-const LARGE_RECTANGLE: u64 = 2 << 20;
+/// The copy engine keeps up with a kernel on rectangles of this size,
+const LARGE_RECTANGLE: u64 = 512 << 10;
 /// unless their rows are narrower than this and so far apart that each lies in another host page.
 const WIDE_ROW: u64 = 16 << 10;
 const NEAR_ROWS: u64 = 64 << 10;
@@ -165,10 +165,7 @@ impl MethodChooser {
         }
         let calls = quick_calls(&plan.copies, seams, host)
             .filter(|calls| runs == plan.run_count() && can_submit(RUNS_PER_RECTANGLE * calls));
-        let are_large = calls.is_some_and(|calls| plan.bytes() >= calls * LARGE_RECTANGLE);
-        // Large rectangles offload as fast as staging does, but load more slowly.
-        if calls.is_some_and(|calls| calls * repeats <= FEW_CALLS) || are_large && host == End::Dst
-        {
+        if calls.is_some_and(|calls| calls * repeats <= FEW_CALLS) {
             return Method::CopyEngine;
         }
 
@@ -196,7 +193,7 @@ impl MethodChooser {
         let are_long = kernel_cost / staged_runs >= long_run || staged_runs * repeats <= FEW_CALLS;
         if are_long && can_submit(staged_runs + RUNS_PER_STAGE) {
             staging
-        } else if are_large {
+        } else if calls.is_some_and(|calls| plan.bytes() >= calls * LARGE_RECTANGLE) {
             Method::CopyEngine
         } else if !query.must_submit_quickly && self.stages_as_rectangles(query, host) {
             Method::Staged

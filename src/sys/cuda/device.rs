@@ -19,6 +19,7 @@ pub struct Device {
     context_id: u64,
     /// False once the driver has said that it does not support `cuMemHostRegister`.
     pub(super) registers_host_memory: AtomicBool,
+    pub(super) has_clusters: bool,
     pub(super) batch: Option<BatchCall>,
     deferred_free: DeferredFree,
     pub ordinal: u32,
@@ -57,10 +58,12 @@ impl Device {
         let mut bus = [0u8; 32];
         let mut multiprocessors = 0;
         let mut registers_host_memory = 0;
+        let mut has_clusters = 0;
         let mut context = ptr::null_mut();
         let mut context_id = 0;
         let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
         let registers = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED;
+        let clusters = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH;
         // SAFETY: each output is a local, and each buffer is longer than the length given for it.
         unsafe {
             cu!(cuDeviceGet(&mut handle, ordinal as i32))?;
@@ -68,6 +71,7 @@ impl Device {
             cu!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast(), 31, handle))?;
             cu!(cuDeviceGetAttribute(&mut multiprocessors, attribute, handle))?;
             cu!(cuDeviceGetAttribute(&mut registers_host_memory, registers, handle))?;
+            cu!(cuDeviceGetAttribute(&mut has_clusters, clusters, handle))?;
             cu!(cuDevicePrimaryCtxRetain(&mut context, handle))
                 .map_err(|error| Error::CudaUnavailable(format!("GPU {ordinal}: {error}")))?;
             if let Err(error) = cu!(cuCtxGetId(context, &mut context_id)) {
@@ -84,6 +88,7 @@ impl Device {
             context: context as usize,
             context_id,
             registers_host_memory: AtomicBool::new(registers_host_memory != 0),
+            has_clusters: has_clusters != 0,
             batch: BatchCall::find(),
             deferred_free,
             ordinal,

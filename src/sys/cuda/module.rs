@@ -1,10 +1,14 @@
 //! Kernels: loading PTX and launching from it.
 
+use super::api::api;
 use super::device::{Current, Device};
-use super::driver::cu;
+use super::driver::{check, cu};
 use super::stream::Stream;
 use crate::error::Result;
-use cudarc::driver::sys::{CUfunction, CUmodule};
+use cudarc::driver::sys::{
+    CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue, CUlaunchConfig,
+    CUmodule, CUresult, CUstream,
+};
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
@@ -23,6 +27,8 @@ pub struct Kernel(usize);
 pub struct Grid {
     pub ctas: u32,
     pub threads_per_cta: u32,
+    /// Where the GPU has clusters, an even number of CTAs runs as clusters of two.
+    pub in_pairs: bool,
 }
 
 impl Module {
@@ -67,6 +73,18 @@ impl Current<'_> {
         let mut arguments = [ptr::from_ref(argument) as *mut c_void];
         let function = kernel.0 as CUfunction;
         let stream = stream.enter()?;
+        if grid.in_pairs && grid.ctas.is_multiple_of(2) && self.device.has_clusters {
+            let mut pairs = cluster_of(2);
+            let config = config_of(grid, stream.raw(), &mut pairs);
+            // SAFETY: the driver copies the argument during the call; the caller vouches for the rest.
+            let status = unsafe {
+                (api().cuLaunchKernelEx)(&config, function, arguments.as_mut_ptr(), ptr::null_mut())
+            };
+            // A share of the GPU may have no two SMs together.
+            if status != CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE {
+                return check("cuLaunchKernelEx", status);
+            }
+        }
         // SAFETY: the driver copies the argument during the call; the caller vouches for the rest.
         unsafe {
             cu!(cuLaunchKernel(
@@ -83,5 +101,32 @@ impl Current<'_> {
                 ptr::null_mut()
             ))
         }
+    }
+}
+
+fn cluster_of(ctas: u32) -> CUlaunchAttribute {
+    let mut value = CUlaunchAttributeValue { pad: [0; 64] };
+    value.clusterDim.x = ctas;
+    value.clusterDim.y = 1;
+    value.clusterDim.z = 1;
+    CUlaunchAttribute {
+        id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        pad: [0; 4],
+        value,
+    }
+}
+
+fn config_of(grid: Grid, stream: CUstream, attribute: &mut CUlaunchAttribute) -> CUlaunchConfig {
+    CUlaunchConfig {
+        gridDimX: grid.ctas,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: grid.threads_per_cta,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: stream,
+        attrs: attribute,
+        numAttrs: 1,
     }
 }
