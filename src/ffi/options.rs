@@ -221,13 +221,19 @@ impl kvlift_transfer_options {
             let priority = PRIORITIES.parse(self.priority, "options.priority")?;
             let preferences = kvlift_preferences::read_or(self.preferences, context.preferences)?;
             let count = count_digests(scope, copies.iter().map(|ends| &ends[end as usize]))?;
+            let verification = Verification { end, scope, in_batch, ..self.verification(count)? };
+            let by_layer = self.has(KVLIFT_FLAG_BY_LAYER);
+            if by_layer && verification.needed_scope() == Some(DigestScope::Block) {
+                // Each block's unfinished hash takes as much memory as that many ids do.
+                check_room(16 * count, || format!("the hashes of {count} blocks"))?;
+            }
             Ok(Options {
                 order,
                 after: self.after()?,
                 priority,
                 preferences,
-                by_layer: self.has(KVLIFT_FLAG_BY_LAYER),
-                verification: Verification { end, scope, in_batch, ..self.verification(count)? },
+                by_layer,
+                verification,
                 announcement: self.announcement(count, context.worker_id)?,
                 timeout: optional_timeout(self.peer_timeout_ns),
                 peer_in_place: self.has(KVLIFT_FLAG_PEER_IN_PLACE),

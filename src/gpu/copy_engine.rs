@@ -7,16 +7,29 @@ use crate::sys::cuda::{Copies, Current, Rectangle, Stream};
 /// Runs in one driver call. This bounds the list, however many runs a plan has.
 const BATCH: usize = 1024;
 
-/// Runs that have yet to be queued. Whatever is left when it is dropped is left out.
+/// The driver takes microseconds over each rectangle before any of a call's starts. So the first call has
+/// one, and each later call this many times as many as the one before.
+const GROWTH: usize = 4;
+const MOST_RECTANGLES: usize = 64;
+
+/// Copies that have yet to be queued. Whatever is left when it is dropped is left out.
 pub struct EngineCopies<'a> {
     current: &'a Current<'a>,
     stream: Stream,
     batch: Copies,
+    rectangles: Vec<Rectangle>,
+    rectangles_per_call: usize,
 }
 
 impl<'a> EngineCopies<'a> {
     pub fn new(current: &'a Current<'a>, stream: Stream) -> Self {
-        Self { current, stream, batch: Copies::default() }
+        Self {
+            current,
+            stream,
+            batch: Copies::default(),
+            rectangles: Vec::new(),
+            rectangles_per_call: 1,
+        }
     }
 
     /// # Safety
@@ -25,10 +38,14 @@ impl<'a> EngineCopies<'a> {
         if let Some(pitched) = rectangles(copy, seams) {
             let pitches = [End::Src, End::Dst].map(|end| pitched.pitch(end));
             return pitched.try_for_each(|starts| {
-                let rectangle =
-                    Rectangle { starts, pitches, width: pitched.width(), rows: pitched.rows.count };
-                // SAFETY: a rectangle crosses no seam; the rest is the caller's word.
-                unsafe { self.current.copy_rectangle(self.stream, &rectangle) }
+                let rows = pitched.rows.count;
+                self.rectangles.push(Rectangle { starts, pitches, width: pitched.width(), rows });
+                if self.rectangles.len() < self.rectangles_per_call {
+                    return Ok(());
+                }
+                self.rectangles_per_call = MOST_RECTANGLES.min(GROWTH * self.rectangles_per_call);
+                // SAFETY: the caller's contract covers what was added.
+                unsafe { self.send_rectangles() }
             });
         }
         let mut result = Ok(());
@@ -58,7 +75,19 @@ impl<'a> EngineCopies<'a> {
     /// The contracts of the calls that added the runs still hold.
     pub unsafe fn send(&mut self) -> Result<()> {
         // SAFETY: `push_run` keeps each range within one piece; the rest is the caller's word.
-        unsafe { self.current.copy(self.stream, &std::mem::take(&mut self.batch)) }
+        unsafe {
+            self.send_rectangles()?;
+            self.current.copy(self.stream, &std::mem::take(&mut self.batch))
+        }
+    }
+
+    /// # Safety
+    /// As `send`.
+    unsafe fn send_rectangles(&mut self) -> Result<()> {
+        // SAFETY: a rectangle crosses no seam; the rest is the caller's word.
+        unsafe { self.current.copy_rectangles(self.stream, &self.rectangles) }?;
+        self.rectangles.clear();
+        Ok(())
     }
 }
 

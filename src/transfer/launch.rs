@@ -11,13 +11,14 @@ use crate::nixl::NixlCopy;
 use crate::pipeline::{GpuSide, Member, Pipeline, Schedule};
 use crate::plan::{Executor, NixlBackend, Plan, Routed, Work, layer_groups};
 use crate::request::{Finalizer, Holds, LayerCount, Request, SharedResults};
-use crate::stream::{Arrivals, BacklogRule, PartLayers, Turn, WaitsFor};
+use crate::stream::{Arrivals, BacklogRule, Order, PartLayers, Turn, WaitsFor};
 use std::sync::Arc;
 use std::time::Duration;
 
 const ONE_EXECUTOR: &str = "the copies of a part have one executor";
 
 /// What the parts of one operation have in common.
+#[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub engine: &'a Arc<Engine>,
     pub turn: Turn<'a>,
@@ -26,6 +27,9 @@ pub struct Launch<'a> {
     /// The blocks are compared with expected digests.
     pub is_verified: bool,
     pub is_only_part: bool,
+    /// Only the last part runs within the caller's stream. The others start after it, on streams of ours,
+    /// and the caller has it wait for them.
+    pub side_by_side: bool,
     /// Present unless one result stands for all the blocks.
     pub results: Option<&'a SharedResults>,
     pub in_use: &'a Arc<InUse>,
@@ -47,9 +51,15 @@ impl Launch<'_> {
         layers: &mut Vec<PartLayers>,
     ) -> Result<Arc<Request>> {
         let mut requests = Vec::with_capacity(parts.len());
-        for mut part in parts {
+        let last = parts.len() - 1;
+        for (index, mut part) in parts.into_iter().enumerate() {
+            let order = match self.turn.order {
+                Order::Within(stream) if self.side_by_side && index < last => Order::After(stream),
+                order => order,
+            };
+            let launch = Self { turn: Turn { order, ..self.turn }, ..*self };
             // SAFETY: the caller's contract is this call's.
-            match unsafe { self.start(&mut part) } {
+            match unsafe { launch.start(&mut part) } {
                 Ok((request, arrivals)) => {
                     layers.extend(
                         arrivals.map(|arrivals| PartLayers { request: request.clone(), arrivals }),

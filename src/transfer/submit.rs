@@ -100,18 +100,18 @@ impl Operation<'_> {
             None => by_event,
         };
 
-        // Side by side, the parts only start after the caller's stream, which then waits for all of them.
         let options = &self.options;
         let side_by_side = parts.len() > 1 && (options.by_layer || can_overlap(&parts));
-        let order = match options.order {
-            Order::Within(stream) if side_by_side => Order::After(stream),
-            order => order,
-        };
         let launch = Launch {
             engine,
-            turn: Turn { order, after: predecessor.as_ref(), priority: options.priority },
+            turn: Turn {
+                order: options.order,
+                after: predecessor.as_ref(),
+                priority: options.priority,
+            },
             timeout: options.timeout,
             is_verified,
+            side_by_side,
             is_only_part: parts.len() == 1,
             results: results.as_ref(),
             in_use: &self.in_use,

@@ -2,6 +2,7 @@
 
 use super::cuda::{cu, symbol};
 use super::driver::{DeviceBytes, Driver, Stream};
+use super::graph::Graph;
 use anyhow::{Result, bail, ensure};
 use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags};
 use libloading::Library;
@@ -14,6 +15,7 @@ const SIDE: i32 = 8192;
 const MATRIX_BYTES: u64 = 2 * (SIDE as u64).pow(2);
 /// The weight matrices. They take turns, so that none stays in the GPU's cache.
 const WEIGHTS: u64 = 4;
+const GRAPH_PRODUCTS: u64 = 128;
 /// cuBLAS's names for these.
 const OP_N: i32 = 0;
 const OP_T: i32 = 1;
@@ -53,6 +55,8 @@ pub struct Gemms {
     matrices: DeviceBytes,
     start: CUevent,
     end: CUevent,
+    /// Some products with that many tokens.
+    graph: Option<(i32, Graph)>,
 }
 
 fn check(name: &str, status: i32) -> Result<()> {
@@ -90,34 +94,59 @@ impl Gemms {
             let destroy = symbol(blas.0, "cublasDestroy_v2")?;
             check("cublasCreate", create(&mut handle))?;
             check("cublasSetStream", set_stream(handle, stream.handle()))?;
-            Ok(Self { context, stream, handle, gemm, destroy, matrices, start, end })
+            Ok(Self { context, stream, handle, gemm, destroy, matrices, start, end, graph: None })
         }
     }
 
     /// How long the GPU takes over `count` products of a weight matrix with `tokens` tokens' activations.
     pub fn time(&mut self, tokens: i32, count: u64) -> Result<Duration> {
-        assert!(tokens <= SIDE, "the activations fit a matrix");
-        let matrix = |index: u64| self.matrices.address + index * MATRIX_BYTES;
-        let input = matrix(WEIGHTS);
-        let output = matrix(WEIGHTS + 1);
-        let kind = CUDA_R_16BF;
+        self.time_of(|| self.enqueue(tokens, count))
+    }
+
+    /// As `time`, for products that are replayed from a CUDA graph, as servers decode. The count is
+    /// rounded up to whole replays. The first call captures the graph, so it must have run `time` before.
+    pub fn time_replayed(&mut self, tokens: i32, count: u64) -> Result<Duration> {
+        if self.graph.as_ref().is_none_or(|(captured, _)| *captured != tokens) {
+            // SAFETY: the driver keeps the context.
+            unsafe { cu!(cuCtxSetCurrent(self.context)) }?;
+            let graph = Graph::capture_on(&self.stream, |_| self.enqueue(tokens, GRAPH_PRODUCTS))?;
+            self.graph = Some((tokens, graph));
+        }
+        let (_, graph) = self.graph.as_ref().expect("it was just made");
+        // SAFETY: the graph uses only our matrices, and `time_of` waits for the stream.
+        let replay = |_| unsafe { graph.launch(&self.stream) };
+        self.time_of(|| (0..count.div_ceil(GRAPH_PRODUCTS)).try_for_each(replay))
+    }
+
+    fn time_of(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Duration> {
         let mut milliseconds = 0.0;
-        // SAFETY: the handles are ours, and so are the matrices, which have these shapes.
+        // SAFETY: the handles are ours.
         unsafe {
             cu!(cuCtxSetCurrent(self.context))?;
             cu!(cuEventRecord(self.start, self.stream.0))?;
-            for weights in (0..count).map(|index| matrix(index % WEIGHTS)) {
-                #[rustfmt::skip]
-                check("cublasGemmEx", (self.gemm)(
-                    self.handle, OP_T, OP_N, SIDE, tokens, SIDE, &1.0, weights, kind, SIDE, input, kind, SIDE,
-                    &0.0, output, kind, SIDE, COMPUTE_32F, DEFAULT_ALGORITHM,
-                ))?;
-            }
+            enqueue()?;
             cu!(cuEventRecord(self.end, self.stream.0))?;
             self.stream.synchronize()?;
             cu!(cuEventElapsedTime(&mut milliseconds, self.start, self.end))?;
         }
         Ok(Duration::from_secs_f32(milliseconds / 1e3))
+    }
+
+    fn enqueue(&self, tokens: i32, count: u64) -> Result<()> {
+        assert!(tokens <= SIDE, "the activations fit a matrix");
+        let matrix = |index: u64| self.matrices.address + index * MATRIX_BYTES;
+        let input = matrix(WEIGHTS);
+        let output = matrix(WEIGHTS + 1);
+        let kind = CUDA_R_16BF;
+        for weights in (0..count).map(|index| matrix(index % WEIGHTS)) {
+            // SAFETY: the handle is ours, and so are the matrices, which have these shapes.
+            #[rustfmt::skip]
+            check("cublasGemmEx", unsafe { (self.gemm)(
+                self.handle, OP_T, OP_N, SIDE, tokens, SIDE, &1.0, weights, kind, SIDE, input, kind, SIDE,
+                &0.0, output, kind, SIDE, COMPUTE_32F, DEFAULT_ALGORITHM,
+            ) })?;
+        }
+        Ok(())
     }
 }
 

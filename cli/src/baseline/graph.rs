@@ -13,10 +13,17 @@ impl Graph {
     /// Captures what `enqueue` puts on the stream that it is given, and runs none of it. A `Driver` is
     /// open on this thread, and outlives the graph.
     pub fn capture(enqueue: impl FnOnce(&Stream) -> Result<()>) -> Result<Self> {
-        let stream = Stream::new()?;
-        // SAFETY: the stream is ours.
+        Self::capture_on(&Stream::new()?, enqueue)
+    }
+
+    /// As `capture`, on a stream that nothing else uses meanwhile.
+    pub fn capture_on(
+        stream: &Stream,
+        enqueue: impl FnOnce(&Stream) -> Result<()>,
+    ) -> Result<Self> {
+        // SAFETY: the stream is live.
         unsafe { cu!(cuStreamBeginCapture_v2(stream.0, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)) }?;
-        let queued = enqueue(&stream);
+        let queued = enqueue(stream);
         let mut graph = ptr::null_mut();
         let mut executable = ptr::null_mut();
         // SAFETY: the outputs are locals, and an executable graph does not need the one it was made of.

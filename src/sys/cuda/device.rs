@@ -4,6 +4,7 @@ use super::api::api;
 use super::batch::BatchCall;
 use super::deferred_free::DeferredFree;
 use super::driver::{self, cu};
+use super::rectangle::RectangleBatch;
 use crate::error::{Error, Result, bail};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 use std::ffi::{CStr, CString};
@@ -21,6 +22,7 @@ pub struct Device {
     pub(super) registers_host_memory: AtomicBool,
     pub(super) has_clusters: bool,
     pub(super) batch: Option<BatchCall>,
+    pub(super) rectangle_batch: Option<RectangleBatch>,
     deferred_free: DeferredFree,
     pub ordinal: u32,
     pub name: CString,
@@ -90,6 +92,7 @@ impl Device {
             registers_host_memory: AtomicBool::new(registers_host_memory != 0),
             has_clusters: has_clusters != 0,
             batch: BatchCall::find(),
+            rectangle_batch: RectangleBatch::find(),
             deferred_free,
             ordinal,
             name: text(&name).to_owned(),

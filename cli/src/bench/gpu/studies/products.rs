@@ -13,11 +13,23 @@ pub struct Load {
     /// In each product.
     pub tokens: i32,
     pub products: u64,
+    /// From a CUDA graph. Otherwise each product is launched by itself.
+    pub is_replayed: bool,
+}
+
+impl Load {
+    pub fn time(self, gemms: &mut Gemms) -> Result<Duration> {
+        if self.is_replayed {
+            gemms.time_replayed(self.tokens, self.products)
+        } else {
+            gemms.time(self.tokens, self.products)
+        }
+    }
 }
 
 /// Each of the two takes an H100 about 50 ms.
-pub const DECODE: Load = Load { name: "decode", tokens: 32, products: 1100 };
-pub const PREFILL: Load = Load { name: "prefill", tokens: 4096, products: 64 };
+pub const DECODE: Load = Load { name: "decode", tokens: 32, products: 1100, is_replayed: false };
+pub const PREFILL: Load = Load { name: "prefill", tokens: 4096, products: 64, is_replayed: false };
 
 /// The times of a load and of copies that ran at once.
 pub struct Overlap {
@@ -28,7 +40,7 @@ pub struct Overlap {
 /// Repeats the way's copy for as long as the load lasts.
 pub fn run_together(gemms: &mut Gemms, load: Load, way: Way) -> Result<Overlap> {
     thread::scope(|scope| {
-        let products = scope.spawn(|| gemms.time(load.tokens, load.products));
+        let products = scope.spawn(|| load.time(gemms));
         let start = Instant::now();
         let mut end_times = Vec::new();
         while end_times.is_empty() || !products.is_finished() {
@@ -47,6 +59,6 @@ pub fn run_together(gemms: &mut Gemms, load: Load, way: Way) -> Result<Overlap> 
 /// With no copy. It runs on a new thread, as `run_together` has it, so that a thread's first calls
 /// cost both alike.
 pub fn run_alone(gemms: &mut Gemms, load: Load) -> Result<Overlap> {
-    let time = thread::scope(|scope| scope.spawn(|| gemms.time(load.tokens, load.products)).join());
+    let time = thread::scope(|scope| scope.spawn(|| load.time(gemms)).join());
     Ok(Overlap { load: time.expect("the load does not panic")?, mean_copy: Duration::ZERO })
 }

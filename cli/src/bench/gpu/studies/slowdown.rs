@@ -35,6 +35,14 @@ struct Figures {
     gb_per_s: f64,
 }
 
+/// Each pair has the figures of kvlift, and of the plain copy.
+struct Measured {
+    method: String,
+    /// Beside products that a graph replays, and beside ones that are launched one by one.
+    replayed: [Figures; 2],
+    launched: [Figures; 2],
+}
+
 pub fn every_path(inputs: &StudyInputs, table: &mut Table) -> Result<()> {
     let mut gemms = match Blas::load() {
         Ok(blas) => Gemms::new(inputs.driver, &blas)?,
@@ -43,8 +51,9 @@ pub fn every_path(inputs: &StudyInputs, table: &mut Table) -> Result<()> {
             return Ok(());
         }
     };
-    // This run warms cuBLAS and the GPU up.
-    gemms.time(DECODE.tokens, DECODE.products)?;
+    // These runs warm cuBLAS and the GPU up, and capture the graph.
+    DECODE.time(&mut gemms)?;
+    Load { is_replayed: true, ..DECODE }.time(&mut gemms)?;
     for model in serving_models()? {
         for calls in every_kind() {
             let (job, blocks_per_call) = calls.job(model, inputs.serving_bytes())?;
@@ -53,7 +62,8 @@ pub fn every_path(inputs: &StudyInputs, table: &mut Table) -> Result<()> {
                 let bench = inputs.serving_bench(calls.route())?;
                 let bound = bench.bind(&job, calls.route().pool_kinds())?;
                 let case = Case { inputs, bench: &bench, bound: &bound, calls, blocks_per_call };
-                let (method, [kvlift, plain]) = case.measure(&mut gemms)?;
+                let Measured { method, replayed: [kvlift, plain], launched } =
+                    case.measure(&mut gemms)?;
                 let share = kvlift.gb_per_s / plain.gb_per_s;
                 let is_unfelt = kvlift.slowdown <= plain.slowdown + MOST_EXTRA_SLOWDOWN;
                 Ok([row! {
@@ -66,6 +76,8 @@ pub fn every_path(inputs: &StudyInputs, table: &mut Table) -> Result<()> {
                     kvlift_gb_per_s: kvlift.gb_per_s,
                     plain_gb_per_s: plain.gb_per_s,
                     share: share,
+                    launched: launched[0].slowdown,
+                    plain_launched: launched[1].slowdown,
                     target: format!("+{MOST_EXTRA_SLOWDOWN}, {:.0}%", 100.0 * LEAST_SHARE),
                     met: is_unfelt && share >= LEAST_SHARE,
                 }])
@@ -84,8 +96,7 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// kvlift's method, and the figures of kvlift and of the plain copy.
-    fn measure(&self, gemms: &mut Gemms) -> Result<(String, [Figures; 2])> {
+    fn measure(&self, gemms: &mut Gemms) -> Result<Measured> {
         let Self { inputs, bound, .. } = *self;
         let stream = &inputs.driver.stream;
         let preferences = inputs.arguments.preferences();
@@ -127,17 +138,25 @@ impl Case<'_> {
         let method = src.route_with_flags(dst, &preferences, flags)?.method;
         let kvlift = Way { name: "kvlift", copies: &bound.copies, run: &by_kvlift };
         let plain = Way { name: "the plain copy", copies: &bound.contiguous, run: &plainly };
-        Ok((method, self.beside_products(gemms, [kvlift, plain])?))
+        let short = Load { products: FEWEST_PRODUCTS / CHECKS_PER_SERIES, ..DECODE };
+        for way in [kvlift, plain] {
+            self.bench.check(way.name, way.copies, || run_together(gemms, short, way))?;
+        }
+        let replayed = self.beside_products(gemms, [kvlift, plain], true)?;
+        let launched = self.beside_products(gemms, [kvlift, plain], false)?;
+        Ok(Measured { method, replayed, launched })
     }
 
     /// Each round times the products alone too, since the GPU's clock drifts as it warms.
-    fn beside_products(&self, gemms: &mut Gemms, ways: [Way; 2]) -> Result<[Figures; 2]> {
+    fn beside_products(
+        &self,
+        gemms: &mut Gemms,
+        ways: [Way; 2],
+        is_replayed: bool,
+    ) -> Result<[Figures; 2]> {
         let bytes = self.bound.job.bytes();
-        let series = Load { products: FEWEST_PRODUCTS.max(bytes / BYTES_PER_PRODUCT), ..DECODE };
-        let short = Load { products: series.products / CHECKS_PER_SERIES, ..series };
-        for way in ways {
-            self.bench.check(way.name, way.copies, || run_together(gemms, short, way))?;
-        }
+        let products = FEWEST_PRODUCTS.max(bytes / BYTES_PER_PRODUCT);
+        let series = Load { products, is_replayed, ..DECODE };
         let rounds = ROUNDS.min(self.inputs.arguments.repeats);
         let turns = [Some(ways[0]), Some(ways[1]), None];
         let samples = sample_all_in_turns(&turns, rounds, |way| match way {
