@@ -1277,8 +1277,8 @@ typedef struct kvlift_transfer_options {
      * be released at once. If it fails, this transfer fails with the same status, and every block
      * is bad. The destination may then have been written all the same, if the GPU takes part.
      *
-     * No thread waits, with two exceptions in which this call does: on a blocking route, and if
-     * NIXL accesses device memory directly for that request (see `allow_gpu_rdma`).
+     * This call does not wait for it, except on a blocking route, if the transfer fills its stream's
+     * queue, or if NIXL accesses device memory directly for that request (see `allow_gpu_rdma`).
      */
     const struct kvlift_request *after;
 } kvlift_transfer_options;

@@ -77,7 +77,7 @@ pub unsafe extern "C" fn kvlift_peer_notify(
         let bytes = borrow_array(data.cast(), size, "data")?;
         let request = handle.context.notify(&handle.peer, bytes.to_vec())?;
         let Some(out) = out else { return Ok(()) };
-        let delays = Delays { stream: None, peer: Some(Arc::as_ptr(&handle.peer.session).addr()) };
+        let delays = Delays::default().with_peer(Arc::as_ptr(&handle.peer.session).addr());
         out.give(kvlift_request::new(Submitted::plain(request, 0, delays), &handle.context))
     })
 }

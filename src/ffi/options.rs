@@ -123,8 +123,8 @@ pub struct kvlift_transfer_options {
     /// be released at once. If it fails, this transfer fails with the same status, and every block
     /// is bad. The destination may then have been written all the same, if the GPU takes part.
     ///
-    /// No thread waits, with two exceptions in which this call does: on a blocking route, and if
-    /// NIXL accesses device memory directly for that request (see `allow_gpu_rdma`).
+    /// This call does not wait for it, except on a blocking route, if the transfer fills its stream's
+    /// queue, or if NIXL accesses device memory directly for that request (see `allow_gpu_rdma`).
     pub after: *const kvlift_request,
 }
 extensible!(kvlift_transfer_options, "KVLIFT_TRANSFER_OPTIONS_INIT");
@@ -223,6 +223,11 @@ impl kvlift_transfer_options {
             let count = count_digests(scope, copies.iter().map(|ends| &ends[end as usize]))?;
             let verification = Verification { end, scope, in_batch, ..self.verification(count)? };
             let by_layer = self.has(KVLIFT_FLAG_BY_LAYER);
+            if by_layer {
+                // Each of up to 128 passes has its own copy of the ids.
+                let ids: usize = copies.iter().flatten().map(|end| end.selection.ids.len()).sum();
+                check_room(4 * ids, || format!("moving {ids} ids by layer"))?;
+            }
             if by_layer && verification.needed_scope() == Some(DigestScope::Block) {
                 // Each block's unfinished hash takes as much memory as that many ids do.
                 check_room(16 * count, || format!("the hashes of {count} blocks"))?;
@@ -249,7 +254,11 @@ impl kvlift_transfer_options {
         // SAFETY: the caller vouches for it.
         let handle = unsafe { borrow(self.after, "options.after") }?;
         let request = handle.inner.request.clone();
-        Ok(Some(After { request, engine: handle.context.engine.clone(), delays: handle.delays }))
+        Ok(Some(After {
+            request,
+            engine: handle.context.engine.clone(),
+            delays: handle.delays.clone(),
+        }))
     }
 
     /// Each array is NULL or has `count` digests, and `digests_out` lasts until the request ends.

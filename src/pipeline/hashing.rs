@@ -28,7 +28,7 @@ impl ChunkHash {
         !self.parts[0].begins
     }
 
-    fn leaves_unfinished(&self) -> bool {
+    pub fn leaves_unfinished(&self) -> bool {
         self.parts.last().is_some_and(|part| !part.ends)
     }
 

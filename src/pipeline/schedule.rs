@@ -19,18 +19,20 @@ pub struct Member {
 pub struct Schedule {
     /// There is at least one. All are staged or none is, and all cross to or from the GPU or none does.
     members: Vec<Member>,
-    passes: Vec<Pass>,
+    stretches: Vec<Stretch>,
     pub chunks: usize,
     /// What a chunk needs of its slot, at most. `None` if the chunks pass through no staging.
     pub slot_bytes: Option<u64>,
     pub gpu_direction: Option<GpuDirection>,
 }
 
-struct Pass {
+/// Neighbouring chunks of one pass.
+struct Stretch {
     member: usize,
     layers: Range<u32>,
     /// Among the member's.
     chunks: Range<usize>,
+    pass_end: usize,
     /// Where the first of those stands among all.
     first: usize,
 }
@@ -53,31 +55,46 @@ pub struct Scheduled {
 
 impl Schedule {
     pub fn new(members: Vec<Member>) -> Self {
-        let mut passes = Vec::new();
+        let mut stretches = Vec::new();
         for (member, Member { route, .. }) in members.iter().enumerate() {
-            let pass = |(layers, chunks)| Pass { member, layers, chunks, first: 0 };
-            passes.extend(route.chunks.passes().map(pass));
+            for (layers, ranges) in route.chunks.passes() {
+                let end = ranges.last().map_or(0, |chunks| chunks.end);
+                let stretch = |chunks| Stretch {
+                    member,
+                    layers: layers.clone(),
+                    chunks,
+                    pass_end: end,
+                    first: 0,
+                };
+                stretches.extend(ranges.into_iter().map(stretch));
+            }
         }
-        passes.sort_by_key(|pass| pass.layers.start);
+        stretches.sort_by_key(|stretch| stretch.layers.start);
         let mut chunks = 0;
-        for pass in &mut passes {
-            pass.first = chunks;
-            chunks += pass.chunks.len();
+        for stretch in &mut stretches {
+            stretch.first = chunks;
+            chunks += stretch.chunks.len();
         }
         Self {
             slot_bytes: members.iter().filter_map(|member| member.route.slot_bytes).max(),
             gpu_direction: members[0].route.gpu_direction(),
             members,
-            passes,
+            stretches,
             chunks,
         }
     }
 
     /// `index` is below `chunks`.
     pub fn get(&self, index: usize) -> Scheduled {
-        let pass = &self.passes[self.passes.partition_point(|pass| pass.first <= index) - 1];
-        let id = ChunkId { member: pass.member, index: pass.chunks.start + index - pass.first };
-        Scheduled { id, layers: pass.layers.clone(), ends_pass: id.index + 1 == pass.chunks.end }
+        let stretch =
+            &self.stretches[self.stretches.partition_point(|stretch| stretch.first <= index) - 1];
+        let id =
+            ChunkId { member: stretch.member, index: stretch.chunks.start + index - stretch.first };
+        Scheduled {
+            id,
+            layers: stretch.layers.clone(),
+            ends_pass: id.index + 1 == stretch.pass_end,
+        }
     }
 
     pub fn member(&self, chunk: ChunkId) -> &Member {
@@ -93,9 +110,9 @@ impl Schedule {
         ChunkId { index: self.member(chunk).route.chunks.before(chunk.index), ..chunk }
     }
 
-    /// Each pass's first layer, and its number of chunks.
+    /// Numbers of chunks, each after the first layer that they have.
     pub fn pieces(&self) -> impl Iterator<Item = (u32, usize)> {
-        self.passes.iter().map(|pass| (pass.layers.start, pass.chunks.len()))
+        self.stretches.iter().map(|stretch| (stretch.layers.start, stretch.chunks.len()))
     }
 }
 

@@ -135,7 +135,7 @@ impl<'a> GpuSide<'a> {
             });
         }
         let mut own_stream = Holds::new();
-        let queue = scheduler.queue_for(self.turn.order, self.class, &mut own_stream)?;
+        let queue = scheduler.queue_for(self.turn.order, self.class.clone(), &mut own_stream)?;
         let claim = match slot_bytes {
             Some(bytes) => Some(self.lanes.claim(&scheduler.device, queue.stream_id, bytes)?),
             None => None,

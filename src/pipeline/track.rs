@@ -353,11 +353,12 @@ impl Track {
         Ok(())
     }
 
-    fn skip_hash(mut self, running: &Running, mut hash: ChunkHash) -> Self {
+    fn skip_hash(mut self, running: &Running, hash: ChunkHash) -> Self {
         self.hashes = None;
         running.job.results.lock().lose(hash.copy, hash.entries.clone(), Error::Cancelled);
-        if let Some(unfinished) = hash.prepare() {
-            running.pass_hashes(self.current().scheduled.id, unfinished);
+        if hash.leaves_unfinished() {
+            // The track that gets these sees the cancel too, and does not use them.
+            running.pass_hashes(self.current().scheduled.id, Hashes::from([]));
         }
         self
     }

@@ -10,7 +10,7 @@ use super::blocks::Placed;
 use super::copies::{Part, Pattern, parts};
 use super::strided::{End, Side, Strided};
 use super::tiling::{Limits, Tiling};
-use crate::layout::{Layout, SavedSelection, Selection};
+use crate::layout::{Layout, SKIPPED, SavedSelection, Selection};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -121,11 +121,28 @@ impl Chunks {
     }
 
     /// The layers of each pass, counted from the first that is selected, and the indices of its chunks.
-    pub fn passes(&self) -> impl Iterator<Item = (Range<u32>, Range<usize>)> + use<> {
-        let per_pass = self.tiling.map_or(0, |tiling| tiling.count());
-        let layers = if per_pass == 0 { 0 } else { self.layers() };
-        let groups = layer_groups(layers, self.layers_per_pass.max(1)).enumerate();
-        groups.map(move |(pass, layers)| (layers, pass * per_pass..(pass + 1) * per_pass))
+    /// Those that have only skipped blocks are left out.
+    pub fn passes(&self) -> Vec<(Range<u32>, Vec<Range<usize>>)> {
+        let Some(tiling) = self.tiling else { return Vec::new() };
+        let per_block = tiling.count() / tiling.count_along(0);
+        let lead = self.lead();
+        let mut wanted: Vec<Range<usize>> = Vec::new();
+        for first in (0..tiling.count()).step_by(per_block) {
+            let [entries, ..] = tiling.ranges(first);
+            let ids = &lead.ids[self.first_entry..][entries.start as usize..entries.end as usize];
+            match wanted.last_mut() {
+                _ if ids.iter().all(|id| *id == SKIPPED) => {}
+                Some(last) if last.end == first => last.end += per_block,
+                _ => wanted.push(first..first + per_block),
+            }
+        }
+        let of_pass = |(pass, layers)| {
+            let shift = |chunks: &Range<usize>| {
+                chunks.start + pass * tiling.count()..chunks.end + pass * tiling.count()
+            };
+            (layers, wanted.iter().map(shift).collect())
+        };
+        layer_groups(self.layers(), self.layers_per_pass).enumerate().map(of_pass).collect()
     }
 
     pub fn count(&self) -> usize {

@@ -23,7 +23,9 @@ pub struct Predecessor {
 
 /// The error of work whose predecessor had that one.
 pub fn failure_of_follower(error: Error) -> Error {
-    error.within("the request in options.after failed")
+    const CAUSE: &str = "the request in options.after failed";
+    // Along a chain, the message would otherwise grow with each link.
+    if error.to_string().contains(CAUSE) { error } else { error.within(CAUSE) }
 }
 
 impl Predecessor {
@@ -59,7 +61,7 @@ pub struct Turn<'a> {
 
 impl Turn<'_> {
     pub fn class(self, direction: GpuDirection, waits_for: WaitsFor) -> WorkClass {
-        let follows = self.after.map(|after| after.delays);
+        let follows = self.after.map(|after| after.delays.clone());
         WorkClass { direction, priority: self.priority, waits_for, follows }
     }
 
@@ -105,7 +107,7 @@ impl Turn<'_> {
 
 impl Scheduler {
     /// Has a request end as soon as its GPU work does, by a thread that calls no CUDA.
-    pub fn notice(&self, request: &Arc<Request>, delays: Delays) -> Result<()> {
+    pub fn notice(&self, request: &Arc<Request>, delays: &Delays) -> Result<()> {
         let Some(event) = request.event() else {
             return request.others().try_for_each(|other| self.notice(&other, delays));
         };
@@ -113,7 +115,7 @@ impl Scheduler {
             direction: GpuDirection::DeviceToDevice,
             priority: Priority::Normal,
             waits_for: WaitsFor::Copy,
-            follows: Some(delays),
+            follows: Some(delays.clone()),
         };
         let passed = self.signal(1)?;
         let mut holds: Holds = vec![Box::new(passed.clone())];

@@ -26,7 +26,7 @@ impl Order {
 
 /// GPU work that is not within a caller's stream goes on one of ours. Work of one class shares a
 /// stream, and so runs in turn; other classes run beside it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct WorkClass {
     pub direction: GpuDirection,
     pub priority: Priority,
@@ -35,13 +35,35 @@ pub struct WorkClass {
     pub follows: Option<Delays>,
 }
 
-/// What a request may have to wait for that is out of kvlift's hands. Work that starts after it
+/// All that a request may have to wait for that is out of kvlift's hands. Work that starts after it
 /// shares a stream only with work that can be held up by the same.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Delays {
-    pub stream: Option<Stream>,
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Delays(Vec<Delay>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Delay {
+    /// By its key.
+    Stream([usize; 2]),
     /// By the address of its session.
-    pub peer: Option<usize>,
+    Peer(usize),
+}
+
+impl Delays {
+    /// Called on the thread that gave the stream.
+    pub fn with_stream(self, stream: Stream) -> Self {
+        self.with(Delay::Stream(stream.key()))
+    }
+
+    pub fn with_peer(self, session: usize) -> Self {
+        self.with(Delay::Peer(session))
+    }
+
+    fn with(mut self, delay: Delay) -> Self {
+        if let Err(place) = self.0.binary_search(&delay) {
+            self.0.insert(place, delay);
+        }
+        self
+    }
 }
 
 /// What can make work on a stream take long, and so must not hold up work that does not need it.

@@ -25,15 +25,15 @@ impl After {
     /// For work that the GPU does alone: if the request cannot fail, a wait for its event is enough.
     pub fn by_event(&self, engine: &Arc<Engine>) -> Option<Predecessor> {
         let suffices = Arc::ptr_eq(engine, &self.engine) && self.request.is_plain_gpu_work();
-        suffices.then(|| Predecessor::by_event(self.request.clone(), self.delays))
+        suffices.then(|| Predecessor::by_event(self.request.clone(), self.delays.clone()))
     }
 
     /// For any work.
     pub fn by_host(&self, engine: &Engine, results: SharedResults) -> Result<Predecessor> {
         let workers = engine.workers()?.clone();
         if self.request.needs_polling() {
-            self.engine.scheduler()?.notice(&self.request, self.delays)?;
+            self.engine.scheduler()?.notice(&self.request, &self.delays)?;
         }
-        Ok(Predecessor::noticed(self.request.clone(), self.delays, workers, results))
+        Ok(Predecessor::noticed(self.request.clone(), self.delays.clone(), workers, results))
     }
 }

@@ -4,14 +4,15 @@ use super::engine::Engine;
 use super::hops::Hops;
 use super::operation::InUse;
 use super::probe::find_copier;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gpu::{GpuJob, GpuOperation, HashedJob, Hashing};
 use crate::host::HostJob;
 use crate::nixl::NixlCopy;
 use crate::pipeline::{GpuSide, Member, Pipeline, Schedule};
 use crate::plan::{Executor, NixlBackend, Plan, Routed, Work, layer_groups};
 use crate::request::{Finalizer, Holds, LayerCount, Request, SharedResults};
-use crate::stream::{Arrivals, BacklogRule, Order, PartLayers, Turn, WaitsFor};
+use crate::stream::{Arrivals, BacklogRule, Order, PartLayers, Turn, WaitsFor, WorkClass};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub struct Launch<'a> {
     /// Present unless one result stands for all the blocks.
     pub results: Option<&'a SharedResults>,
     pub in_use: &'a Arc<InUse>,
+    /// What gave the stream of the last part that has a lane of pinned staging.
+    pub last_lane: &'a RefCell<Option<(Order, WorkClass)>>,
 }
 
 /// A part that is running, and how it counts its layers if it goes by layer.
@@ -93,7 +96,14 @@ impl Launch<'_> {
                     Ok((self.on_gpu(part)?.checksum(hashing)?, None))
                 }
                 Executor::Nixl(backend) => self.start_nixl(part, backend),
-                Executor::Pipeline(_) => self.start_pipeline(part, &hashing),
+                Executor::Pipeline(_) => match self.start_pipeline(part, &hashing, None) {
+                    // The batch itself may have the last lane. This part then takes its turn in that.
+                    Err(Error::Busy(_)) if self.last_lane.borrow().is_some() => {
+                        let stream = self.last_lane.borrow().clone();
+                        self.start_pipeline(part, &hashing, stream)
+                    }
+                    started => started,
+                },
             }
         }
     }
@@ -201,12 +211,15 @@ impl Launch<'_> {
         Ok((request, None))
     }
 
+    /// `stream` stands in for the order and class that would choose the part's own.
+    ///
     /// # Safety
     /// As `start_all`.
     unsafe fn start_pipeline(
         &self,
         part: &[Routed],
         hashing: &[Option<Arc<Hashing>>],
+        stream: Option<(Order, WorkClass)>,
     ) -> Result<Started> {
         let Self { engine, turn, timeout, is_verified, .. } = *self;
         let route_of = |copy: &Routed| match &copy.route.executor {
@@ -258,16 +271,23 @@ impl Launch<'_> {
             Some(_) if engine.network()?.device.is_some() => BacklogRule::Always,
             Some(_) => BacklogRule::OnLegacyStream,
         };
+        let waits_for = first.peer().map_or(WaitsFor::Host, WaitsFor::Peer);
+        let (order, class) =
+            stream.unwrap_or_else(|| (turn.order, turn.class(direction, waits_for)));
+        let has_lane = pipeline.schedule.slot_bytes.is_some() && !first.route.blocking;
         let gpu_side = GpuSide {
             scheduler: engine.scheduler()?,
             lanes: &engine.staging.host.pinned,
-            turn,
-            class: turn.class(direction, first.peer().map_or(WaitsFor::Host, WaitsFor::Peer)),
+            turn: Turn { order, ..turn },
+            class: class.clone(),
             blocking: first.route.blocking,
             backlog,
         };
         // SAFETY: the caller's contract is this call's.
         unsafe { pipeline.start_with_gpu(gpu_side) }?;
+        if has_lane {
+            self.last_lane.replace(Some((order, class)));
+        }
         Ok(on_host(request, count))
     }
 }

@@ -172,7 +172,7 @@ impl Prepared {
         traffic
             .add(self.pools.each_ref().map(|pool| pool.storage()), pairs as u64 * template.bytes());
         self.engine.follow_transfer(&request, traffic);
-        Ok(Some(Submitted::plain(request, count, Delays { stream: Some(stream), peer: None })))
+        Ok(Some(Submitted::plain(request, count, Delays::default().with_stream(stream))))
     }
 
     fn template_of(&self, layers: &Option<Range<u32>>) -> Result<Cow<'_, Plan>> {

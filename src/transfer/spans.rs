@@ -40,7 +40,7 @@ pub unsafe fn copy_spans(
     let queued = unsafe { gpu.enqueue_spans(&queue, &located, &map, traffic.total(), &mut holds) };
     let request = queue.close(queued, holds)?;
     engine.follow_transfer(&request, traffic);
-    Ok(Submitted::plain(request, spans.sizes.len(), Delays { stream: Some(stream), peer: None }))
+    Ok(Submitted::plain(request, spans.sizes.len(), Delays::default().with_stream(stream)))
 }
 
 /// Finds the spans' memories, and starts to use them.

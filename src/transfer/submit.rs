@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::plan::{Executor, Routed, Work, into_parts};
 use crate::request::{BlockResults, Request, RequestHandle, SharedResults};
 use crate::stream::{Delays, Layers, Order, PartLayers, Turn};
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// The link moves this much in the time that it takes to pass from one stream to another and back.
@@ -40,7 +41,7 @@ impl Operation<'_> {
         let blocks = self.ends.iter().map(|ends| ends[listed].selection.ids.len()).sum();
         let mut parts = Vec::new();
         // SAFETY: the caller's contract is this call's.
-        let (request, results) = unsafe { self.start(blocking, &mut parts) }?;
+        let (request, results) = unsafe { self.start(blocking, &delays, &mut parts) }?;
         match self.work {
             Work::Copy => engine.follow_transfer(&request, self.traffic),
             // A blocking checksum has no request for the caller, and returns its failure.
@@ -61,11 +62,10 @@ impl Operation<'_> {
     }
 
     fn delays(&self) -> Delays {
-        let inherited = self.options.after.as_ref().map(|after| after.delays).unwrap_or_default();
-        Delays {
-            stream: self.options.order.stream().or(inherited.stream),
-            peer: self.copies.iter().find_map(Routed::peer).or(inherited.peer),
-        }
+        let running = self.options.after.as_ref().filter(|after| !after.request.has_ended());
+        let inherited = running.map(|after| after.delays.clone()).unwrap_or_default();
+        let delays = self.options.order.stream().into_iter().fold(inherited, Delays::with_stream);
+        self.copies.iter().filter_map(Routed::peer).fold(delays, Delays::with_peer)
     }
 
     /// # Safety
@@ -73,6 +73,7 @@ impl Operation<'_> {
     unsafe fn start(
         &mut self,
         blocking: bool,
+        delays: &Delays,
         layers: &mut Vec<PartLayers>,
     ) -> Result<(Arc<Request>, Option<SharedResults>)> {
         let engine = self.engine;
@@ -91,7 +92,6 @@ impl Operation<'_> {
         }
         let by_event = after.as_ref().filter(|_| is_on_gpu).and_then(|it| it.by_event(engine));
         let by_host = after.filter(|_| by_event.is_none());
-        let delays = self.delays();
         let announcement = self.take_announcement()?;
         let parts = into_parts(std::mem::take(&mut self.copies));
         let results = (by_host.is_some() || self.needs_results(&parts)).then(|| self.new_results());
@@ -115,6 +115,7 @@ impl Operation<'_> {
             is_only_part: parts.len() == 1,
             results: results.as_ref(),
             in_use: &self.in_use,
+            last_lane: &RefCell::default(),
         };
         // SAFETY: the operation is validated, and the caller keeps other users away.
         let moved = unsafe { launch.start_all(parts, layers) }?;

@@ -40,36 +40,52 @@ pub(super) fn find(ends: &[EndRef]) -> Option<Clash> {
         }
     }
     all.sort_by_key(|cells| cells.id);
-    all.chunk_by_mut(|one, next| one.id == next.id).find_map(|block| search(block, 0, layout))
+    all.chunk_by_mut(|one, next| one.id == next.id).find_map(|block| search(block, layout))
 }
 
-/// Splits the selections of one block where they leave each other alone along an axis, and then
-/// along the next. Only what still belongs together after the last axis is compared pair by pair.
-fn search(mut all: &mut [Cells], axis: usize, layout: &Layout) -> Option<Clash> {
-    if all.len() < 2 {
-        return None;
-    }
-    if axis == AXES {
-        return all.iter().filter(|it| it.block.end == End::Dst).find_map(|written| {
-            let clashes = |it: &&Cells| it.block != written.block && share(written, it, layout);
-            Some(Clash { written: written.block, other: all.iter().find(clashes)?.block })
-        });
-    }
-    all.sort_by_key(|cells| cells.ranges[axis].start);
-    while let Some(first) = all.first() {
-        let mut end = first.ranges[axis].end;
-        let mut count = 1;
-        while count < all.len() && all[count].ranges[axis].start < end {
-            end = end.max(all[count].ranges[axis].end);
-            count += 1;
+/// Splits the selections of one block wherever they leave each other alone along some axis. Only those
+/// that no axis splits are compared pair by pair.
+fn search(all: &mut [Cells], layout: &Layout) -> Option<Clash> {
+    let mut groups = vec![all];
+    while let Some(mut group) = groups.pop() {
+        let Some(axis) = (0..AXES).find(|axis| can_split(group, *axis)) else {
+            match compare_pairs(group, layout) {
+                None => continue,
+                clash => return clash,
+            }
+        };
+        while !group.is_empty() {
+            let (together, rest) = group.split_at_mut(count_together(group, axis));
+            groups.extend((together.len() > 1).then_some(together));
+            group = rest;
         }
-        let (together, rest) = all.split_at_mut(count);
-        if let Some(clash) = search(together, axis + 1, layout) {
-            return Some(clash);
-        }
-        all = rest;
     }
     None
+}
+
+/// It leaves them sorted along that axis.
+fn can_split(group: &mut [Cells], axis: usize) -> bool {
+    group.sort_by_key(|cells| cells.ranges[axis].start);
+    count_together(group, axis) < group.len()
+}
+
+/// How many come before the first gap along the axis that they are sorted by.
+fn count_together(group: &[Cells], axis: usize) -> usize {
+    let mut end = group[0].ranges[axis].end;
+    let joins = |cells: &&Cells| {
+        let Range { start, end: own_end } = cells.ranges[axis];
+        let meets = start < end;
+        end = end.max(own_end);
+        meets
+    };
+    group.iter().take_while(joins).count()
+}
+
+fn compare_pairs(group: &[Cells], layout: &Layout) -> Option<Clash> {
+    group.iter().filter(|it| it.block.end == End::Dst).find_map(|written| {
+        let clashes = |it: &&Cells| it.block != written.block && share(written, it, layout);
+        Some(Clash { written: written.block, other: group.iter().find(clashes)?.block })
+    })
 }
 
 /// Whether both select some byte.

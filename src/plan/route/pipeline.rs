@@ -220,7 +220,8 @@ impl PipelineChooser<'_> {
 
 /// The one in the middle, since the first may have part of a block, unless it is the short end of a block.
 fn typical_chunk(chunks: &Chunks) -> Option<Arc<Chunk>> {
-    let middle = chunks.count().checked_sub(1)? / 2;
+    let stretch = chunks.passes().into_iter().flat_map(|(_, stretches)| stretches).next()?;
+    let middle = stretch.start + (stretch.len() - 1) / 2;
     let chunk = chunks.get(middle);
     let is_remainder = chunk.ends && !chunk.begins;
     Some(Arc::new(if is_remainder { chunks.get(middle - 1) } else { chunk }))

@@ -36,6 +36,16 @@ impl Stream {
         self.handle <= 1
     }
 
+    /// Tells live streams apart with no call to the driver. The thread that gave the stream calls it.
+    pub fn key(self) -> [usize; 2] {
+        thread_local!(static PLACE: u8 = const { 0 });
+        match self.handle {
+            0 | 1 => [0, self.green_context.unwrap_or(0)],
+            2 => [2, PLACE.with(|place| ptr::from_ref(place).addr())],
+            handle => [handle, 0],
+        }
+    }
+
     pub(super) fn enter(self) -> Result<Entered> {
         if let Some(context) = self.green_context {
             // SAFETY: the caller keeps its default stream alive, and so the context. `Entered` pops it.
