@@ -23,12 +23,14 @@ int main() {
         is_sized_and_zero<kvlift_counters>(KVLIFT_COUNTERS_INIT) &&
         is_sized_and_zero<kvlift_fill_options>(KVLIFT_FILL_OPTIONS_INIT) &&
         is_sized_and_zero<kvlift_gpu_info>(KVLIFT_GPU_INFO_INIT) &&
+        is_sized_and_zero<kvlift_launch>(KVLIFT_LAUNCH_INIT) &&
         is_sized_and_zero<kvlift_layout_config>(KVLIFT_LAYOUT_CONFIG_INIT) &&
         is_sized_and_zero<kvlift_layout_info>(KVLIFT_LAYOUT_INFO_INIT) &&
         is_sized_and_zero<kvlift_memory_info>(KVLIFT_MEMORY_INFO_INIT) &&
         is_sized_and_zero<kvlift_nixl_options>(KVLIFT_NIXL_OPTIONS_INIT) &&
         is_sized_and_zero<kvlift_peer_info>(KVLIFT_PEER_INFO_INIT) &&
         is_sized_and_zero<kvlift_planes_config>(KVLIFT_PLANES_CONFIG_INIT) &&
+        is_sized_and_zero<kvlift_prepare_options>(KVLIFT_PREPARE_OPTIONS_INIT) &&
         is_sized_and_zero<kvlift_preset_config>(KVLIFT_PRESET_CONFIG_INIT) &&
         is_sized_and_zero<kvlift_shard>(KVLIFT_SHARD_INIT) &&
         is_sized_and_zero<kvlift_tensor>(KVLIFT_TENSOR_INIT) &&

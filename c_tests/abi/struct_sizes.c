@@ -99,7 +99,7 @@ static void tensors_of_other_ages(void) {
 }
 
 int main(int argc, char **argv) {
-    calls_open(has_argument(argc, argv, "peers"));
+    calls_open(call_group_from(argc, argv));
     size_t tried = 0;
     for (; make_call(call, (change){0}, &valid); call++) {
         for (const pointer *p = valid.pointers; p < valid.pointers + valid.count; p++) {

@@ -6,14 +6,14 @@ set -euo pipefail
 
 declared=$(grep -vE '^ */?\*|^#' "$2" | tr '\n' ' ' | tr ';' '\n' | awk '
     function last_word(text) { sub(/.*[ *]/, "", text); return text }
-    function visit(prefix, declaration,    name, type, count, inner, i) {
-        if (declaration !~ /\*|kvlift_stream |_callback /) return
+    function visit(prefix, declaration,    is_pointer, name, type, count, inner, i) {
+        is_pointer = declaration ~ /\*|kvlift_stream |_callback /
         name = prefix last_word(declaration)
         if (match(declaration, /struct [a-z_0-9]+/)) type = substr(declaration, RSTART + 7, RLENGTH - 7)
         # Only kvlift makes a notification.
-        print name (fields[type] ~ /struct_size/ && type != "kvlift_notification" ? " sized" : "")
+        if (is_pointer) print name (fields[type] ~ /struct_size/ && type != "kvlift_notification" ? " sized" : "")
         if (declaration ~ /\*const \*/) print name "[0]"
-        count = declaration ~ /const struct/ ? split(fields[type], inner, ";") : 0
+        count = declaration ~ /const struct [a-z_0-9]+ [*][a-z]/ || !is_pointer ? split(fields[type], inner, ";") : 0
         for (i = 1; i <= count; i++) visit(name ".", inner[i])
     }
     /typedef struct [a-z_0-9]+ [{]/ { sub(/.*typedef struct /, ""); open = $1; sub(/.*[{]/, "") }

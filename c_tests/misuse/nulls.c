@@ -17,7 +17,10 @@ static void with_null(size_t index, const pointer *p) {
     CASE("%s with NULL for %s", valid.function, p->name);
     make_call(index, (change){.name = p->name, .to_null = true}, &spoilt);
     char cause[64];
-    snprintf(cause, sizeof cause, "%s is NULL", shortest_name(p));
+    const char *const copy = "copies[0].";
+    if (strncmp(p->name, copy, strlen(copy)) == 0)
+        snprintf(cause, sizeof cause, "copies[0]: %s is NULL", p->name + strlen(copy));
+    else snprintf(cause, sizeof cause, "%s is NULL", shortest_name(p));
     if (p->traits & OPTIONAL) CHECK(spoilt.status == valid.status);
     else CHECK(spoilt.status == KVLIFT_ERR_INVALID_ARGUMENT && strstr(spoilt.text, cause));
     CHECK(spoilt.status == KVLIFT_OK || !spoilt.wrote_output);
@@ -28,7 +31,7 @@ int main(int argc, char **argv) {
         list_calls();
         return 0;
     }
-    calls_open(has_argument(argc, argv, "peers"));
+    calls_open(call_group_from(argc, argv));
     size_t tried = 0;
     for (size_t index = 0; CASE("call %zu", index), make_call(index, (change){0}, &valid);
          index++) {

@@ -101,13 +101,38 @@ PEER_CALL(route, SELECTION("src", pool, 0), SELECTION("dst", remote, 1),
           TRANSFER_OPTIONS(WITH_NOTIFICATION), REPORT("info", route_info));
 PEER_CALL(transfer, SELECTION("src", pool, 0), SELECTION("dst", remote, 1),
           TRANSFER_OPTIONS(WITH_NOTIFICATION), MAY_GIVE(request));
+CALL(transfer_batch, BATCH(pool), 1, TRANSFER_OPTIONS(), MAY_GIVE(request));
+CALL(transfer_batch, BATCH(pool), 1, TRANSFER_OPTIONS(WITH_DIGESTS), GIVES(request));
+PEER_CALL(transfer_batch, BATCH(remote), 1, TRANSFER_OPTIONS(WITH_NOTIFICATION), MAY_GIVE(request));
+/* The addresses of a span with no bytes are ignored. */
+GPU_CALL(transfer_spans, THE(context),
+         NEED("destinations", (void *[]){MAY("destinations[0]", bytes)}),
+         NEED("sources", (const void *[]){MAY("sources[0]", bytes + 16)}),
+         NEED("sizes", &(size_t){0}), 1, MAY("stream", NULL), MAY_GIVE(request));
 CALL(fill, SELECTION("blocks", pool, 2),
      STRUCT("options", OPTIONAL, fill_options, .stream = MAY("options.stream", NULL), .value = 9),
      MAY_GIVE(request));
 
+/* Only memory that the GPU can reach is accepted, but the pointers are checked first. */
+ENTRY(transfer_prepare, PLAIN_CALLS, KVLIFT_ERR_UNSUPPORTED,
+      kvlift_transfer_prepare(ANY_BLOCK("src", pool), ANY_BLOCK("dst", pool), PREPARE_OPTIONS,
+                              GIVES(prepared)));
+DEVICE_CALL(transfer_prepare, ANY_BLOCK("src", device_pool), ANY_BLOCK("dst", device_pool),
+            PREPARE_OPTIONS, GIVES(prepared));
+DEVICE_CALL(prepared_launch, THE(prepared),
+            STRUCT("launch", 0, launch, .id_bytes = 8,
+                   .src_ids = NEED("launch.src_ids", &(uint64_t){0}),
+                   .dst_ids = NEED("launch.dst_ids", &(uint64_t){1}), .count = 1,
+                   .layers = MAY("launch.layers", RANGE(1, 2)),
+                   .stream = MAY("launch.stream", stream)),
+            MAY_GIVE(request));
+DEVICE_CALL(prepared_check, THE(prepared));
+
 CALL(request_poll, THE(request), OUT("done", bool));
 CALL(request_wait, THE(request), PATIENCE);
 GPU_CALL(stream_wait_request, MAY("stream", NULL), THE(request));
+CALL(request_wait_layer, THE(request), 1, PATIENCE);
+GPU_CALL(stream_wait_layer, MAY("stream", NULL), THE(request), 1);
 CALL(request_add_callback, THE(request), NEED("callback", ignore_end), MAY("user_data", &digest));
 CALL(request_get_fd, THE(request), OUT("fd", int));
 CALL(request_cancel, THE(request));
@@ -135,6 +160,7 @@ RELEASE(layout_release, MAY("layout", NULL));
 RELEASE(copy_list_release, MAY("list", NULL));
 RELEASE(memory_release, MAY("memory", NULL));
 RELEASE(pool_release, MAY("pool", NULL));
+RELEASE(prepared_release, MAY("prepared", NULL));
 RELEASE(request_release, MAY("request", NULL));
 RELEASE(peer_release, MAY("peer", NULL));
 RELEASE(notification_release, MAY("notification", NULL));

@@ -1,6 +1,8 @@
 #include "calls.h"
 
+#include "cuda.h"
 #include "peer.h"
+#include "storages.h"
 
 #include <glob.h>
 #include <sys/mman.h>
@@ -8,14 +10,17 @@
 
 enum { SYSTEM = KVLIFT_STORAGE_SYSTEM, ROOM = 64 << 10 };
 
-static bool with_peers, listing;
+static call_group group;
+static bool listing;
 static unsigned char bytes[4096];
 static char path[] = "kvlift-test-XXXXXX", *json;
 static int file;
 static kvlift_context *context, *owner;
 static kvlift_layout *layout;
 static kvlift_memory *memory, *spare_memory;
-static kvlift_pool *pool, *spare_pool, *file_pool, *owned, *remote;
+static kvlift_pool *pool, *spare_pool, *file_pool, *owned, *remote, *device_pool;
+static kvlift_prepared *prepared;
+static kvlift_stream stream;
 static kvlift_request *request;
 static kvlift_metadata metadata;
 static kvlift_peer *peer;
@@ -66,11 +71,17 @@ static void *pass(const char *name, unsigned traits, const void *value, size_t s
     pass(name, SIZED | (traits), &(kvlift_##type){__VA_ARGS__}, sizeof(kvlift_##type), \
          _Alignof(kvlift_##type))
 
-#define SELECTION(name, of, id)                                                              \
-    NEED(name,                                                                               \
-         &(kvlift_blocks){NEED(name ".pool", of), NEED(name ".ids", IDS(id)), 1,             \
-                          MAY(name ".layers", RANGE(0, 2)), MAY(name ".roles", RANGE(0, 2)), \
-                          MAY(name ".tokens", RANGE(0, 4)), MAY(name ".heads", RANGE(0, 2))})
+#define RANGES(name)                                                   \
+    MAY(name ".layers", RANGE(0, 2)), MAY(name ".roles", RANGE(0, 2)), \
+        MAY(name ".tokens", RANGE(0, 4)), MAY(name ".heads", RANGE(0, 2))
+#define ONE_BLOCK(name, of, id) \
+    {NEED(name ".pool", of), NEED(name ".ids", IDS(id)), 1, RANGES(name)}
+#define SELECTION(name, of, id) NEED(name, &(kvlift_blocks)ONE_BLOCK(name, of, id))
+#define ANY_BLOCK(name, of) \
+    NEED(name, &(kvlift_blocks){NEED(name ".pool", of), MAY(name ".ids", IDS(0)), 0, RANGES(name)})
+#define BATCH(to)  \
+    NEED("copies", \
+         &(kvlift_copy){ONE_BLOCK("copies[0].src", pool, 0), ONE_BLOCK("copies[0].dst", to, 1)})
 #define PREFERENCES(name, traits)                                            \
     STRUCT(name, traits, preferences, .policy = KVLIFT_POLICY_PREFER_NATIVE, \
            .gpu_method = KVLIFT_METHOD_KERNEL, .allow_gds = 1)
@@ -83,7 +94,10 @@ static void *pass(const char *name, unsigned traits, const void *value, size_t s
 #define TRANSFER_OPTIONS(...)                                                            \
     STRUCT("options", OPTIONAL, transfer_options, .stream = MAY("options.stream", NULL), \
            .preferences = PREFERENCES("options.preferences", OPTIONAL),                  \
-           .priority = KVLIFT_PRIORITY_HIGH, __VA_ARGS__)
+           .priority = KVLIFT_PRIORITY_HIGH, .after = MAY("options.after", request), __VA_ARGS__)
+#define PREPARE_OPTIONS                                                         \
+    STRUCT("options", OPTIONAL, prepare_options, .flags = KVLIFT_FLAG_SKIP_IDS, \
+           .preferences = PREFERENCES("options.preferences", OPTIONAL))
 #define WITH_DIGESTS                                                         \
     .digests_out = OUT_WITH("options.digests_out", OPTIONAL, kvlift_digest), \
     .expected_digests = MAY("options.expected_digests", &digest)
@@ -137,13 +151,14 @@ static void consume(const char *name, void *place) {
     kvlift_string_release(text);
     if (GIVEN("request")) wait_and_release(*(void **)place);
     if (GIVEN("list")) kvlift_copy_list_release(*(void **)place);
+    if (GIVEN("prepared")) kvlift_prepared_release(*(void **)place);
     if (GIVEN("memory")) kvlift_memory_release(*(void **)place);
     if (GIVEN("pool")) kvlift_pool_release(*(void **)place);
     if (GIVEN("peer")) kvlift_peer_release(*(void **)place);
     if (GIVEN("notification")) kvlift_notification_release(*(void **)place);
     if (GIVEN("metadata")) kvlift_metadata_release(place);
     /* A handle's address says nothing about what was made. */
-    if (text || GIVEN("context") || GIVEN("request") || GIVEN("list"))
+    if (text || GIVEN("context") || GIVEN("request") || GIVEN("list") || GIVEN("prepared"))
         memset(place, 0, sizeof(void *));
 }
 
@@ -164,20 +179,23 @@ static void finish(kvlift_status status) {
     }
 }
 
-#define ENTRY(name, needs_peers, status, call)                  \
-    case __COUNTER__:                                           \
-        if (!listing && needs_peers != with_peers) return true; \
-        out->function = "kvlift_" #name;                        \
-        out->usual = status;                                    \
-        finish(call);                                           \
+#define ENTRY(name, its_group, status, call)             \
+    case __COUNTER__:                                    \
+        if (!listing && its_group != group) return true; \
+        out->function = "kvlift_" #name;                 \
+        out->usual = status;                             \
+        finish(call);                                    \
         return true
-#define CALL(name, ...) ENTRY(name, false, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
-#define PEER_CALL(name, ...) ENTRY(name, true, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
+#define CALL(name, ...) ENTRY(name, PLAIN_CALLS, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
+#define PEER_CALL(name, ...) ENTRY(name, PEER_CALLS, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
+#define DEVICE_CALL(name, ...) ENTRY(name, DEVICE_CALLS, KVLIFT_OK, kvlift_##name(__VA_ARGS__))
 #define GPU_CALL(name, ...) \
-    ENTRY(name, false, KVLIFT_ERR_CUDA_UNAVAILABLE, kvlift_##name(__VA_ARGS__))
-#define RELEASE(name, ...) ENTRY(name, false, KVLIFT_OK, (kvlift_##name(__VA_ARGS__), KVLIFT_OK))
-#define NAME(name, ...) \
-    ENTRY(name, false, KVLIFT_OK, kvlift_##name(__VA_ARGS__) ? KVLIFT_OK : KVLIFT_ERR_INTERNAL)
+    ENTRY(name, PLAIN_CALLS, KVLIFT_ERR_CUDA_UNAVAILABLE, kvlift_##name(__VA_ARGS__))
+#define RELEASE(name, ...) \
+    ENTRY(name, PLAIN_CALLS, KVLIFT_OK, (kvlift_##name(__VA_ARGS__), KVLIFT_OK))
+#define NAME(name, ...)                 \
+    ENTRY(name, PLAIN_CALLS, KVLIFT_OK, \
+          kvlift_##name(__VA_ARGS__) ? KVLIFT_OK : KVLIFT_ERR_INTERNAL)
 
 bool make_call(size_t index, change wanted, outcome *out) {
     current = wanted;
@@ -205,10 +223,24 @@ void list_calls(void) {
     }
 }
 
-void calls_open(bool peers) {
-    with_peers = peers;
+static void open_device_pool(void) {
+    stream = new_stream();
+    CHECK_OK(kvlift_pool_allocate(context, layout, KVLIFT_STORAGE_DEVICE, &device_pool));
+    const kvlift_blocks any = {.pool = device_pool};
+    CHECK_OK(kvlift_transfer_prepare(&any, &any, NULL, &prepared));
+}
+
+call_group call_group_from(int argc, char **argv) {
+    if (has_argument(argc, argv, "gpu")) return DEVICE_CALLS;
+    return has_argument(argc, argv, "peers") ? PEER_CALLS : PLAIN_CALLS;
+}
+
+void calls_open(call_group wanted) {
+    group = wanted;
+    const bool peers = group == PEER_CALLS;
     if (peers) require_nixl();
-    CHECK(setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
+    if (group == DEVICE_CALLS) require_gpu();
+    else CHECK(setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
     rooms = mmap(NULL, 2 * MOST_POINTERS * ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (size_t i = 0; i < MOST_POINTERS; i++)
         CHECK(mprotect(rooms + 2 * i * ROOM, ROOM, PROT_READ | PROT_WRITE) == 0);
@@ -225,12 +257,14 @@ void calls_open(bool peers) {
     CHECK((file = mkstemp(path)) >= 0);
     CHECK_OK(kvlift_pool_open_file(context, layout, path, KVLIFT_OPEN_CREATE, &file_pool));
     digest = digest_of(BLOCKS(pool, 0));
-    request = start_copy(BLOCKS(pool, 0), BLOCKS(pool, 1),
-                         &(kvlift_transfer_options){.struct_size = sizeof(kvlift_transfer_options),
-                                                    .flags = KVLIFT_FLAG_KEEP_DIGESTS});
+    request = start_copy(
+        BLOCKS(pool, 0), BLOCKS(pool, 1),
+        &(kvlift_transfer_options){.struct_size = sizeof(kvlift_transfer_options),
+                                   .flags = KVLIFT_FLAG_KEEP_DIGESTS | KVLIFT_FLAG_BY_LAYER});
     CHECK_OK(kvlift_request_wait(request, PATIENCE));
     const kvlift_rank_blocks whole = {&(kvlift_shard)KVLIFT_SHARD_INIT, pool, IDS(0), 1};
     CHECK_OK(kvlift_shard_get_copies(2, 2, *RANGE(0, 4), &whole, &whole, &list));
+    if (group == DEVICE_CALLS) open_device_pool();
     if (!peers) return;
     owner = nixl_context((nixl_settings){.worker_id = 1});
     CHECK_OK(kvlift_pool_allocate(owner, layout, SYSTEM, &owned));
@@ -254,7 +288,8 @@ static bool library_has_threads(void) {
 }
 
 void calls_close(void) {
-    kvlift_pool *pools[] = {pool, spare_pool, file_pool, remote, owned};
+    kvlift_prepared_release(prepared);
+    kvlift_pool *pools[] = {pool, spare_pool, file_pool, remote, owned, device_pool};
     for (size_t i = 0; i < COUNT(pools); i++) kvlift_pool_release(pools[i]);
     kvlift_request_release(request);
     kvlift_copy_list_release(list);

@@ -48,13 +48,17 @@ typedef struct outcome {
     pointer pointers[MOST_POINTERS];
 } outcome;
 
-/* Hides any GPU, and makes what the calls need. With `peers` the calls are those that need NIXL,
- * and without it the others. */
-void calls_open(bool peers);
+/* The calls that need NIXL, those that need device memory, and the others. */
+typedef enum call_group { PLAIN_CALLS, PEER_CALLS, DEVICE_CALLS } call_group;
+/* By the program's arguments: "peers", "gpu" or neither. */
+call_group call_group_from(int argc, char **argv);
+
+/* Makes what one group's calls need. Unless that is a GPU, it hides any. */
+void calls_open(call_group group);
 void calls_close(void);
 
 /* Makes call `index`, waits for its request and releases what it gave. False past the last call.
- * `out->function` is NULL for a call of the other group. */
+ * `out->function` is NULL for a call of another group. */
 bool make_call(size_t index, change change, outcome *out);
 
 /* Prints each function, and each of its pointers. It needs no `calls_open`. */
