@@ -34,7 +34,8 @@ static void drawn_layouts(storages kinds) {
         CASE("seed %d, storage %d to %d", (int)seed, kinds.kinds[upper], kinds.kinds[lower]);
         draw_from(seed);
         static side drawn;
-        random_side(&drawn, context, random_shape(), kinds.kinds[upper], arenas[upper], true);
+        random_side(&drawn, context, random_shape(), kinds.kinds[upper], arenas[upper], ARENA,
+                    true);
         mirror *source = &drawn.mirror;
         const uint32_t blocks = 1 + below(4), slot = below(blocks);
         mirror packed = mirror_like(context, source, blocks, kinds.kinds[lower], seed);

@@ -3,10 +3,14 @@
 add_host_and_gpu_tests(property soak stress threads)
 target_sources(stress PRIVATE stress_dice.c stress_settle.c stress_sites.c stress_submit.c
     stress_tally.c stress_visit.c)
+target_sources(property PRIVATE property_batches.c property_chains.c property_pools.c)
 
-add_host_and_gpu_variants(property nixl)
+add_host_and_gpu_variants(property nixl batches)
 add_host_and_gpu_variants(stress nixl)
 add_check(gpu.property.direct property gpu nixl direct)
+add_check(property.batches.nixl property batches nixl)
+add_check(gpu.property.batches.nixl property gpu batches nixl)
+add_check(gpu.property.batches.direct property gpu batches nixl direct)
 
 # KVLIFT_SECONDS sets how long these run, and they notice a hang themselves.
 set_tests_properties(soak gpu.soak PROPERTIES TIMEOUT 86400)

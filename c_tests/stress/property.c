@@ -1,7 +1,9 @@
 /* Random transfers, verified or not, fills and checksums agree with the model, for every pair of
- * storages and for layouts of every kind. With "nixl" the policy is random too, and often one side
- * is a peer's. With "direct" both sides are on the GPU, and NIXL may touch them. KVLIFT_SEED and
- * KVLIFT_CASES choose other cases than the usual ones. */
+ * storages and for layouts of every kind. With "batches" the cases are chains of random batches
+ * instead, which may go by layer, skip ids or overlap. With "nixl" the policy is random too, and
+ * often one side is a peer's. With "direct" both sides are on the GPU, and NIXL may touch them.
+ * KVLIFT_SEED and KVLIFT_CASES choose other cases than the usual ones. */
+#include "property_chains.h"
 #include "support/cuda.h"
 #include "support/draw.h"
 #include "support/peer.h"
@@ -62,42 +64,10 @@ static void check_fill(side *s, const kvlift_transfer_options *order) {
     CHECK(mirror_matches(&s->mirror));
 }
 
-static unsigned long setting(const char *name, unsigned long usual) {
-    return getenv(name) ? strtoul(getenv(name), NULL, 10) : usual;
-}
-
-int main(int argc, char **argv) {
-    storages kinds = storages_from(argc, argv);
-    const bool gpu = kinds.gpu, nixl = has_argument(argc, argv, "nixl"),
-               direct = has_argument(argc, argv, "direct");
-    if (nixl) require_nixl();
-    if (direct) {
-        kinds.count = 1;
-        kinds.kinds[0] = KVLIFT_STORAGE_DEVICE;
-    }
-    void *arenas[2][4], *streams[] = {NULL, gpu ? new_stream() : NULL};
-    for (size_t i = 0; i < 2 * kinds.count; i++)
-        arenas[i % 2][i / 2] = raw_allocate(kinds.kinds[i / 2], ARENA);
-
-    /* Small staging makes even small jobs take several turns of each slot. */
-    kvlift_context *contexts[2];
-    for (size_t i = 0; i < 2; i++) {
-        kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
-        options.staging_slot_bytes = 4096 * i;
-        const kvlift_preferences usual = {.policy = direct ? KVLIFT_POLICY_PREFER_NIXL
-                                                           : KVLIFT_POLICY_AUTOMATIC,
-                                          .allow_gpu_rdma = direct};
-        if (nixl)
-            contexts[i] = nixl_context((nixl_settings){
-                .staging_slot_bytes = options.staging_slot_bytes, .preferences = usual});
-        else CHECK_OK(kvlift_context_new(&options, &contexts[i]));
-    }
-
+static void run_transfers(const setup *the, unsigned long first, unsigned long cases) {
+    const storages kinds = the->kinds;
+    const bool gpu = kinds.gpu, nixl = the->nixl, direct = the->direct;
     unsigned methods_seen = 0, direct_hops_seen = 0;
-    const unsigned long first = setting("KVLIFT_SEED", 1),
-                        cases = setting("KVLIFT_CASES", direct ? 200
-                                                        : gpu  ? (nixl ? 400 : 2400)
-                                                               : (nixl ? 800 : 1600));
     for (unsigned long seed = first; seed < first + cases; seed++) {
         draw_from(seed);
         const size_t from = seed % kinds.count, to = seed / kinds.count % kinds.count;
@@ -105,15 +75,16 @@ int main(int argc, char **argv) {
         const uint32_t chosen = below(2), which = nixl ? below(direct ? 2 : 3) : 2;
         const bool remote[] = {which == 0 && kinds.kinds[from] != KVLIFT_STORAGE_FILE,
                                which == 1 && kinds.kinds[to] != KVLIFT_STORAGE_FILE};
-        kvlift_context *context = contexts[chosen];
+        kvlift_context *context = the->contexts[chosen];
         const shape s = random_shape();
         static side src, dst;
-        random_side(&src, contexts[chosen ^ remote[0]], s, kinds.kinds[from], arenas[0][from],
-                    true);
-        random_side(&dst, contexts[chosen ^ remote[1]], s, kinds.kinds[to], arenas[1][to], false);
+        random_side(&src, the->contexts[chosen ^ remote[0]], s, kinds.kinds[from],
+                    the->arenas[0][from], ARENA, true);
+        random_side(&dst, the->contexts[chosen ^ remote[1]], s, kinds.kinds[to], the->arenas[1][to],
+                    ARENA, false);
         side *far = remote[0] ? &src : remote[1] ? &dst : NULL;
         kvlift_pool *imported =
-            far ? import_pool(context, contexts[!chosen], far->mirror.pool, NULL) : NULL;
+            far ? import_pool(context, the->contexts[!chosen], far->mirror.pool, NULL) : NULL;
         if (far) far->given.pool = imported;
 
         kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
@@ -122,7 +93,7 @@ int main(int argc, char **argv) {
         preferences.policy = (int32_t)below(3);
         preferences.allow_gpu_rdma = direct;
         kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-        if (gpu && !one_in(3)) options = on_stream(streams[below(2)]);
+        if (gpu && !one_in(3)) options = on_stream(the->streams[below(2)]);
         if (options.flags && one_in(4) != direct) options.flags = KVLIFT_FLAG_START_AFTER;
         options.priority = (int32_t)below(3) - 1;
         options.preferences = &preferences;
@@ -153,9 +124,55 @@ int main(int argc, char **argv) {
     CHECK(cases < 500 || methods_seen == (1u << KVLIFT_METHOD_CPU | 1u << KVLIFT_METHOD_IO_THREADS |
                                           gpu * on_gpu | nixl * by_nixl));
     CHECK(cases < 500 || direct_hops_seen == 0 || direct_hops_seen == (1 | 2));
+}
 
-    for (size_t i = 0; i < 2 * kinds.count; i++) raw_free(kinds.kinds[i / 2], arenas[i % 2][i / 2]);
-    kvlift_context_release(contexts[0]);
-    kvlift_context_release(contexts[1]);
+static unsigned long setting(const char *name, unsigned long usual) {
+    return getenv(name) ? strtoul(getenv(name), NULL, 10) : usual;
+}
+
+static unsigned long usual_cases(const setup *the, bool batches) {
+    if (the->direct) return batches ? 60 : 200;
+    if (the->kinds.gpu) return batches ? (the->nixl ? 120 : 400) : (the->nixl ? 400 : 2400);
+    return batches ? (the->nixl ? 400 : 800) : (the->nixl ? 800 : 1600);
+}
+
+int main(int argc, char **argv) {
+    setup the = {.kinds = storages_from(argc, argv),
+                 .nixl = has_argument(argc, argv, "nixl"),
+                 .direct = has_argument(argc, argv, "direct")};
+    const bool batches = has_argument(argc, argv, "batches");
+    if (the.nixl) require_nixl();
+    if (the.direct) {
+        the.kinds.count = 1;
+        the.kinds.kinds[0] = KVLIFT_STORAGE_DEVICE;
+    }
+    if (the.kinds.gpu) the.streams[1] = new_stream();
+    for (size_t i = 0; i < 2 * the.kinds.count; i++)
+        the.arenas[i % 2][i / 2] = raw_allocate(the.kinds.kinds[i / 2], ARENA);
+
+    /* Small staging makes even small jobs take several turns of each slot. */
+    for (size_t i = 0; i < 2; i++) {
+        kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
+        options.staging_slot_bytes = 4096 * i;
+        /* Each route of each batch in a chain may take a lane. */
+        options.staging_lanes = batches ? 64 : 0;
+        const kvlift_preferences usual = {.policy = the.direct ? KVLIFT_POLICY_PREFER_NIXL
+                                                               : KVLIFT_POLICY_AUTOMATIC,
+                                          .allow_gpu_rdma = the.direct};
+        if (the.nixl)
+            the.contexts[i] =
+                nixl_context((nixl_settings){.staging_slot_bytes = options.staging_slot_bytes,
+                                             .preferences = usual,
+                                             .staging_lanes = options.staging_lanes});
+        else CHECK_OK(kvlift_context_new(&options, &the.contexts[i]));
+    }
+
+    (batches ? run_chains : run_transfers)(&the, setting("KVLIFT_SEED", 1),
+                                           setting("KVLIFT_CASES", usual_cases(&the, batches)));
+
+    for (size_t i = 0; i < 2 * the.kinds.count; i++)
+        raw_free(the.kinds.kinds[i / 2], the.arenas[i % 2][i / 2]);
+    kvlift_context_release(the.contexts[0]);
+    kvlift_context_release(the.contexts[1]);
     return 0;
 }

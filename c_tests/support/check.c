@@ -153,7 +153,13 @@ bool bad_blocks_are(const kvlift_request *request, const uint32_t *entries, size
     const uint32_t *bad = NULL;
     size_t found = SIZE_MAX;
     CHECK_OK(kvlift_request_get_bad_blocks(request, &bad, &found));
-    return found == count && (count == 0 || memcmp(bad, entries, count * sizeof *bad) == 0);
+    size_t same = 0;
+    while (same < found && same < count && bad[same] == entries[same]) same++;
+    if (same == found && same == count) return true;
+    fprintf(stderr, "%zu blocks are bad, and %zu should be; after %zu come %d and %d\n", found,
+            count, same, same < found ? (int)bad[same] : -1,
+            same < count ? (int)entries[same] : -1);
+    return false;
 }
 
 bool is_running(const kvlift_request *request) {

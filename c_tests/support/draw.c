@@ -5,7 +5,7 @@ static uint64_t state;
 void draw_from(uint64_t seed) { state = seed * UINT64_C(0x9e3779b97f4a7c15) | 1; }
 uint32_t below(uint32_t limit) { return (uint32_t)(next_random(&state) >> 20) % limit; }
 bool one_in(uint32_t n) { return below(n) == 0; }
-static uint32_t between(uint32_t least, uint32_t most) { return least + below(most - least + 1); }
+uint32_t between(uint32_t least, uint32_t most) { return least + below(most - least + 1); }
 
 static uint32_t small_cell(bool aligned) { return aligned ? 16 * between(1, 8) : between(1, 70); }
 
@@ -92,7 +92,14 @@ shape random_shape(void) {
     return s;
 }
 
-static void random_ids(uint32_t *ids, uint32_t count, uint32_t pool_blocks, bool may_repeat) {
+uint64_t shape_bytes(const shape *s) {
+    uint64_t cells = 0;
+    for (uint32_t role = 0; role < s->roles; role++)
+        cells += s->cells[s->cells[1][role] > s->cells[0][role]][role];
+    return cells * s->layers * s->tokens * s->heads;
+}
+
+void random_ids(uint32_t *ids, uint32_t count, uint32_t pool_blocks, bool may_repeat) {
     const uint32_t order = below(4), first = below(pool_blocks);
     for (uint32_t i = 0; i < pool_blocks; i++) ids[i] = (first + i) % pool_blocks;
     /* Left in order, partly shuffled, or shuffled. */
@@ -220,7 +227,7 @@ static kvlift_layout *layout_with_stray_fields(geometry g) {
 }
 
 void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena,
-                 bool source) {
+                 size_t capacity, bool source) {
     const bool spare = !s.whole, small = s.cells[0][0] < 1000 && s.tokens < 300;
     /* A layout needs some bytes, even if none is selected. */
     geometry g = {.layers = s.layers + (selects_nothing(&s) ? 1 : spare * below(2)),
@@ -250,15 +257,15 @@ void random_side(side *out, kvlift_context *context, shape s, int32_t storage, v
     }
     const uint64_t seed = next_random(&state);
     if (s.uniform && !s.absent && !one_in(3)) {
-        out->mirror =
-            mirror_open_in(context, random_kind(&g, &s), storage, seed, arena, ARENA, shift, gap);
+        out->mirror = mirror_open_in(context, random_kind(&g, &s), storage, seed, arena, capacity,
+                                     shift, gap);
     } else {
         mark_absent(&g, &s, out->ranges[0].start, out->ranges[1].start);
         random_planes(&g, &s, out->ranges[0].start, out->ranges[1].start);
         kvlift_layout *layout = layout_with_stray_fields(g);
         check_layout(layout, &g);
-        out->mirror =
-            mirror_of(context, &g, layout, storage, seed, &(placement){arena, ARENA, shift, gap});
+        out->mirror = mirror_of(context, &g, layout, storage, seed,
+                                &(placement){arena, capacity, shift, gap});
     }
     out->blocks = out->given =
         (kvlift_blocks){out->mirror.pool, out->ids, count, given[0], given[1], given[2], given[3]};

@@ -8,6 +8,7 @@ enum { ARENA = 96 << 20, MOST_IDS = 100000 };
 
 void draw_from(uint64_t seed);
 uint32_t below(uint32_t limit);
+uint32_t between(uint32_t least, uint32_t most);
 bool one_in(uint32_t n);
 
 /* What both sides must agree on. */
@@ -30,6 +31,12 @@ typedef struct shape {
 
 shape random_shape(void);
 
+/* The bytes that a selection of this shape has, or a few more. */
+uint64_t shape_bytes(const shape *s);
+
+/* `ids` has room for all of the pool's blocks. */
+void random_ids(uint32_t *ids, uint32_t count, uint32_t pool_blocks, bool may_repeat);
+
 typedef struct side {
     mirror mirror;
     /* As its owner names them, and as the transfer does. */
@@ -38,5 +45,6 @@ typedef struct side {
     uint32_t ids[MOST_IDS];
 } side;
 
+/* It lies in the `capacity` bytes at `arena`. */
 void random_side(side *out, kvlift_context *context, shape s, int32_t storage, void *arena,
-                 bool source);
+                 size_t capacity, bool source);

@@ -22,6 +22,13 @@ kvlift_layout_config sized_config(uint32_t blocks, uint32_t block_bytes) {
     return config;
 }
 
+kvlift_layout_config layered_config(uint32_t blocks, uint32_t layers, uint32_t region_bytes) {
+    kvlift_layout_config config = sized_config(blocks, 4 * region_bytes);
+    config.kind = KVLIFT_LAYOUT_LAYER_SEPARATE_BLOCK_FIRST;
+    config.num_layers = layers;
+    return config;
+}
+
 kvlift_blocks first_blocks(const kvlift_pool *pool, size_t count) {
     static uint32_t ids[4096];
     CHECK(count <= COUNT(ids));

@@ -49,17 +49,34 @@ void mirror_store(const mirror *mirror);
 
 /* `default_config` with this many blocks, of this many bytes: a multiple of 64. */
 kvlift_layout_config sized_config(uint32_t blocks, uint32_t block_bytes);
+/* `default_config` with this many blocks and layers, and regions of this many bytes: a multiple
+ * of 16. Each layer has an allocation. */
+kvlift_layout_config layered_config(uint32_t blocks, uint32_t layers, uint32_t region_bytes);
 /* A selection of blocks 0 to `count` - 1, which is at most 4096. */
 kvlift_blocks first_blocks(const kvlift_pool *pool, size_t count);
 
 /* Where a region starts in `memory` and in `expected`. */
 size_t mirror_region(const mirror *mirror, uint32_t block, uint32_t layer, uint32_t role);
 
+/* Where a cell lies in the source's memory and in the destination's. */
+typedef struct moved_cell {
+    size_t from, to, size;
+} moved_cell;
+/* Leaves out the cells whose block is KVLIFT_SKIPPED_ID at either end, as all that follows does. */
+void for_each_moved_cell(const mirror *src, kvlift_blocks from, const mirror *dst, kvlift_blocks to,
+                         void (*visit)(moved_cell, void *), void *state);
+
 void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to);
+/* For a request that has failed: each byte may now be zero or its own source's, or else is as it
+ * was. */
+void expect_failed_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to);
 void expect_fill(mirror *dst, kvlift_blocks blocks, const kvlift_fill_options *options);
 uint64_t selected_bytes(const mirror *mirror, kvlift_blocks blocks);
 /* Of the selected bytes of `blocks.ids[entry]`. */
 kvlift_digest expected_digest(const mirror *mirror, kvlift_blocks blocks, size_t entry);
+/* Of those bytes that a copy moves, whose other end is `others`. */
+kvlift_digest moved_digest(const mirror *mirror, kvlift_blocks blocks, size_t entry,
+                           const struct mirror *other, kvlift_blocks others);
 bool digests_match(const mirror *mirror, kvlift_blocks blocks, const kvlift_digest *digests);
 
 /* Accepts whatever a block holds now: a failed request leaves its bad blocks unspecified. */

@@ -24,7 +24,7 @@ typedef struct cells {
 
 typedef struct cell {
     uint32_t block;
-    size_t in_region, in_memory;
+    size_t token, in_region, in_memory;
 } cell;
 
 /* The selected planes are numbered by layer and then role. */
@@ -55,18 +55,47 @@ static cell cell_at(const cells *c, size_t number) {
     const size_t in_region =
         token % c->page / p->tokens_per_cell * p->token_stride + head * p->head_stride;
     const uint32_t block = c->ids[token / c->page];
-    return (cell){block, in_region, c->start + block * p->block_stride + in_region};
+    return (cell){block, token, in_region, c->start + block * p->block_stride + in_region};
 }
 
-void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
+void for_each_moved_cell(const mirror *src, kvlift_blocks from, const mirror *dst, kvlift_blocks to,
+                         void (*visit)(moved_cell, void *), void *state) {
     CHECK(plane_count(src, from) == plane_count(dst, to));
     for (size_t plane = 0; plane < plane_count(src, from); plane++) {
         const cells read = cells_of(src, from, plane), written = cells_of(dst, to, plane);
         CHECK(read.count == written.count && read.size == written.size);
-        for (size_t n = 0; n < read.count; n++)
-            memcpy(dst->expected + cell_at(&written, n).in_memory,
-                   src->expected + cell_at(&read, n).in_memory, read.size);
+        for (size_t n = 0; n < read.count; n++) {
+            const cell a = cell_at(&read, n), b = cell_at(&written, n);
+            if (a.block != KVLIFT_SKIPPED_ID && b.block != KVLIFT_SKIPPED_ID)
+                visit((moved_cell){a.in_memory, b.in_memory, read.size}, state);
+        }
     }
+}
+
+static void copy_cell(moved_cell c, void *state) {
+    unsigned char **bytes = state;
+    memcpy(bytes[1] + c.to, bytes[0] + c.from, c.size);
+}
+
+void expect_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
+    for_each_moved_cell(src, from, dst, to, copy_cell,
+                        (unsigned char *[]){src->expected, dst->expected});
+}
+
+static void accept_allowed_bytes(moved_cell c, void *state) {
+    unsigned char **bytes = state;
+    for (size_t i = 0; i < c.size; i++) {
+        const unsigned char found = bytes[2][c.to + i];
+        if (found == 0 || found == bytes[0][c.from + i]) bytes[1][c.to + i] = found;
+    }
+}
+
+void expect_failed_copy(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_blocks to) {
+    unsigned char *found = malloc(dst->size);
+    raw_copy(dst->storage, found, dst->memory, dst->size);
+    for_each_moved_cell(src, from, dst, to, accept_allowed_bytes,
+                        (unsigned char *[]){src->expected, dst->expected, found});
+    free(found);
 }
 
 void expect_fill(mirror *dst, kvlift_blocks blocks, const kvlift_fill_options *options) {
@@ -111,7 +140,13 @@ uint64_t selected_bytes(const mirror *m, kvlift_blocks blocks) {
 }
 
 kvlift_digest expected_digest(const mirror *m, kvlift_blocks blocks, size_t entry) {
+    return moved_digest(m, blocks, entry, m, blocks);
+}
+
+kvlift_digest moved_digest(const mirror *m, kvlift_blocks blocks, size_t entry, const mirror *other,
+                           kvlift_blocks others) {
     kvlift_range tokens = or_all(blocks.tokens, blocks.count * m->geometry.page);
+    const size_t own_start = tokens.start, other_start = or_all(others.tokens, 0).start;
     const uint32_t first = (uint32_t)entry * m->geometry.page, end = first + m->geometry.page;
     if (tokens.start < first) tokens.start = first;
     if (tokens.end > end) tokens.end = end;
@@ -121,8 +156,14 @@ kvlift_digest expected_digest(const mirror *m, kvlift_blocks blocks, size_t entr
     size_t size = 0;
     for (size_t plane = 0; plane < plane_count(m, blocks); plane++) {
         const cells read = cells_of(m, blocks, plane);
-        for (size_t n = 0; n < read.count; n++, size += read.size)
-            memcpy(contents + size, m->expected + cell_at(&read, n).in_memory, read.size);
+        for (size_t n = 0; n < read.count; n++) {
+            const cell c = cell_at(&read, n);
+            const uint32_t partner =
+                others.ids[(c.token - own_start + other_start) / other->geometry.page];
+            if (c.block == KVLIFT_SKIPPED_ID || partner == KVLIFT_SKIPPED_ID) continue;
+            memcpy(contents + size, m->expected + c.in_memory, read.size);
+            size += read.size;
+        }
     }
     const kvlift_digest digest = plain_digest(contents, size);
     free(contents);

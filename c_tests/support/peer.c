@@ -33,6 +33,8 @@ kvlift_context *nixl_context(nixl_settings settings) {
     settings.preferences.struct_size = sizeof settings.preferences;
     options.worker_id = settings.worker_id;
     options.staging_slot_bytes = settings.staging_slot_bytes;
+    options.host_threads = settings.host_threads;
+    options.staging_lanes = settings.staging_lanes;
     options.preferences = &settings.preferences;
     options.nixl = &nixl;
     kvlift_context *context = NULL;

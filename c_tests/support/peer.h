@@ -16,6 +16,7 @@ typedef struct nixl_settings {
     int32_t transport;
     char devices[32];
     kvlift_preferences preferences;
+    uint32_t host_threads, staging_lanes;
 } nixl_settings;
 kvlift_context *nixl_context(nixl_settings settings);
 
