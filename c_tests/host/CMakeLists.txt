@@ -1,12 +1,16 @@
-# What holds on every route: pools, routes, requests and digests. These run on the host alone, and
+# What holds on every route: pools, routes, requests, batches and digests. These run on the host alone, and
 # again with the GPU's storages added.
 
-add_host_and_gpu_tests(completion delivered_digests digests failed_legs fresh_memory inheritance
-    lifetimes pools route_report routes small_transfers stalled strategies vectors)
-foreach(name delivered_digests failed_legs inheritance route_report small_transfers)
+add_host_and_gpu_tests(after after_chains batches completion delivered_digests digests failed_legs
+    fresh_memory held_layers inheritance lifetimes pools route_report routes small_transfers stalled
+    strategies vectors)
+foreach(name after batches delivered_digests failed_legs held_layers inheritance route_report
+        small_transfers)
     add_host_and_gpu_variants(${name} peers)
 endforeach()
 target_link_libraries(route_report PRIVATE intercept)
+target_link_libraries(held_layers PRIVATE intercept)
+target_sources(held_layers PRIVATE layer_holds.c)
 
 add_host_tests(without_cuda)
 

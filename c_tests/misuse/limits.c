@@ -154,6 +154,58 @@ static void ids(void) {
     kvlift_context_release(context);
 }
 
+static void batches_and_spans(void) {
+    enum { MOST = KVLIFT_MAX_BATCH_COPIES, HALF = KVLIFT_MAX_BLOCK_COUNT / 2 };
+    kvlift_context *context = new_context();
+    kvlift_layout_config config = sized_config(MOST + 1, 64);
+    config.num_layers = config.outer_dim = config.page_size = 1;
+    mirror m = mirror_open(context, config, SYSTEM, 1),
+           two_layers = mirror_open(context, default_config(), SYSTEM, 2);
+    const void *nothing = zeros(8 * (KVLIFT_MAX_SPANS + (size_t)1));
+    const kvlift_blocks half = {m.pool, nothing, HALF, .tokens = RANGE(0, 1)},
+                        one = BLOCKS(m.pool, 1);
+    const kvlift_copy too_many_ids[] = {{half, one}, {half, one}, {one, one}};
+    const kvlift_blocks long_list = {two_layers.pool, nothing, HALF + 1, .tokens = RANGE(0, 4)};
+    const kvlift_transfer_options layer_digests = {
+        sizeof layer_digests, .flags = KVLIFT_FLAG_LAYER_DIGESTS | KVLIFT_FLAG_KEEP_DIGESTS};
+    CASE("copies, ids, digests and spans");
+    tighten();
+    CHECK_REFUSED(kvlift_transfer_batch(nothing, 0, NULL, NULL), TOO_MANY, "from 1 to 1048576");
+    for (int far = 0; far < 2; far++) {
+        CHECK_REFUSED(kvlift_transfer_batch(nothing, far ? SIZE_MAX : MOST + 1, NULL, NULL),
+                      TOO_MANY, "from 1 to 1048576");
+        CHECK_REFUSED(kvlift_transfer_spans(context, nothing, nothing, nothing,
+                                            far ? SIZE_MAX : KVLIFT_MAX_SPANS + 1, NULL, NULL),
+                      TOO_MANY, "the limit is 16777216");
+    }
+    CHECK_REFUSED(kvlift_transfer_batch(too_many_ids, 3, NULL, NULL), TOO_MANY,
+                  "16777217 ids together, but the limit is 16777216");
+    loosen();
+    CHECK_REFUSED(kvlift_transfer(&long_list, &BLOCKS(two_layers.pool, 1), &layer_digests,
+                                  &(kvlift_request *){NULL}),
+                  TOO_MANY, "16777218 digests, but the limit is 16777216");
+    CHECK(mirror_matches(&m) && mirror_matches(&two_layers));
+
+    CASE("the most copies, each from block 0 to one of its own");
+    kvlift_copy *copies = malloc(MOST * sizeof *copies);
+    uint32_t *targets = malloc(MOST * sizeof *targets);
+    for (uint32_t i = 0; i < MOST; i++) {
+        targets[i] = MOST - i;
+        copies[i] = (kvlift_copy){{.pool = m.pool, .ids = nothing, .count = 1},
+                                  {.pool = m.pool, .ids = &targets[i], .count = 1}};
+        expect_copy(&m, copies[i].src, &m, copies[i].dst);
+    }
+    kvlift_request *request = NULL;
+    CHECK_OK(kvlift_transfer_batch(copies, MOST, NULL, &request));
+    wait_and_release(request);
+    CHECK(mirror_matches(&m));
+    free(copies);
+    free(targets);
+    mirror_close(&m);
+    mirror_close(&two_layers);
+    kvlift_context_release(context);
+}
+
 static void tokens_to_reshard(void) {
     enum { MOST = KVLIFT_MAX_RESHARD_TOKENS };
     kvlift_context *context = new_context();
@@ -281,5 +333,6 @@ int main(int argc, char **argv) {
     layouts();
     ids();
     tokens_to_reshard();
+    batches_and_spans();
     return 0;
 }

@@ -2,7 +2,7 @@
 
 add_host_tests(nixl_guest peer_access peer_children peer_closing peer_descriptors peer_growth
     peer_interruptions peer_metadata peer_reconnects peer_resets peer_stalled peer_turns)
-add_host_and_gpu_tests(peer_hazards peer_late_writes peer_notifications peer_processes)
+add_host_and_gpu_tests(peer_batches peer_hazards peer_late_writes peer_notifications peer_processes)
 add_gpu_tests(peer_full_stream peer_gpu_direct peer_vmm)
 
 add_variants(peer_access users namespace)

@@ -27,6 +27,8 @@ const char *cuda_start(void) {
     return NULL;
 }
 
+void use_many_hardware_queues(void) { CHECK(setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1) == 0); }
+
 void *new_stream(void) {
     void *stream = NULL;
     CHECK_CUDA(cuStreamCreate(&stream, 1));

@@ -53,6 +53,10 @@ const char *cuda_load(void);
 /* Makes GPU 0's primary context current on this thread. Returns NULL, or why it cannot. */
 const char *cuda_start(void);
 
+/* Before CUDA starts, in a test that holds some streams and needs others to go on. Streams that
+ * share a hardware queue wait for each other. */
+void use_many_hardware_queues(void);
+
 /* One that does not synchronise with the default stream. */
 void *new_stream(void);
 

@@ -1,11 +1,13 @@
 #include "ends.h"
 
+#include "cuda.h"
 #include "peer.h"
 #include "storages.h"
 
 testbed testbed_open(int argc, char **argv) {
     const bool peers = has_argument(argc, argv, "peers");
     if (peers) require_nixl();
+    use_many_hardware_queues();
     testbed bed = {.gpu = storages_from(argc, argv).gpu};
     /* A test may stop several workers, and still need another. */
     const nixl_settings settings = {.host_threads = 16};
@@ -32,6 +34,11 @@ testbed testbed_open(int argc, char **argv) {
 void testbed_close(testbed *bed) {
     kvlift_context_release(bed->context);
     kvlift_context_release(bed->owner);
+}
+
+bool is_blocking(storage_pair route) {
+    return (1u << route.from | 1u << route.to) ==
+           (1u << KVLIFT_STORAGE_SYSTEM | 1u << KVLIFT_STORAGE_DEVICE);
 }
 
 pool_end end_open(const testbed *bed, kvlift_layout_config config, int32_t storage, uint64_t seed) {

@@ -21,6 +21,9 @@ typedef struct testbed {
 testbed testbed_open(int argc, char **argv);
 void testbed_close(testbed *bed);
 
+/* Between system and device memory, a transfer has ended when its call returns. */
+bool is_blocking(storage_pair route);
+
 typedef struct pool_end {
     mirror mirror;
     /* As the testbed's context names it. */
