@@ -39,15 +39,45 @@ static void lanes_run_out(void) {
     mirror_close(&device);
 }
 
-/* Puts more long id lists in flight than kvlift has tables on the GPU to hold them. */
-static void id_tables_run_out(void) {
-    enum { TRANSFERS = 80, EACH = 600 };
+/* kvlift has 256 tables for long lists of ids, of 16,384 pairs each. */
+enum { IDS_IN_ALL_TABLES = 256 * 16384 };
+
+static mirror one_byte_blocks(uint64_t seed) {
+    kvlift_layout_config config = many_blocks(IDS_IN_ALL_TABLES, 1);
+    config.num_layers = config.outer_dim = config.page_size = config.num_heads =
+        config.dtype_width_bytes = 1;
+    return mirror_open(context, config, KVLIFT_STORAGE_DEVICE, seed);
+}
+
+static void take_every_table(const mirror *src, mirror *dst,
+                             const kvlift_transfer_options *options) {
+    uint32_t *ids = malloc(2 * IDS_IN_ALL_TABLES * sizeof *ids);
+    for (uint32_t i = 0; i < IDS_IN_ALL_TABLES; i++) {
+        ids[i] = i;
+        ids[IDS_IN_ALL_TABLES + i] = IDS_IN_ALL_TABLES - 1 - i;
+    }
+    const kvlift_blocks from = {.pool = src->pool, .ids = ids, .count = IDS_IN_ALL_TABLES},
+                        to = {.pool = dst->pool,
+                              .ids = ids + IDS_IN_ALL_TABLES,
+                              .count = IDS_IN_ALL_TABLES};
+    CHECK_OK(kvlift_transfer(&from, &to, options, NULL));
+    expect_copy(src, from, dst, to);
+    free(ids);
+}
+
+/* Long id lists are in flight, each in a table of its own, or after another transfer has taken all
+ * the tables. */
+static void long_id_lists(uint32_t transfers, bool tables_run_out) {
+    enum { EACH = 600 };
+    CASE("%u long lists, tables run out %d", transfers, tables_run_out);
     mirror m =
-        mirror_open(context, many_blocks((TRANSFERS + 1) * EACH, 2), KVLIFT_STORAGE_DEVICE, 3);
+        mirror_open(context, many_blocks((transfers + 1) * EACH, 2), KVLIFT_STORAGE_DEVICE, 3);
+    mirror src = one_byte_blocks(8), dst = one_byte_blocks(9);
     const kvlift_transfer_options options = on_stream(new_stream());
     const gate gate = gate_new();
     gate_hold(gate, options.stream);
-    for (uint32_t t = 0; t < TRANSFERS; t++) {
+    if (tables_run_out) take_every_table(&src, &dst, &options);
+    for (uint32_t t = 0; t < transfers; t++) {
         uint32_t ids[2][EACH];
         for (uint32_t i = 0; i < EACH; i++) {
             ids[0][i] = t * EACH + i;
@@ -60,8 +90,10 @@ static void id_tables_run_out(void) {
     }
     gate_open(gate);
     CHECK_CUDA(cuStreamSynchronize(options.stream));
-    CHECK(mirror_matches(&m));
+    CHECK(mirror_matches(&m) && mirror_matches(&dst));
     mirror_close(&m);
+    mirror_close(&src);
+    mirror_close(&dst);
 }
 
 /* A second stream waits for a request: one that a gate holds, or one that host threads are running.
@@ -151,7 +183,8 @@ int main(void) {
     options.staging_slot_bytes = 65536;
     CHECK_OK(kvlift_context_new(&options, &context));
     lanes_run_out();
-    id_tables_run_out();
+    long_id_lists(16, true);
+    long_id_lists(80, false);
     for (int n = 0; n < 4; n++)
         another_stream_waits(n / 2 ? KVLIFT_STORAGE_DEVICE : KVLIFT_STORAGE_PINNED, n % 2);
     for (int call = 0; call < 3; call++) the_caller_blocks_in_the_driver(call);

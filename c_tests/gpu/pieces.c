@@ -6,22 +6,45 @@
 
 static kvlift_context *context;
 
-/* Moves `block` out to `storage` and back, by every method. */
-static void round_trips(mirror *m, uint32_t block, int32_t storage) {
-    kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
+static void round_trip(mirror *m, uint32_t block, mirror *other, const kvlift_range *heads,
+                       int32_t method) {
     kvlift_transfer_options options = KVLIFT_TRANSFER_OPTIONS_INIT;
-    options.preferences = &preferences;
-    for (; preferences.gpu_method <= KVLIFT_METHOD_STAGED; preferences.gpu_method++) {
-        CASE("storage %d and %d, method %d", m->storage, storage, preferences.gpu_method);
-        mirror other =
-            mirror_open(context, m->config, storage, 7 + (uint64_t)preferences.gpu_method);
-        copy_and_wait(BLOCKS(m->pool, block), BLOCKS(other.pool, 0), &options);
-        copy_and_wait(BLOCKS(other.pool, 1), BLOCKS(m->pool, block), &options);
-        expect_copy(m, BLOCKS(m->pool, block), &other, BLOCKS(other.pool, 0));
-        expect_copy(&other, BLOCKS(other.pool, 1), m, BLOCKS(m->pool, block));
+    options.preferences = &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = method};
+    const kvlift_blocks own = {m->pool, &block, 1, .heads = heads},
+                        out = {other->pool, IDS(0), 1, .heads = heads},
+                        in = {other->pool, IDS(1), 1, .heads = heads};
+    copy_and_wait(own, out, &options);
+    copy_and_wait(in, own, &options);
+    expect_copy(m, own, other, out);
+    expect_copy(other, in, m, own);
+}
+
+static void copy_as_span(const mirror *src, uint32_t from, mirror *dst, uint32_t to) {
+    kvlift_request *request = NULL;
+    CHECK_OK(kvlift_transfer_spans(context, (void *[]){dst->memory + mirror_region(dst, to, 0, 0)},
+                                   (const void *[]){src->memory + mirror_region(src, from, 0, 0)},
+                                   &(size_t){512}, 1, NULL, &request));
+    wait_and_release(request);
+    expect_copy(src, BLOCKS(NULL, from), dst, BLOCKS(NULL, to));
+}
+
+/* Moves `block` out to `storage` and back by every method: whole, and then one of its heads, which
+ * would be a 2-D copy within one piece. Last, it goes as a span. */
+static void round_trips(mirror *m, uint32_t block, int32_t storage) {
+    for (int32_t n = 0; n < 2 * (KVLIFT_METHOD_STAGED + 1); n++) {
+        CASE("storage %d and %d, method %d, one head %d", m->storage, storage, n / 2, n % 2);
+        mirror other = mirror_open(context, m->config, storage, 7 + (uint64_t)n);
+        round_trip(m, block, &other, n % 2 ? RANGE(1, 2) : NULL, n / 2);
         CHECK(mirror_matches(m) && mirror_matches(&other));
         mirror_close(&other);
     }
+    if (storage == KVLIFT_STORAGE_SYSTEM) return;
+    CASE("storage %d and %d, as a span", m->storage, storage);
+    mirror other = mirror_open(context, m->config, storage, 6);
+    copy_as_span(m, block, &other, 0);
+    copy_as_span(&other, 1, m, block);
+    CHECK(mirror_matches(m) && mirror_matches(&other));
+    mirror_close(&other);
 }
 
 static void two_pins(void) {

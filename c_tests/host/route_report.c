@@ -69,6 +69,9 @@ static const variant VARIANTS[] = {
     {.name = "force_blocking", .force_blocking = true},
     {.name = "peer in place", .peer_in_place = true},
     {.name = "copy engine wanted", .gpu_method = KVLIFT_METHOD_COPY_ENGINE},
+    {.name = "copy engine wanted for short runs",
+     .short_runs = true,
+     .gpu_method = KVLIFT_METHOD_COPY_ENGINE},
     {.name = "kernel wanted", .gpu_method = KVLIFT_METHOD_KERNEL},
     {.name = "staged wanted", .gpu_method = KVLIFT_METHOD_STAGED},
     {.name = "unaligned files", .unaligned_files = true},
@@ -152,6 +155,15 @@ static int copy(void *to, void *from, size_t size, void *stream) {
     return real_copy(to, from, size, stream);
 }
 
+static int (*real_copy_2d)(const cuda_rectangle *, void *);
+static atomic_uint rectangles;
+
+static int copy_2d(const cuda_rectangle *rectangle, void *stream) {
+    rectangles++;
+    count_copies(&rectangle->to.address, &rectangle->from.address, 1);
+    return real_copy_2d(rectangle, stream);
+}
+
 /* cuMemcpyBatchAsync, as CUDA 13 and CUDA 12.8 declare it. */
 static int (*real_batch_13)(void **, void **, size_t *, size_t, void *, size_t *, size_t, void *);
 static int (*real_batch_12)(void **, void **, size_t *, size_t, void *, size_t *, size_t, size_t *,
@@ -170,7 +182,7 @@ static int batch_12(void **to, void **from, size_t *sizes, size_t count, void *a
                          stream);
 }
 
-/* The present context's kernels from kernels/strided.cu. Its other kernels only hash. */
+/* The present context's kernels from kernels/strided.cu. Its others hash, or copy spans. */
 static void *copy_kernels[64];
 static atomic_size_t copy_kernel_count;
 static int (*real_get_function)(void **, void *, const char *);
@@ -200,6 +212,10 @@ void *intercept(const char *name, void *real) {
     if (strcmp(name, "cuMemcpyAsync") == 0) {
         real_copy = real;
         return copy;
+    }
+    if (strcmp(name, "cuMemcpy2DAsync_v2") == 0) {
+        real_copy_2d = real;
+        return copy_2d;
     }
     if (strcmp(name, "cuMemcpyBatchAsync_v2") == 0) {
         real_batch_13 = real;
@@ -516,6 +532,7 @@ static void check_coverage(bool gpu, bool peers) {
     if (!gpu) return;
     CHECK(cases_by_method[KVLIFT_METHOD_COPY_ENGINE] && cases_by_method[KVLIFT_METHOD_KERNEL]);
     CHECK(cases_by_method[KVLIFT_METHOD_STAGED] && cases_by_method[KVLIFT_METHOD_BOUNCE]);
+    CHECK(rectangles > 0);
 }
 
 int main(int argc, char **argv) {

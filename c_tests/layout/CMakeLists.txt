@@ -13,6 +13,7 @@ add_custom_command(OUTPUT layout_samples.h DEPENDS "${repository}/docs/layouts.m
         "${repository}/docs/layouts.md")
 add_host_tests(recipes)
 add_host_and_gpu_tests(model_recipes)
+add_check(gpu.model_recipes.methods model_recipes gpu methods)
 add_custom_target(layout_samples DEPENDS layout_samples.h)
 foreach(name recipes model_recipes)
     add_dependencies(${name} layout_samples)

@@ -121,6 +121,7 @@ int main(int argc, char **argv) {
     /* The threads did meet work in flight. */
     CHECK(cases < 4 || (tally.found_running && tally.timeouts && tally.cancelled &&
                         tally.mismatched && tally.refusals));
+    CHECK(cases < 4 || (tally.batches && tally.followers && tally.layer_waits));
     CHECK(cases < 4 || (tally.slow_unregisters && (!nixl || tally.peer_failures)));
     return 0;
 }

@@ -24,8 +24,8 @@ static void describe_end(const char *name, const end *e) {
 }
 
 static void describe(const job *j) {
-    fprintf(stderr, "a job ended with %s; cancelled %d, spoilt 0x%x\n",
-            kvlift_status_name(j->status), j->cancelled, j->spoilt);
+    fprintf(stderr, "a job ended with %s; cancelled %d, spoilt 0x%x, by layer %d, batch %d\n",
+            kvlift_status_name(j->status), j->cancelled, j->spoilt, j->by_layer, j->is_batch);
     describe_end("src", &j->src);
     describe_end("dst", &j->dst);
 }
@@ -53,17 +53,18 @@ static unsigned bad_entries(const job *j) {
     const uint32_t *entries = NULL;
     size_t count = 0;
     unsigned bad = 0;
+    const size_t listed = listed_end(j)->blocks.count,
+                 numbered = (j->is_batch ? LAYERS : 1) * listed;
     CHECK_OK(kvlift_request_get_bad_blocks(j->request, &entries, &count));
     for (size_t i = 0; i < count; i++) {
-        CHECK_JOB(j, entries[i] < listed_end(j)->blocks.count &&
-                         (i == 0 || entries[i - 1] < entries[i]));
-        bad |= 1u << entries[i];
+        CHECK_JOB(j, entries[i] < numbered && (i == 0 || entries[i - 1] < entries[i]));
+        bad |= 1u << entries[i] % listed;
     }
     for (;; sleep_ms(1)) {
         CHECK_OK(kvlift_request_get_unsettled_blocks(j->request, &entries, &count));
         if (count == 0) return bad;
         for (size_t i = 0; i < count; i++)
-            CHECK_JOB(j, is_remote(j) && entries[i] < MOST_LISTED && bad >> entries[i] & 1);
+            CHECK_JOB(j, is_remote(j) && entries[i] < numbered && bad >> entries[i] % listed & 1);
     }
 }
 

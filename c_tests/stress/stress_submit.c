@@ -69,6 +69,28 @@ static bool draw_job(job *j) {
     return true;
 }
 
+static kvlift_status submit_as_batch(const job *j, const kvlift_transfer_options *options,
+                                     kvlift_request **request) {
+    kvlift_copy copies[LAYERS];
+    kvlift_range ranges[LAYERS][2];
+    for (uint32_t layer = 0; layer < LAYERS; layer++) {
+        ranges[layer][0] = ranges[layer][1] = (kvlift_range){layer, layer + 1};
+        copies[layer] = (kvlift_copy){j->src.blocks, j->dst.blocks};
+        copies[layer].src.layers = &ranges[layer][0];
+        copies[layer].dst.layers = &ranges[layer][1];
+    }
+    return kvlift_transfer_batch(copies, LAYERS, options, request);
+}
+
+/* A request for the job to follow, or NULL. It only reads the job's own source, and cannot fail. */
+static kvlift_request *start_leader(const job *j) {
+    kvlift_request *leader = NULL;
+    if (is_remote(j) || roll(6) ||
+        kvlift_checksum_async(&j->src.blocks, NULL, &leader) != KVLIFT_OK)
+        return NULL;
+    return leader;
+}
+
 static kvlift_status submit_transfer(job *j, kvlift_transfer_options options,
                                      kvlift_request **request) {
     kvlift_preferences preferences = KVLIFT_PREFERENCES_INIT;
@@ -95,8 +117,22 @@ static kvlift_status submit_transfer(job *j, kvlift_transfer_options options,
     if (j->keeps_digests) options.flags |= KVLIFT_FLAG_KEEP_DIGESTS;
     else if (j->gives_digests) options.digests_out = j->digests;
 
-    const kvlift_status status = kvlift_transfer(&j->src.blocks, &j->dst.blocks, &options, request);
+    j->by_layer = request && roll(3) == 0;
+    if (j->by_layer) options.flags |= KVLIFT_FLAG_BY_LAYER;
+    j->is_batch = !j->gives_digests && !options.expected_digests &&
+                  j->src.layers.end - j->src.layers.start == LAYERS && roll(3) == 0;
+    kvlift_request *leader = start_leader(j);
+    options.after = leader;
+
+    const kvlift_status status =
+        j->is_batch ? submit_as_batch(j, &options, request)
+                    : kvlift_transfer(&j->src.blocks, &j->dst.blocks, &options, request);
+    /* A job that is refused gives up its claims at once. */
+    if (leader && status != KVLIFT_OK) CHECK_OK(kvlift_request_wait(leader, PATIENCE));
+    kvlift_request_release(leader);
     if (status != KVLIFT_OK) return status;
+    tally.batches += j->is_batch;
+    tally.followers += leader != NULL;
     if (request && preferences.force_blocking)
         CHECK(kvlift_request_wait(*request, 0) != KVLIFT_ERR_TIMEOUT);
     tally.transfers++;

@@ -24,6 +24,9 @@ typedef struct job {
      * `digests`. */
     bool gives_digests, keeps_digests;
     kvlift_digest digests[MOST_LISTED];
+    /* It goes by layer. It is a batch with a copy for each layer, so its bad blocks are numbered
+     * through that many lists. */
+    bool by_layer, is_batch;
     /* NULL if none was asked for, or it was released early. */
     kvlift_request *request;
     atomic_bool cancelled, settled;

@@ -7,6 +7,9 @@
     X(transfers)        \
     X(with_peers)       \
     X(verified)         \
+    X(batches)          \
+    X(followers)        \
+    X(layer_waits)      \
     X(fills)            \
     X(checksums)        \
     X(found_running)    \

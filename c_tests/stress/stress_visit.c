@@ -77,6 +77,17 @@ static void wait_on_descriptor(job *j) {
     saw_end(j, kvlift_request_wait(j->request, 0));
 }
 
+/* If it reports a failure, the request must have one. */
+static void wait_for_first_layer(job *j) {
+    const bool had_ended = j->status != RUNNING;
+    const kvlift_status status =
+        kvlift_request_wait_layer(j->request, 0, roll(2) ? PATIENCE : short_timeout());
+    tally.layer_waits++;
+    if (status == KVLIFT_ERR_TIMEOUT) CHECK(!had_ended);
+    else if (had_ended) CHECK(status == j->status);
+    else if (status != KVLIFT_OK) CHECK(kvlift_request_wait(j->request, PATIENCE) != KVLIFT_OK);
+}
+
 static void cancel(job *j) {
     j->cancelled = true;
     CHECK_OK(kvlift_request_cancel(j->request));
@@ -87,6 +98,7 @@ static void visit(job *j) {
         if (j->dst.site->ended > j->dst.era) saw_end(j, KVLIFT_OK);
         return;
     }
+    if (j->by_layer && roll(2)) wait_for_first_layer(j);
     switch (roll(10)) {
     case 0: cancel(j); break;
     case 1: add_callback(j, j->request); break;

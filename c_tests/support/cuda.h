@@ -36,6 +36,10 @@
     X(cuStreamWaitValue32_v2, (void *, void *, uint32_t, unsigned))                        \
     X(cuStreamBeginCapture_v2, (void *, int))                                              \
     X(cuStreamEndCapture, (void *, void **))                                               \
+    X(cuGraphInstantiateWithFlags, (void **, void *, unsigned long long))                  \
+    X(cuGraphLaunch, (void *, void *))                                                     \
+    X(cuGraphExecDestroy, (void *))                                                        \
+    X(cuGraphDestroy, (void *))                                                            \
     X(cuModuleLoadData, (void **, const void *))                                           \
     X(cuModuleGetFunction, (void **, void *, const char *))                                \
     X(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
@@ -44,6 +48,17 @@
 #define DECLARE(name, parameters) extern int(*name) parameters;
 CUDA_FUNCTIONS(DECLARE)
 #undef DECLARE
+
+/* CUDA_MEMCPY2D, for tests that watch cuMemcpy2DAsync_v2. */
+typedef struct cuda_rectangle {
+    struct {
+        size_t x, y;
+        int memory_type;
+        void *on_host, *address, *array;
+        size_t pitch;
+    } from, to;
+    size_t width, rows;
+} cuda_rectangle;
 
 enum { CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_READY = 600 };
 #define CHECK_CUDA(call) CHECK((call) == 0)
