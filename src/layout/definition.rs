@@ -20,6 +20,8 @@ pub struct Layout {
     pub alignment: u32,
     /// Some plane has cells of several tokens.
     pub(super) groups_tokens: bool,
+    /// Every plane has the same shape and dtype, so that one can stand for all.
+    pub is_uniform: bool,
     /// Present if the layout is of a named kind.
     pub(super) config: Option<Config>,
 }
@@ -66,6 +68,11 @@ impl Layout {
 
     pub fn plane(&self, layer: u32, role: u32) -> &Plane {
         &self.planes[(layer * self.roles + role) as usize]
+    }
+
+    /// Those of all the roles of some layers.
+    pub fn planes_of(&self, layers: &Range<u32>) -> &[Plane] {
+        &self.planes[(layers.start * self.roles) as usize..(layers.end * self.roles) as usize]
     }
 
     /// The planes that are not absent, in logical order.

@@ -4,18 +4,21 @@ use super::engine::Engine;
 use super::hops::Hops;
 use super::operation::InUse;
 use super::probe::find_copier;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gpu::{GpuJob, GpuOperation, HashedJob, Hashing};
 use crate::host::HostJob;
 use crate::nixl::NixlCopy;
 use crate::pipeline::{GpuSide, Member, Pipeline, Schedule};
-use crate::plan::{Executor, GpuCopy, NixlBackend, Plan, Routed, Work, layer_groups};
+use crate::plan::{Executor, NixlBackend, Plan, Routed, Work, layer_groups};
 use crate::request::{Finalizer, Holds, LayerCount, Request, SharedResults};
-use crate::stream::{Arrivals, BacklogRule, PartLayers, Turn, WaitsFor};
+use crate::stream::{Arrivals, BacklogRule, Order, PartLayers, Turn, WaitsFor};
 use std::sync::Arc;
 use std::time::Duration;
 
+const ONE_EXECUTOR: &str = "the copies of a part have one executor";
+
 /// What the parts of one operation have in common.
+#[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub engine: &'a Arc<Engine>,
     pub turn: Turn<'a>,
@@ -24,6 +27,9 @@ pub struct Launch<'a> {
     /// The blocks are compared with expected digests.
     pub is_verified: bool,
     pub is_only_part: bool,
+    /// Only the last part runs within the caller's stream. The others start after it, on streams of ours,
+    /// and the caller has it wait for them.
+    pub side_by_side: bool,
     /// Present unless one result stands for all the blocks.
     pub results: Option<&'a SharedResults>,
     pub in_use: &'a Arc<InUse>,
@@ -45,9 +51,15 @@ impl Launch<'_> {
         layers: &mut Vec<PartLayers>,
     ) -> Result<Arc<Request>> {
         let mut requests = Vec::with_capacity(parts.len());
-        for mut part in parts {
+        let last = parts.len() - 1;
+        for (index, mut part) in parts.into_iter().enumerate() {
+            let order = match self.turn.order {
+                Order::Within(stream) if self.side_by_side && index < last => Order::After(stream),
+                order => order,
+            };
+            let launch = Self { turn: Turn { order, ..self.turn }, ..*self };
             // SAFETY: the caller's contract is this call's.
-            match unsafe { self.start(&mut part) } {
+            match unsafe { launch.start(&mut part) } {
                 Ok((request, arrivals)) => {
                     layers.extend(
                         arrivals.map(|arrivals| PartLayers { request: request.clone(), arrivals }),
@@ -81,14 +93,7 @@ impl Launch<'_> {
                     Ok((self.on_gpu(part)?.checksum(hashing)?, None))
                 }
                 Executor::Nixl(backend) => self.start_nixl(part, backend),
-                Executor::Pipeline(_) => match self.start_pipeline(part, &hashing) {
-                    Err(Error::Busy(_) | Error::OutOfMemory(_))
-                        if part[0].route.fallback.is_some() =>
-                    {
-                        self.start_on_gpu(part, hashing)
-                    }
-                    started => started,
-                },
+                Executor::Pipeline(_) => self.start_pipeline(part, &hashing),
             }
         }
     }
@@ -163,13 +168,12 @@ impl Launch<'_> {
     ) -> Result<Started> {
         let jobs: Vec<HashedJob> = (part.iter().zip(hashing))
             .map(|(Routed { query, plan, route, .. }, hashing)| {
-                let copy: Option<GpuCopy> = if let Executor::Gpu(copy) = route.executor {
-                    Some(copy)
-                } else {
-                    route.fallback
-                };
-                let job = GpuJob::between(query.ends, plan, copy.expect("the GPU can make it"));
-                HashedJob { job, ends: query.ends, hashing }
+                let Executor::Gpu(copy) = route.executor else { unreachable!("{ONE_EXECUTOR}") };
+                HashedJob {
+                    job: GpuJob::between(query.ends, plan, copy),
+                    ends: query.ends,
+                    hashing,
+                }
             })
             .collect();
         let operation = self.on_gpu(part)?;
@@ -207,7 +211,7 @@ impl Launch<'_> {
         let Self { engine, turn, timeout, is_verified, .. } = *self;
         let route_of = |copy: &Routed| match &copy.route.executor {
             Executor::Pipeline(route) => route.clone(),
-            _ => unreachable!("the copies of a part have one executor"),
+            _ => unreachable!("{ONE_EXECUTOR}"),
         };
         let routes: Vec<_> = part.iter().map(route_of).collect();
         let request = if routes[0].peer_path().is_some_and(|path| path.calls_cuda) {

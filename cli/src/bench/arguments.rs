@@ -5,6 +5,7 @@ use crate::output::parse_size;
 use clap::{ValueEnum, value_parser};
 use kvlift::ffi::*;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -92,8 +93,28 @@ pub enum Study {
     Checksum,
     /// The slowdown of matrix products meanwhile; needs cuBLAS
     Gemm,
+    /// The slowdown of decoding by each kind of transfer; needs cuBLAS
+    Slowdown,
+    /// Time in submit for one layer, by a prepared transfer
+    OneLayer,
+    /// Scattered tokens with their ids on the GPU, also from a CUDA graph
+    Tokens,
+    /// Host chunks of 256 tokens
+    Chunks,
+    /// Spans, beside cuMemcpyBatchAsync
+    Spans,
+    /// Small regions within the GPU, by a prepared transfer
+    WithinGpu,
+    /// A layer-wise load of 4 times --size
+    LayerWise,
     /// Allocating a pinned pool of 16 times --size
     Pinning,
+}
+
+impl fmt::Display for Study {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
 }
 
 impl Arguments {

@@ -20,20 +20,24 @@ const LONG_DEVICE_RUN: u64 = 128 << 20;
 const FEW_CALLS: u64 = 8;
 /// A call for a rectangle takes as long as this many runs in a batch do.
 const RUNS_PER_RECTANGLE: u64 = 4;
-/// The copy engine is near the link's rate with rectangles of this size,
-const LARGE_RECTANGLE: u64 = 2 << 20;
+/// The copy engine keeps up with a kernel on rectangles of this size,
+const LARGE_RECTANGLE: u64 = 512 << 10;
 /// unless their rows are narrower than this and so far apart that each lies in another host page.
 const WIDE_ROW: u64 = 16 << 10;
 const NEAR_ROWS: u64 = 64 << 10;
 /// It is slow, too, on more than this many rows that are narrower than this.
 const MANY_ROWS: u64 = 1024;
 const NARROW_ROW: u64 = 256;
-/// Up to here one kernel ends sooner than a kernel and a copy do.
-const SMALL_LOAD: u64 = 4 << 20;
+/// Up to here one kernel loads sooner than a kernel and a copy do.
+const SMALL_JOB: u64 = 4 << 20;
+/// With runs this long, the copy engine offloads such a job at 80% of the link.
+const SMALL_JOB_RUN: u64 = 32 << 10;
 /// A kernel's writes to the host slow the model more than its reads do, so staging starts earlier.
 const SMALL_OFFLOAD: u64 = 512 << 10;
-/// With more runs, a transfer by layer would take over 0.3 ms to submit.
-const MOST_RUNS_BY_LAYER: u64 = 256;
+/// Staging takes as long to submit as this many runs, besides its own.
+const RUNS_PER_STAGE: u64 = 16;
+/// This many runs take 0.15 ms to submit.
+const MOST_QUICK_RUNS: u64 = 256;
 
 /// Which of a copy's ends are on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,14 +100,15 @@ pub struct MethodQuery<'a> {
     pub ends: Option<[Placed<'a>; 2]>,
     /// About how many such copies one call queues: the layers of a transfer, or a batch's other copies.
     pub repeats: u64,
-    pub by_layer: bool,
+    /// As for a transfer by layer or a prepared one, which a model waits to follow.
+    pub must_submit_quickly: bool,
 }
 
 impl<'a> MethodQuery<'a> {
     /// For a copy that is queued alone.
     pub fn new(plan: &'a Plan, direction: GpuDirection, seams: [&'a [u64]; 2]) -> Self {
         let runs = plan.run_count();
-        Self { plan, direction, runs, seams, ends: None, repeats: 1, by_layer: false }
+        Self { plan, direction, runs, seams, ends: None, repeats: 1, must_submit_quickly: false }
     }
 }
 
@@ -152,16 +157,25 @@ impl MethodChooser {
     /// The first that comes near the link's rate, in the order of what they take from the model.
     fn across_link(self, query: &MethodQuery, host: End) -> Method {
         let MethodQuery { plan, runs, seams, repeats, .. } = *query;
+        let can_submit =
+            |runs: u64| !query.must_submit_quickly || runs * repeats <= MOST_QUICK_RUNS;
         let long_run = if self.batch_copy { LONG_BATCHED_RUN } else { LONG_SINGLE_RUN };
-        let has_long_runs = plan.bytes() >= runs * long_run;
-        if query.by_layer {
-            let is_quick = has_long_runs && runs * repeats <= MOST_RUNS_BY_LAYER;
-            return if is_quick { Method::CopyEngine } else { Method::Kernel };
+        if plan.bytes() >= runs * long_run && can_submit(runs) {
+            return Method::CopyEngine;
         }
-        let suffice =
-            |calls: u64| calls * repeats <= FEW_CALLS || plan.bytes() / calls >= LARGE_RECTANGLE;
-        let is_exact = runs == plan.run_count();
-        if has_long_runs || is_exact && quick_calls(&plan.copies, seams, host).is_some_and(suffice)
+        let calls = quick_calls(&plan.copies, seams, host)
+            .filter(|calls| runs == plan.run_count() && can_submit(RUNS_PER_RECTANGLE * calls));
+        if calls.is_some_and(|calls| calls * repeats <= FEW_CALLS) {
+            return Method::CopyEngine;
+        }
+
+        // Beside a model, gathering takes as long as the link does, and a small job cannot overlap the two.
+        let is_small = plan.bytes() * repeats <= SMALL_JOB;
+        if host == End::Dst
+            && is_small
+            && self.batch_copy
+            && plan.bytes() >= runs * SMALL_JOB_RUN
+            && can_submit(runs)
         {
             return Method::CopyEngine;
         }
@@ -170,15 +184,18 @@ impl MethodChooser {
         let width = |copy: &Strided| copy.access_width(&copy.src).min(copy.access_width(&copy.dst));
         let narrowest = plan.copies.iter().map(width).min().unwrap_or(16);
         let kernel_cost = plan.bytes().saturating_mul(16 / narrowest);
-        let small = if host == End::Src { SMALL_LOAD } else { SMALL_OFFLOAD };
+        let small = if host == End::Src { SMALL_JOB } else { SMALL_OFFLOAD };
         if kernel_cost.saturating_mul(repeats) <= small {
             return Method::Kernel;
         }
-        let (method, staged_runs) = self.best_staging(query, host);
+        let (staging, staged_runs) = self.best_staging(query, host);
         let long_run = if self.batch_copy { STAGED_BATCHED_RUN } else { LONG_SINGLE_RUN };
-        if kernel_cost / staged_runs >= long_run || staged_runs * repeats <= FEW_CALLS {
-            method
-        } else if self.stages_as_rectangles(query, host) {
+        let are_long = kernel_cost / staged_runs >= long_run || staged_runs * repeats <= FEW_CALLS;
+        if are_long && can_submit(staged_runs + RUNS_PER_STAGE) {
+            staging
+        } else if calls.is_some_and(|calls| plan.bytes() >= calls * LARGE_RECTANGLE) {
+            Method::CopyEngine
+        } else if !query.must_submit_quickly && self.stages_as_rectangles(query, host) {
             Method::Staged
         } else {
             Method::Kernel
@@ -254,7 +271,8 @@ pub mod tests {
         assert_eq!(down(offload(1 << 10, 4096, 2), false), Method::Kernel, "too many calls");
         assert_eq!(down(offload(256, 4096, 2), true), Method::Kernel, "short runs on the host too");
         assert_eq!(down(offload(255, 4096, 2), true), Method::Staged, "too narrow for the link");
-        assert_eq!(down(offload(32 << 10, 1, 1), true), Method::Staged, "a small offload");
+        assert_eq!(down(offload(32 << 10, 1, 1), true), Method::CopyEngine, "a small offload");
+        assert_eq!(down(offload(16 << 10, 1, 1), true), Method::Staged, "one with shorter runs");
         assert_eq!(down(offload(4 << 10, 1, 1), true), Method::Kernel, "a tiny one");
         assert_eq!(
             method(&offload(2 << 20, 2, 2), GpuDirection::DeviceToDevice, true),
@@ -278,6 +296,9 @@ pub mod tests {
             chooser.choose(MethodQuery { seams: [&[1 << 25], &[]], ..query }),
             Method::Staged
         );
-        assert_eq!(chooser.choose(MethodQuery { by_layer: true, ..query }), Method::Kernel);
+        assert_eq!(
+            chooser.choose(MethodQuery { must_submit_quickly: true, repeats: 32, ..query }),
+            Method::Kernel
+        );
     }
 }

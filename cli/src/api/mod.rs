@@ -1,0 +1,16 @@
+//! Owning handles over the C API.
+
+mod blocks;
+mod call;
+mod context;
+mod library;
+mod pool;
+mod prepared;
+mod request;
+
+pub use blocks::{Blocks, RouteInfo};
+pub use context::{Context, GpuInfo, Logged};
+pub use library::{heads_of_a_rank, version};
+pub use pool::{Layout, Memory, Pool};
+pub use prepared::{IdLists, Prepared};
+pub use request::Request;
