@@ -1,6 +1,7 @@
-/* One binary copies exactly with either signature of cuMemcpyBatchAsync, or with neither. The
- * driver has both, and older drivers are imitated by hiding names. The legacy default stream
- * (handle 0 or 1) is never passed to that call, which refuses it. */
+/* One binary copies exactly with either signature of cuMemcpyBatchAsync and of
+ * cuMemcpy3DBatchAsync, or with neither. The driver has both, and older drivers are imitated by
+ * hiding names. The legacy default stream (handle 0 or 1) is never passed to those calls, which
+ * refuse it. */
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
@@ -36,7 +37,32 @@ static int nine(LISTS, size_t *failed, void *stream) {
     return real_nine(PASSED, failed, stream);
 }
 
+static unsigned rectangle_calls[NEITHER];
+static int (*real_rectangles_13)(size_t, void *, unsigned long long, void *),
+    (*real_rectangles_12)(size_t, void *, size_t *, unsigned long long, void *);
+
+static int rectangles_13(size_t count, void *list, unsigned long long flags, void *stream) {
+    CHECK(count == 2 && stream == given_stream);
+    rectangle_calls[EIGHT]++;
+    return real_rectangles_13(count, list, flags, stream);
+}
+
+static int rectangles_12(size_t count, void *list, size_t *failed, unsigned long long flags,
+                         void *stream) {
+    CHECK(count == 2 && stream == given_stream);
+    rectangle_calls[NINE]++;
+    return real_rectangles_12(count, list, failed, flags, stream);
+}
+
 void *intercept(const char *name, void *real) {
+    if (strcmp(name, "cuMemcpy3DBatchAsync_v2") == 0) {
+        real_rectangles_13 = real;
+        return newest <= EIGHT ? rectangles_13 : NULL;
+    }
+    if (strcmp(name, "cuMemcpy3DBatchAsync") == 0) {
+        real_rectangles_12 = real;
+        return newest <= NINE ? rectangles_12 : NULL;
+    }
     if (strcmp(name, "cuMemcpyBatchAsync_v2") == 0) {
         real_eight = real;
         return newest <= EIGHT ? eight : NULL;
@@ -58,9 +84,18 @@ static void copy(kvlift_context *context, int32_t from, int32_t to, void *stream
     calls[EIGHT] = calls[NINE] = 0;
     copy_and_wait(BLOCKS(src.pool, 0, 2), BLOCKS(dst.pool, 1, 3), &options);
     expect_copy(&src, BLOCKS(src.pool, 0, 2), &dst, BLOCKS(dst.pool, 1, 3));
+
+    /* One head of a block is a rectangle. The first goes to the driver alone. */
+    const kvlift_blocks read = {src.pool, IDS(1, 4, 6), 3, .heads = RANGE(1, 2)},
+                        written = {dst.pool, IDS(7, 0, 5), 3, .heads = RANGE(0, 1)};
+    rectangle_calls[EIGHT] = rectangle_calls[NINE] = 0;
+    copy_and_wait(read, written, &options);
+    expect_copy(&src, read, &dst, written);
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
-    for (int form = EIGHT; form < NEITHER; form++)
-        CHECK(calls[form] == (form == newest && (uintptr_t)stream > 1));
+    for (int form = EIGHT; form < NEITHER; form++) {
+        const unsigned wanted = form == newest && (uintptr_t)stream > 1;
+        CHECK(calls[form] == wanted && rectangle_calls[form] == wanted);
+    }
     mirror_close(&src);
     mirror_close(&dst);
 }

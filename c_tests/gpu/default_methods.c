@@ -5,6 +5,7 @@
 #include "support/intercept.h"
 #include "support/packed.h"
 #include "support/storages.h"
+#include "support/watch.h"
 
 enum { PINNED = KVLIFT_STORAGE_PINNED, DEVICE = KVLIFT_STORAGE_DEVICE };
 enum {
@@ -18,17 +19,15 @@ static kvlift_context *context;
 static void *stream;
 
 static unsigned rectangles;
-static int (*real_copy_2d)(const cuda_rectangle *, void *);
 
-static int copy_2d(const cuda_rectangle *rectangle, void *on) {
+static void count_rectangle(void *to, void *from) {
+    (void)to;
+    (void)from;
     rectangles++;
-    return real_copy_2d(rectangle, on);
 }
 
 void *intercept(const char *name, void *real) {
-    if (strcmp(name, "cuMemcpy2DAsync_v2") != 0) return real;
-    real_copy_2d = real;
-    return copy_2d;
+    return watch_rectangles(name, real, count_rectangle);
 }
 
 /* Keys and values in heads of 256 bytes. */
@@ -123,7 +122,8 @@ static void separate_allocations(void) {
     CHECK_OK(kvlift_pool_register(context, layout, DEVICE, layers, LAYERS, &device.pool));
     kvlift_layout_release(layout);
 
-    move_both_ways(&device, &host, 3 * 16, KVLIFT_METHOD_AUTOMATIC, (outcome){STAGED, KERNEL, 0});
+    move_both_ways(&device, &host, 3 * 16, KVLIFT_METHOD_AUTOMATIC,
+                   (outcome){COPY_ENGINE, KERNEL, 0});
     move_both_ways(&device, &host, 4 * 16, COPY_ENGINE, (outcome){COPY_ENGINE, COPY_ENGINE, 0});
     for (size_t i = 0; i < LAYERS; i++)
         raw_copy(DEVICE, device.memory + device.starts[i], layers[i].address, LAYER_BYTES);
@@ -150,12 +150,15 @@ int main(void) {
     CHECK_OK(kvlift_context_get_gpu_info(context, &gpu));
     if (!gpu.has_batch_copy) skip("without cuMemcpyBatchAsync, staging needs longer runs");
 
-    run("many blocks whose layers share an allocation", cache(18, 32, 16, 8, "LBFTH"), NULL, 9 * 16,
-        (outcome){COPY_ENGINE, COPY_ENGINE, 9});
+    run("a few blocks whose layers share an allocation", cache(16, 32, 16, 8, "LBFTH"), NULL,
+        8 * 16, (outcome){COPY_ENGINE, COPY_ENGINE, 8});
     run("a few small ones", cache(6, 32, 16, 1, "LBFTH"), NULL, 3 * 16,
         (outcome){COPY_ENGINE, COPY_ENGINE, 3});
     run("many small ones", cache(40, 32, 16, 1, "LBFTH"), NULL, 20 * 16,
         (outcome){STAGED, STAGED, 0});
+    const geometry layer_first = cache(48, 32, 16, 2, "LBFTH");
+    run("many, in short runs on the host too", layer_first, &layer_first, 24 * 16,
+        (outcome){COPY_ENGINE, COPY_ENGINE, 24});
     separate_allocations();
     run("part of a block with its heads outermost", cache(2, 32, 16, 8, "BLFHT"), NULL, 3,
         (outcome){COPY_ENGINE, COPY_ENGINE, 1});
@@ -165,6 +168,9 @@ int main(void) {
     run("a small offload", cache(8, 32, 16, 1, "L|FBTH"), &packed, 4 * 16,
         (outcome){STAGED, KERNEL, 0});
     run("a tiny one", cache(8, 32, 16, 1, "L|FBTH"), &packed, 16, (outcome){KERNEL, KERNEL, 0});
+    const geometry short_runs = cache(256, 16, 16, 1, "L|FBTH");
+    run("a large one into short runs", short_runs, &short_runs, 128 * 16,
+        (outcome){KERNEL, KERNEL, 0});
 
     const geometry chunks = cache(8, 8, 256, 2, "BLFTH");
     run("pages of 256 tokens and of 16", cache(128, 8, 16, 2, "L|FBTH"), &chunks, 1024,

@@ -6,6 +6,7 @@
 #include "support/intercept.h"
 #include "support/reader.h"
 #include "support/storages.h"
+#include "support/watch.h"
 
 enum { PINNED = KVLIFT_STORAGE_PINNED, DEVICE = KVLIFT_STORAGE_DEVICE, MOST_MOVED = 1100 };
 
@@ -29,22 +30,13 @@ static mirror src, dst;
 /* The stream of the launch with this number, counted from 1, is held before it. */
 static unsigned launches, held_launch;
 static gate launch_gate;
-static int (*real_launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                          unsigned, void *, void **, void **);
 
-static int launch(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                  unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
-                  void **arguments, void **extra) {
+static void before_launch(void *kernel, void *stream) {
+    (void)kernel;
     if (++launches == held_launch) gate_hold(launch_gate, stream);
-    return real_launch(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-                       stream, arguments, extra);
 }
 
-void *intercept(const char *name, void *real) {
-    if (strcmp(name, "cuLaunchKernel") != 0) return real;
-    real_launch = real;
-    return launch;
-}
+void *intercept(const char *name, void *real) { return watch_launches(name, real, before_launch); }
 
 static void open_pools(const job *j, int32_t from, int32_t to) {
     kvlift_layout_config config = layered_config(2 * j->blocks, j->layers, j->region_bytes);
@@ -139,7 +131,9 @@ static void many_in_flight(void) {
     enum { TRANSFERS = 70 };
     CASE("%s", __func__);
     open_pools(&(job){.layers = 3, .blocks = TRANSFERS, .region_bytes = 1024}, PINNED, DEVICE);
-    const kvlift_transfer_options options = by_layer(KVLIFT_FLAG_STREAM);
+    kvlift_transfer_options options = by_layer(KVLIFT_FLAG_STREAM);
+    options.preferences =
+        &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = KVLIFT_METHOD_KERNEL};
     kvlift_request *requests[TRANSFERS];
     const gate held = gate_new();
     gate_hold(held, earlier_work);

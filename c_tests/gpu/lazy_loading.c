@@ -15,7 +15,8 @@ static void copy_on(const mirror *src, kvlift_blocks from, mirror *dst, kvlift_b
     expect_copy(src, from, dst, to);
 }
 
-/* One head of a block is a rectangle, with rows of 3 bytes or of 256. */
+/* One head of a block is a rectangle, with rows of 3 bytes or of 256. Of three, the first goes to
+ * the driver alone, and the others as a batch. */
 static void rectangles(kvlift_context *context) {
     mirror host[2], device[2];
     for (uint32_t i = 0; i < 2; i++) {
@@ -33,9 +34,10 @@ static void rectangles(kvlift_context *context) {
                *dst = n % 3 == 2 ? &host[n / 3] : &device[n / 3];
         CASE("rows of %u bytes, storage %d to %d", src->config.inner_dim / 2, src->storage,
              dst->storage);
-        copy_on(src, (kvlift_blocks){src->pool, &n, 1, .heads = RANGE(1, 2)}, dst,
-                (kvlift_blocks){dst->pool, IDS(n + 1), 1, .heads = RANGE(1, 2)}, stream,
-                KVLIFT_METHOD_COPY_ENGINE);
+        copy_on(
+            src, (kvlift_blocks){src->pool, IDS(0, 2, 4), 3, .heads = RANGE(1, 2)}, dst,
+            (kvlift_blocks){dst->pool, IDS(1, 3, 5 + n % 3), 3, .heads = RANGE(n % 2, n % 2 + 1)},
+            stream, KVLIFT_METHOD_COPY_ENGINE);
     }
     CHECK(cuStreamQuery(stream) == CUDA_NOT_READY);
     gate_open(gate);

@@ -15,6 +15,7 @@
 #include "support/intercept.h"
 #include "support/peer.h"
 #include "support/storages.h"
+#include "support/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -155,13 +156,11 @@ static int copy(void *to, void *from, size_t size, void *stream) {
     return real_copy(to, from, size, stream);
 }
 
-static int (*real_copy_2d)(const cuda_rectangle *, void *);
 static atomic_uint rectangles;
 
-static int copy_2d(const cuda_rectangle *rectangle, void *stream) {
+static void count_rectangle(void *to, void *from) {
     rectangles++;
-    count_copies(&rectangle->to.address, &rectangle->from.address, 1);
-    return real_copy_2d(rectangle, stream);
+    count_copies(&to, &from, 1);
 }
 
 /* cuMemcpyBatchAsync, as CUDA 13 and CUDA 12.8 declare it. */
@@ -196,26 +195,16 @@ static int get_function(void **kernel, void *module, const char *name) {
     return status;
 }
 
-static int (*real_launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                          unsigned, void *, void **, void **);
-
-static int launch(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                  unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
-                  void **arguments, void **extra) {
+static void count_launch(void *kernel, void *stream) {
+    (void)stream;
     for (size_t i = 0; i < copy_kernel_count; i++)
         if (copy_kernels[i] == kernel) count_call(&seen.copy_kernels);
-    return real_launch(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-                       stream, arguments, extra);
 }
 
 void *intercept(const char *name, void *real) {
     if (strcmp(name, "cuMemcpyAsync") == 0) {
         real_copy = real;
         return copy;
-    }
-    if (strcmp(name, "cuMemcpy2DAsync_v2") == 0) {
-        real_copy_2d = real;
-        return copy_2d;
     }
     if (strcmp(name, "cuMemcpyBatchAsync_v2") == 0) {
         real_batch_13 = real;
@@ -229,11 +218,7 @@ void *intercept(const char *name, void *real) {
         real_get_function = real;
         return get_function;
     }
-    if (strcmp(name, "cuLaunchKernel") == 0) {
-        real_launch = real;
-        return launch;
-    }
-    return real;
+    return watch_rectangles(name, watch_launches(name, real, count_launch), count_rectangle);
 }
 
 /* Whether most pages of these blocks of a file are in the page cache. Direct I/O puts none there.

@@ -49,17 +49,6 @@
 CUDA_FUNCTIONS(DECLARE)
 #undef DECLARE
 
-/* CUDA_MEMCPY2D, for tests that watch cuMemcpy2DAsync_v2. */
-typedef struct cuda_rectangle {
-    struct {
-        size_t x, y;
-        int memory_type;
-        void *on_host, *address, *array;
-        size_t pitch;
-    } from, to;
-    size_t width, rows;
-} cuda_rectangle;
-
 enum { CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_READY = 600 };
 #define CHECK_CUDA(call) CHECK((call) == 0)
 
