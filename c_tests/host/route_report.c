@@ -15,6 +15,7 @@
 #include "support/intercept.h"
 #include "support/peer.h"
 #include "support/storages.h"
+#include "support/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -69,6 +70,9 @@ static const variant VARIANTS[] = {
     {.name = "force_blocking", .force_blocking = true},
     {.name = "peer in place", .peer_in_place = true},
     {.name = "copy engine wanted", .gpu_method = KVLIFT_METHOD_COPY_ENGINE},
+    {.name = "copy engine wanted for short runs",
+     .short_runs = true,
+     .gpu_method = KVLIFT_METHOD_COPY_ENGINE},
     {.name = "kernel wanted", .gpu_method = KVLIFT_METHOD_KERNEL},
     {.name = "staged wanted", .gpu_method = KVLIFT_METHOD_STAGED},
     {.name = "unaligned files", .unaligned_files = true},
@@ -152,6 +156,13 @@ static int copy(void *to, void *from, size_t size, void *stream) {
     return real_copy(to, from, size, stream);
 }
 
+static atomic_uint rectangles;
+
+static void count_rectangle(void *to, void *from) {
+    rectangles++;
+    count_copies(&to, &from, 1);
+}
+
 /* cuMemcpyBatchAsync, as CUDA 13 and CUDA 12.8 declare it. */
 static int (*real_batch_13)(void **, void **, size_t *, size_t, void *, size_t *, size_t, void *);
 static int (*real_batch_12)(void **, void **, size_t *, size_t, void *, size_t *, size_t, size_t *,
@@ -170,7 +181,7 @@ static int batch_12(void **to, void **from, size_t *sizes, size_t count, void *a
                          stream);
 }
 
-/* The present context's kernels from kernels/strided.cu. Its other kernels only hash. */
+/* The present context's kernels from kernels/strided.cu. Its others hash, or copy spans. */
 static void *copy_kernels[64];
 static atomic_size_t copy_kernel_count;
 static int (*real_get_function)(void **, void *, const char *);
@@ -184,16 +195,10 @@ static int get_function(void **kernel, void *module, const char *name) {
     return status;
 }
 
-static int (*real_launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                          unsigned, void *, void **, void **);
-
-static int launch(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                  unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
-                  void **arguments, void **extra) {
+static void count_launch(void *kernel, void *stream) {
+    (void)stream;
     for (size_t i = 0; i < copy_kernel_count; i++)
         if (copy_kernels[i] == kernel) count_call(&seen.copy_kernels);
-    return real_launch(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-                       stream, arguments, extra);
 }
 
 void *intercept(const char *name, void *real) {
@@ -213,11 +218,7 @@ void *intercept(const char *name, void *real) {
         real_get_function = real;
         return get_function;
     }
-    if (strcmp(name, "cuLaunchKernel") == 0) {
-        real_launch = real;
-        return launch;
-    }
-    return real;
+    return watch_rectangles(name, watch_launches(name, real, count_launch), count_rectangle);
 }
 
 /* Whether most pages of these blocks of a file are in the page cache. Direct I/O puts none there.
@@ -516,6 +517,7 @@ static void check_coverage(bool gpu, bool peers) {
     if (!gpu) return;
     CHECK(cases_by_method[KVLIFT_METHOD_COPY_ENGINE] && cases_by_method[KVLIFT_METHOD_KERNEL]);
     CHECK(cases_by_method[KVLIFT_METHOD_STAGED] && cases_by_method[KVLIFT_METHOD_BOUNCE]);
+    CHECK(rectangles > 0);
 }
 
 int main(int argc, char **argv) {

@@ -36,6 +36,10 @@
     X(cuStreamWaitValue32_v2, (void *, void *, uint32_t, unsigned))                        \
     X(cuStreamBeginCapture_v2, (void *, int))                                              \
     X(cuStreamEndCapture, (void *, void **))                                               \
+    X(cuGraphInstantiateWithFlags, (void **, void *, unsigned long long))                  \
+    X(cuGraphLaunch, (void *, void *))                                                     \
+    X(cuGraphExecDestroy, (void *))                                                        \
+    X(cuGraphDestroy, (void *))                                                            \
     X(cuModuleLoadData, (void **, const void *))                                           \
     X(cuModuleGetFunction, (void **, void *, const char *))                                \
     X(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
@@ -52,6 +56,10 @@ enum { CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_READY = 600 };
 const char *cuda_load(void);
 /* Makes GPU 0's primary context current on this thread. Returns NULL, or why it cannot. */
 const char *cuda_start(void);
+
+/* Before CUDA starts, in a test that holds some streams and needs others to go on. Streams that
+ * share a hardware queue wait for each other. */
+void use_many_hardware_queues(void);
 
 /* One that does not synchronise with the default stream. */
 void *new_stream(void);
