@@ -1,7 +1,7 @@
 # The GPU: its methods, prepared transfers and spans; streams, CUDA contexts, pinning and faults.
 # Every test here needs one.
 
-add_gpu_tests(batch_copy batch_streams default_methods digest_order good_guest
+add_gpu_tests(batch_copy batch_resources batch_streams default_methods digest_order good_guest
     gpu_fault gpu_fault_routes gpu_full gpu_reset green_contexts held_streams kernels layer_loads
     lazy_loading no_host_register no_stray_context pieces pinning prepared prepared_graphs
     prepared_lifetimes spans stream_order)

@@ -48,6 +48,7 @@ static void on_the_host(const int32_t *kinds, size_t count, uint32_t links, bool
     CHECK(kvlift_request_wait(last, PATIENCE) == (fails ? KVLIFT_ERR_DIGEST_MISMATCH : KVLIFT_OK));
     CHECK(bad_blocks_are(last, IDS(0), fails));
     CHECK(!fails || strstr(kvlift_last_error(), "do not match expected_digests"));
+    CHECK(!fails || strlen(kvlift_last_error()) < 500);
     kvlift_request_release(last);
     for (size_t i = 0; i < count; i++) {
         CHECK(mirror_matches(&pools[i]));

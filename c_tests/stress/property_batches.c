@@ -17,15 +17,7 @@ static void mark(moved_cell c, void *state) {
     }
 }
 
-static bool blocks_pair_up(const drawn_batch *b, size_t i) {
-    const uint32_t page = b->copies[i].src->geometry.page;
-    return page == b->copies[i].dst->geometry.page &&
-           b->ranges[i][0][TOKENS].start % page == b->ranges[i][1][TOKENS].start % page;
-}
-
-/* With `whole_blocks`, a block of a copy whose blocks do not pair up keeps the tokens that a
- * skipped id at the other end takes from it. */
-static bool has_overlap(const drawn_batch *b, const pool_set *set, bool whole_blocks) {
+static bool has_overlap(const drawn_batch *b, const pool_set *set) {
     for (const drawn_pool *p = set->pools; p < set->pools + set->count; p++)
         memset(p->uses, 0, p->side.mirror.size);
     marking m = {0};
@@ -33,10 +25,9 @@ static bool has_overlap(const drawn_batch *b, const pool_set *set, bool whole_bl
         const mirror *mirrors[] = {b->copies[i].src, b->copies[i].dst};
         const kvlift_blocks blocks[] = {b->copies[i].from, b->copies[i].to};
         for (int end = 0; end < 2; end++) {
-            const int other = whole_blocks && !blocks_pair_up(b, i) ? end : !end;
             m.uses = b->pools[i][end]->uses;
             m.writes = end;
-            for_each_moved_cell(mirrors[end], blocks[end], mirrors[other], blocks[other], mark, &m);
+            for_each_moved_cell(mirrors[end], blocks[end], mirrors[!end], blocks[!end], mark, &m);
         }
     }
     return m.overlaps;
@@ -133,10 +124,8 @@ void draw_batch(drawn_batch *out, pool_set *set, bool may_skip) {
         const size_t before = out->count;
         for (int tries = 0; out->count == before && (tries < 3 || before == 0); tries++) {
             add_group(out, out->ids[group], set, may_skip, may_overlap);
-            const bool overlaps = has_overlap(out, set, false);
-            /* kvlift's check counts all the selected tokens of a block that is skipped in part. */
-            const bool is_in_doubt = may_skip && !overlaps && has_overlap(out, set, true);
-            if ((overlaps && !may_overlap) || is_in_doubt) out->count = before;
+            const bool overlaps = has_overlap(out, set);
+            if (overlaps && !may_overlap) out->count = before;
             else out->overlaps = overlaps;
         }
     }

@@ -4,6 +4,7 @@ use super::strided::{End, Side, gcd};
 use crate::layout::{Piece, PlaneShape, SKIPPED, Selection};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// Pairs of blocks that all exchange equally many tokens. There is at least one.
 pub struct Pairing<'a> {
@@ -158,6 +159,25 @@ fn for_each_pair(src: &Selection, dst: &Selection, mut visit: impl FnMut(Cut, [u
         from += tokens;
         to += tokens;
     }
+}
+
+/// The tokens that move, counted from the first selected one. They are in several ranges only if a
+/// block may be skipped in part.
+pub fn moved_tokens(src: &Selection, dst: &Selection) -> Vec<Range<u64>> {
+    if src.is_empty() || src.pairs_with(dst) || !(src.has_skips || dst.has_skips) {
+        return std::iter::once(0..src.tokens.end - src.tokens.start).collect();
+    }
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    for_each_pair(src, dst, |cut, [entry, _]| {
+        let in_block = entry as u64 * u64::from(src.layout.tokens) + u64::from(cut.src_token);
+        let start = in_block - src.tokens.start;
+        let end = start + u64::from(cut.tokens);
+        match ranges.last_mut() {
+            Some(last) if last.end == start => last.end = end,
+            _ => ranges.push(start..end),
+        }
+    });
+    ranges
 }
 
 /// The two lists of ids, with `SKIPPED` also for each block whose partners are all skipped. Both

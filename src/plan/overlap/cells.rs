@@ -20,7 +20,10 @@ pub(super) fn find(ends: &[EndRef]) -> Option<Clash> {
     let blocks = ends.iter().map(|end| end.blocks.selection.layout.blocks).max()?;
     let ids_of = |wanted: End| {
         let lists = ends.iter().filter(move |it| it.end == wanted);
-        lists.flat_map(|it| it.blocks.selection.ids).copied().filter(|id| *id != SKIPPED)
+        let selected = lists.map(|it| &it.blocks.selection).flat_map(|selection| {
+            selection.pieces().flat_map(|piece| &selection.ids[piece.entries])
+        });
+        selected.copied().filter(|id| *id != SKIPPED)
     };
     let written_ids: Vec<u32> = ids_of(End::Dst).collect();
     let written = IdSet::of(blocks, &written_ids);

@@ -4,6 +4,7 @@ use super::clash::{Clash, EndRef};
 use super::{cells, runs};
 use crate::memory::{Alias, Pool};
 use crate::plan::blocks::Blocks;
+use crate::plan::pairing::moved_tokens;
 use crate::plan::strided::End;
 
 /// No destination names a block twice.
@@ -21,8 +22,14 @@ pub fn find_clash(copies: &[[Blocks; 2]]) -> Option<Clash> {
     pools.dedup_by_key(|pool| pool.serial());
     let mut groups = Groups::of(&pools);
 
-    let mut ends = Vec::new();
+    let mut moved = Vec::with_capacity(copies.len());
     for (copy, [src, dst]) in copies.iter().enumerate() {
+        for tokens in moved_tokens(&src.selection, &dst.selection) {
+            moved.push((copy, src.narrowed(tokens.clone()), dst.narrowed(tokens)));
+        }
+    }
+    let mut ends = Vec::new();
+    for &(copy, ref src, ref dst) in &moved {
         for (end, blocks) in [(End::Src, src), (End::Dst, dst)] {
             let pool = pools.partition_point(|pool| pool.serial() < blocks.pool.serial());
             ends.push((groups.leader(pool), EndRef { copy, end, blocks }));
