@@ -8,7 +8,7 @@ use super::series::{Series, Target};
 use super::spread::Spread;
 use super::staged;
 use crate::error::Result;
-use crate::plan::{GpuMethod, Method, MethodChooser};
+use crate::plan::{GpuMethod, Method, MethodChooser, join_alike};
 use crate::request::Holds;
 use crate::staging::DeviceLanes;
 use crate::stream::{Queue, Scheduler};
@@ -41,7 +41,7 @@ impl Gpu {
         }
     }
 
-    /// The jobs have one direction. Those of one method share their calls, launches and staging.
+    /// The jobs have one direction and one kind of source. Those of one method share their calls, launches and staging.
     ///
     /// With no `holds` it uses no staging or table, since making one can wait for another thread's stream.
     ///
@@ -82,9 +82,9 @@ impl Gpu {
         let target =
             Target { kernels: &self.kernels, current: &queue.current, stream: queue.stream };
         let mut series = Series::new(target, Spread::of(first.copy.direction), holds);
-        for GpuJob { plan, .. } in of(by_kernel) {
+        for copy in join_alike(of(by_kernel).flat_map(|job| &job.plan.copies)) {
             // SAFETY: the caller's contract covers this call's.
-            plan.copies.iter().try_for_each(|copy| unsafe { series.add(copy, plan.source) })?;
+            unsafe { series.add(&copy, first.plan.source) }?;
         }
         // SAFETY: the caller's contract covers this call's.
         unsafe { series.launch() }

@@ -261,6 +261,8 @@ impl Prepared {
         let method =
             MethodChooser { wanted: self.method, batch_copy, ..usual }.choose(MethodQuery {
                 must_submit_quickly: true,
+                // The other layers follow in launches of their own.
+                repeats: (self.template.bytes() / template.bytes().max(1)).max(1),
                 ..MethodQuery::new(&plan, self.direction, seams)
             });
         let job = GpuJob {
