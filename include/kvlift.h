@@ -974,8 +974,8 @@ typedef struct kvlift_notification {
     size_t size;
     /**
      * If the sender's transfer had `KVLIFT_FLAG_SEND_DIGESTS`, the digest of each of its source
-     * blocks, or with `KVLIFT_FLAG_HASH_DESTINATION` of each destination block. Otherwise
-     * `digest_count` is 0.
+     * blocks, or with `KVLIFT_FLAG_HASH_DESTINATION` of each destination block. With
+     * `KVLIFT_FLAG_LAYER_DIGESTS`, a block has one for each layer. Otherwise `digest_count` is 0.
      */
     const struct kvlift_digest *digests;
     size_t digest_count;
@@ -1246,8 +1246,9 @@ typedef struct kvlift_transfer_options {
     uint32_t reserved;
     /**
      * NULL, or an array that receives the digest of each source block (but see
-     * `KVLIFT_FLAG_HASH_DESTINATION`). A block that did not arrive whole gets zeros. Keep the
-     * array valid until the request ends, even if a wait times out or you release the request.
+     * `KVLIFT_FLAG_HASH_DESTINATION` and `KVLIFT_FLAG_LAYER_DIGESTS`, which change its length).
+     * A block that did not arrive whole gets zeros. Keep the array valid until the request ends,
+     * even if a wait times out or you release the request.
      *
      * Read the array only once the request reports that it has ended: later work on the stream may
      * run before the digests are written. So `request` may not be NULL, unless the route is
@@ -1256,7 +1257,8 @@ typedef struct kvlift_transfer_options {
     struct kvlift_digest *digests_out;
     /**
      * NULL, or the digest that each source block must have (but see
-     * `KVLIFT_FLAG_HASH_DESTINATION`). Copied. A block that does not match fails the request with
+     * `KVLIFT_FLAG_HASH_DESTINATION` and `KVLIFT_FLAG_LAYER_DIGESTS`, which change the array's
+     * length). Copied. A block that does not match fails the request with
      * `KVLIFT_ERR_DIGEST_MISMATCH`; `kvlift_request_get_bad_blocks` says which.
      */
     const struct kvlift_digest *expected_digests;
@@ -1789,7 +1791,7 @@ kvlift_status kvlift_layout_new(const struct kvlift_layout_config *config,
  * Makes a layout with the same cells as `layout`, for `num_blocks` blocks, packed for a lower tier
  * such as pinned memory or a file. It has one allocation, in which each block is one range that
  * holds layer after layer. Each layer keeps the order that it has in `layout`: HND stays HND, and
- * roles that are interleaved stay so. A copy between the two then has the longest runs it can.
+ * roles that are interleaved stay so. What is contiguous in a layer stays contiguous.
  *
  * Cells are never padded, and `layout`'s padding is left out. There are two kinds of gap:
  *
@@ -2447,9 +2449,10 @@ kvlift_status kvlift_request_cancel(const struct kvlift_request *request);
 
 /**
  * Reports the digests of a `kvlift_checksum_async`, or of a transfer with
- * `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order. This also works after a
- * failure, and a block that did not arrive whole then has zeros. A block that did not match
- * `expected_digests` has the digest of its damaged bytes.
+ * `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order, or with
+ * `KVLIFT_FLAG_LAYER_DIGESTS` one for each of its layers. This also works after a failure, and a
+ * block that did not arrive whole then has zeros. A block that did not match `expected_digests`
+ * has the digest of its damaged bytes.
  *
  * Ownership: `*digests` belongs to the request handle, and is valid until that is released.
  * Threads: any.

@@ -56,6 +56,30 @@ static void on_the_host(const int32_t *kinds, size_t count, uint32_t links, bool
     }
 }
 
+/* A stream that waits for such a layer may need what the earlier request writes. */
+static void a_layer_with_no_bytes_waits_too(int32_t storage, bool fails) {
+    CASE("a layer with no bytes, storage %d, fails %d", storage, fails);
+    mirror m = mirror_open(context, sized_config(2, BLOCK), storage, 1);
+    kvlift_request *trapped = start_trapped_request(context);
+    kvlift_transfer_options options = {sizeof options, .after = trapped};
+    kvlift_request *head = start_copy(BLOCKS(m.pool, 0), BLOCKS(m.pool, 1), &options);
+    if (fails) CHECK_OK(kvlift_request_cancel(head));
+    options.after = head;
+    options.flags = KVLIFT_FLAG_BY_LAYER | KVLIFT_FLAG_SKIP_IDS;
+    kvlift_request *last =
+        start_copy(BLOCKS(m.pool, KVLIFT_SKIPPED_ID), BLOCKS(m.pool, 0), &options);
+    CHECK(kvlift_request_wait_layer(last, 0, 0) == KVLIFT_ERR_TIMEOUT);
+    trap_open();
+    CHECK(kvlift_request_wait_layer(last, 0, PATIENCE) ==
+          (fails ? KVLIFT_ERR_CANCELLED : KVLIFT_OK));
+    CHECK(kvlift_request_wait(head, 0) != KVLIFT_ERR_TIMEOUT);
+    kvlift_request_wait(last, PATIENCE);
+    kvlift_request_release(last);
+    kvlift_request_release(head);
+    kvlift_request_release(trapped);
+    mirror_close(&m);
+}
+
 /* Nothing holds these back, since a stream queues only so much. */
 static void with_the_gpu(const int32_t *kinds, size_t count, uint32_t links) {
     CASE("%u links over %zu pools, with the GPU", links, count);
@@ -85,6 +109,8 @@ int main(int argc, char **argv) {
     for (int fails = 0; fails < 2 && !gpu; fails++) {
         on_the_host((int32_t[]){SYSTEM}, 1, LINKS, fails);
         on_the_host((int32_t[]){SYSTEM, IN_FILE}, 2, LINKS / 10, fails);
+        a_layer_with_no_bytes_waits_too(SYSTEM, fails);
+        a_layer_with_no_bytes_waits_too(IN_FILE, fails);
     }
     kvlift_context_release(context);
     return 0;

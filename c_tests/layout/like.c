@@ -86,6 +86,25 @@ static void odd_sizes(void) {
     check_steps(packed_sparse("FL|BTH", 9, 1), 800, 7200);
 }
 
+/* The widest cell is aligned with no gap before it, so only the block's end is padded for it. */
+static void packing_again_keeps_the_padding(void) {
+    CASE("packing again");
+    geometry g = {.blocks = 2, .layers = 1, .roles = 4, .page = 1, .heads = 1};
+    add_tensor(&g, &(tensor){.order = "FL|BTH",
+                             .roles = {{0, 8, 1, 0}, {1, 8, 1, 0}, {2, 16, 1, 0}, {3, 8, 1, 0}}});
+    kvlift_layout *layout = layout_of(&g);
+    for (int times = 0; times < 2; times++) {
+        kvlift_layout *packed = NULL;
+        kvlift_plane first;
+        CHECK_OK(kvlift_layout_like(layout, 2, &packed));
+        CHECK_OK(kvlift_layout_get_plane(packed, 0, 0, &first));
+        CHECK(first.block_stride == 48);
+        kvlift_layout_release(layout);
+        layout = packed;
+    }
+    kvlift_layout_release(layout);
+}
+
 static uint32_t uses_direct_io(kvlift_layout *layout) {
     kvlift_pool *file = NULL, *host = NULL;
     CHECK_OK(kvlift_pool_open_file(context, layout, "pool.kv", KVLIFT_OPEN_CREATE, &file));
@@ -144,6 +163,7 @@ int main(int argc, char **argv) {
     const storages kinds = storages_from(argc, argv);
     context = new_context();
     odd_sizes();
+    packing_again_keeps_the_padding();
     odd_blocks_get_direct_io_where_any_do();
     an_interleaved_block_is_one_range();
     refusals();

@@ -78,10 +78,10 @@ packing packing_of(const geometry *source, uint32_t blocks) {
         for (const cell *c = cells; c < cells + count; previous = *c++) {
             if (end == unbroken_until) {
                 const uint64_t bytes = interleaved_bytes(c);
-                uint64_t width = follows(&previous, c) ? 1 : 16;
+                uint64_t width = 16;
                 while (bytes % width) width /= 2;
-                if (width > widest) widest = width;
-                end = round_up(end, width);
+                if (!follows(&previous, c)) end = round_up(end, width);
+                if (end % width == 0 && width > widest) widest = width;
                 unbroken_until = end + bytes;
             }
             result.runs += !follows(&previous, c);

@@ -226,6 +226,8 @@ public:
 
     const kvlift_copy *data() const { return contents().first; }
     size_t size() const { return contents().second; }
+    /// A rank may owe nothing, and `transfer_batch` refuses an empty list.
+    bool empty() const { return size() == 0; }
     const kvlift_copy *begin() const { return data(); }
     const kvlift_copy *end() const { return data() + size(); }
 

@@ -158,7 +158,7 @@ pub unsafe extern "C" fn kvlift_layout_new(
 /// Makes a layout with the same cells as `layout`, for `num_blocks` blocks, packed for a lower tier
 /// such as pinned memory or a file. It has one allocation, in which each block is one range that
 /// holds layer after layer. Each layer keeps the order that it has in `layout`: HND stays HND, and
-/// roles that are interleaved stay so. A copy between the two then has the longest runs it can.
+/// roles that are interleaved stay so. What is contiguous in a layer stays contiguous.
 ///
 /// Cells are never padded, and `layout`'s padding is left out. There are two kinds of gap:
 ///

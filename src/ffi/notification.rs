@@ -27,8 +27,8 @@ pub struct kvlift_notification {
     pub data: *const c_void,
     pub size: usize,
     /// If the sender's transfer had `KVLIFT_FLAG_SEND_DIGESTS`, the digest of each of its source
-    /// blocks, or with `KVLIFT_FLAG_HASH_DESTINATION` of each destination block. Otherwise
-    /// `digest_count` is 0.
+    /// blocks, or with `KVLIFT_FLAG_HASH_DESTINATION` of each destination block. With
+    /// `KVLIFT_FLAG_LAYER_DIGESTS`, a block has one for each layer. Otherwise `digest_count` is 0.
     pub digests: *const kvlift_digest,
     pub digest_count: usize,
 }

@@ -100,15 +100,17 @@ pub struct kvlift_transfer_options {
     pub priority: i32,
     pub reserved: u32,
     /// NULL, or an array that receives the digest of each source block (but see
-    /// `KVLIFT_FLAG_HASH_DESTINATION`). A block that did not arrive whole gets zeros. Keep the
-    /// array valid until the request ends, even if a wait times out or you release the request.
+    /// `KVLIFT_FLAG_HASH_DESTINATION` and `KVLIFT_FLAG_LAYER_DIGESTS`, which change its length).
+    /// A block that did not arrive whole gets zeros. Keep the array valid until the request ends,
+    /// even if a wait times out or you release the request.
     ///
     /// Read the array only once the request reports that it has ended: later work on the stream may
     /// run before the digests are written. So `request` may not be NULL, unless the route is
     /// blocking.
     pub digests_out: *mut kvlift_digest,
     /// NULL, or the digest that each source block must have (but see
-    /// `KVLIFT_FLAG_HASH_DESTINATION`). Copied. A block that does not match fails the request with
+    /// `KVLIFT_FLAG_HASH_DESTINATION` and `KVLIFT_FLAG_LAYER_DIGESTS`, which change the array's
+    /// length). Copied. A block that does not match fails the request with
     /// `KVLIFT_ERR_DIGEST_MISMATCH`; `kvlift_request_get_bad_blocks` says which.
     pub expected_digests: *const kvlift_digest,
     /// NULL, or `notification_size` bytes to send to the peer that owns the remote pool. Copied.

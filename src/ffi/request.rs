@@ -154,9 +154,10 @@ pub unsafe extern "C" fn kvlift_request_cancel(request: *const kvlift_request) -
 }
 
 /// Reports the digests of a `kvlift_checksum_async`, or of a transfer with
-/// `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order. This also works after a
-/// failure, and a block that did not arrive whole then has zeros. A block that did not match
-/// `expected_digests` has the digest of its damaged bytes.
+/// `KVLIFT_FLAG_KEEP_DIGESTS`: one for each block id, in the same order, or with
+/// `KVLIFT_FLAG_LAYER_DIGESTS` one for each of its layers. This also works after a failure, and a
+/// block that did not arrive whole then has zeros. A block that did not match `expected_digests`
+/// has the digest of its damaged bytes.
 ///
 /// Ownership: `*digests` belongs to the request handle, and is valid until that is released.
 /// Threads: any.

@@ -143,6 +143,8 @@ impl Layout {
             // A gap must not cut a run that the source has.
             if source_end != Some(SourcePlace::within(&group.roles[0].source, 0)) {
                 end = end.next_multiple_of(group.alignment());
+            }
+            if end.is_multiple_of(group.alignment()) {
                 widest = widest.max(group.alignment());
             }
             let ends = group.roles.iter().map(|role| &role.source);

@@ -76,8 +76,11 @@ fn check_ids(name: &str, ids: &[u32], blocks: u32, may_skip: bool) -> Result<()>
     if any_beyond && let Some(entry) = ids.iter().position(is_beyond) {
         let id = ids[entry];
         let last = blocks - 1;
-        let hint =
-            if id == SKIPPED { "; KVLIFT_FLAG_SKIP_IDS lets a transfer skip it" } else { "" };
+        let hint = if id == SKIPPED {
+            "; KVLIFT_FLAG_SKIP_IDS lets a transfer skip it, but not a fill or a checksum"
+        } else {
+            ""
+        };
         bail!(
             OutOfRange,
             "{name}.ids[{entry}] is {id}, but the pool has {blocks} blocks (0 to {last}){hint}"

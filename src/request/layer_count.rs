@@ -1,5 +1,6 @@
 //! Counts the layers that host threads have delivered, as pieces of work end in any order.
 
+use super::Request;
 use crate::primitives::{Condvar, Mutex};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -43,6 +44,24 @@ impl LayerCount {
         }
         state.skip_arrived();
         Arc::new(Self { state: Mutex::new(state), advanced: Condvar::new() })
+    }
+
+    /// Has no layer arrive until `earlier` has succeeded or `end_all` is called, not even a layer with
+    /// no pieces. Nothing has waited for one yet.
+    pub fn follow(self: &Arc<Self>, earlier: &Request) {
+        let mut state = self.state.lock();
+        match state.running.first_mut() {
+            Some(pieces) => *pieces += 1,
+            None => state.running.push(1),
+        }
+        state.arrived = 0;
+        drop(state);
+        let count = self.clone();
+        earlier.on_end(move |outcome| {
+            if outcome.result.is_ok() {
+                count.end_piece(0);
+            }
+        });
     }
 
     /// Notes that a piece which starts with that layer has ended, well or badly.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// A request that was still running when work was submitted to follow it.
 pub struct Predecessor {
-    request: Arc<Request>,
+    pub request: Arc<Request>,
     delays: Delays,
     /// Present if its end is noticed by itself, and work may wait to learn its result. Otherwise it is
     /// plain GPU work, which only the GPU follows.

@@ -156,7 +156,7 @@ impl Launch<'_> {
         let mut job = unsafe { HostJob::new(plan) };
         let count = by_layer.map(|_| job.count_layers(&first_layers));
         job.start(self.engine.workers()?.clone(), self.engine.host_turn(self.turn)?, &request)?;
-        Ok(on_host(request, count))
+        Ok(on_host(request, count, self.turn))
     }
 
     fn on_gpu(&self, part: &[Routed]) -> Result<GpuOperation<'_>> {
@@ -264,7 +264,7 @@ impl Launch<'_> {
         let Some(direction) = gpu_direction else {
             // SAFETY: the caller's contract is this call's.
             unsafe { pipeline.start_on_host(engine.host_turn(turn)?) }?;
-            return Ok(on_host(request, count));
+            return Ok(on_host(request, count, self.turn));
         };
         let backlog = match session {
             None => BacklogRule::Never,
@@ -288,13 +288,16 @@ impl Launch<'_> {
         if has_lane {
             self.last_lane.replace(Some((order, class)));
         }
-        Ok(on_host(request, count))
+        Ok(on_host(request, count, self.turn))
     }
 }
 
 /// Layers that host threads never count, as after a cancel, arrive when the request ends.
-fn on_host(request: Arc<Request>, count: Option<Arc<LayerCount>>) -> Started {
+fn on_host(request: Arc<Request>, count: Option<Arc<LayerCount>>, turn: Turn) -> Started {
     if let Some(count) = count.clone() {
+        if let Some(after) = turn.after {
+            count.follow(&after.request);
+        }
         request.on_end(move |_| count.end_all());
     }
     (request, count.map(Arrivals::OnHost))

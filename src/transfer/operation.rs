@@ -89,7 +89,8 @@ impl<'a> Operation<'a> {
         let plans: Vec<_> = ends.iter().map(|ends| work.plan(ends.each_ref())).collect();
         let mut traffic = Traffic::default();
         ends.iter().zip(&plans).for_each(|(ends, plan)| traffic.add(storages(ends), plan.bytes()));
-        let by_layer = options.by_layer.then(|| fewest_layers_per_pass(most_layers(ends)));
+        let by_layer =
+            options.by_layer.then(|| fewest_layers_per_pass(most_layers(ends), ends.len()));
 
         let batch_copies = ends.len();
         let mut copies = Vec::with_capacity(ends.len());

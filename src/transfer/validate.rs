@@ -151,7 +151,7 @@ pub fn no_overlap(copies: &[[Blocks; 2]], in_batch: bool) -> Result<()> {
         End::Src => "a transfer may not write what it reads",
         End::Dst => "a batch may write a byte once",
     };
-    bail!(Overlap, "{} overlaps {} in memory: {rule}", name(written), name(other))
+    bail!(Overlap, "{} overlaps {}: {rule}", name(written), name(other))
 }
 
 /// A notification goes to the one peer that the copies have.
