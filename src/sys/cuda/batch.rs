@@ -1,10 +1,10 @@
-//! `cuMemcpyBatchAsync`, whose presence and signature depend on the driver.
+//! `cuMemcpyBatchAsync` and its 3-D form, whose presence and signatures depend on the driver.
 //!
 //! CUDA 12.8 added it with nine arguments; 13.0 added `_v2` with eight. Each exported name has one
 //! signature for good, so looking it up by name is right on every driver.
 
 use super::api::api;
-use cudarc::driver::sys::{CUresult, CUstream};
+use cudarc::driver::sys::{CUDA_MEMCPY3D_BATCH_OP, CUresult, CUstream};
 
 /// A list of copies, in the form that the driver takes.
 #[derive(Default)]
@@ -86,6 +86,26 @@ impl BatchCall {
                 }
                 Self::Cuda13(call) => call(to, from, sizes, count, &attributes, &0, 1, stream),
             }
+        }
+    }
+}
+
+type Operations = *mut CUDA_MEMCPY3D_BATCH_OP;
+
+/// `cuMemcpy3DBatchAsync`. Like `cuMemcpyBatchAsync`, it came with CUDA 12.8 and lost an argument in 13.0.
+#[derive(Clone, Copy)]
+pub enum RectangleBatch {
+    Cuda12(unsafe extern "C" fn(usize, Operations, *mut usize, u64, CUstream) -> CUresult),
+    Cuda13(unsafe extern "C" fn(usize, Operations, u64, CUstream) -> CUresult),
+}
+
+impl RectangleBatch {
+    /// The driver is loaded.
+    pub fn find() -> Option<Self> {
+        // SAFETY: each name is given the signature that `cuda.h` declares for it.
+        unsafe {
+            let newer = api().optional("cuMemcpy3DBatchAsync_v2").map(Self::Cuda13);
+            newer.or(api().optional("cuMemcpy3DBatchAsync").map(Self::Cuda12))
         }
     }
 }

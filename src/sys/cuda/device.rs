@@ -1,10 +1,9 @@
 //! One GPU and its primary context, which the CUDA runtime and the frameworks share with us.
 
 use super::api::api;
-use super::batch::BatchCall;
+use super::batch::{BatchCall, RectangleBatch};
 use super::deferred_free::DeferredFree;
 use super::driver::{self, cu};
-use super::rectangle::RectangleBatch;
 use crate::error::{Error, Result, bail};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 use std::ffi::{CStr, CString};

@@ -1,6 +1,6 @@
 //! The copy engine's two-dimensional copy.
 
-use super::api::api;
+use super::batch::RectangleBatch;
 use super::device::Current;
 use super::driver::{check, cu};
 use super::stream::Stream;
@@ -15,26 +15,6 @@ pub struct Rectangle {
     pub pitches: [u64; 2],
     pub width: u64,
     pub rows: u64,
-}
-
-type Operations = *mut CUDA_MEMCPY3D_BATCH_OP;
-
-/// `cuMemcpy3DBatchAsync`. Like `cuMemcpyBatchAsync`, it came with CUDA 12.8 and lost an argument in 13.0.
-#[derive(Clone, Copy)]
-pub enum RectangleBatch {
-    Cuda12(unsafe extern "C" fn(usize, Operations, *mut usize, u64, CUstream) -> CUresult),
-    Cuda13(unsafe extern "C" fn(usize, Operations, u64, CUstream) -> CUresult),
-}
-
-impl RectangleBatch {
-    /// The driver is loaded.
-    pub fn find() -> Option<Self> {
-        // SAFETY: each name is given the signature that `cuda.h` declares for it.
-        unsafe {
-            let newer = api().optional("cuMemcpy3DBatchAsync_v2").map(Self::Cuda13);
-            newer.or(api().optional("cuMemcpy3DBatchAsync").map(Self::Cuda12))
-        }
-    }
 }
 
 impl Rectangle {
