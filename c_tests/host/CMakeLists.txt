@@ -10,6 +10,7 @@ foreach(name after batches delivered_digests failed_legs held_layers inheritance
 endforeach()
 target_link_libraries(route_report PRIVATE intercept)
 target_link_libraries(held_layers PRIVATE intercept)
+target_sources(route_report PRIVATE call_counts.c)
 target_sources(held_layers PRIVATE layer_holds.c)
 
 add_host_tests(without_cuda)
