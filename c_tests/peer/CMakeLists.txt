@@ -33,9 +33,11 @@ foreach(fault kill_sender kill_receiver)
 endforeach()
 add_check(peer_faults.stop.confined peer_faults stop confined)
 
-# Local peers, which map each other's pools. Only local_and_ucx needs NIXL.
-add_host_tests(local_and_ucx local_folders mapped_late_pushes mapped_lifetimes mapped_limits
-    mapped_messages mapped_transfers)
+# Local peers, which map each other's pools. Only those with ucx in their names need NIXL.
+add_host_tests(local_and_ucx local_folders mapped_lifetimes mapped_limits mapped_messages
+    mapped_transfers)
+add_host_and_gpu_tests(peer_late_pushes)
+add_variants(peer_late_pushes ucx)
 add_variants(local_folders network container)
 add_programs(mapped_faults)
 add_variants(mapped_faults kill_owner stop_owner kill_importer stop_importer)

@@ -65,12 +65,13 @@ impl Context {
         if peers.is_own(&metadata.agent) {
             bail!(InvalidArgument, "metadata is this context's own: use its pools directly");
         }
+        let late_pushes = self.late_pushes.of(&metadata.agent);
         let local = peers.local_endpoint().filter(|_| go_local(&mut metadata, &peers.place));
         let endpoint = local.unwrap_or(0);
         let Metadata { agent, worker_id, address, pools, local_agent } = metadata;
         let network = self.engine.network(endpoint)?;
         check_transports(&network.address, &address)?;
-        let session = Session::new(agent, worker_id, !address.is_local(), endpoint);
+        let session = Session::new(agent, worker_id, !address.is_local(), endpoint, late_pushes);
         let pools: Vec<_> = pools
             .iter()
             .map(|pool| open_pool(pool, &self.pools, &session).map(Arc::new))

@@ -4,7 +4,8 @@ use super::settings;
 use crate::error::{Result, bail};
 use crate::layout::Layout;
 use crate::memory::{
-    self, Memory, MemoryIndex, OpenMode, PeerFiles, Pool, PoolRegistry, Registrar, Storage,
+    self, LatePushesByOwner, Memory, MemoryIndex, OpenMode, PeerFiles, Pool, PoolRegistry,
+    Registrar, Storage,
 };
 use crate::peer::{LocalSettings, NixlSettings};
 use crate::plan::{Policy, Preferences};
@@ -31,6 +32,7 @@ pub struct Context {
     pub(super) tiers: Mutex<Vec<Weak<Tier>>>,
     /// Peers' pools in pinned or device memory, which are mapped for the GPU once the context uses that itself.
     pub(super) awaiting_gpu: Mutex<Vec<Weak<Pool>>>,
+    pub(super) late_pushes: LatePushesByOwner,
 }
 
 impl Context {
@@ -55,6 +57,7 @@ impl Context {
             pools: PoolRegistry::default(),
             tiers: Mutex::default(),
             awaiting_gpu: Mutex::default(),
+            late_pushes: LatePushesByOwner::default(),
         })
     }
 

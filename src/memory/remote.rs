@@ -1,10 +1,9 @@
 //! Pools that lie in another process.
 
+use super::late_pushes::LatePushes;
 use super::range::Memory;
 use super::storage::Storage;
 use crate::error::{Error, Result};
-use crate::sync::WriteWatch;
-use parking_lot::Mutex;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -20,34 +19,28 @@ pub struct Session {
     pub shares_device_slots: AtomicBool,
     /// Which of its context's endpoints has the connection.
     pub endpoint: usize,
+    pub late_pushes: Arc<LatePushes>,
     lost: OnceLock<Error>,
-    /// The pushes to this peer that were given up on, by any import.
-    late_pushes: Mutex<Vec<WriteWatch>>,
 }
 
 impl Session {
-    pub fn new(agent: String, worker_id: u64, uses_nixl: bool, endpoint: usize) -> Arc<Self> {
-        let (shares_device_slots, lost, late_pushes) = Default::default();
+    pub fn new(
+        agent: String,
+        worker_id: u64,
+        uses_nixl: bool,
+        endpoint: usize,
+        late_pushes: Arc<LatePushes>,
+    ) -> Arc<Self> {
+        let (shares_device_slots, lost) = Default::default();
         Arc::new(Self {
             agent,
             worker_id,
             uses_nixl,
             shares_device_slots,
             endpoint,
-            lost,
             late_pushes,
+            lost,
         })
-    }
-
-    pub fn note_late_push(&self, unsettled: &WriteWatch) {
-        let mut late_pushes = self.late_pushes.lock();
-        late_pushes.retain(WriteWatch::is_pending);
-        late_pushes.push(unsettled.clone());
-    }
-
-    /// Whether a push that has failed may still write the peer's pools.
-    pub fn has_late_push(&self) -> bool {
-        self.late_pushes.lock().iter().any(WriteWatch::is_pending)
     }
 
     /// Returns the error that its transfers get from now on, which has the first reason given.

@@ -59,7 +59,7 @@ mod tests {
         assert_eq!(address.listeners, ["10.0.0.1:20000"]);
 
         let registry = PoolRegistry::default();
-        let session = Session::new(agent, worker_id, true, 0);
+        let session = Session::new(agent, worker_id, true, 0, Default::default());
         let opened = pools.iter().map(|pool| {
             let pool = open_pool(pool, &registry, &session).unwrap();
             let RemotePool { serial, owner_storage, reach, .. } = *pool.remote().unwrap();

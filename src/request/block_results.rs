@@ -8,7 +8,7 @@ use super::verification::{CopyChecks, Verification};
 use crate::checksum::{Digest, ShortDigest, digest_of_nothing, shortened};
 use crate::error::{Error, Result};
 use crate::layout::SKIPPED;
-use crate::memory::Lease;
+use crate::memory::LeaseUse;
 use crate::plan::{Blocks, DigestScope, End};
 use crate::sync::WriteWatch;
 use std::ops::Range;
@@ -59,7 +59,7 @@ pub struct BlockResults {
     report: BlockReport,
     has_ended: bool,
     /// The copies that have an end in a peer's mapped memory.
-    leases: Vec<(usize, Arc<Lease>)>,
+    leases: Vec<(usize, LeaseUse)>,
 }
 
 impl CopyResults {
@@ -90,7 +90,11 @@ impl BlockResults {
                 unfit: None,
             });
         }
-        let lease_of = |ends: &[Blocks; 2]| ends.iter().find_map(|end| end.pool.lease().cloned());
+        let lease_of = |ends: &[Blocks; 2]| {
+            [End::Src, End::Dst].into_iter().find_map(|end| {
+                Some(LeaseUse::begin(ends[end as usize].pool.lease()?, end == End::Dst))
+            })
+        };
         Self {
             leases: ends
                 .iter()
@@ -229,13 +233,16 @@ impl BlockResults {
         self.lose(copy, 0..self.copies[copy].blocks.len(), error);
     }
 
-    /// A copy succeeds only if the owner of its mapped memory has outlived it.
+    /// A copy succeeds only if the owner of its mapped memory has outlived it, and no failed push can overwrite it.
     fn check_leases(&mut self) {
         let mut leases = std::mem::take(&mut self.leases);
-        leases.sort_by_key(|it| Arc::as_ptr(&it.1));
-        for of_one in leases.chunk_by(|one, next| Arc::ptr_eq(&one.1, &next.1)) {
-            if let Err(error) = of_one[0].1.check() {
-                of_one.iter().for_each(|(copy, _)| self.lose_copy(*copy, error.clone()));
+        leases.sort_by_key(|it| Arc::as_ptr(&it.1.lease));
+        for of_one in leases.chunk_by(|one, next| Arc::ptr_eq(&one.1.lease, &next.1.lease)) {
+            let owner_lives = of_one[0].1.lease.check();
+            for (copy, used) in of_one {
+                if let Err(error) = owner_lives.clone().and_then(|()| used.check_late_pushes()) {
+                    self.lose_copy(*copy, error);
+                }
             }
         }
         self.leases = leases;

@@ -17,7 +17,7 @@ impl MappedPools {
             for pool in copies.iter().map(|ends| ends[end as usize].pool) {
                 let Some((mapped, remote)) = pool.mapped().zip(pool.remote()) else { continue };
                 pools.entry(pool.serial()).or_insert_with(|| {
-                    let must_wait = end == End::Dst && remote.session.has_late_push();
+                    let must_wait = end == End::Dst && remote.session.late_pushes.any_unsettled();
                     if must_wait { None } else { mapped.get() }
                 });
             }

@@ -140,10 +140,8 @@ impl<R: Resources> Asking<R> {
         let mut unsettled = None;
         match active.exchange.kind {
             Kind::Greeting => {
-                let session = &active.exchange.session;
-                self.windows.late_pushes().iter().for_each(|push| session.note_late_push(push));
                 self.sessions.retain(|session| session.strong_count() > 0);
-                self.sessions.push(Arc::downgrade(session));
+                self.sessions.push(Arc::downgrade(&active.exchange.session));
             }
             Kind::Pull(staging) if staging.own_slot == OwnSlot::None => {
                 unsettled = Some(PendingWrite::default());
@@ -282,7 +280,7 @@ impl<R: Resources> Asking<R> {
                 }
             }
         }
-        if self.asked.values().all(Asked::waits_for_us) {
+        if self.asked.values().all(Asked::waits_for_us) && !self.windows.has_held() {
             self.silent_since = now;
         } else {
             self.windows.keep_deadlines(self.silent_since, now);
@@ -307,11 +305,7 @@ impl<R: Resources> Asking<R> {
             let Some(reply) = exchange.reply.take() else { continue };
             let unsettled = unsettled.as_ref().map(PendingWrite::watch).unwrap_or_default();
             if exchange.kind.is_push() {
-                self.windows.hold_pushes(unsettled.clone());
-                // Before the failure is reported, since a push to a mapped pool enters no window.
-                for session in self.sessions.iter().filter_map(Weak::upgrade) {
-                    session.note_late_push(&unsettled);
-                }
+                exchange.session.late_pushes.note(&unsettled);
             }
             actions.ask(AskAction::GiveUp(reply, Failure { error, unsettled }));
         }

@@ -6,7 +6,6 @@
 
 use super::action::{Actions, AskAction};
 use super::exchange::{Active, Exchange, Permit, Resources};
-use crate::sync::WriteWatch;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -20,6 +19,13 @@ struct Queued<R: Resources> {
     since: Duration,
 }
 
+impl<R: Resources> Queued<R> {
+    /// No push begins while a failed one is unsettled: it could be to the same blocks, and be overwritten.
+    fn is_held(&self) -> bool {
+        self.exchange.kind.is_push() && self.exchange.session.late_pushes.any_unsettled()
+    }
+}
+
 pub struct Windows<R: Resources> {
     /// By priority, and then again for the chunks that are packed on the GPU.
     queues: [VecDeque<Queued<R>>; 2 * PRIORITIES],
@@ -27,8 +33,6 @@ pub struct Windows<R: Resources> {
     under_way: [usize; WINDOW_COUNT],
     /// No queued chunk has a shorter timeout.
     shortest_timeout: Duration,
-    /// Each is pending while a push that was given up on may still write the peer's pool.
-    late_pushes: Vec<WriteWatch>,
 }
 
 impl<R: Resources> Windows<R> {
@@ -37,7 +41,6 @@ impl<R: Resources> Windows<R> {
             queues: Default::default(),
             under_way: [0; WINDOW_COUNT],
             shortest_timeout: Duration::ZERO,
-            late_pushes: Vec::new(),
         }
     }
 
@@ -47,23 +50,12 @@ impl<R: Resources> Windows<R> {
         self.queues[first + exchange.priority as usize].push_back(Queued { exchange, since: now });
     }
 
-    /// No push begins while `unsettled` is pending: it could be to the same blocks, and be overwritten.
-    pub fn hold_pushes(&mut self, unsettled: WriteWatch) {
-        self.late_pushes.push(unsettled);
-    }
-
-    pub fn late_pushes(&self) -> &[WriteWatch] {
-        &self.late_pushes
-    }
-
     /// The next chunk that may begin.
     pub fn next(&mut self) -> Option<Active<R>> {
-        self.late_pushes.retain(WriteWatch::is_pending);
         for (index, queue) in self.queues.iter_mut().enumerate() {
             let window = index.min(PRIORITIES);
             let Some(first) = queue.front() else { continue };
-            let is_held = first.exchange.kind.is_push() && !self.late_pushes.is_empty();
-            if self.under_way[window] < WINDOW && !is_held {
+            if self.under_way[window] < WINDOW && !first.is_held() {
                 let exchange = queue.pop_front()?.exchange;
                 self.under_way[window] += 1;
                 return Some(Active { exchange, permit: Some(Permit { window }) });
@@ -80,6 +72,11 @@ impl<R: Resources> Windows<R> {
 
     pub fn has_queued(&self) -> bool {
         self.queues.iter().any(|queue| !queue.is_empty())
+    }
+
+    /// Whether a push waits for a failed one, which may have used another connection to this peer.
+    pub fn has_held(&self) -> bool {
+        self.queues.iter().filter_map(VecDeque::front).any(Queued::is_held)
     }
 
     /// Times out the chunks that have waited too long behind answers that the peer has owed since

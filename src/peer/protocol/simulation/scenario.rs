@@ -4,7 +4,7 @@ use super::actions::dispatch;
 use super::resources::RecordId;
 use super::steps::step;
 use super::world::World;
-use crate::memory::Session;
+use crate::memory::{LatePushesByOwner, Session};
 use crate::peer::protocol::event::{AskEvent, Event};
 use crate::peer::protocol::exchange::{Exchange, Kind, OwnSlot, Staging};
 use crate::peer::protocol::machine::Closing;
@@ -39,6 +39,7 @@ struct Import {
 struct User {
     faults: Faults,
     imports: Vec<Import>,
+    late_pushes: LatePushesByOwner,
     closing: Option<Closing>,
 }
 
@@ -64,7 +65,7 @@ impl User {
             closes: seldom(world),
             closes_at_once: world.rng.bool(),
         };
-        Self { faults, imports: Vec::new(), closing: None }
+        Self { faults, imports: Vec::new(), late_pushes: Default::default(), closing: None }
     }
 }
 
@@ -96,7 +97,8 @@ impl Scenario {
     }
 
     fn import(&mut self, side: usize) {
-        let session = Session::new("other".into(), 0, true, 0);
+        let late_pushes = self.users[side].late_pushes.of("other");
+        let session = Session::new("other".into(), 0, true, 0, late_pushes);
         dispatch(&mut self.world, side, Event::Reuse);
         let greeting = self.submit(side, &session, Kind::Greeting, Priority::Normal);
         self.users[side].imports.push(Import { session, greeting });
