@@ -108,19 +108,56 @@ static void a_later_push_waits(nixl_settings settings, way first, way second, bo
     close_both();
 }
 
-static void the_wait_has_a_deadline(nixl_settings settings, way first) {
-    CASE("a push by %s fails, and stays unsettled", WAY_NAMES[first]);
+static void removal_counts_at_once(nixl_settings settings, way first) {
+    CASE("the import of a slow push by %s is removed", WAY_NAMES[first]);
     open_both(settings, SYSTEM);
-    kvlift_pool *lost = import_by(first, NULL), *remote = import_by(MAPPED, NULL);
-    kvlift_request *failed = fail_a_push(lost);
-    const kvlift_transfer_options brief = {sizeof brief, .peer_timeout_ns = 200 * MILLISECOND};
-    CHECK_REFUSED(try_copy(BLOCKS(ours.pool, 1), BLOCKS(remote, 1), &brief), KVLIFT_ERR_PEER,
-                  "did not answer");
+    kvlift_peer *peer = NULL;
+    kvlift_pool *lost = import_by(first, &peer), *remote = import_by(MAPPED, NULL);
+    const kvlift_transfer_options plain = KVLIFT_TRANSFER_OPTIONS_INIT;
+    kvlift_request *failed = start_slow_push(lost, plain);
+    CHECK_OK(kvlift_peer_remove(peer));
+    kvlift_request *later = start_copy(BLOCKS(ours.pool, 1), BLOCKS(remote, 0), NULL);
+    await_failure(failed);
     let_it_arrive(failed);
-    expect_copy(&ours, BLOCKS(ours.pool, 0), &theirs, BLOCKS(lost, 0));
+    wait_and_release(later);
+    expect_copy(&ours, BLOCKS(ours.pool, 1), &theirs, BLOCKS(remote, 0));
     CHECK(mirror_matches(&theirs));
     kvlift_pool_release(lost);
     kvlift_pool_release(remote);
+    kvlift_peer_release(peer);
+    close_both();
+}
+
+static void only_pushes_wait_and_not_for_ever(nixl_settings settings, way first) {
+    CASE("a push by %s fails, and stays unsettled", WAY_NAMES[first]);
+    open_both(settings, SYSTEM);
+    mirror unmappable = mirror_open(owner, theirs.config, SYSTEM, 3);
+    kvlift_pool *lost = import_by(first, NULL), *remote = import_by(MAPPED, NULL),
+                *other = import_pool(user, owner, unmappable.pool, NULL);
+    kvlift_request *failed = fail_a_push(lost);
+    const kvlift_transfer_options brief = {sizeof brief, .peer_timeout_ns = 1000 * MILLISECOND};
+    kvlift_request *held = start_copy(BLOCKS(ours.pool, 1), BLOCKS(remote, 1), &brief);
+    CHECK(kvlift_request_wait(held, 50 * MILLISECOND) == KVLIFT_ERR_TIMEOUT);
+    /* Behind the push, this would outlast its timeout. */
+    const kvlift_transfer_options briefer = {sizeof briefer, .peer_timeout_ns = 500 * MILLISECOND};
+    copy_and_wait(BLOCKS(other, 2), BLOCKS(ours.pool, 2), &briefer);
+
+    /* The peer's answers to further pulls must not extend the push's deadline. */
+    kvlift_status status = KVLIFT_ERR_TIMEOUT;
+    for (int pulls = 0; status == KVLIFT_ERR_TIMEOUT && pulls < 1000; pulls++) {
+        copy_and_wait(BLOCKS(other, 2), BLOCKS(ours.pool, 2), &brief);
+        status = kvlift_request_wait(held, 20 * MILLISECOND);
+    }
+    CHECK_REFUSED(status, KVLIFT_ERR_PEER, "did not answer");
+    kvlift_request_release(held);
+    let_it_arrive(failed);
+    expect_copy(&ours, BLOCKS(ours.pool, 0), &theirs, BLOCKS(lost, 0));
+    expect_copy(&unmappable, BLOCKS(other, 2), &ours, BLOCKS(ours.pool, 2));
+    CHECK(mirror_matches(&theirs) && mirror_matches(&ours));
+    kvlift_pool_release(lost);
+    kvlift_pool_release(remote);
+    kvlift_pool_release(other);
+    mirror_close(&unmappable);
     close_both();
 }
 
@@ -167,7 +204,8 @@ static void with_both_transports(void) {
     const nixl_settings both = {.devices = "lo", .local_peers = true, .folder = "sockets"};
     a_later_push_waits(both, THROUGH_UCX, MAPPED, true);
     a_later_push_waits(both, THROUGH_UCX, MAPPED, false);
-    the_wait_has_a_deadline(both, THROUGH_UCX);
+    removal_counts_at_once(both, THROUGH_UCX);
+    only_pushes_wait_and_not_for_ever(both, THROUGH_UCX);
     AWAIT(entry_count("sockets") == 0);
     CHECK(rmdir("sockets") == 0);
     leave_own_folder();
@@ -182,7 +220,8 @@ int main(int argc, char **argv) {
     } else {
         a_later_push_waits(LOCAL_PEERS_ONLY, UNMAPPED, MAPPED, true);
         a_later_push_waits(LOCAL_PEERS_ONLY, UNMAPPED, MAPPED, false);
-        the_wait_has_a_deadline(LOCAL_PEERS_ONLY, UNMAPPED);
+        removal_counts_at_once(LOCAL_PEERS_ONLY, UNMAPPED);
+        only_pushes_wait_and_not_for_ever(LOCAL_PEERS_ONLY, UNMAPPED);
         a_queued_mapped_push_fails(SYSTEM);
     }
     return 0;

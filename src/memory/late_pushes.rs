@@ -23,11 +23,10 @@ struct Record {
 pub struct LatePushMark(Option<u64>);
 
 impl LatePushes {
-    /// Call it before the failure is reported.
-    pub fn note(&self, unsettled: &WriteWatch) {
+    pub(super) fn note(&self, unsettled: WriteWatch) {
         if unsettled.is_pending() {
             let mut record = self.0.lock();
-            record.unsettled.push(unsettled.clone());
+            record.unsettled.push(unsettled);
             record.count += 1;
         }
     }

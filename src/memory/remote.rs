@@ -4,6 +4,8 @@ use super::late_pushes::LatePushes;
 use super::range::Memory;
 use super::storage::Storage;
 use crate::error::{Error, Result};
+use crate::sync::{PendingWrite, WriteWatch};
+use parking_lot::Mutex;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +22,8 @@ pub struct Session {
     /// Which of its context's endpoints has the connection.
     pub endpoint: usize,
     pub late_pushes: Arc<LatePushes>,
+    /// Its pushes that can write the peer's pools. They become late when it is lost, which happens under this lock.
+    pushes: Mutex<Vec<WriteWatch>>,
     lost: OnceLock<Error>,
 }
 
@@ -31,7 +35,7 @@ impl Session {
         endpoint: usize,
         late_pushes: Arc<LatePushes>,
     ) -> Arc<Self> {
-        let (shares_device_slots, lost) = Default::default();
+        let (shares_device_slots, pushes, lost) = Default::default();
         Arc::new(Self {
             agent,
             worker_id,
@@ -39,12 +43,25 @@ impl Session {
             shares_device_slots,
             endpoint,
             late_pushes,
+            pushes,
             lost,
         })
     }
 
+    /// Call it before a push can write the peer's pool, and keep the result until it no longer can.
+    pub fn begin_push(&self) -> Result<PendingWrite> {
+        let mut pushes = self.pushes.lock();
+        self.check()?;
+        let write = PendingWrite::default();
+        pushes.retain(WriteWatch::is_pending);
+        pushes.push(write.watch());
+        Ok(write)
+    }
+
     /// Returns the error that its transfers get from now on, which has the first reason given.
     pub fn lose(&self, reason: impl fmt::Display) -> Error {
+        let mut pushes = self.pushes.lock();
+        pushes.drain(..).for_each(|push| self.late_pushes.note(push));
         self.lost.get_or_init(|| Error::Peer(format!("{self} is lost: {reason}"))).clone()
     }
 

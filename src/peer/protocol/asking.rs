@@ -112,8 +112,9 @@ impl<R: Resources> Asking<R> {
     }
 
     /// Starts the queued chunks that have room.
-    pub fn fill_windows(&mut self, actions: &mut Actions<R>) {
-        while let Some(active) = self.windows.next() {
+    pub fn fill_windows(&mut self, now: Duration, actions: &mut Actions<R>) {
+        self.windows.release_held(now);
+        while let Some(active) = self.windows.next(now) {
             if active.exchange.kind.own_slot() != OwnSlot::None && active.exchange.check().is_ok() {
                 actions.ask(AskAction::GetSlot(active));
             } else {
@@ -200,7 +201,10 @@ impl<R: Resources> Asking<R> {
         let mut offset = 0;
         match &to[..] {
             [slot] if staging.has_owner_slot => offset = slot.region.range.start,
-            _ => asked.unsettled = Some(PendingWrite::default()),
+            _ => match asked.active.exchange.session.begin_push() {
+                Ok(write) => asked.unsettled = Some(write),
+                Err(error) => return self.withdraw(number, error, actions),
+            },
         }
         asked.stage = Stage::Writing;
         actions.ask(AskAction::Write { number, to, offset });
@@ -228,15 +232,18 @@ impl<R: Resources> Asking<R> {
             session.lose(error);
         }
         // The source may have been reused since, so the owner must not scatter this.
-        if let Err(error) = session.check() {
+        let was_written_to_pool = asked.unsettled.is_some();
+        let may_end = if was_written_to_pool {
+            session.check()
+        } else {
+            session.begin_push().map(|write| asked.unsettled = Some(write))
+        };
+        if let Err(error) = may_end {
             return self.withdraw(number, error, actions);
         }
         actions.send(number, Message::PushEnded { whole: true });
-        let was_written_to_pool = asked.unsettled.is_some();
         if was_written_to_pool {
             self.on_answer(number, Ok(()), now, actions);
-        } else {
-            asked.unsettled = Some(PendingWrite::default());
         }
     }
 
@@ -280,7 +287,8 @@ impl<R: Resources> Asking<R> {
                 }
             }
         }
-        if self.asked.values().all(Asked::waits_for_us) && !self.windows.has_held() {
+        self.windows.time_out_held(now);
+        if self.asked.values().all(Asked::waits_for_us) {
             self.silent_since = now;
         } else {
             self.windows.keep_deadlines(self.silent_since, now);
@@ -304,9 +312,6 @@ impl<R: Resources> Asking<R> {
             }
             let Some(reply) = exchange.reply.take() else { continue };
             let unsettled = unsettled.as_ref().map(PendingWrite::watch).unwrap_or_default();
-            if exchange.kind.is_push() {
-                exchange.session.late_pushes.note(&unsettled);
-            }
             actions.ask(AskAction::GiveUp(reply, Failure { error, unsettled }));
         }
     }

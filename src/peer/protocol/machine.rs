@@ -87,7 +87,7 @@ impl<R: Resources> Machine<R> {
             Event::Close(reason) => self.close(&reason),
         }
         if !self.has_ended {
-            self.asking.fill_windows(&mut self.actions);
+            self.asking.fill_windows(now.running, &mut self.actions);
         }
     }
 

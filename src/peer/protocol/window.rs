@@ -31,7 +31,9 @@ pub struct Windows<R: Resources> {
     queues: [VecDeque<Queued<R>>; 2 * PRIORITIES],
     /// The permits that each window has given out. The last window is that of all the later queues.
     under_way: [usize; WINDOW_COUNT],
-    /// No queued chunk has a shorter timeout.
+    /// Pushes that wait for a failed one, each since it was moved here so that pulls can pass it.
+    held: VecDeque<Queued<R>>,
+    /// No chunk in `queues` has a shorter timeout.
     shortest_timeout: Duration,
 }
 
@@ -40,22 +42,39 @@ impl<R: Resources> Windows<R> {
         Self {
             queues: Default::default(),
             under_way: [0; WINDOW_COUNT],
+            held: VecDeque::new(),
             shortest_timeout: Duration::ZERO,
         }
     }
 
     pub fn queue(&mut self, exchange: Exchange<R>, now: Duration) {
+        self.queue_for(&exchange).push_back(Queued { exchange, since: now });
+    }
+
+    fn queue_for(&mut self, exchange: &Exchange<R>) -> &mut VecDeque<Queued<R>> {
         self.shortest_timeout = self.shortest_timeout.min(exchange.timeout);
         let first = if exchange.kind.calls_cuda() { PRIORITIES } else { 0 };
-        self.queues[first + exchange.priority as usize].push_back(Queued { exchange, since: now });
+        &mut self.queues[first + exchange.priority as usize]
+    }
+
+    /// Puts the held pushes back in their places, once the failed ones have settled.
+    pub fn release_held(&mut self, now: Duration) {
+        if self.held.front().is_some_and(Queued::is_held) {
+            return;
+        }
+        while let Some(Queued { exchange, .. }) = self.held.pop_back() {
+            self.queue_for(&exchange).push_front(Queued { exchange, since: now });
+        }
     }
 
     /// The next chunk that may begin.
-    pub fn next(&mut self) -> Option<Active<R>> {
+    pub fn next(&mut self, now: Duration) -> Option<Active<R>> {
         for (index, queue) in self.queues.iter_mut().enumerate() {
+            while queue.front().is_some_and(Queued::is_held) {
+                self.held.push_back(Queued { exchange: queue.pop_front()?.exchange, since: now });
+            }
             let window = index.min(PRIORITIES);
-            let Some(first) = queue.front() else { continue };
-            if self.under_way[window] < WINDOW && !first.is_held() {
+            if self.under_way[window] < WINDOW && !queue.is_empty() {
                 let exchange = queue.pop_front()?.exchange;
                 self.under_way[window] += 1;
                 return Some(Active { exchange, permit: Some(Permit { window }) });
@@ -71,12 +90,16 @@ impl<R: Resources> Windows<R> {
     }
 
     pub fn has_queued(&self) -> bool {
-        self.queues.iter().any(|queue| !queue.is_empty())
+        self.queues.iter().chain([&self.held]).any(|queue| !queue.is_empty())
     }
 
-    /// Whether a push waits for a failed one, which may have used another connection to this peer.
-    pub fn has_held(&self) -> bool {
-        self.queues.iter().filter_map(VecDeque::front).any(Queued::is_held)
+    /// The peer's other answers give these no more time: the failed push may have used another connection.
+    pub fn time_out_held(&self, now: Duration) {
+        for Queued { exchange, since } in &self.held {
+            if now.saturating_sub(*since) > exchange.timeout {
+                exchange.time_out();
+            }
+        }
     }
 
     /// Times out the chunks that have waited too long behind answers that the peer has owed since
@@ -97,7 +120,7 @@ impl<R: Resources> Windows<R> {
 
     /// Ends the chunks whose peer is lost or whose request is cancelled.
     pub fn end_unwanted(&mut self, actions: &mut Actions<R>) {
-        for queue in &mut self.queues {
+        for queue in self.queues.iter_mut().chain([&mut self.held]) {
             for queued in std::mem::take(queue) {
                 match queued.exchange.check() {
                     Ok(()) => queue.push_back(queued),
