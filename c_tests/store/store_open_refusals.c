@@ -240,6 +240,9 @@ static void wrong_locations(void) {
     check_locations(options, (const char *[]){c, a}, 2, "location 2 of 2");
     check_locations(options, (const char *[]){a, c}, 2, "is not where the store in");
     check_locations(options, (const char *[]){c, b}, 2, "is not where the store in");
+    CHECK_REFUSED(
+        kvlift_store_open_existing(context, (const char *[]){a, c}, 2, &(kvlift_store *){0}),
+        KVLIFT_ERR_NOT_FOUND, "though another of the locations does");
     check_locations(options, (const char *[]){a, closed_store(2).locations[1]}, 2, "another store");
     check_locations(options, (const char *[]){c, c}, 2, "one folder");
     char inner[PATH_BYTES];

@@ -144,17 +144,16 @@ impl fmt::Display for Report {
         writeln!(out, "staging     up to {lanes} lanes of a kind, each made on first need")?;
         writeln!(out, "            a lane is 4 x {slot}")?;
         match &self.nixl_unavailable {
-            Some(reason) => writeln!(out, "peers       none: {reason}")?,
+            Some(reason) => writeln!(out, "peers       on this machine only: {reason}")?,
             None => writeln!(out, "peers       available: NIXL loads")?,
         }
-        let remote = if self.nixl_unavailable.is_none() { ", remote" } else { "" };
         let Some(gpu) = &self.gpu else {
             writeln!(
                 out,
                 "GPU         none: {}",
                 self.gpu_unavailable.as_deref().unwrap_or_default()
             )?;
-            return writeln!(out, "storage     system, file{remote}; pinned and device need a GPU");
+            return writeln!(out, "storage     system, file, remote; pinned and device need a GPU");
         };
         let free = size(gpu.free_bytes);
         let total = size(gpu.total_bytes);
@@ -166,6 +165,6 @@ impl fmt::Display for Report {
         let batch =
             if gpu.has_batch_copy { "available" } else { "unavailable: it needs CUDA 12.8" };
         writeln!(out, "batch copy  {batch}")?;
-        writeln!(out, "storage     system, pinned, device, file{remote}")
+        writeln!(out, "storage     system, pinned, device, file, remote")
     }
 }

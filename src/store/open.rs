@@ -183,7 +183,11 @@ impl Wanted<'_> {
         let name = &folder.name;
         let Some(own) = folder.label() else {
             if self.kind.is_none() && matches!(folder.contents, Contents::Nothing) {
-                bail!(NotFound, "{name} holds no store");
+                bail!(
+                    NotFound,
+                    "{name} holds no store, though another of the locations does. If that store has lost this \
+                     folder, the next kvlift_store_open makes it again and keeps the other folders' entries"
+                );
             }
             return Ok(());
         };

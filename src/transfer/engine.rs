@@ -157,7 +157,7 @@ impl Engine {
     pub fn peers(&self) -> Result<&Peers> {
         let absent = || {
             Error::NixlUnavailable(
-                "the context was made without options.nixl or options.local_peers".into(),
+                "the context was made without options.nixl or options.local_peers. Peers on this machine need only the second, and no NIXL".into(),
             )
         };
         self.peers.as_ref().ok_or_else(absent)

@@ -121,7 +121,10 @@ fn without_nixl_the_command_says_why_and_how_to_get_it() {
     assert!(!without(&format!("{SMALL} --routes system-to-system")).stdout.contains("NIXL"));
 
     let info = without("info").stdout;
-    assert!(info.contains("peers       none") && info.contains(HOW_TO_GET_IT), "{info}");
+    assert!(
+        info.contains("peers       on this machine only") && info.contains(HOW_TO_GET_IT),
+        "{info}"
+    );
 }
 
 #[test]
