@@ -1,7 +1,7 @@
 /* From Hopper on, kvlift's own streams launch kernels only as graphs, since plain launches there
- * would slow the model's graphs. Launches that wait in a queue keep their own arguments, and the
- * first graph of a process does not wait for a held stream. With "refused", the driver has no room
- * for a graph, and the bytes arrive all the same. */
+ * would slow the model's graphs. Launches that wait in a queue keep their own arguments. No
+ * submit makes a graph, which can wait for a held stream: streams that find none left launch
+ * plainly. With "refused", the driver has no room for a graph, and the bytes still arrive. */
 #include "support/cuda.h"
 #include "support/intercept.h"
 #include "support/mirror.h"
@@ -15,11 +15,12 @@ enum { THREADS = 2, JOBS = 6, MOST_BLOCKS = 3, BLOCKS_IN_ALL = THREADS * JOBS * 
 enum { HAS_CLUSTERS = 120 };
 
 static bool refuses;
-static atomic_uint plain_launches, graph_launches, refusals;
+static atomic_uint plain_launches, graph_launches, instantiations;
 static int (*real_launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                           unsigned, void *, void **, void **);
 static int (*real_configured_launch)(void *, void *, void **, void **);
 static int (*real_graph_launch)(void *, void *);
+static int (*real_instantiate)(void **, void *, unsigned long long);
 
 static int launch(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                   unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
@@ -41,10 +42,9 @@ static int graph_launch(void *graph, void *stream) {
     return real_graph_launch(graph, stream);
 }
 
-static int no_room(void **graph, void *template, unsigned long long flags) {
-    (void)graph, (void)template, (void)flags;
-    refusals++;
-    return CUDA_OUT_OF_MEMORY;
+static int instantiate(void **graph, void *template, unsigned long long flags) {
+    instantiations++;
+    return refuses ? CUDA_OUT_OF_MEMORY : real_instantiate(graph, template, flags);
 }
 
 void *intercept(const char *name, void *real) {
@@ -60,7 +60,11 @@ void *intercept(const char *name, void *real) {
         real_graph_launch = real;
         return graph_launch;
     }
-    return refuses && strcmp(name, "cuGraphInstantiateWithFlags") == 0 ? no_room : real;
+    if (strcmp(name, "cuGraphInstantiateWithFlags") == 0) {
+        real_instantiate = real;
+        return instantiate;
+    }
+    return real;
 }
 
 typedef struct job {
@@ -107,6 +111,7 @@ static void move_behind_a_gate(kvlift_context *context, int32_t from, int32_t to
     dst = mirror_open(context, config, to, 2);
     for (uint32_t n = 0; n < THREADS * JOBS; n++) plan(&jobs[n / JOBS][n % JOBS], n);
 
+    const unsigned made_before = instantiations;
     const gate gate = gate_new();
     gate_hold(gate, held);
     pthread_t threads[THREADS];
@@ -122,7 +127,37 @@ static void move_behind_a_gate(kvlift_context *context, int32_t from, int32_t to
         kvlift_request_release(j->request);
         CHECK(digests_match(&src, j->from, j->digests));
     }
+    CHECK(mirror_matches(&dst) && mirror_matches(&src) && instantiations == made_before);
+    mirror_close(&src);
+    mirror_close(&dst);
+}
+
+/* Work that starts after different held streams takes a stream of kvlift's for each. */
+static void move_behind_many_streams(kvlift_context *context) {
+    CASE("more streams than graphs");
+    const kvlift_layout_config config = layered_config(BLOCKS_IN_ALL, 5, 4 << 10);
+    src = mirror_open(context, config, KVLIFT_STORAGE_PINNED, 1);
+    dst = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 2);
+    void *streams[BLOCKS_IN_ALL];
+    kvlift_request *requests[BLOCKS_IN_ALL];
+    for (uint32_t i = 0; i < BLOCKS_IN_ALL; i++) streams[i] = new_stream();
+    const kvlift_preferences by_kernel = {sizeof by_kernel, .gpu_method = KVLIFT_METHOD_KERNEL};
+    const unsigned made_before = instantiations, plain_before = plain_launches;
+    const gate gate = gate_new();
+    for (uint32_t i = 0; i < BLOCKS_IN_ALL; i++) {
+        gate_hold(gate, streams[i]);
+        kvlift_transfer_options options = on_stream(streams[i]);
+        options.flags = KVLIFT_FLAG_START_AFTER;
+        options.preferences = &by_kernel;
+        const kvlift_blocks from = BLOCKS(src.pool, i),
+                            to = BLOCKS(dst.pool, BLOCKS_IN_ALL - 1 - i);
+        requests[i] = start_copy(from, to, &options);
+        expect_copy(&src, from, &dst, to);
+    }
+    gate_open(gate);
+    for (uint32_t i = 0; i < BLOCKS_IN_ALL; i++) wait_and_release(requests[i]);
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
+    CHECK(instantiations == made_before && plain_launches > plain_before);
     mirror_close(&src);
     mirror_close(&dst);
 }
@@ -147,8 +182,7 @@ int main(int argc, char **argv) {
     if (has_clusters && !refuses)
         CHECK(plain_launches == 0 && graph_launches >= 3 * THREADS * JOBS);
     else CHECK(graph_launches == 0 && plain_launches >= 3 * THREADS * JOBS);
-    /* The driver is not asked again at each launch. */
-    CHECK(refusals < plain_launches / 4 || !refuses);
+    move_behind_many_streams(context);
     kvlift_context_release(context);
     return 0;
 }

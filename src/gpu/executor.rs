@@ -23,7 +23,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Loads every kernel now: a load at first use could wait for a held stream.
+    /// Loads every kernel and makes its graphs now: at first use, either could wait for a held stream.
     pub fn new(scheduler: Arc<Scheduler>, lanes: Arc<DeviceLanes>) -> Result<Self> {
         Ok(Self {
             hasher: Hasher::load(scheduler.clone())?,

@@ -72,12 +72,16 @@ fn levels(input: &HashInput) -> impl Iterator<Item = u64> {
     })
 }
 
+fn grid_of(ctas: u32) -> Grid {
+    Grid { ctas, threads_per_cta: THREADS as u32, in_pairs: false }
+}
+
 impl Hasher {
     pub fn load(scheduler: Arc<Scheduler>) -> Result<Self> {
-        let module = Module::load(&scheduler.device, PTX)?;
-        let leaves = module.kernel(c"leaves")?;
-        let parents = module.kernel(c"parents")?;
-        let zero_wrong = module.kernel(c"zero_wrong")?;
+        let mut module = Module::load(&scheduler.device, PTX)?;
+        let leaves = module.kernel(c"leaves", &[grid_of(1)])?;
+        let parents = module.kernel(c"parents", &[grid_of(1)])?;
+        let zero_wrong = module.kernel(c"zero_wrong", &[grid_of(1)])?;
         Ok(Self {
             scheduler,
             _module: module,
@@ -162,7 +166,7 @@ impl Hasher {
                 width: width as u32,
             };
             let ctas = (blocks * parts * width).div_ceil(THREADS) as u32;
-            let grid = Grid { ctas, threads_per_cta: THREADS as u32, in_pairs: false };
+            let grid = grid_of(ctas);
             // SAFETY: each argument mirrors its kernel's. They read the blocks or the level below, and
             // write within the blocks, or the buffer, which `prepare` sized for every level.
             unsafe {

@@ -1,6 +1,7 @@
 //! The kernels that copy, and what their launches borrow.
 
 use super::argument::{COUNTER_SETS, TABLE_WORDS};
+use super::spread::{narrow_grid, packing_grid, wide_grid};
 use crate::error::Result;
 use crate::stream::{Pinned, Scheduler};
 use crate::sync::{FreeList, Lease};
@@ -49,16 +50,17 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn load(scheduler: Arc<Scheduler>) -> Result<Self> {
-        let strided = Module::load(&scheduler.device, STRIDED_PTX)?;
-        let spans = Module::load(&scheduler.device, SPANS_PTX)?;
-        let packed = Module::load(&scheduler.device, PACKED_PTX)?;
-        let variants = VARIANTS.iter().map(|variant| strided.kernel(&name_of(*variant)));
+        let mut strided = Module::load(&scheduler.device, STRIDED_PTX)?;
+        let mut spans = Module::load(&scheduler.device, SPANS_PTX)?;
+        let mut packed = Module::load(&scheduler.device, PACKED_PTX)?;
+        let grids = [wide_grid(2), narrow_grid(2)];
+        let variants = VARIANTS.iter().map(|variant| strided.kernel(&name_of(*variant), &grids));
         Ok(Self {
             scheduler,
             variants: variants.collect::<Result<_>>()?,
-            spans: spans.kernel(c"spans")?,
-            pack: packed.kernel(c"pack")?,
-            unpack: packed.kernel(c"unpack")?,
+            spans: spans.kernel(c"spans", &grids)?,
+            pack: packed.kernel(c"pack", &[packing_grid(1)])?,
+            unpack: packed.kernel(c"unpack", &[packing_grid(1)])?,
             _modules: [strided, spans, packed],
             flags: FreeList::new(usize::MAX),
             tables: FreeList::new(MAX_TABLES),

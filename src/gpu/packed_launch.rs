@@ -2,14 +2,14 @@
 
 use super::divisor::Divisor;
 use super::kernels::Kernels;
+use super::spread::packing_grid;
 use super::stretches::{KernelStretches, for_kernel};
 use crate::error::Result;
 use crate::packing::{GROUP_BYTES, LayerFormat, MOST_PARTS, RAW_TILE_BYTES, tile_bytes};
 use crate::plan::Stretch;
-use crate::sys::cuda::{Current, Grid, Stream};
+use crate::sys::cuda::{Current, Stream};
 
-/// These two are the kernel's constants.
-const THREADS: u32 = 256;
+/// The kernel's constant.
 pub const TABLE_WORDS: usize = 416;
 /// A kernel that waits on the link holds its SMs, so it gets few.
 const CTAS_ACROSS_LINK: u32 = 16;
@@ -109,7 +109,7 @@ impl PackedLaunch {
         crosses_link: bool,
     ) -> Result<()> {
         let ctas = if crosses_link { self.tiles.min(CTAS_ACROSS_LINK) } else { self.tiles };
-        let grid = Grid { ctas, threads_per_cta: THREADS, in_pairs: false };
+        let grid = packing_grid(ctas);
         let kernel = if packs { &kernels.pack } else { &kernels.unpack };
         // SAFETY: `self` mirrors the kernel's argument; the caller vouches for the rest.
         unsafe { current.launch(stream, kernel, grid, self) }

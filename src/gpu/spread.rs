@@ -29,3 +29,8 @@ pub fn wide_grid(ctas: u64) -> Grid {
 pub fn narrow_grid(ctas: u64) -> Grid {
     Grid { ctas: ctas as u32, threads_per_cta: 1024, in_pairs: true }
 }
+
+/// `kernels/packed.cu` has the same number of threads.
+pub fn packing_grid(ctas: u32) -> Grid {
+    Grid { ctas, threads_per_cta: 256, in_pairs: false }
+}

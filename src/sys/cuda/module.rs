@@ -17,7 +17,8 @@ use std::sync::Arc;
 pub struct Module {
     device: Arc<Device>,
     handle: usize,
-    graphs: Arc<Graphs>,
+    /// Those of each kernel that was asked for.
+    graphs: Vec<Arc<Graphs>>,
 }
 
 /// Valid while its `Module` lives.
@@ -33,26 +34,33 @@ impl Module {
         let mut handle = ptr::null_mut();
         // SAFETY: the context is current, and `ptx` ends in a NUL.
         unsafe { cu!(cuModuleLoadData(&mut handle, ptx.as_ptr().cast())) }?;
-        Ok(Self { device: device.clone(), handle: handle as usize, graphs: Arc::default() })
+        Ok(Self { device: device.clone(), handle: handle as usize, graphs: Vec::new() })
     }
 
     /// Finds a kernel. Under lazy loading this is also what puts its code on the GPU.
-    pub fn kernel(&self, name: &CStr) -> Result<Kernel> {
+    ///
+    /// `grids` has one example of its launches, or two if only some are in pairs.
+    pub fn kernel(&mut self, name: &CStr, grids: &[Grid]) -> Result<Kernel> {
         let _current = self.device.enter()?;
         let mut function = ptr::null_mut();
         // SAFETY: the module is loaded in the current context, and `name` ends in a NUL.
         unsafe { cu!(cuModuleGetFunction(&mut function, self.handle as CUmodule, name.as_ptr())) }?;
-        Ok(Kernel { function: function as usize, graphs: self.graphs.clone() })
+        // Only Hopper and later need graphs, and clusters came with Hopper.
+        let grids = if self.device.has_clusters { grids } else { &[] };
+        // SAFETY: each of our kernels takes one argument, and this one has just been found in the current context.
+        let graphs = Arc::new(unsafe { Graphs::new(function as usize, grids) });
+        self.graphs.push(graphs.clone());
+        Ok(Kernel { function: function as usize, graphs })
     }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
-        let (handle, graphs) = (self.handle, self.graphs.clone());
+        let (handle, graphs) = (self.handle, std::mem::take(&mut self.graphs));
         // SAFETY: `load` loaded it, and launched work holds the module until it has ended. `dispose`
         // makes the context current.
         self.device.dispose(move || unsafe {
-            graphs.destroy();
+            graphs.iter().for_each(|graphs| graphs.destroy());
             cu!(cuModuleUnload(handle as CUmodule))
         });
     }
@@ -74,12 +82,11 @@ impl Current<'_> {
         let has_clusters = self.device.has_clusters;
         let grid =
             Grid { in_pairs: grid.in_pairs && grid.ctas.is_multiple_of(2) && has_clusters, ..grid };
-        // Clusters came with Hopper.
-        let takes_graphs = stream.takes_graphs && has_clusters;
+        let takes_graphs = stream.takes_graphs;
         let stream = stream.enter()?;
         if takes_graphs
             // SAFETY: the context is current, and the caller vouches for the rest.
-            && unsafe { kernel.graphs.launch(stream.raw(), function, grid, arguments.as_mut_ptr()) }
+            && unsafe { kernel.graphs.launch(stream.raw(), grid, arguments.as_mut_ptr()) }
         {
             return Ok(());
         }

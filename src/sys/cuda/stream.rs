@@ -96,7 +96,7 @@ impl OwnedStream {
         })
     }
 
-    /// Its launches never make a graph, which could wait for another thread's stream.
+    /// For launches that must go on while another thread is blocked on a full stream, as plain ones are known to.
     pub fn with_plain_launches(device: &Arc<Device>) -> Result<Self> {
         let mut own = Self::new(device)?;
         own.stream.takes_graphs = false;
