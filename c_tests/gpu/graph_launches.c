@@ -134,28 +134,28 @@ static void move_behind_a_gate(kvlift_context *context, int32_t from, int32_t to
 
 /* Work that starts after different held streams takes a stream of kvlift's for each. */
 static void move_behind_many_streams(kvlift_context *context) {
+    enum { STREAMS = 20 };
     CASE("more streams than graphs");
-    const kvlift_layout_config config = layered_config(BLOCKS_IN_ALL, 5, 4 << 10);
+    const kvlift_layout_config config = layered_config(STREAMS, 5, 4 << 10);
     src = mirror_open(context, config, KVLIFT_STORAGE_PINNED, 1);
     dst = mirror_open(context, config, KVLIFT_STORAGE_DEVICE, 2);
-    void *streams[BLOCKS_IN_ALL];
-    kvlift_request *requests[BLOCKS_IN_ALL];
-    for (uint32_t i = 0; i < BLOCKS_IN_ALL; i++) streams[i] = new_stream();
+    void *streams[STREAMS];
+    kvlift_request *requests[STREAMS];
+    for (uint32_t i = 0; i < STREAMS; i++) streams[i] = new_stream();
     const kvlift_preferences by_kernel = {sizeof by_kernel, .gpu_method = KVLIFT_METHOD_KERNEL};
     const unsigned made_before = instantiations, plain_before = plain_launches;
     const gate gate = gate_new();
-    for (uint32_t i = 0; i < BLOCKS_IN_ALL; i++) {
+    for (uint32_t i = 0; i < STREAMS; i++) {
         gate_hold(gate, streams[i]);
         kvlift_transfer_options options = on_stream(streams[i]);
         options.flags = KVLIFT_FLAG_START_AFTER;
         options.preferences = &by_kernel;
-        const kvlift_blocks from = BLOCKS(src.pool, i),
-                            to = BLOCKS(dst.pool, BLOCKS_IN_ALL - 1 - i);
+        const kvlift_blocks from = BLOCKS(src.pool, i), to = BLOCKS(dst.pool, STREAMS - 1 - i);
         requests[i] = start_copy(from, to, &options);
         expect_copy(&src, from, &dst, to);
     }
     gate_open(gate);
-    for (uint32_t i = 0; i < BLOCKS_IN_ALL; i++) wait_and_release(requests[i]);
+    for (uint32_t i = 0; i < STREAMS; i++) wait_and_release(requests[i]);
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
     CHECK(instantiations == made_before && plain_launches > plain_before);
     mirror_close(&src);
