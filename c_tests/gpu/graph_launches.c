@@ -144,18 +144,21 @@ static void move_behind_many_streams(kvlift_context *context) {
     for (uint32_t i = 0; i < STREAMS; i++) streams[i] = new_stream();
     const kvlift_preferences by_kernel = {sizeof by_kernel, .gpu_method = KVLIFT_METHOD_KERNEL};
     const unsigned made_before = instantiations, plain_before = plain_launches;
-    const gate gate = gate_new();
-    for (uint32_t i = 0; i < STREAMS; i++) {
-        gate_hold(gate, streams[i]);
-        kvlift_transfer_options options = on_stream(streams[i]);
-        options.flags = KVLIFT_FLAG_START_AFTER;
-        options.preferences = &by_kernel;
-        const kvlift_blocks from = BLOCKS(src.pool, i), to = BLOCKS(dst.pool, STREAMS - 1 - i);
-        requests[i] = start_copy(from, to, &options);
-        expect_copy(&src, from, &dst, to);
+    for (int round = 0; round < 100 && plain_launches == plain_before; round++) {
+        const gate gate = gate_new();
+        /* Making a stream can wait for the held ones, which then frees some for reuse. */
+        gate_open_soon(gate);
+        for (uint32_t i = 0; i < STREAMS; i++) {
+            gate_hold(gate, streams[i]);
+            kvlift_transfer_options options = on_stream(streams[i]);
+            options.flags = KVLIFT_FLAG_START_AFTER;
+            options.preferences = &by_kernel;
+            const kvlift_blocks from = BLOCKS(src.pool, i), to = BLOCKS(dst.pool, STREAMS - 1 - i);
+            requests[i] = start_copy(from, to, &options);
+            expect_copy(&src, from, &dst, to);
+        }
+        for (uint32_t i = 0; i < STREAMS; i++) wait_and_release(requests[i]);
     }
-    gate_open(gate);
-    for (uint32_t i = 0; i < STREAMS; i++) wait_and_release(requests[i]);
     CHECK(mirror_matches(&dst) && mirror_matches(&src));
     CHECK(instantiations == made_before && plain_launches > plain_before);
     mirror_close(&src);
