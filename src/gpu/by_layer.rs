@@ -4,6 +4,7 @@
 //! launch takes as many layers as it can carry, and raises the signal itself. Layers that have digests of their
 //! own are hashed on a second stream, so that the link does not pause for it.
 
+use super::copier::Copier;
 use super::executor::Gpu;
 use super::hash::{ALL_ENTRIES, ALL_LAYERS};
 use super::job::{GpuJob, HashedJob};
@@ -47,7 +48,9 @@ impl<'a> LayerPasses<'a> {
                     return self.hash(queue, ALL_LAYERS);
                 }
                 self.passes().try_for_each(|layers| {
-                    self.copy_pass(queue, layers.clone(), holds)?;
+                    Copier::with(self.gpu, queue, None, |copier| {
+                        self.copy_pass(copier, layers.clone(), holds)
+                    })?;
                     self.hash(queue, layers.clone())?;
                     self.signal.raise_on(queue, layers.end)
                 })
@@ -56,14 +59,14 @@ impl<'a> LayerPasses<'a> {
         let is_offload = self.jobs[0].job.copy.direction == GpuDirection::DeviceToHost;
         let copied = scheduler.signal(self.layers)?;
         holds.push(Box::new(copied.clone()));
+        let bytes = self.jobs.iter().map(|it| it.job.moved_bytes()).sum();
         // SAFETY: the caller's contract is these calls'. `holds` keeps `copied`, and `queue` is made to
         // wait for the second stream.
-        let queued = unsafe {
+        let queued = Copier::with(self.gpu, queue, Some(bytes), |copier| unsafe {
             let is_copied = self.copy_as_series(queue, &copied, holds)?;
             self.passes().try_for_each(|layers| {
                 if !is_copied {
-                    self.copy_pass(queue, layers.clone(), holds)?;
-                    copied.raise_on(queue, layers.end)?;
+                    self.copy_pass(copier, layers.clone(), holds)?;
                 }
                 // A source is hashed while it is copied, and a destination afterwards.
                 if is_offload {
@@ -73,13 +76,17 @@ impl<'a> LayerPasses<'a> {
                         self.gpu.signal_hashed(&second, all, holds)?;
                     }
                 }
-                copied.await_on(&second, layers.end)?;
+                if is_copied {
+                    copied.await_on(&second, layers.end)?;
+                } else {
+                    copier.lead(&second)?;
+                }
                 if !is_offload {
                     self.hash(&second, layers.clone())?;
                 }
                 self.signal.raise_on(&second, layers.end)
             })
-        };
+        });
         // After a failure too: whoever waits for `queue` must have waited for the second stream.
         queued.and(second.lead(queue))
     }
@@ -94,12 +101,17 @@ impl<'a> LayerPasses<'a> {
 
     /// # Safety
     /// As `enqueue`.
-    unsafe fn copy_pass(&self, queue: &Queue, layers: Range<u32>, holds: &mut Holds) -> Result<()> {
+    unsafe fn copy_pass(
+        &self,
+        copier: &mut Copier,
+        layers: Range<u32>,
+        holds: &mut Holds,
+    ) -> Result<()> {
         let shares: Vec<Share> = self.shares(layers).collect();
         let jobs: Vec<GpuJob> =
             (shares.iter()).map(|it| it.job.job.part(it.ends.each_ref(), &it.plan)).collect();
         // SAFETY: these are parts of the caller's jobs.
-        unsafe { self.gpu.enqueue(queue, &jobs, Some(holds)) }
+        unsafe { copier.add(&jobs, Some(holds)) }
     }
 
     /// Makes every pass, and raises `signal` after each. False if that cannot be done, and nothing is queued.

@@ -6,6 +6,8 @@ use crate::sys::cuda::{Copies, Current, Rectangle, Stream};
 
 /// Runs in one driver call. This bounds the list, however many runs a plan has.
 const BATCH: usize = 1024;
+/// The link takes longer over this many staged runs than the driver does over the next call's.
+const FIRST_RUNS: usize = 8;
 
 /// The driver takes microseconds over each rectangle before any of a call's starts. So the first call has
 /// one, and each later call this many times as many as the one before.
@@ -22,6 +24,7 @@ pub struct EngineCopies<'a> {
     batch: Copies,
     rectangles: Vec<Rectangle>,
     rectangles_per_call: usize,
+    runs_per_call: usize,
 }
 
 impl<'a> EngineCopies<'a> {
@@ -32,7 +35,13 @@ impl<'a> EngineCopies<'a> {
             batch: Copies::default(),
             rectangles: Vec::new(),
             rectangles_per_call: 1,
+            runs_per_call: BATCH,
         }
+    }
+
+    /// For a link that may be idle. None of a call's runs starts until the driver has taken in all of them.
+    pub fn start_with_few_runs(&mut self) {
+        self.runs_per_call = FIRST_RUNS;
     }
 
     /// # Safety
@@ -97,8 +106,12 @@ impl<'a> EngineCopies<'a> {
         seams: [&[u64]; 2],
     ) -> Result<()> {
         push_run(&mut self.batch, starts, size, seams);
+        if self.batch.sizes.len() < self.runs_per_call {
+            return Ok(());
+        }
+        self.runs_per_call = BATCH.min(GROWTH * self.runs_per_call);
         // SAFETY: the caller's contract covers what was added.
-        if self.batch.sizes.len() >= BATCH { unsafe { self.send() } } else { Ok(()) }
+        unsafe { self.send() }
     }
 
     /// # Safety

@@ -1,15 +1,12 @@
-//! Queues plans whose ends the GPU can reach, by the methods that their routes chose.
+//! The GPU's kernels and staging, and the calls that queue one set of copies with them.
 
-use super::copy_engine::EngineCopies;
+use super::copier::Copier;
 use super::hash::Hasher;
 use super::job::GpuJob;
 use super::kernels::Kernels;
-use super::packed::{PackedCopy, PackedJob};
-use super::series::{Series, Target};
-use super::spread::Spread;
-use super::staged;
+use super::packed::PackedJob;
 use crate::error::Result;
-use crate::plan::{GpuMethod, Method, MethodChooser, join_alike};
+use crate::plan::{GpuMethod, MethodChooser};
 use crate::request::Holds;
 use crate::staging::DeviceLanes;
 use crate::stream::{Queue, Scheduler};
@@ -19,7 +16,7 @@ pub struct Gpu {
     pub scheduler: Arc<Scheduler>,
     pub hasher: Hasher,
     pub(super) kernels: Kernels,
-    lanes: Arc<DeviceLanes>,
+    pub(super) lanes: Arc<DeviceLanes>,
 }
 
 impl Gpu {
@@ -50,94 +47,25 @@ impl Gpu {
     /// # Safety
     /// The plans' ranges are device or pinned memory, as the direction says, and no destination
     /// overlaps another range. They, `self` and `holds` are kept until the stream has run what this queues.
-    pub unsafe fn enqueue<'a>(
+    pub unsafe fn enqueue(
         &self,
         queue: &Queue,
-        jobs: &[GpuJob<'a>],
-        mut holds: Option<&mut Holds>,
+        jobs: &[GpuJob],
+        holds: Option<&mut Holds>,
     ) -> Result<()> {
-        let of = |methods: &'static [Method]| {
-            jobs.iter().filter(move |job| methods.contains(&job.copy.method))
-        };
-        let mut engine = EngineCopies::new(&queue.current, queue.stream);
-        for job in of(&[Method::CopyEngine]) {
-            // SAFETY: the caller's contract covers this call's.
-            job.plan.copies.iter().try_for_each(|copy| unsafe { engine.add(copy, job.seams) })?;
-        }
-        // SAFETY: the caller's contract covers this call's.
-        unsafe { engine.send() }?;
-
-        let ends_of = |job: &GpuJob<'a>| job.ends.expect("a packed job has its ends");
-        let packed: Vec<_> = (of(&[Method::Packed]))
-            .map(|job| (PackedCopy::new(ends_of(job), job.unfit.cloned()), ends_of(job)))
-            .collect();
-        if !packed.is_empty() {
-            let holds = holds.as_mut().expect("packed jobs come with holds");
-            let jobs: Vec<_> = packed.iter().map(|(copy, ends)| copy.whole(*ends)).collect();
-            // SAFETY: the caller's contract covers this call's.
-            unsafe { self.enqueue_packed(queue, &jobs, holds) }?;
-        }
-
-        // With no lane to be had, the kernel crosses the link by itself.
-        let mut by_kernel: &[Method] = &[Method::Kernel, Method::Staged, Method::Mirrored];
-        let staged: Vec<&GpuJob> = of(&[Method::Staged, Method::Mirrored]).collect();
-        if !staged.is_empty()
-            && let Some(holds) = &mut holds
-            && let Some(lane) = self.lanes.claim(&self.scheduler.device, queue.stream_id)
-        {
-            holds.push(Box::new(lane.in_flight()));
-            let host_end = staged[0].copy.direction.host_end().expect("staging is for the link");
-            let size = (host_end, staged.iter().map(|job| job.plan.bytes()).sum());
-            // SAFETY: the caller's contract covers the plans, and `holds` keeps the lane.
-            unsafe {
-                staged::enqueue(queue, &self.kernels, &lane, size, holds, |slots| {
-                    staged.iter().try_for_each(|job| slots.add(job))
-                })
-            }?;
-            by_kernel = &[Method::Kernel];
-        }
-
-        let Some(first) = of(by_kernel).next() else { return Ok(()) };
-        let target =
-            Target { kernels: &self.kernels, current: &queue.current, stream: queue.stream };
-        let mut series = Series::new(target, Spread::of(first.copy.direction), holds);
-        for copy in join_alike(of(by_kernel).flat_map(|job| &job.plan.copies)) {
-            // SAFETY: the caller's contract covers this call's.
-            unsafe { series.add(&copy, first.plan.source) }?;
-        }
-        // SAFETY: the caller's contract covers this call's.
-        unsafe { series.launch() }
+        // SAFETY: the caller's contract is this call's.
+        Copier::with(self, queue, None, |copier| unsafe { copier.add(jobs, holds) })
     }
 
-    /// The jobs have one direction.
-    ///
     /// # Safety
-    /// Their blocks are device memory, and their places are pinned. No destination overlaps another range. They,
-    /// `self` and `holds` are kept until the stream has run what this queues.
+    /// As `Copier::add_packed`.
     pub(super) unsafe fn enqueue_packed(
         &self,
         queue: &Queue,
         jobs: &[PackedJob],
         holds: &mut Holds,
     ) -> Result<()> {
-        let flags = jobs.iter().filter_map(|job| job.copy.unfit.clone());
-        holds.push(Box::new(flags.collect::<Vec<_>>()));
-        let (mut staged, mut direct): (Vec<_>, Vec<_>) =
-            jobs.iter().filter(|job| job.bytes() > 0).partition(|job| job.suits_staging());
-        // SAFETY: the caller's contract is these calls', and `holds` keeps the lane.
-        unsafe {
-            if let Some(first) = staged.first()
-                && let Some(lane) = self.lanes.claim(&self.scheduler.device, queue.stream_id)
-            {
-                holds.push(Box::new(lane.in_flight()));
-                let size = (first.host_end(), staged.iter().map(|job| job.bytes()).sum());
-                staged::enqueue(queue, &self.kernels, &lane, size, holds, |slots| {
-                    staged.iter().try_for_each(|job| job.stage(&self.kernels, slots))
-                })?;
-                staged.clear();
-            }
-            direct.append(&mut staged);
-            direct.iter().try_for_each(|job| job.enqueue(&self.kernels, queue))
-        }
+        // SAFETY: the caller's contract is this call's.
+        Copier::with(self, queue, None, |copier| unsafe { copier.add_packed(jobs, holds) })
     }
 }

@@ -24,8 +24,9 @@ const DIGEST: u64 = size_of::<Digest>() as u64;
 /// For a digest that is checked: what is expected of it, and a flag.
 const CHECK: u64 = size_of::<ShortDigest>() as u64 + 1;
 /// The digests that each kind of buffer has room for.
-const BUFFER_DIGESTS: [u64; 5] = [32, 256, 1024, 2048, MOST_DIGESTS];
-const MOST_DIGESTS: u64 = 8192;
+const BUFFER_DIGESTS: [u64; 6] = [32, 256, 1024, 2048, 8192, MOST_DIGESTS];
+/// With layers of 8 KiB, a launch of fewer leaves much of the GPU idle and takes no less time.
+const MOST_DIGESTS: u64 = 16_384;
 
 /// For `Hasher::enqueue`: every block of the id list.
 pub const ALL_ENTRIES: Range<usize> = 0..usize::MAX;
@@ -57,7 +58,7 @@ struct Group {
     /// An index into the inputs, and a range of that input's ids.
     input: usize,
     ids: Range<usize>,
-    /// It starts with the blocks' digests, and goes on with those of their parts.
+    /// It starts with the blocks' digests and then those of their parts, unless they are only compared.
     buffer: Lease<Pinned>,
     /// Where the buffer has the short digests that the kernel compares with, or 0.
     expected: u64,
@@ -100,7 +101,9 @@ impl Hasher {
         for (index, input) in inputs.iter().enumerate() {
             let per_digest: u64 = levels(input).map(|nodes| nodes.div_ceil(THREADS)).sum();
             let digests = input.digests_per_block() as u64;
-            let computed = per_digest * digests;
+            // If one launch gives the digests, it compares them without writing them.
+            let computed =
+                if checks.is_some() && per_digest == 1 { 0 } else { per_digest * digests };
             let room = computed + checks.as_ref().map_or(0, |_| (digests * CHECK).div_ceil(DIGEST));
             let ids_in_table = 2 * (TABLE_WORDS - input.starts.len());
             let most_blocks = ids_in_table.min((MOST_DIGESTS / room) as usize);

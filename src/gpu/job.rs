@@ -2,6 +2,7 @@
 
 use super::hash::Hashing;
 use super::unfit::UnfitFlags;
+use crate::memory::PackedPool;
 use crate::plan::{Blocks, GpuCopy, Plan};
 use std::sync::Arc;
 
@@ -26,6 +27,15 @@ impl<'a> GpuJob<'a> {
     /// For a plan that has no ends.
     pub fn of_plan(plan: &'a Plan, copy: GpuCopy, seams: [&'a [u64]; 2]) -> Self {
         Self { plan, copy, seams, ends: None, unfit: None }
+    }
+
+    /// Those that cross the link, if it does.
+    pub fn moved_bytes(&self) -> u64 {
+        let kept_bytes = |end: &Blocks| {
+            let PackedPool { format, .. } = end.pool.packed()?;
+            Some(end.selection.ids.len() as u64 * format.packed_bytes(end.selection.layers.clone()))
+        };
+        self.ends.into_iter().flatten().find_map(kept_bytes).unwrap_or_else(|| self.plan.bytes())
     }
 
     /// The same job for some of its bytes.

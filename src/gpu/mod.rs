@@ -2,6 +2,7 @@
 
 mod argument;
 mod by_layer;
+mod copier;
 mod copy_engine;
 mod divisor;
 mod executor;

@@ -32,9 +32,11 @@ impl GpuOperation<'_> {
         self.run(jobs[0].job.copy.direction, jobs, |queue, holds| unsafe {
             let mut together: Vec<GpuJob> = Vec::with_capacity(jobs.len());
             for HashedJob { job, ends, hashing } in jobs {
-                match hashing.as_deref().filter(|hashing| hashing.fork.is_some()) {
-                    Some(hashing) => VerifiedCopy { gpu, job: *job, ends: *ends, hashing }
-                        .enqueue(queue, holds)?,
+                match hashing.as_deref().and_then(|hashing| Some((hashing, hashing.fork?))) {
+                    Some((hashing, fork)) => {
+                        VerifiedCopy { gpu, job: *job, ends: *ends, hashing, fork }
+                            .enqueue(queue, holds)?
+                    }
                     None => together.push(*job),
                 }
             }

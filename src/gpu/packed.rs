@@ -144,7 +144,7 @@ impl<'a> PackedJob<'a> {
     /// With no staging.
     ///
     /// # Safety
-    /// As `Gpu::enqueue_packed`.
+    /// As `Copier::add_packed`.
     pub(super) unsafe fn enqueue(&self, kernels: &Kernels, queue: &Queue) -> Result<()> {
         let (models, entries) =
             (self.copy.launches_for(&self.layers), Vec::from_iter(self.entries.clone()));
@@ -156,8 +156,8 @@ impl<'a> PackedJob<'a> {
     }
 
     /// # Safety
-    /// As `Gpu::enqueue_packed`.
-    pub(super) unsafe fn stage(&self, kernels: &Kernels, slots: &mut Slots<'a>) -> Result<()> {
+    /// As `Copier::add_packed`.
+    pub(super) unsafe fn stage(&self, kernels: &Kernels, slots: &mut Slots<'a, '_>) -> Result<()> {
         let place_of = |entry: usize| self.places.ids[entry - self.entries.start];
         // Neighbours on the host then cross as one copy.
         let mut order = Vec::from_iter(self.entries.clone());

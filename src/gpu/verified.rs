@@ -3,6 +3,7 @@
 //! A long copy across the link leaves the SMs idle, so most of the hashing runs beside it on a second
 //! stream: all of a source, or as much of a destination as has arrived.
 
+use super::copier::Copier;
 use super::executor::Gpu;
 use super::hash::{ALL_ENTRIES, ALL_LAYERS, Hashing};
 use super::job::GpuJob;
@@ -19,6 +20,7 @@ pub struct VerifiedCopy<'a> {
     pub ends: [&'a Blocks<'a>; 2],
     /// Of the end on the device.
     pub hashing: &'a Hashing,
+    pub fork: Fork,
 }
 
 impl Gpu {
@@ -48,19 +50,20 @@ impl VerifiedCopy<'_> {
         let hash = |queue: &Queue, entries: Range<usize>| unsafe {
             self.gpu.hasher.enqueue(queue, self.hashing, entries, ALL_LAYERS)
         };
-        // SAFETY: the caller's contract is this call's.
-        let copy = |tokens, holds: &mut Holds| unsafe { self.enqueue_tokens(queue, tokens, holds) };
         let all_tokens = self.ends[0].selection.token_count();
-        let Some(Fork { tokens, entry }) = self.hashing.fork else {
-            copy(0..all_tokens, holds)?;
-            return hash(queue, ALL_ENTRIES);
-        };
-        if tokens > 0 {
-            copy(0..tokens, holds)?;
-        }
-        let second = self.gpu.scheduler.queue_beside(queue, holds);
-        copy(tokens..all_tokens, holds)?;
-        let Ok(second) = second else { return hash(queue, ALL_ENTRIES) };
+        let Fork { tokens, entry } = self.fork;
+        let bytes = Some(self.job.moved_bytes());
+        // SAFETY: the caller's contract is these calls'.
+        let second = Copier::with(self.gpu, queue, bytes, |copier| unsafe {
+            if tokens > 0 {
+                self.add_tokens(copier, 0..tokens, holds)?;
+            }
+            let second = self.gpu.scheduler.queue_beside(queue, holds).ok();
+            let second = second.filter(|second| tokens == 0 || copier.lead(second).is_ok());
+            self.add_tokens(copier, tokens..all_tokens, holds)?;
+            Ok(second)
+        })?;
+        let Some(second) = second else { return hash(queue, ALL_ENTRIES) };
         let hashed = hash(&second, 0..entry).and_then(|()| hash(queue, entry..usize::MAX));
         let hashed = hashed.and_then(|()| match entry {
             // SAFETY: the caller's contract covers `holds`.
@@ -73,20 +76,20 @@ impl VerifiedCopy<'_> {
 
     /// # Safety
     /// As `enqueue`.
-    unsafe fn enqueue_tokens(
+    unsafe fn add_tokens(
         &self,
-        queue: &Queue,
+        copier: &mut Copier,
         tokens: Range<u64>,
         holds: &mut Holds,
     ) -> Result<()> {
         if tokens == (0..self.ends[0].selection.token_count()) {
             // SAFETY: this is the caller's job.
-            return unsafe { self.gpu.enqueue(queue, &[self.job], Some(holds)) };
+            return unsafe { copier.add(&[self.job], Some(holds)) };
         }
         let ends = self.ends.map(|end| end.narrowed(tokens.clone()));
         let plan = Work::Copy.plan(ends.each_ref());
         let part = self.job.part(ends.each_ref(), &plan);
         // SAFETY: this is a part of the caller's job.
-        unsafe { self.gpu.enqueue(queue, &[part], Some(holds)) }
+        unsafe { copier.add(&[part], Some(holds)) }
     }
 }

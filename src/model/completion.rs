@@ -111,7 +111,8 @@ fn a_gpu_request_ends_once() {
         );
         with_bad_block(Err(Error::Cancelled), 1)
     };
-    let request = Request::on_gpu(event, vec![Box::new(holds.hold(1))], Some(Box::new(finalizer)));
+    let request =
+        Request::on_gpu(event, None, vec![Box::new(holds.hold(1))], Some(Box::new(finalizer)));
     assert_eq!(watch(&request, &holds, &|| drop(request.poll())), (Err(Error::Cancelled), vec![1]));
 }
 
@@ -122,7 +123,7 @@ fn a_wrapper_ends_once_after_its_inner_request() {
     let event = FreeList::new(1).lease(|| Event::new(&device)).unwrap();
     device.enter().unwrap().record(driver.stream(), &event).unwrap();
     let holds = Count::default();
-    let inner = Request::on_gpu(event, vec![Box::new(holds.hold(1))], None);
+    let inner = Request::on_gpu(event, None, vec![Box::new(holds.hold(1))], None);
     let outer = Request::wrap(&inner, |outcome, outer| {
         assert_eq!(outcome.result, Ok(()));
         outer.finish_with(with_bad_block(Err(Error::Cancelled), 1));

@@ -32,7 +32,11 @@ enum EndedBy {
     /// A host thread calls `finish`.
     Host,
     /// Whoever polls it finds that this event has passed.
-    Event(Lease<Event>),
+    Event {
+        end: Lease<Event>,
+        /// It passes a little earlier, in long work.
+        near_end: Option<Lease<Event>>,
+    },
     /// The end of other requests, or something that follows it. Whatever runs those keeps them alive.
     Others(Others),
 }
@@ -67,9 +71,18 @@ impl Request {
         Self::new(EndedBy::Host, true, State { finalizer, ..State::default() })
     }
 
-    /// A request that ends when `event`, already recorded, passes.
-    pub fn on_gpu(event: Lease<Event>, holds: Holds, finalizer: Option<Finalizer>) -> Arc<Self> {
-        Self::new(EndedBy::Event(event), false, State { holds, finalizer, ..State::default() })
+    /// A request that ends when `end`, already recorded, passes.
+    pub fn on_gpu(
+        end: Lease<Event>,
+        near_end: Option<Lease<Event>>,
+        holds: Holds,
+        finalizer: Option<Finalizer>,
+    ) -> Arc<Self> {
+        Self::new(
+            EndedBy::Event { end, near_end },
+            false,
+            State { holds, finalizer, ..State::default() },
+        )
     }
 
     /// A request that goes on after `inner`, and passes a cancel on to it.
@@ -127,7 +140,7 @@ impl Request {
     /// The event that ends it, if one does.
     pub fn event(&self) -> Option<&Event> {
         match &self.ended_by {
-            EndedBy::Event(event) => Some(event),
+            EndedBy::Event { end, .. } => Some(end),
             EndedBy::Host | EndedBy::Others(_) => None,
         }
     }
@@ -136,7 +149,7 @@ impl Request {
     pub fn others(&self) -> impl Iterator<Item = Arc<Self>> {
         let requests = match &self.ended_by {
             EndedBy::Others(others) => &others.requests[..],
-            EndedBy::Host | EndedBy::Event(_) => &[],
+            EndedBy::Host | EndedBy::Event { .. } => &[],
         };
         requests.iter().filter_map(Weak::upgrade)
     }
@@ -156,7 +169,7 @@ impl Request {
     pub fn needs_polling(&self) -> bool {
         match &self.ended_by {
             EndedBy::Host => false,
-            EndedBy::Event(_) => true,
+            EndedBy::Event { .. } => true,
             EndedBy::Others(others) => others.needs_polling,
         }
     }
@@ -231,7 +244,7 @@ impl Request {
         match &self.ended_by {
             EndedBy::Host => return None,
             EndedBy::Others(_) => self.others().for_each(|other| drop(other.poll())),
-            EndedBy::Event(event) => match event.has_passed() {
+            EndedBy::Event { end, .. } => match end.has_passed() {
                 Ok(false) => return None,
                 Ok(true) => self.finish(Ok(())),
                 Err(fault) => self.finish(Err(fault)),
@@ -244,8 +257,17 @@ impl Request {
         self.poll().is_some()
     }
 
+    fn is_near_end(&self) -> bool {
+        match &self.ended_by {
+            EndedBy::Event { near_end: Some(event), .. } => event.has_passed().unwrap_or(true),
+            _ => self.others().any(|other| other.is_near_end()),
+        }
+    }
+
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         let start = Instant::now();
+        // The naps start afresh from then on, so that the last one does not add to the time of long work.
+        let mut near_end_at = None;
         loop {
             if let Some(outcome) = self.poll() {
                 return outcome.result;
@@ -257,8 +279,12 @@ impl Request {
             let time_left = timeout - waited;
             if !self.needs_polling() {
                 self.sleep(time_left);
-            } else if let Some(nap) = WAITER_PACE.nap(waited) {
-                self.sleep(nap.min(time_left));
+            } else if let Some(nap) = WAITER_PACE.nap(waited - near_end_at.unwrap_or_default()) {
+                if near_end_at.is_none() && self.is_near_end() {
+                    near_end_at = Some(waited);
+                } else {
+                    self.sleep(nap.min(time_left));
+                }
             } else {
                 thread::yield_now();
             }

@@ -137,6 +137,7 @@ pub unsafe fn get(
         in_batch,
     };
     let mut moves = Moves::default();
+    moves.reserve(copies.iter().map(|copy| copy.keys.len()).sum());
     for ((copy, &store), layers) in copies.iter().zip(&batch.of_copy).zip(&layers) {
         review.resolve(copy, store, &batch.stamps[store], now, &mut moves);
         let bytes =

@@ -52,6 +52,11 @@ impl<Group, Note> Default for Moves<Group, Note> {
 pub struct Copies<'a>(Vec<([Side<'a>; 2], [Vec<u32>; 2])>);
 
 impl<Group: Copy + Ord, Note> Moves<Group, Note> {
+    /// Makes room for that many more.
+    pub fn reserve(&mut self, blocks: usize) {
+        self.0.reserve(blocks);
+    }
+
     /// `ids` are those of the source and of the destination.
     pub fn add(&mut self, group: Group, ids: [u32; 2], note: Note) {
         self.0.push((group, ids, note));

@@ -103,6 +103,7 @@ pub unsafe fn put(engine: &Arc<Engine>, copies: &[Keyed], options: Options) -> R
     absent.sort_unstable();
 
     let mut moves = Moves::default();
+    moves.reserve(absent.len());
     for (entry, index, position) in absent {
         let (copy, store) = (&copies[index], batch.of_copy[index]);
         let key = copy.keys[entry];

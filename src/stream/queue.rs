@@ -3,8 +3,9 @@
 use crate::error::{Error, Result};
 use crate::primitives::Instant;
 use crate::request::{Finalizer, Holds, Request};
-use crate::sync::{Lease, Poller};
-use crate::sys::cuda::{Current, Event, Stream};
+use crate::sync::{FreeList, Lease, Poller};
+use crate::sys::cuda::{Current, Device, Event, Stream};
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,6 +17,10 @@ pub struct Queue<'a> {
     pub stream_id: u64,
     /// Leased first, so that queued work never lacks an event to end on.
     pub(super) end: Lease<Event>,
+    pub(super) device: &'a Arc<Device>,
+    /// Where `near_end` comes from.
+    pub(super) events: &'a Arc<FreeList<Event>>,
+    pub(super) near_end: OnceCell<Lease<Event>>,
     pub(super) poller: Option<&'a Poller<Recorded>>,
 }
 
@@ -28,10 +33,26 @@ pub struct Recorded {
 }
 
 impl Queue<'_> {
-    /// Has the follower's later work wait for what has been queued here. Failing that, the host waits.
+    /// Has the follower's later work wait for what has been queued here.
+    pub fn let_follow(&self, follower: &Queue) -> Result<()> {
+        self.current.record(self.stream, &self.end)?;
+        self.current.wait_event(follower.stream, &self.end)
+    }
+
+    /// Lets a waiter see when the stream has got this far, and then look more often. The last mark counts.
+    pub fn mark_near_end(&self) {
+        if self.near_end.get().is_none()
+            && let Ok(event) = self.events.lease(|| Event::new(self.device))
+        {
+            self.near_end.get_or_init(|| event);
+        }
+        // It is only a hint, and a stream that refuses it will refuse the request's own event too.
+        self.near_end.get().inspect(|event| _ = self.current.record(self.stream, event));
+    }
+
+    /// As `let_follow`, for a queue that gets no more work. Failing that, the host waits.
     pub fn lead(self, follower: &Queue) -> Result<()> {
-        let recorded = self.current.record(self.stream, &self.end);
-        let ordered = recorded.and_then(|()| self.current.wait_event(follower.stream, &self.end));
+        let ordered = self.let_follow(follower);
         if ordered.is_err() {
             let _ = self.current.synchronize(self.stream);
         }
@@ -62,7 +83,7 @@ impl Queue<'_> {
                 error => error,
             });
         }
-        let request = Request::on_gpu(self.end, holds, finalizer);
+        let request = Request::on_gpu(self.end, self.near_end.into_inner(), holds, finalizer);
         if let Some(poller) = self.poller {
             let time = before..Instant::now();
             poller.watch(Recorded { stream_id: self.stream_id, time, request: request.clone() });

@@ -13,6 +13,7 @@ use crate::plan::GpuDirection;
 use crate::request::{Holds, Request};
 use crate::sync::{FreeList, KeyedFreeList, Pace, Poller, Priority};
 use crate::sys::cuda::{Device, Event, OwnedStream, Stream};
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,7 +78,16 @@ impl Scheduler {
         current.check_stream(stream)?;
         let stream_id = current.stream_id(stream)?;
         let end = events.lease(|| Event::new(&self.device))?;
-        Ok(Queue { current, stream, stream_id, end, poller: None })
+        Ok(Queue {
+            current,
+            stream,
+            stream_id,
+            end,
+            device: &self.device,
+            events: &self.events,
+            near_end: OnceCell::new(),
+            poller: None,
+        })
     }
 
     /// The caller's stream if the work is within it, else one of ours, which `holds` then keeps.
