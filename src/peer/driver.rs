@@ -1,10 +1,8 @@
-//! The thread that makes every transport call, and runs the protocol's machine for each connection.
-//!
-//! Streams wait for it, so it calls no CUDA, except in a context that lets NIXL touch device memory.
+//! Makes every transport call, and runs the protocol's machine for each connection.
 
 use super::connection::Connection;
 use super::dispatch::dispatch;
-use super::mailbox::{Command, Commands, ConnectionId};
+use super::mailbox::{Command, ConnectionId};
 use super::nixl::AgentId;
 use super::payload::{Greeting, Task};
 use super::protocol::{AskEvent, Closing, Event, Exchange};
@@ -12,15 +10,11 @@ use super::resources::{Real, end_exchange};
 use super::shared::Shared;
 use super::transport::Received;
 use super::wire::{Address, Envelope, Message};
-use crate::error::{Result, bail, catch_panic};
-use crate::sync::Pace;
+use crate::error::{Result, bail};
+use crate::sys::unix_socket::SharedWatch;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// NIXL cannot wake a thread, so with it this one polls.
-const PACE: Pace = Pace { spin: Duration::from_millis(1), shortest_nap: Duration::from_micros(20) };
-/// How late an idle context that polls is to answer. It costs well under 1% of a core.
-const LONGEST_NAP: Duration = Duration::from_millis(8);
 /// How often deadlines are looked at.
 const TICK: Duration = Duration::from_millis(10);
 const MAX_CONNECTIONS: usize = 4096;
@@ -29,7 +23,7 @@ pub struct Driver {
     /// By the other agent's name.
     connections: HashMap<String, Connection>,
     last_connection: u64,
-    commands: Commands,
+    last_tick: Instant,
     /// Whether a request has been cancelled since the last tick.
     any_cancelled: bool,
     closing: Option<Closing>,
@@ -42,84 +36,57 @@ fn is_needed(agent: AgentId, connections: &HashMap<String, Connection>) -> bool 
 }
 
 impl Driver {
-    pub fn new(shared: Shared, commands: Commands) -> Self {
+    pub fn new(shared: Shared) -> Self {
         Self {
             connections: HashMap::new(),
             last_connection: 0,
-            commands,
+            last_tick: Instant::now(),
             any_cancelled: false,
             closing: None,
             shared,
         }
     }
 
-    /// However this ends, every exchange that is left fails.
-    pub fn run(mut self) {
-        let device = self.shared.device.clone();
-        let _current = device.as_ref().map(|device| device.enter());
-        let reason = match catch_panic(|| self.run_until_closed()) {
-            Ok(()) => "this context was released".into(),
-            Err(error) => error.to_string(),
-        };
-        self.tell_all(|| Event::Close(reason.clone()));
-        // While the device is still current.
-        drop(self);
+    /// Fails every exchange that is left.
+    pub fn close(&mut self, reason: &str) {
+        self.tell_all(|| Event::Close(reason.into()));
     }
 
-    fn run_until_closed(&mut self) -> Result<()> {
-        let mut last_news = Instant::now();
-        let mut last_tick = Instant::now();
-        while !self.has_closed() {
-            let mut has_news = false;
-            while let Some(command) = self.commands.take() {
-                self.obey(command);
-                has_news = true;
-            }
-            has_news |= self.receive_messages()?;
-            has_news |= self.finish_writes();
-            if last_tick.elapsed() >= TICK {
-                last_tick = Instant::now();
-                self.tick();
-            }
-            self.shared.hand_out_slots();
-            if has_news {
-                last_news = Instant::now();
-            }
-            let Some(nap) = PACE.nap(last_news.elapsed()) else {
-                std::thread::yield_now();
-                continue;
-            };
-            if let Some(command) = self.sleep(nap.min(LONGEST_NAP)) {
-                self.obey(command);
-                last_news = Instant::now();
-            }
+    /// Does all that is due besides commands. Returns whether there was news.
+    pub fn take_turn(&mut self) -> Result<bool> {
+        let has_news = self.receive_messages()? | self.finish_writes();
+        if self.last_tick.elapsed() >= TICK {
+            self.last_tick = Instant::now();
+            self.tick();
         }
-        Ok(())
+        self.shared.hand_out_slots();
+        Ok(has_news)
     }
 
-    fn has_closed(&self) -> bool {
+    pub fn has_closed(&self) -> bool {
         let Some(closing) = self.closing else { return false };
         let now = self.shared.clock.now();
         !self.connections.values().any(|connection| closing.waits_for(&connection.machine, now))
     }
 
-    /// Sleeps for `nap`, or with nothing under way for as long as the transport allows. A command ends the sleep.
-    fn sleep(&self, nap: Duration) -> Option<Command> {
+    /// As `Transport::watches`, for all agents.
+    pub fn watches(&self) -> Option<Vec<SharedWatch>> {
         let mut watches = Vec::new();
         for agent in self.shared.agents.values() {
-            match agent.transport.watches() {
-                Some(more) => watches.extend(more),
-                None => return self.commands.wait(nap),
-            }
+            watches.extend(agent.transport.watches()?);
         }
-        let is_busy = self.closing.is_some()
-            || self.shared.has_slot_waiters()
-            || self.connections.values().any(|connection| connection.machine.is_busy())
-            || self.shared.agents.keys().any(|agent| !is_needed(*agent, &self.connections));
-        self.commands.sleep_on(watches, is_busy.then_some(nap))
+        Some(watches)
     }
 
-    fn obey(&mut self, command: Command) {
+    /// Whether it needs turns even if no message or command comes.
+    pub fn is_busy(&self) -> bool {
+        self.closing.is_some()
+            || self.shared.has_slot_waiters()
+            || self.connections.values().any(|connection| connection.machine.is_busy())
+            || self.shared.agents.keys().any(|agent| !is_needed(*agent, &self.connections))
+    }
+
+    pub fn obey(&mut self, command: Command) {
         match command {
             Command::Submit(exchange) => self.submit(exchange),
             Command::Export { pool, gpu, reply } => {

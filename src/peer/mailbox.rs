@@ -6,7 +6,7 @@ use super::slots::ServedGpu;
 use crate::error::Result;
 use crate::memory::{Pool, Reach};
 use crate::sys::event_fd::EventFd;
-use crate::sys::unix_socket::{self, Watch};
+use crate::sys::unix_socket::{self, SharedWatch, Watch};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Weak, mpsc};
@@ -53,6 +53,15 @@ struct Waker {
     is_sleeping: AtomicBool,
 }
 
+/// The duty to wake the driver.
+pub struct WakeOnDrop(Arc<Waker>);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.event_fd.raise();
+    }
+}
+
 /// Once the driver has ended, commands are dropped.
 #[derive(Clone)]
 pub struct Mailbox {
@@ -79,11 +88,13 @@ impl Mailbox {
         let _ = self.commands.send(command);
         // With the fence in `sleep_on`: either that sees the command, or this sees that it sleeps.
         fence(Ordering::SeqCst);
-        if let Some(waker) = self.waker.upgrade()
-            && waker.is_sleeping.swap(false, Ordering::Relaxed)
-        {
-            waker.event_fd.raise();
-        }
+        drop(self.take_waker());
+    }
+
+    /// Present for the first who asks while the driver sleeps on sockets.
+    pub fn take_waker(&self) -> Option<WakeOnDrop> {
+        let waker = self.waker.upgrade()?;
+        waker.is_sleeping.swap(false, Ordering::Relaxed).then(|| WakeOnDrop(waker))
     }
 }
 
@@ -96,21 +107,26 @@ impl Commands {
         self.commands.recv_timeout(timeout).ok()
     }
 
-    /// As `wait`, but the watches end the sleep too. `None` has no time limit.
-    pub fn sleep_on<'a>(
-        &'a self,
-        mut watches: Vec<Watch<'a>>,
+    /// As `wait`, but the watches end the sleep too. `None` has no time limit. `around` must call its argument, which
+    /// does the sleeping. By then every command has been taken whose sender does not get to wake the driver.
+    pub fn sleep_on(
+        &self,
+        watches: &[SharedWatch],
         timeout: Option<Duration>,
+        around: impl FnOnce(&dyn Fn()),
     ) -> Option<Command> {
         let Waker { event_fd, is_sleeping } = &*self.waker;
         is_sleeping.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         let command = self.take();
         if command.is_none() {
-            watches.push(Watch::readable(event_fd.as_fd()));
-            if unix_socket::poll(watches, timeout).last() == Some(&true) {
-                event_fd.lower();
-            }
+            around(&|| {
+                let watches = watches.iter().map(SharedWatch::watch);
+                let watches = watches.chain([Watch::readable(event_fd.as_fd())]).collect();
+                if unix_socket::poll(watches, timeout).last() == Some(&true) {
+                    event_fd.lower();
+                }
+            });
         }
         is_sleeping.store(false, Ordering::Relaxed);
         command.or_else(|| self.take())

@@ -1,7 +1,7 @@
 //! Transfers with other processes, and the metadata and notifications that they exchange.
 //!
 //! `protocol` decides what happens, and `wire` has the formats. A `Transport` carries messages and bytes:
-//! `nixl` over a network, or `local` within one machine. The thread in `driver` joins them.
+//! `nixl` over a network, or `local` within one machine. `driver` joins them, on the thread in `driver_thread`.
 
 mod announcement;
 mod ask;
@@ -11,6 +11,7 @@ mod copy_checks;
 mod device_writes;
 mod dispatch;
 mod driver;
+mod driver_thread;
 mod exported_pool;
 mod exports;
 mod hop;

@@ -1,6 +1,7 @@
 //! The handle by which the rest of the library uses the driver.
 
 use super::driver::Driver;
+use super::driver_thread::SharedDriver;
 use super::inbox::Inbox;
 use super::mailbox::{self, Command, Mailbox};
 use super::nixl::OwnAgent;
@@ -22,6 +23,9 @@ use crate::sys::cuda::Device;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+/// Sending this many bytes takes less time than waking a thread does.
+const SHORT_NOTIFICATION: usize = 64 << 10;
+
 pub struct Network {
     pub agent_name: String,
     pub address: Address,
@@ -29,6 +33,7 @@ pub struct Network {
     pub device: Option<Arc<Device>>,
     pub(super) slots: Arc<Slots>,
     mailbox: Mailbox,
+    driver: SharedDriver,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -45,9 +50,11 @@ impl Network {
         let slots = Arc::new(Slots::new(workers, buffers)?);
         let (mailbox, commands) = mailbox::open()?;
         let shared = Shared::new(public, device.clone(), slots.clone(), inbox, mailbox.clone());
-        let driver = Driver::new(shared, commands);
-        let thread = Some(background::spawn("kvlift-peers", || driver.run())?);
-        Ok(Self { agent_name, address, device, slots, mailbox, thread })
+        let driver = SharedDriver::default();
+        let (to_run, its_device) = (driver.clone(), device.clone());
+        let run = move || to_run.run(Driver::new(shared), commands, its_device);
+        let thread = Some(background::spawn("kvlift-peers", run)?);
+        Ok(Self { agent_name, address, device, slots, mailbox, driver, thread })
     }
 
     /// Serves the pool to peers for as long as it lives. A device pool comes with its GPU.
@@ -89,6 +96,8 @@ impl Network {
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
         assert!(matches!(task, Task::Greet(_) | Task::Notify(_)), "a chunk is not told");
+        let is_short_notification =
+            matches!(&task, Task::Notify(it) if it.size() <= SHORT_NOTIFICATION);
         let network = self.clone();
         let done = move |result: Result<(), Failure>| {
             drop(network);
@@ -102,6 +111,9 @@ impl Network {
             timeout,
             reply: Some(Reply::new(session.clone(), done)),
         };
+        if is_short_notification {
+            return self.driver.notify(exchange, &self.mailbox);
+        }
         // SAFETY: the task is no chunk.
         unsafe { self.submit(exchange) }
     }

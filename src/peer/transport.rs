@@ -4,7 +4,7 @@ use super::wire::Address;
 use crate::error::{Result, bail};
 use crate::nixl::Region;
 use crate::sys::nixl::Run;
-use crate::sys::unix_socket::{UnixSocket, Watch};
+use crate::sys::unix_socket::{SharedWatch, UnixSocket};
 use std::sync::Arc;
 
 /// It has no thread: work advances only during calls. `other` is always the name of another agent.
@@ -45,8 +45,8 @@ pub trait Transport: Send {
     /// The messages that have arrived. This also moves the bytes of writes, in both directions.
     fn receive(&mut self) -> Result<Vec<Received>>;
 
-    /// Descriptors of which one is ready whenever `receive` has something to do. `None` if it has to be polled.
-    fn watches(&self) -> Option<Vec<Watch<'_>>>;
+    /// Sockets of which one is ready whenever `receive` has something to do. `None` if it has to be polled.
+    fn watches(&self) -> Option<Vec<SharedWatch>>;
 }
 
 /// Dropping it does not stop the write.

@@ -40,7 +40,7 @@ pub struct UnixSocket(OwnedFd);
 
 /// Dropping it removes its file, if it has one.
 pub struct Listener {
-    socket: UnixSocket,
+    socket: Arc<UnixSocket>,
     place: Arc<SocketPlace>,
     name: String,
 }
@@ -49,7 +49,7 @@ impl Listener {
     pub fn new(place: &Arc<SocketPlace>, name: String, kind: Kind) -> io::Result<Self> {
         let socket = UnixSocket::unconnected(kind)?;
         net::bind(&socket.0, &place.address(&name)?)?;
-        let listener = Self { socket, place: place.clone(), name };
+        let listener = Self { socket: Arc::new(socket), place: place.clone(), name };
         net::listen(&listener.socket.0, libc::SOMAXCONN)?;
         Ok(listener)
     }
@@ -64,6 +64,10 @@ impl Listener {
 
     pub fn watch(&self) -> Watch<'_> {
         self.socket.watch(false)
+    }
+
+    pub fn shared_watch(&self) -> SharedWatch {
+        SharedWatch { socket: self.socket.clone(), for_writing: false }
     }
 
     /// Removes the files of those with such names whose process was killed.
@@ -89,6 +93,18 @@ pub struct Watch<'a>(PollFd<'a>);
 impl<'a> Watch<'a> {
     pub fn readable(fd: BorrowedFd<'a>) -> Self {
         Self(PollFd::from_borrowed_fd(fd, PollFlags::IN))
+    }
+}
+
+/// What a `Watch` is made from. It keeps its socket open.
+pub struct SharedWatch {
+    pub socket: Arc<UnixSocket>,
+    pub for_writing: bool,
+}
+
+impl SharedWatch {
+    pub fn watch(&self) -> Watch<'_> {
+        self.socket.watch(self.for_writing)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::peer::transport::PostedWrite;
 use crate::peer::wire::Region;
 use crate::sys::nixl::Run;
 use crate::sys::unix_socket::{
-    self, MOST_RANGES, UnixSocket, Watch, is_bad_address, may_work_later,
+    self, MOST_RANGES, SharedWatch, UnixSocket, is_bad_address, may_work_later,
 };
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -107,8 +107,8 @@ impl FramedSocket {
         connection
     }
 
-    pub fn watch(&self) -> Watch<'_> {
-        self.socket.watch(!self.outgoing.is_empty())
+    pub fn watch(&self) -> SharedWatch {
+        SharedWatch { socket: self.socket.clone(), for_writing: !self.outgoing.is_empty() }
     }
 
     /// Whether bytes wait for the other side's next turn.

@@ -9,7 +9,7 @@ use crate::peer::transport::{PostedWrite, Received, Registration, Transport};
 use crate::peer::wire::Address;
 use crate::sys::nixl::{Run, Space};
 use crate::sys::socket_place::SocketPlace;
-use crate::sys::unix_socket::{self, Kind, Listener, UnixSocket, Watch};
+use crate::sys::unix_socket::{self, Kind, Listener, SharedWatch, UnixSocket};
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -94,13 +94,21 @@ impl LocalTransport {
     }
 
     /// Each socket, and then the listener.
-    fn all_watches(&self) -> Vec<Watch<'_>> {
-        self.sockets.values().map(FramedSocket::watch).chain([self.listener.watch()]).collect()
+    fn all_watches(&self) -> Vec<SharedWatch> {
+        self.sockets
+            .values()
+            .map(FramedSocket::watch)
+            .chain([self.listener.shared_watch()])
+            .collect()
     }
 
     /// Serves each socket that is ready within that time. Returns whether one has more bytes to move.
     fn take_turn(&mut self, timeout: Duration, messages: &mut Vec<Received>) -> bool {
-        let mut ready = unix_socket::poll(self.all_watches(), Some(timeout)).into_iter();
+        let watches = self.all_watches();
+        let mut ready =
+            unix_socket::poll(watches.iter().map(SharedWatch::watch).collect(), Some(timeout))
+                .into_iter();
+        drop(watches);
         let mut is_streaming = false;
         self.sockets.retain(|_, socket| {
             if ready.next() == Some(false) {
@@ -202,7 +210,7 @@ impl Transport for LocalTransport {
         Ok(messages)
     }
 
-    fn watches(&self) -> Option<Vec<Watch<'_>>> {
+    fn watches(&self) -> Option<Vec<SharedWatch>> {
         if self.cannot_accept { None } else { Some(self.all_watches()) }
     }
 }

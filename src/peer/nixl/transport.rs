@@ -6,7 +6,7 @@ use crate::peer::transport::{PostedWrite, Received, Registration, Transport};
 use crate::peer::wire::Address;
 use crate::sys::file::Direction;
 use crate::sys::nixl::{Agent, PendingIo, Run};
-use crate::sys::unix_socket::Watch;
+use crate::sys::unix_socket::SharedWatch;
 use std::collections::HashSet;
 
 pub struct NixlTransport {
@@ -79,7 +79,7 @@ impl Transport for NixlTransport {
     }
 
     /// NIXL cannot wake a thread.
-    fn watches(&self) -> Option<Vec<Watch<'_>>> {
+    fn watches(&self) -> Option<Vec<SharedWatch>> {
         None
     }
 }
