@@ -4,6 +4,8 @@
 #include "support/storages.h"
 
 #include <poll.h>
+#include <pthread.h>
+#include <unistd.h>
 
 enum { POOL_BLOCKS = 24 };
 
@@ -44,6 +46,53 @@ static void any_bytes_arrive_in_order(kvlift_peer *peer) {
     }
     CHECK_REFUSED(kvlift_peer_notify(peer, bytes, sizeof bytes + 1, NULL), KVLIFT_ERR_OUT_OF_RANGE,
                   "the limit is 16777216");
+    check_none_came();
+}
+
+enum { SENDERS = 3, BURSTS = 100, BURST_LENGTH = 3 };
+
+typedef struct {
+    kvlift_peer *peer;
+    pthread_barrier_t *between_bursts;
+    uint32_t number;
+} burst_sender;
+
+/* The pauses straddle the moment at which the context falls idle. Some bursts start with a long one. */
+static void *send_bursts(void *argument) {
+    const burst_sender *own = argument;
+    uint32_t message[32768] = {own->number};
+    for (uint32_t burst = 0; burst < BURSTS; burst++) {
+        pthread_barrier_wait(own->between_bursts);
+        usleep(500 + 20 * burst);
+        kvlift_request *requests[BURST_LENGTH];
+        for (size_t i = 0; i < BURST_LENGTH; i++, message[1]++) {
+            const size_t size = i == 0 && burst % 2 ? sizeof message : 2 * sizeof *message;
+            CHECK_OK(kvlift_peer_notify(own->peer, message, size, &requests[i]));
+        }
+        for (size_t i = 0; i < BURST_LENGTH; i++) wait_and_release(requests[i]);
+    }
+    return NULL;
+}
+
+static void each_threads_order_holds_after_pauses(kvlift_peer *peer) {
+    pthread_barrier_t between_bursts;
+    CHECK(pthread_barrier_init(&between_bursts, NULL, SENDERS) == 0);
+    burst_sender senders[SENDERS];
+    pthread_t threads[SENDERS];
+    for (uint32_t i = 0; i < SENDERS; i++) {
+        senders[i] = (burst_sender){peer, &between_bursts, i};
+        CHECK(pthread_create(&threads[i], NULL, send_bursts, &senders[i]) == 0);
+    }
+    uint32_t next[SENDERS] = {0};
+    for (size_t i = 0; i < SENDERS * BURSTS * BURST_LENGTH; i++) {
+        kvlift_notification *got = next_notification();
+        uint32_t message[2];
+        memcpy(message, got->data, sizeof message);
+        CHECK(message[0] < SENDERS && message[1] == next[message[0]]++);
+        kvlift_notification_release(got);
+    }
+    for (size_t i = 0; i < SENDERS; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+    pthread_barrier_destroy(&between_bursts);
     check_none_came();
 }
 
@@ -90,8 +139,10 @@ static void after_the_data(int32_t from_storage, int32_t to_storage, int32_t kin
                   KVLIFT_ERR_INVALID_ARGUMENT, "neither pool is remote");
     CHECK(mirror_matches(&src));
 
-    if (from_storage == KVLIFT_STORAGE_SYSTEM && to_storage == from_storage)
+    if (from_storage == KVLIFT_STORAGE_SYSTEM && to_storage == from_storage) {
         any_bytes_arrive_in_order(peer);
+        each_threads_order_holds_after_pauses(peer);
+    }
     kvlift_peer_release(peer);
     kvlift_pool_release(remote);
     mirror_close(&src);
