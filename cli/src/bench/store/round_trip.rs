@@ -26,7 +26,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// A way stops repeating once it has taken this long.
-const WAY_TIME_LIMIT: Duration = Duration::from_millis(400);
+const MEMORY_WAY_LIMIT: Duration = Duration::from_millis(400);
+/// A disk is slower, and its rate varies by a tenth from one run to the next.
+const DISK_WAY_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Means {
@@ -88,6 +90,7 @@ pub struct RoundTrip<'a> {
     /// From one runtime's pool straight to the other, which is what a round trip comes to.
     pub bound: &'a BoundJob<'a>,
     stream: Option<&'a Stream>,
+    way_time_limit: Duration,
     /// The unpacked one, and perhaps the packed one.
     stores: Vec<FullStore>,
     pool: Pool,
@@ -148,6 +151,10 @@ impl RoundTrip<'_> {
             bench: &bench,
             bound: &bound,
             stream: environment.driver.filter(|_| setup.is_on_gpu).map(|driver| &driver.stream),
+            way_time_limit: match setup.medium {
+                Medium::Memory => MEMORY_WAY_LIMIT,
+                Medium::Disk => DISK_WAY_LIMIT,
+            },
             stores: Vec::new(),
             // SAFETY: the two are dropped together, and the pool first.
             pool: unsafe { job.pool(context, PoolKind::Cache, &pool_buffer) }?,
@@ -198,7 +205,8 @@ impl RoundTrip<'_> {
         for way in ways {
             self.check(*way, || both(way).map(drop))?;
         }
-        let samples = sample_within(ways, self.inputs.arguments.repeats, WAY_TIME_LIMIT, both)?;
+        let samples =
+            sample_within(ways, self.inputs.arguments.repeats, self.way_time_limit, both)?;
         let medians = samples.iter().map(|samples| {
             CALLS.map(|call| {
                 CallTimes::median(&Vec::from_iter(samples.iter().map(|it| it[call as usize])))
