@@ -18,7 +18,7 @@ use crate::stream::Queue;
 pub struct Copier<'a> {
     gpu: &'a Gpu,
     queue: &'a Queue<'a>,
-    /// About how many all the sets move, if there are several.
+    /// About how many all the sets move. With only one set, it is found from that.
     bytes: Option<u64>,
     turn: Option<LaneTurn<'a>>,
 }
@@ -54,6 +54,8 @@ impl<'a> Copier<'a> {
         let of = |methods: &'static [Method]| {
             jobs.iter().filter(move |job| methods.contains(&job.copy.method))
         };
+        let through_lane = of(&[Method::Packed, Method::Staged, Method::Mirrored]);
+        let bytes = *self.bytes.get_or_insert_with(|| through_lane.map(GpuJob::moved_bytes).sum());
         let mut engine = EngineCopies::new(&queue.current, queue.stream);
         for job in of(&[Method::CopyEngine]) {
             // SAFETY: the caller's contract covers this call's.
@@ -78,7 +80,6 @@ impl<'a> Copier<'a> {
         let staged: Vec<&GpuJob> = of(&[Method::Staged, Method::Mirrored]).collect();
         if let (Some(first), Some(holds)) = (staged.first(), &mut holds) {
             let host_end = first.copy.direction.host_end().expect("staging is for the link");
-            let bytes = staged.iter().map(|job| job.plan.bytes()).sum();
             if let Some(turn) = self.turn(host_end, bytes, holds)? {
                 // SAFETY: the caller's contract covers the plans, and `holds` keeps the lane.
                 unsafe {
