@@ -100,6 +100,28 @@ static void two_tiers(void) {
     kvlift_store_release(below);
 }
 
+/* The second put takes the last slots, in descending order. It is written through as one batch,
+ * since it is no more than a quarter of a tier. */
+static void events_follow_the_keys_and_not_the_slots(void) {
+    kvlift_store *below = new_store(medium, 12, NULL), *top = new_store(medium, 12, below);
+    kvlift_store *const tiers[] = {top, below};
+    put(top, 0, 12);
+    sync_store(top);
+    kvlift_store_event events[12];
+    size_t count = 0;
+    for (size_t n = 0; n < COUNT(tiers); n++)
+        CHECK_OK(kvlift_store_take_events(tiers[n], events, 12, &count, &(uint64_t){0}));
+    put(top, 12, 3);
+    sync_store(top);
+    for (size_t n = 0; n < COUNT(tiers); n++) {
+        CHECK_EVENTS(tiers[n], 16, 0, EVICTED, 11, EVICTED, 10, EVICTED, 9, STORED, 12, STORED, 13,
+                     STORED, 14);
+        check_get(tiers[n], "+++++++++---+++");
+    }
+    kvlift_store_release(top);
+    kvlift_store_release(below);
+}
+
 static void full_queue_loses_the_oldest(void) {
     kvlift_store_options options = new_options(medium, 16);
     options.event_capacity = 3;
@@ -118,6 +140,7 @@ int main(int argc, char **argv) {
     start_tests(argc, argv);
     ON_EACH_MEDIUM(one_tier);
     ON_EACH_MEDIUM(two_tiers);
+    ON_EACH_MEDIUM(events_follow_the_keys_and_not_the_slots);
     ON_EACH_MEDIUM(full_queue_loses_the_oldest);
     return end_tests();
 }

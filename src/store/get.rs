@@ -10,7 +10,7 @@ use super::index::{Found, Now, Shield, Stamps};
 use super::keyed::{Keyed, Stores, check_can_submit};
 use super::keys::Key;
 use super::media::Medium;
-use super::moves::{Moves, Side};
+use super::moves::{Moves, Side, with_fates};
 use super::passes::{Way, layers_per_pass};
 use super::pending::Work;
 use super::tier::Tier;
@@ -297,7 +297,7 @@ impl GetReview {
     fn conclude_in_tiers(&mut self, fates: &[Fate]) -> Vec<(Named, bool)> {
         let mut bad = Vec::new();
         for (Moving { block, tier, found, key }, fate) in
-            std::mem::take(&mut self.moving).into_iter().zip(fates)
+            with_fates(std::mem::take(&mut self.moving), fates, |it| it.block)
         {
             let CopyNotes { store, bytes, .. } = self.copies[block.copy];
             let source = &self.stores[store].tiers[tier];

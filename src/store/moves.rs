@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::layout::{Ranges, Selection};
 use crate::memory::Pool;
 use crate::plan::Blocks;
+use crate::request::Fate;
 use crate::transfer::{Engine, Operation, Options, Submitted};
 use std::sync::Arc;
 
@@ -72,12 +73,30 @@ impl<Group: Copy + Ord, Note> Moves<Group, Note> {
         sides_of: impl Fn(Group) -> [Side<'a>; 2],
     ) -> (Copies<'a>, Vec<Note>) {
         self.0.sort_by_key(|it| it.0);
-        let copy = |moves: &[(Group, [u32; 2], Note)]| {
-            (sides_of(moves[0].0), [0, 1].map(|end| moves.iter().map(|it| it.1[end]).collect()))
+        let copy = |moves: &mut [(Group, [u32; 2], Note)]| {
+            let sides = sides_of(moves[0].0);
+            // Slots are evicted in any order, and a prefix's from last to first. Neighbours now take one read or write.
+            if let Some(end) = sides.iter().rposition(|side| side.pool.file().is_some())
+                && !sides.iter().any(|side| side.pool.is_of_objects())
+            {
+                moves.sort_unstable_by_key(|it| it.1[end]);
+            }
+            (sides, [0, 1].map(|end| moves.iter().map(|it| it.1[end]).collect()))
         };
-        let copies = self.0.chunk_by(|one, next| one.0 == next.0).map(copy).collect();
+        let copies = self.0.chunk_by_mut(|one, next| one.0 == next.0).map(copy).collect();
         (Copies(copies), self.0.into_iter().map(|it| it.2).collect())
     }
+}
+
+/// Gives each of a batch's notes its fate, and puts them back into the caller's order. Events and promotions follow that.
+pub fn with_fates<Note, Position: Ord>(
+    notes: Vec<Note>,
+    fates: &[Fate],
+    position: impl Fn(&Note) -> Position,
+) -> Vec<(Note, &Fate)> {
+    let mut ended: Vec<_> = notes.into_iter().zip(fates).collect();
+    ended.sort_unstable_by_key(|it| position(&it.0));
+    ended
 }
 
 impl<'a> Copies<'a> {

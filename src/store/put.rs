@@ -8,7 +8,7 @@ use super::filling::Filling;
 use super::index::{Found, Now, Published, Stamps};
 use super::keyed::{Keyed, Stores, check_can_submit};
 use super::keys::Key;
-use super::moves::{Moves, Side};
+use super::moves::{Moves, Side, with_fates};
 use super::passes::{Way, layers_per_pass};
 use super::pending::Work;
 use super::tiers::Top;
@@ -251,7 +251,8 @@ impl Review for PutReview {
         let Self { mut stores, moving, uploads } = *self;
         let mut bad = Vec::new();
         uploads.end(&findings.fates[moving.len()..], &mut bad);
-        for (Moving { position, store, slot, key }, fate) in moving.into_iter().zip(findings.fates)
+        for (Moving { position, store, slot, key }, fate) in
+            with_fates(moving, findings.fates, |it| it.position)
         {
             let store = stores[store].as_mut().expect(IN_TIER);
             if *fate != Fate::Arrived {

@@ -5,7 +5,7 @@ use super::filling::Filling;
 use super::index::{Found, Now, Published, Shield, Stamp};
 use super::keys::Key;
 use super::media::Medium;
-use super::moves::{Moves, Side};
+use super::moves::{Moves, Side, with_fates};
 use super::tier::Tier;
 use crate::error::{Error, Result};
 use crate::plan::DigestScope;
@@ -149,7 +149,7 @@ impl Review for CopyReview {
         let now = Now::read();
         // Otherwise either file may be the one that failed.
         let only_reads = filling.tier.media.medium == Medium::Memory;
-        for (it, fate) in moving.iter().zip(findings.fates) {
+        for (it, fate) in with_fates(moving, findings.fates, |it| it.position) {
             let (source, Wish { key, stamp, .. }) = (&from[it.source], it.wish);
             copied[it.position] = match fate {
                 // Our slot was reserved before this look. So a removal has either emptied the source by now, or
