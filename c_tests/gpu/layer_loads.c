@@ -126,6 +126,55 @@ static void last_launch_is_held(const job *j) {
     wait_and_release(request);
 }
 
+/* Staging and hashing have a stream each, beside the link's. Whichever kernel is late, no layer
+ * arrives early, no digest is of old bytes, and the request does not end. */
+static void each_staged_launch_is_held(const job *j, uint32_t flags) {
+    kvlift_transfer_options options = by_layer(0);
+    options.flags = flags | KVLIFT_FLAG_START_AFTER | KVLIFT_FLAG_LAYER_DIGESTS;
+    options.preferences =
+        &(kvlift_preferences){sizeof(kvlift_preferences), .gpu_method = j->method};
+    /* The first round holds none. */
+    for (unsigned held = 0; held == 0 || held <= launches; held++) {
+        CASE("launch %u is held, storage %d to %d, flags 0x%x", held, src.storage, dst.storage,
+             flags);
+        const modelled_copy c = next_copy(j->blocks);
+        const digest_list digests = digests_of_batch(ONE_COPY(c), options.flags);
+        options.expected_digests = digests.digests;
+        launch_gate = gate_new();
+        held_launch = held;
+        launches = 0;
+        kvlift_request *request = start_copy(c.from, c.to, &options);
+        held_launch = 0;
+        CHECK(launches > 5 && launches >= held);
+        if (held > 0) CHECK(kvlift_request_wait(request, 10 * MILLISECOND) == KVLIFT_ERR_TIMEOUT);
+        for (uint32_t layer = 0; flags & KVLIFT_FLAG_BY_LAYER && layer < j->layers; layer++) {
+            const kvlift_status status = kvlift_request_wait_layer(request, layer, 0);
+            CHECK(status == KVLIFT_ERR_TIMEOUT ||
+                  (status == KVLIFT_OK && layer_matches(ONE_COPY(c), layer)));
+        }
+        gate_open(launch_gate);
+        wait_and_release(request);
+        CHECK(mirror_matches(&dst));
+        free_digest_list(digests);
+    }
+}
+
+static void late_kernels(void) {
+    kvlift_context *usual = context;
+    kvlift_context_options options = KVLIFT_CONTEXT_OPTIONS_INIT;
+    options.staging_slot_bytes = 128 << 10;
+    CHECK_OK(kvlift_context_new(&options, &context));
+    const job j = {8, 24, 2048, KVLIFT_METHOD_STAGED};
+    for (int is_load = 0; is_load < 2; is_load++) {
+        open_pools(&j, is_load ? PINNED : DEVICE, is_load ? DEVICE : PINNED);
+        each_staged_launch_is_held(&j, 0);
+        each_staged_launch_is_held(&j, KVLIFT_FLAG_BY_LAYER);
+        close_pools();
+    }
+    kvlift_context_release(context);
+    context = usual;
+}
+
 /* Only 64 transfers in flight can have a kernel count their layers. */
 static void many_in_flight(void) {
     enum { TRANSFERS = 70 };
@@ -173,6 +222,7 @@ int main(void) {
             close_pools();
         }
     }
+    late_kernels();
     many_in_flight();
     reader_close(&model);
     kvlift_context_release(context);

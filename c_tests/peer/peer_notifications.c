@@ -57,7 +57,8 @@ typedef struct {
     uint32_t number;
 } burst_sender;
 
-/* The pauses straddle the moment at which the context falls idle. Some bursts start with a long one. */
+/* The pauses straddle the moment at which the context falls idle. Some bursts start with a long
+ * one. */
 static void *send_bursts(void *argument) {
     const burst_sender *own = argument;
     uint32_t message[32768] = {own->number};
