@@ -15,7 +15,7 @@ add_gpu_tests(store_packing_streams)
 
 add_variants(store_huge_pages too_few)
 add_variants(store_owners users)
-add_check(gpu.store_packing_round_trips.large store_packing_round_trips gpu large)
+add_host_and_gpu_variants(store_packing_round_trips large)
 add_variants(store_removal clear)
 
 # This replaces pread and pwrite, so only the tests that stop the disk have it.

@@ -2,6 +2,9 @@
 #include "packed_stores.h"
 
 #include "support/draw.h"
+#include "support/files.h"
+
+#include <unistd.h>
 
 enum { PATTERNS = 1 << 16 };
 
@@ -135,6 +138,51 @@ static void large_transfer(void) {
     use_pools(config_with(20, 30, 512));
     draw_blocks(pattern);
     check_kept(pattern);
+}
+
+/* Layers of MLA's size pack to 14,112 bytes, so no pass and no entry ends with a sector. Every slot
+ * is in use, and with the GPU there are enough for several layers to move at a time. */
+static void layers_that_end_within_sectors(void) {
+    const char *pattern = "++++++++++++++++++++++++++++++++";
+    const uint32_t count = (uint32_t)strlen(pattern);
+    use_pools(config_with(count, 61, 144));
+    draw_blocks(pattern);
+    const kvlift_store_options options = packed_options(medium, count);
+    kvlift_store *store = open_store(&options);
+    put(store, 0, count);
+    const kvlift_range some_layers[] = {{0, 61}, {0, 17}, {7, 60}, {29, 61}, {60, 61}};
+    for (size_t n = 0; n < 2 * COUNT(some_layers); n++) {
+        const kvlift_transfer_options transfer = with_flags(n % 2 ? KVLIFT_FLAG_BY_LAYER : 0);
+        kvlift_blocks blocks = blocks_at(&dst, 0, count);
+        blocks.layers = &some_layers[n / 2];
+        STEP("layers %u to %u, flags 0x%x", blocks.layers->start, blocks.layers->end,
+             transfer.flags);
+        scramble(&dst);
+        check_end(start_get_into(store, keys, blocks, &transfer), KVLIFT_OK, NULL, 0);
+        expect_copy(&src, blocks, &dst, blocks);
+        CHECK(mirror_matches(&dst));
+    }
+    kvlift_store_release(store);
+}
+
+/* The file is cut in the padding of its last slot, and then in that slot's last layer. */
+static void file_that_ends_within_a_sector(void) {
+    enum { LONG_LAYERS = 9, PACKED = LONG_LAYERS * 14112 };
+    use_pools(config_with(3, LONG_LAYERS, 144));
+    draw_blocks("+++");
+    const kvlift_store_options options = packed_options(medium, 3);
+    kvlift_store *store = open_store(&options);
+    put(store, 0, 3);
+    const char *slots = file_in(options.locations[0], "slots");
+    const off_t end_of_entry = size_of_file(slots) - (off_t)slot_bytes_with(&options) + PACKED;
+    CHECK(truncate(slots, end_of_entry + 1) == 0);
+    check_get(store, "+++");
+    CHECK(truncate(slots, end_of_entry - 1000) == 0);
+    kvlift_request *request = start_get(store, 3, NULL);
+    CHECK_MISSES(request, 2);
+    CHECK(has_keys(store, "++-"));
+    check_get(store, "++-");
+    kvlift_store_release(store);
 }
 
 static void put_by_one_processor_and_got_by_the_other(void) {
@@ -274,6 +322,8 @@ int main(int argc, char **argv) {
     draw_from(1);
     if (has_argument(argc, argv, "large")) {
         ON_EACH_MEDIUM(large_transfer);
+        ON_MEDIUM(DISK, layers_that_end_within_sectors);
+        ON_MEDIUM(DISK, file_that_ends_within_a_sector);
         return end_tests();
     }
     ON_EACH_MEDIUM(special_values);

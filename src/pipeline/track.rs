@@ -335,7 +335,8 @@ impl Track {
     fn note_failure(&mut self, failure: LegFailure) -> Result<()> {
         let job = self.running.job.clone();
         let CurrentChunk { scheduled, chunk, .. } = self.current();
-        let copy = job.schedule.member(scheduled.id).copy;
+        let member = job.schedule.member(scheduled.id);
+        let copy = member.copy;
         match failure {
             LegFailure::Chunk { error, late_write } => {
                 let mut results = job.results.lock();
@@ -345,8 +346,8 @@ impl Track {
                 self.steps.retain(|step| !matches!(step, Step::Move(..)));
                 if job.gpu_reads_slots() {
                     let slot = self.signals(&job).slot.start;
-                    let packed = slot..slot + chunk.slot_bytes();
-                    self.steps.push_front(Step::Zero(vec![packed]));
+                    let in_use = slot..slot + member.route.slot_bytes.unwrap_or(0);
+                    self.steps.push_front(Step::Zero(vec![in_use]));
                 }
             }
             LegFailure::Blocks { error, entries, unfilled } => {

@@ -344,21 +344,19 @@ impl Chunk {
         self.parts.iter().map(pack).collect()
     }
 
-    /// For packed bytes: in the `bytes()` from `buffer` on, with each block's layers side by side as in their pool.
-    pub fn side_by_side(&self, buffer: u64) -> Placement {
+    /// For packed bytes: from `buffer` on, with each block's layers side by side as in their pool. Each block has whole
+    /// sectors of that size to itself, and lies in them as it does in the source's.
+    pub fn side_by_side(&self, buffer: u64, sector: u64) -> Placement {
         let mut placement = self.end(End::Src);
         let first = PackedPlaces::of(&placement).first;
+        let lead_in = first % sector;
         for Side { ids, planes, block_stride, .. } in &mut placement {
             *ids = (0..ids.len() as u32).collect();
-            planes.iter_mut().for_each(|plane| *plane = *plane - first + buffer);
-            *block_stride = self.bytes() / self.entries.len() as u64;
+            planes.iter_mut().for_each(|plane| *plane = *plane - first + buffer + lead_in);
+            *block_stride =
+                (lead_in + self.bytes() / self.entries.len() as u64).next_multiple_of(sector);
         }
         placement
-    }
-
-    /// What the GPU may read of its slot.
-    pub fn slot_bytes(&self) -> u64 {
-        self.as_packed.as_ref().map_or(self.bytes(), |packed| packed.bytes())
     }
 
     pub fn copies(&self, from: &Placement, to: &Placement) -> Vec<Strided> {

@@ -32,13 +32,11 @@ pub use pairing::spread_skips;
 pub use preferences::{GpuMethod, Policy, Preferences};
 pub use route::{
     Capabilities, DigestScope, Executor, FileEngine, FilePath, Fork, GpuCopy, GpuDigests,
-    GpuDirection, HostMove, LONG_BATCHED_RUN, LONG_PEER_CHUNK, LONG_SINGLE_RUN, LONGEST_PEER_CHUNK,
-    Leg, Method, MethodChooser, MethodQuery, NixlBackend, NixlUses, PEER_CHUNK, Path, PeerPath,
-    PipelineRoute, RUNS_PER_RECTANGLE, Route, RouteQuery, Routed, TRACKS, Work, check_fits_staging,
-    fewest_layers_per_pass, into_parts, rectangles,
+    GpuDirection, Hop, HostMove, LONG_BATCHED_RUN, LONG_PEER_CHUNK, LONG_SINGLE_RUN,
+    LONGEST_PEER_CHUNK, Leg, Method, MethodChooser, MethodQuery, NixlBackend, NixlUses, PEER_CHUNK,
+    Path, PeerPath, PipelineRoute, RUNS_PER_RECTANGLE, Route, RouteQuery, Routed, TRACKS, Waypoint,
+    Work, check_fits_staging, fewest_layers_per_pass, into_parts, rectangles,
 };
-#[cfg(all(test, shuttle))]
-pub use route::{Hop, Waypoint};
 pub use spans::{Located, Span, Spans};
 pub use strided::{End, Side, Strided};
 pub use tiling::{Limits, Tiling};

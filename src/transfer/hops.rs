@@ -7,7 +7,9 @@ use crate::gpu::{GpuHop, Hashing, PackedCopy, UnfitFlags};
 use crate::host::{CopyHop, PackingHop};
 use crate::object::{self, Exchange};
 use crate::peer::PeerHop;
-use crate::plan::{Blocks, End, FileEngine, HostMove, PeerPath, PipelineRoute, RouteQuery};
+use crate::plan::{
+    Blocks, End, FileEngine, Hop, HostMove, PeerPath, PipelineRoute, RouteQuery, Waypoint,
+};
 use crate::request::Request;
 use crate::staging::{HostHop, StreamHop};
 use crate::sync::Priority;
@@ -53,19 +55,26 @@ impl Hops<'_> {
 
     pub fn on_host(&self, route: &PipelineRoute) -> Result<Vec<Box<dyn HostHop>>> {
         let is_last_use = route.host_hops.len() == 1 && !route.hashes_moved_bytes();
-        route.host_hops.iter().map(|hop| self.host_hop(hop.how, is_last_use)).collect()
+        route.host_hops.iter().map(|hop| self.host_hop(hop, is_last_use)).collect()
     }
 
     /// `is_last_use` says that the CPU does not read what this hop writes.
-    fn host_hop(&self, how: HostMove, is_last_use: bool) -> Result<Box<dyn HostHop>> {
-        Ok(match how {
+    fn host_hop(&self, hop: &Hop<HostMove>, is_last_use: bool) -> Result<Box<dyn HostHop>> {
+        Ok(match hop.how {
             HostMove::Copy => Box::new(CopyHop {
                 workers: self.engine.workers()?.clone(),
                 priority: self.priority,
                 whole_bytes: if is_last_use { self.query.batch_bytes } else { 0 },
                 request: self.request.clone(),
             }),
-            HostMove::Read(engine) => Box::new(self.file_hop(Direction::Read, engine)?),
+            HostMove::Read(engine) => Box::new(FileHop {
+                whole_sectors: if let Waypoint::PackedSectors(sector) = hop.to {
+                    Some(sector)
+                } else {
+                    None
+                },
+                ..self.file_hop(Direction::Read, engine)?
+            }),
             HostMove::Write(engine) => Box::new(self.file_hop(Direction::Write, engine)?),
             HostMove::Peer(path) => Box::new(self.peer_hop(path)?),
             HostMove::Objects(end) => {
@@ -106,6 +115,7 @@ impl Hops<'_> {
             },
             file: pool.file().expect("the hop has a file at that end").clone(),
             direction,
+            whole_sectors: None,
             priority: self.priority,
             is_verified: self.is_verified,
             request: self.request.clone(),

@@ -73,10 +73,15 @@ impl FileEngine {
         let files = || [End::Src, End::Dst].into_iter().filter(is_file);
 
         if !files().all(|end| has_plain_runs(plan, tiers, end)) {
-            Self::Threads
-        } else if capabilities.nixl.files {
+            return Self::Threads;
+        }
+        Self::for_plain_runs(files().all(|end| tiers[end as usize].direct.is_some()), capabilities)
+    }
+
+    pub fn for_plain_runs(is_direct: bool, capabilities: Capabilities) -> Self {
+        if capabilities.nixl.files {
             Self::Nixl
-        } else if capabilities.io_uring && files().all(|end| tiers[end as usize].direct.is_some()) {
+        } else if capabilities.io_uring && is_direct {
             Self::Ring
         } else {
             Self::Threads

@@ -20,6 +20,8 @@ pub enum Waypoint {
     PackedSlot {
         is_second: bool,
     },
+    /// As the first of those, with room for the whole sectors, of that size, that have the bytes in the source's file.
+    PackedSectors(u64),
 }
 
 impl Waypoint {
@@ -40,13 +42,14 @@ impl Waypoint {
             Self::PackedPool(end) => packed().end(end),
             Self::PackedSlot { is_second } => {
                 let before = if is_second { chunk.bytes() } else { 0 };
-                packed().side_by_side(slot + before.next_multiple_of(PACKED_ALIGNMENT))
+                packed().side_by_side(slot + before.next_multiple_of(PACKED_ALIGNMENT), 1)
             }
+            Self::PackedSectors(sector) => packed().side_by_side(slot, sector),
         }
     }
 
     fn is_packed(self) -> bool {
-        matches!(self, Self::PackedPool(_) | Self::PackedSlot { .. })
+        matches!(self, Self::PackedPool(_) | Self::PackedSlot { .. } | Self::PackedSectors(_))
     }
 }
 

@@ -23,9 +23,7 @@ pub use gpu::{
     GpuDirection, LONG_BATCHED_RUN, LONG_SINGLE_RUN, Method, MethodChooser, MethodQuery,
     RUNS_PER_RECTANGLE, rectangles,
 };
-pub use leg::Leg;
-#[cfg(all(test, shuttle))]
-pub use leg::{Hop, Waypoint};
+pub use leg::{Hop, Leg, Waypoint};
 pub use packed::check_fits_staging;
 pub use parts::{Routed, into_parts};
 pub use passes::fewest_layers_per_pass;

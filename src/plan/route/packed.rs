@@ -11,12 +11,13 @@ use super::pipeline::{HostMove, PipelineRoute, wanted_chunk_bytes};
 use super::query::{Capabilities, DigestScope, RouteQuery, Work};
 use super::tier::Tier;
 use crate::error::{Result, bail};
-use crate::memory::Storage;
+use crate::memory::{PackedPool, Storage};
 use crate::packing::Format;
 use crate::plan::blocks::Blocks;
 use crate::plan::chunks::{ChunkSize, Chunks, PACKED_ALIGNMENT, Saved, layer_groups};
 use crate::plan::copies::{Plan, Source};
 use crate::plan::strided::End;
+use std::ops::Range;
 
 /// Refuses a format whose layers a slot cannot hold both packed and unpacked.
 pub fn check_fits_staging(format: &Format, slot_bytes: u64) -> Result<()> {
@@ -69,7 +70,10 @@ impl PackedChooser<'_> {
         let has_file = self.query.file().is_some();
         let packed = match is_on_host(packed_end) && !is_on_gpu && !(both_packed && has_file) {
             true => Waypoint::PackedPool(packed_end),
-            false => Waypoint::PackedSlot { is_second: has_unpacked_slot },
+            false => match self.sector_to_read().filter(|_| !both_packed && !has_unpacked_slot) {
+                Some(sector) => Waypoint::PackedSectors(sector),
+                None => Waypoint::PackedSlot { is_second: has_unpacked_slot },
+            },
         };
         let has_packed_slot = packed != Waypoint::PackedPool(packed_end);
 
@@ -108,6 +112,9 @@ impl PackedChooser<'_> {
         let how = match (pool.file(), end) {
             _ if own == middle => return None,
             _ if pool.is_of_objects() => HostMove::Objects(end),
+            (Some(_), End::Src) if matches!(middle, Waypoint::PackedSectors(_)) => {
+                HostMove::Read(FileEngine::for_plain_runs(true, self.capabilities))
+            }
             (Some(_), End::Src) => HostMove::Read(self.file_engine(end)),
             (Some(_), End::Dst) => HostMove::Write(self.file_engine(end)),
             (None, _) => HostMove::Copy,
@@ -132,6 +139,30 @@ impl PackedChooser<'_> {
             if has_both_forms { it.bytes + it.packed_bytes } else { it.bytes.max(it.packed_bytes) }
         });
         bytes.max().unwrap_or(0) as u64
+    }
+
+    /// Packed layers seldom fill their last sector. If the source is such a file, this gives the size of the sectors to
+    /// read whole, straight into staging. What packing saves of a slot makes the room for that.
+    fn sector_to_read(&self) -> Option<u64> {
+        let Blocks { pool, selection } = self.end(End::Src);
+        let PackedPool { slots, format } = pool.packed()?;
+        let Tier { direct, shortest_plain_run, .. } =
+            Tier::of(slots, self.query, self.capabilities);
+        let sector = direct.map(|it| it.sector.max(it.memory))?;
+        let stride = slots.layout().present_planes().next()?.shape.block_stride;
+        let layer_bytes = self.layer_bytes(false);
+        let room = layer_bytes * u64::from(self.layers_at_once(layer_bytes));
+        let suits = |Range { start, end }| {
+            let first = selection.layers.start;
+            let bytes = format.packed_bytes(first + start..first + end);
+            end - start <= self.layers_at_once(layer_bytes)
+                && bytes >= shortest_plain_run
+                && bytes + 2 * sector <= room
+        };
+        let is_worthwhile = (slots.bases()[0] | stride | PACKED_ALIGNMENT).is_multiple_of(sector)
+            && layer_groups(self.query.layers(), self.layers_per_pass).all(suits)
+            && self.file_engine(End::Src) == FileEngine::Threads;
+        is_worthwhile.then_some(sector)
     }
 
     /// Only the threads take runs that cut sectors, which any pass or any part of one may have.
