@@ -4,6 +4,7 @@
 #include "support/peer.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 enum { BLOCK = 1 << 20 };
@@ -23,6 +24,16 @@ static bool unsettled_are(const kvlift_request *request, const uint32_t *entries
     size_t found = SIZE_MAX;
     CHECK_OK(kvlift_request_get_unsettled_blocks(request, &listed, &found));
     return found == count && (count == 0 || memcmp(listed, entries, count * sizeof *listed) == 0);
+}
+
+/* Polling for the peer's answers would take about 250 sleeps in that time. */
+static void check_threads_seldom_wake(void) {
+    struct rusage before, after;
+    sleep_ms(1000);
+    CHECK(getrusage(RUSAGE_SELF, &before) == 0);
+    sleep_ms(2000);
+    CHECK(getrusage(RUSAGE_SELF, &after) == 0);
+    CHECK(after.ru_nvcsw - before.ru_nvcsw < 80);
 }
 
 static void run(int32_t transport) {
@@ -71,6 +82,7 @@ static void run(int32_t transport) {
         CHECK(bad_blocks_are(requests[i], IDS(0, 1), 2) &&
               unsettled_are(requests[i], IDS(0, 1), i ? 0 : 2));
     }
+    if (transport != KVLIFT_TRANSPORT_TCP) check_threads_seldom_wake();
     CHECK_REFUSED(
         kvlift_peer_import(context, p.metadata.data, p.metadata.size, &(kvlift_peer *){0}),
         KVLIFT_ERR_PEER, "within 3s");

@@ -80,9 +80,15 @@ impl Driver {
 
     /// Whether it needs turns even if no message or command comes.
     pub fn is_busy(&self) -> bool {
+        self.needs_prompt_turns()
+            || self.connections.values().any(|connection| connection.machine.is_busy())
+    }
+
+    /// Otherwise it at most pings peers that have stopped answering.
+    pub fn needs_prompt_turns(&self) -> bool {
         self.closing.is_some()
             || self.shared.has_slot_waiters()
-            || self.connections.values().any(|connection| connection.machine.is_busy())
+            || self.connections.values().any(|connection| connection.machine.needs_prompt_ticks())
             || self.shared.agents.keys().any(|agent| !is_needed(*agent, &self.connections))
     }
 

@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 const PACE: Pace = Pace { spin: Duration::from_millis(1), shortest_nap: Duration::from_micros(20) };
 /// How late an idle context that polls is to answer. It costs well under 1% of a core.
 const LONGEST_NAP: Duration = Duration::from_millis(8);
+/// With only a silent peer to ping, a nap is a quarter of the time without news, up to this.
+const RAREST_TURN: Duration = Duration::from_secs(1);
 
 const RUNNING: &str = "the driver is there until its thread ends";
 
@@ -79,23 +81,26 @@ fn run_until_closed(locked: &mut Locked, commands: &Commands) -> Result<()> {
         if has_news {
             last_news = Instant::now();
         }
-        match PACE.nap(last_news.elapsed()) {
-            Some(nap) => woken_by = sleep(locked, commands, nap.min(LONGEST_NAP)),
+        let waited = last_news.elapsed();
+        match PACE.nap(waited) {
+            Some(nap) => woken_by = sleep(locked, commands, nap.min(LONGEST_NAP), waited),
             None => std::thread::yield_now(),
         }
     }
 }
 
-/// Sleeps for `nap`, or with nothing under way for as long as the transport allows. A command ends the sleep.
-fn sleep(locked: &mut Locked, commands: &Commands, nap: Duration) -> Option<Command> {
+/// Sleeps for `nap`, or for as long as the transport and what is under way allow. A command ends the sleep.
+fn sleep(
+    locked: &mut Locked,
+    commands: &Commands,
+    nap: Duration,
+    waited: Duration,
+) -> Option<Command> {
     let driver = locked.as_ref().expect(RUNNING);
-    match driver.watches() {
-        None => commands.wait(nap),
-        Some(watches) if driver.is_busy() => {
-            commands.sleep_on(&watches, Some(nap), |sleep| sleep())
-        }
-        Some(watches) => {
-            commands.sleep_on(&watches, None, |sleep| MutexGuard::unlocked(locked, sleep))
-        }
+    let Some(watches) = driver.watches() else { return commands.wait(nap) };
+    if !driver.is_busy() {
+        return commands.sleep_on(&watches, None, |sleep| MutexGuard::unlocked(locked, sleep));
     }
+    let nap = if driver.needs_prompt_turns() { nap } else { (waited / 4).clamp(nap, RAREST_TURN) };
+    commands.sleep_on(&watches, Some(nap), |sleep| sleep())
 }

@@ -71,6 +71,14 @@ impl<R: Resources> Asking<R> {
         !self.asked.is_empty() || self.windows.has_queued()
     }
 
+    /// Whether all that it waits for are answers to what it has given up on.
+    pub fn has_no_deadline(&self) -> bool {
+        let is_over = |asked: &Asked<R>| {
+            asked.active.exchange.reply.is_none() && asked.stage != Stage::Writing
+        };
+        self.asked.values().all(is_over) && !self.windows.has_queued()
+    }
+
     pub fn is_writing(&self) -> bool {
         self.asked.values().any(|asked| asked.stage == Stage::Writing)
     }

@@ -60,6 +60,11 @@ impl<R: Resources> Machine<R> {
         self.asking.is_busy() || self.serving.is_busy()
     }
 
+    /// While this is false, its ticks only send pings, and may be seldom.
+    pub fn needs_prompt_ticks(&self) -> bool {
+        !self.asking.has_no_deadline() || self.serving.is_busy()
+    }
+
     /// The source of an `AskAction::Write`. The machine keeps it until the write has ended.
     pub fn payload(&mut self, number: u64) -> &mut R::Payload {
         self.asking.payload(number).expect("an exchange stays while it is written")
