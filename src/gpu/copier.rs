@@ -15,6 +15,38 @@ use crate::plan::{End, Method, join_alike};
 use crate::request::Holds;
 use crate::stream::Queue;
 
+impl Gpu {
+    /// The jobs have one direction and one kind of source. Those of one method share their calls, launches and staging.
+    ///
+    /// With no `holds` it uses no staging or table, since making one can wait for another thread's stream.
+    /// Packed jobs need them.
+    ///
+    /// # Safety
+    /// The plans' ranges are device or pinned memory, as the direction says, and no destination
+    /// overlaps another range. They, `self` and `holds` are kept until the stream has run what this queues.
+    pub unsafe fn enqueue(
+        &self,
+        queue: &Queue,
+        jobs: &[GpuJob],
+        holds: Option<&mut Holds>,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract is this call's.
+        Copier::with(self, queue, None, |copier| unsafe { copier.add(jobs, holds) })
+    }
+
+    /// # Safety
+    /// As `Copier::add_packed`.
+    pub(super) unsafe fn enqueue_packed(
+        &self,
+        queue: &Queue,
+        jobs: &[PackedJob],
+        holds: &mut Holds,
+    ) -> Result<()> {
+        // SAFETY: the caller's contract is this call's.
+        Copier::with(self, queue, None, |copier| unsafe { copier.add_packed(jobs, holds) })
+    }
+}
+
 pub struct Copier<'a> {
     gpu: &'a Gpu,
     queue: &'a Queue<'a>,
