@@ -1,6 +1,6 @@
 /* While a peer is stopped: memory in use is kept though its handles are released, waiting costs no
- * CPU time, a failed request names the blocks that may still be written, and shutting down does not
- * hang. */
+ * CPU time, a failed request names the blocks that may still be written, a cancel does not put off
+ * the timeout, and shutting down does not hang. */
 #include "support/peer.h"
 
 #include <signal.h>
@@ -120,10 +120,46 @@ static void run(int32_t transport) {
     process_end(&p, false);
 }
 
+/* Nobody waits for the cancelled pull, but its deadline still passes at the usual pace. */
+static void check_lost_after_a_cancel(int32_t transport) {
+    enum { TIMEOUT_MS = 4000 };
+    CASE("a cancel, transport %d", transport);
+    plan.settings.transport = transport;
+    process p = process_start(plan);
+    kvlift_context *context = nixl_context(
+        (nixl_settings){.transport = transport, .timeout_ns = TIMEOUT_MS * MILLISECOND});
+    mirror own = mirror_open(context, plan.config, KVLIFT_STORAGE_SYSTEM, 1);
+    process_ready(&p, context, plan);
+    kvlift_peer *peer = NULL;
+    kvlift_pool *remote = process_pool(&p, context, &peer);
+
+    stop(&p);
+    kvlift_request *request = start_copy(BLOCKS(remote, 0), BLOCKS(own.pool, 0), NULL);
+    sleep_ms(500);
+    CHECK_OK(kvlift_request_cancel(request));
+    CHECK(kvlift_request_wait(request, PATIENCE) == KVLIFT_ERR_CANCELLED);
+    kvlift_peer_info info = {.struct_size = sizeof info};
+    for (int slept_ms = 0; !info.lost; slept_ms += 100) {
+        CHECK(slept_ms < 3 * TIMEOUT_MS);
+        sleep_ms(100);
+        CHECK_OK(kvlift_peer_get_info(peer, &info));
+    }
+
+    CHECK(kill(p.id, SIGCONT) == 0 && process_matches(&p) && mirror_matches(&own));
+    kvlift_request_release(request);
+    kvlift_peer_release(peer);
+    kvlift_pool_release(remote);
+    mirror_close(&own);
+    process_end(&p, false);
+    kvlift_context_release(context);
+}
+
 int main(int argc, char **argv) {
     serve_if_asked(argc, argv);
     require_nixl();
     run(KVLIFT_TRANSPORT_TCP);
     run(KVLIFT_TRANSPORT_SHARED_MEMORY);
+    check_lost_after_a_cancel(KVLIFT_TRANSPORT_TCP);
+    check_lost_after_a_cancel(KVLIFT_TRANSPORT_SHARED_MEMORY);
     return 0;
 }

@@ -71,10 +71,11 @@ impl<R: Resources> Asking<R> {
         !self.asked.is_empty() || self.windows.has_queued()
     }
 
-    /// Whether all that it waits for are answers to what it has given up on.
+    /// Whether it waits only for lost peers, and has reported that. A cancelled exchange keeps its deadline.
     pub fn has_no_deadline(&self) -> bool {
-        let is_over = |asked: &Asked<R>| {
-            asked.active.exchange.reply.is_none() && asked.stage != Stage::Writing
+        let is_over = |Asked { active, stage, .. }: &Asked<R>| {
+            let Exchange { reply, session, .. } = &active.exchange;
+            reply.is_none() && *stage != Stage::Writing && session.check().is_err()
         };
         self.asked.values().all(is_over) && !self.windows.has_queued()
     }
