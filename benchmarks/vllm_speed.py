@@ -202,8 +202,10 @@ def time_decode(options: argparse.Namespace, figures: Figures) -> None:
                 figures["small kernels"][connector].append(engine.call(Engine.time_small_kernels))
                 hits = decoding.others_cached
                 if hits != [0 if index % 2 else tokens for index in range(len(others))]:
+                    size = "--cache-size" if connector == "none" else "--memory-size"
                     raise SystemExit(
-                        f"every other prompt should have hit, but their cached tokens were {hits}"
+                        f"with the connector {connector}, every other prompt should have hit, but their "
+                        f"cached tokens were {hits}. Is {size} large enough for all requests?"
                     )
                 # These blocks were loaded or saved beside the decoding.
                 own_hits = [engine.call(Engine.first_token, prompt) for prompt in others[-2:]]
